@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(gradsum VERSION 0.1.0 DESCRIPTION "A parameter server for large embedding tables"
+        LANGUAGES CXX)
+
+option(GRADSUM_WITH_MPI "Run jobs of several processes under mpirun" ON)
+option(GRADSUM_BUILD_PROGRAMS "Build gradsum-train and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(GRADSUM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GRADSUM_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GRADSUM_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(GRADSUM_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt 9 CONFIG REQUIRED)
+find_package(hwy 1.0 CONFIG REQUIRED)
+if(GRADSUM_WITH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
+endif()
+
+add_subdirectory(core)
+add_subdirectory(kernels)
+add_subdirectory(ps)
+add_subdirectory(worker)
+
+if(GRADSUM_BUILD_PROGRAMS)
+  add_subdirectory(examples)
+endif()
+if(GRADSUM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(GRADSUM_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

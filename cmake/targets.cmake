@@ -1,0 +1,50 @@
+# Settings shared by gradsum's own targets. Nothing here reaches a project that includes gradsum.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(GRADSUM_CCACHE ccache)
+  if(GRADSUM_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${GRADSUM_CCACHE})
+  endif()
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Private headers are included by their path from the root, as "core/src/fail.h".
+function(gradsum_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  # A fused multiply-add that the compiler chose could differ between a loop's body and its tail,
+  # and then the thread count would change bits.
+  set(options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+  if(GRADSUM_WARNINGS_AS_ERRORS)
+    list(APPEND options -Werror)
+  endif()
+  if(GRADSUM_SANITIZE)
+    list(APPEND options -fsanitize=${GRADSUM_SANITIZE} -fno-sanitize-recover=all
+         -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=${GRADSUM_SANITIZE})
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
+endfunction()
+
+# The library gradsum::<name>. Every header under the folder's include/ is public.
+function(gradsum_library name)
+  add_library(gradsum_${name} STATIC ${ARGN})
+  add_library(gradsum::${name} ALIAS gradsum_${name})
+  set_target_properties(gradsum_${name} PROPERTIES EXPORT_NAME ${name})
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h)
+  target_sources(gradsum_${name} PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${headers})
+  gradsum_target(gradsum_${name})
+endfunction()
+
+# A program in bin/ of the build folder.
+function(gradsum_program target)
+  add_executable(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  gradsum_target(${target})
+endfunction()

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <gradsum/core/error.h>
+
+#include <utility>
+
+namespace gradsum {
+
+/// Throws Error. Messages read "operation: expected this, got that".
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace gradsum

@@ -1,0 +1,113 @@
+#include "core/src/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "core/src/fail.h"
+
+namespace gradsum {
+namespace {
+
+constexpr std::size_t line_bytes = 64;
+constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+constexpr std::size_t block_bytes_max = std::size_t{1} << 46;
+
+/// malloc reuses smaller blocks well by itself.
+constexpr std::size_t pooled_bytes_min = std::size_t{32} << 10;
+constexpr std::size_t idle_bytes_max = std::size_t{256} << 20;
+constexpr std::size_t idle_blocks_max = 256;
+
+std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+[[noreturn]] void fail_out_of_memory(std::size_t bytes) {
+  fail("allocate: out of memory for {} bytes", bytes);
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate(std::size_t bytes) {
+  if (bytes > block_bytes_max) fail_out_of_memory(bytes);
+  const bool huge = bytes >= 2 * huge_page_bytes;
+  const std::size_t alignment = huge ? huge_page_bytes : line_bytes;
+  const std::size_t rounded = round_up(std::max<std::size_t>(bytes, 1), alignment);
+  void* block = std::aligned_alloc(alignment, rounded);
+  if (block == nullptr) fail_out_of_memory(bytes);
+  if (huge) madvise(block, rounded, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(block), [](std::byte* pointer) { std::free(pointer); }};
+}
+
+std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages) {
+  if (bytes > block_bytes_max) fail_out_of_memory(bytes);
+  const std::size_t alignment = pages == Pages::huge ? huge_page_bytes : 1;
+  const std::size_t mapped = bytes + alignment;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (base == MAP_FAILED) fail_out_of_memory(bytes);
+  void* first = base;
+  std::size_t space = mapped;
+  std::align(alignment, bytes, first, space);
+  if (pages == Pages::huge) madvise(first, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(first), [base, mapped](std::byte*) { munmap(base, mapped); }};
+}
+
+struct BufferPool::Shelves {
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    std::size_t bytes = 0;
+  };
+
+  /// The most recently used block that fits without wasting half of itself: it is the warmest.
+  Block take(std::size_t bytes) {
+    const std::lock_guard lock(mutex);
+    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const Block& block) {
+      return block.bytes >= bytes && block.bytes / 2 <= bytes;
+    });
+    if (found == idle.rend()) return {};
+    Block block = std::move(*found);
+    idle.erase(std::next(found).base());
+    idle_bytes -= block.bytes;
+    return block;
+  }
+
+  void give(Block block) {
+    const std::lock_guard lock(mutex);
+    idle_bytes += block.bytes;
+    idle.push_back(std::move(block));
+    while (idle_bytes > idle_bytes_max || idle.size() > idle_blocks_max) {
+      idle_bytes -= idle.front().bytes;
+      idle.erase(idle.begin());
+    }
+  }
+
+  std::mutex mutex;
+  std::vector<Block> idle;
+  std::size_t idle_bytes = 0;
+};
+
+BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>()) {
+  shelves_->idle.reserve(idle_blocks_max + 1);
+}
+
+std::shared_ptr<std::byte> BufferPool::allocate(std::size_t bytes) const {
+  if (bytes < pooled_bytes_min || bytes > idle_bytes_max) return gradsum::allocate(bytes);
+  Shelves::Block block = shelves_->take(bytes);
+  if (!block.memory) {
+    // The slack lets the next, slightly larger batch use the same block.
+    block.bytes = round_up(bytes, std::bit_floor(bytes) / 8);
+    block.memory = gradsum::allocate(block.bytes);
+  }
+  std::byte* first = block.memory.get();
+  return {first, [shelves = shelves_, block = std::move(block)](std::byte*) mutable {
+            shelves->give(std::move(block));
+          }};
+}
+
+}  // namespace gradsum

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace gradsum {
+
+/// Uninitialised memory that starts on a cache line; large blocks ask for huge pages. Throws Error
+/// if there is none.
+std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
+enum class Pages { small, huge };
+
+/// Zeroed memory that costs nothing until it is touched. Throws Error if it cannot be mapped.
+std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages);
+
+/// Hands out blocks and takes them back when their last owner lets go, so that a repeated step
+/// meets no page faults. Any thread may allocate or release, and blocks may outlive the pool.
+class BufferPool {
+ public:
+  BufferPool();
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) const;
+
+ private:
+  struct Shelves;
+  std::shared_ptr<Shelves> shelves_;
+};
+
+}  // namespace gradsum

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <gradsum/kernels/optimizer.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace gradsum {
+
+/// Throws Error, starting with `operation`, that names the first setting out of range.
+void validate(const Optimizer& optimizer, std::string_view operation);
+
+/// Every setting, with enough digits that different optimizers give different text.
+std::string to_string(const Optimizer& optimizer);
+
+/// The number of floats of state that go with `width` values.
+std::size_t state_width(const Optimizer& optimizer, std::size_t width);
+
+/// Writes the first state of `width` values.
+void initialise_state(const Optimizer& optimizer, std::size_t width, float* state);
+
+}  // namespace gradsum

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <gradsum/core/shape.h>
+#include <gradsum/kernels/optimizer.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace gradsum {
+
+struct Zeros {};
+
+struct Constant {
+  double value = 0;
+};
+
+struct Uniform {
+  double low = 0;
+  double high = 1;
+};
+
+struct Normal {
+  double mean = 0;
+  double std = 1;
+};
+
+/// How values start. A row's first value depends only on this, the seed, the name and the id.
+using Initializer = std::variant<Zeros, Constant, Uniform, Normal>;
+
+/// How the workers' values combine. The mean divides by the number of workers that took part.
+enum class Reduce : std::uint8_t { sum, mean };
+
+/// A table of float32 rows, spread over the servers.
+struct TableOptions {
+  /// 1 to 255 bytes of any text, unique among a job's tables and parameters.
+  std::string name{};
+  /// The width of a row, 1 to 65,536.
+  std::int64_t dim = 0;
+  /// With it the table is an array and takes ids 0 to rows - 1; without, it takes any id.
+  std::optional<std::int64_t> rows{};
+  Optimizer optimizer{};
+  Initializer init{};
+  Reduce reduce = Reduce::sum;
+  std::uint64_t seed = 0;
+};
+
+/// A dense float32 tensor, split over the servers.
+struct ParameterOptions {
+  std::string name{};
+  Shape shape{};
+  Optimizer optimizer{};
+  Initializer init{};
+  Reduce reduce = Reduce::sum;
+  std::uint64_t seed = 0;
+};
+
+}  // namespace gradsum

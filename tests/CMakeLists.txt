@@ -1,0 +1,22 @@
+find_package(GTest CONFIG REQUIRED)
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+# A program of GoogleTest cases that CTest runs as one test.
+function(gradsum_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(gradsum_${name}_test ${arg_SOURCES})
+  gradsum_target(gradsum_${name}_test)
+  target_link_libraries(gradsum_${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
+  add_test(NAME ${name} COMMAND gradsum_${name}_test --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(core)
+add_subdirectory(kernels)
+add_subdirectory(ps)
+add_subdirectory(worker)
+if(GRADSUM_BUILD_PROGRAMS)
+  add_subdirectory(train)
+endif()
+add_subdirectory(install)

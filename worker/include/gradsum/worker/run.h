@@ -1,0 +1,36 @@
+#pragma once
+
+#include <gradsum/worker/worker.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace gradsum {
+
+struct RunOptions {
+  /// The last `servers` ranks only serve. With 0, every rank is a worker and also holds a shard.
+  int servers = 0;
+  /// Threads for each rank. 0 shares out the processors of its affinity mask among the ranks that
+  /// have the same mask.
+  int threads = 0;
+  /// How long any call waits for another rank.
+  std::int64_t timeout_ms = 60'000;
+  /// `MPI_Comm_c2f` of the communicator to run on, in a program that has initialised MPI itself.
+  /// MPI_COMM_WORLD if absent. gradsum works on a duplicate.
+  std::optional<int> communicator{};
+  /// A worker with this many bytes of requests and replies in flight waits before it asks for more.
+  std::int64_t queue_bytes_max = std::int64_t{64} << 20;
+  /// Larger transfers are cut into pieces of this size, from 8 bytes to 1 GiB.
+  std::int64_t chunk_bytes_max = std::int64_t{64} << 20;
+};
+
+/// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the
+/// process is the only worker and embeds the server, whatever `servers` says.
+///
+/// Returns an exit status when all ranks have finished. If any rank throws, the others' calls
+/// throw too, every rank prints the message to stderr, and the status is 1 everywhere. A rank that
+/// has not stopped two seconds later is ended with MPI_Abort, and the job with it.
+int run(const RunOptions& options, const std::function<void(Worker&)>& function);
+
+}  // namespace gradsum

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <gradsum/core/tensor.h>
+#include <gradsum/core/thread_pool.h>
+#include <gradsum/ps/table_options.h>
+#include <gradsum/worker/table.h>
+
+#include <memory>
+
+namespace gradsum {
+
+namespace detail {
+class Job;
+}
+
+/// One worker's part in a job, for one thread at a time. Calls marked "collective" are made by all
+/// workers that have not left, in the same order. A call that waits longer than the job's timeout
+/// throws Error naming who is missing, and the job has then failed.
+class Worker {
+ public:
+  /// Made by gradsum::run.
+  explicit Worker(std::shared_ptr<detail::Job> job);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  /// Among the workers; servers are not counted.
+  int rank() const;
+  int size() const;
+  /// This rank's threads, to pass to kernels.
+  ThreadPool& pool() const;
+
+  /// Collective. Declaring a name again with the same options gives the same table. If workers'
+  /// options differ, each gets an Error that shows both, and the job can go on.
+  Table table(const TableOptions& options);
+  Parameter parameter(const ParameterOptions& options);
+
+  /// Ends this worker's step, and returns when the servers have applied that step of all workers.
+  /// Pushes that no step() follows make a last step when the worker's function returns.
+  void step();
+
+  /// Collective. The sum or mean of the workers' tensors, added in rank order: the same bits on
+  /// every worker.
+  [[nodiscard]] Tensor allreduce(const Tensor& tensor, Reduce reduce = Reduce::sum);
+  /// Collective. Overwrites `tensor` with that of worker `root`.
+  void broadcast(const Tensor& tensor, int root = 0);
+
+ private:
+  std::shared_ptr<detail::Job> job_;
+};
+
+}  // namespace gradsum
