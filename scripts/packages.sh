@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# The system packages that gradsum needs, by their Debian and Ubuntu names.
+
+declare -rA packages=(
+  [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
+             libfmt-dev"
+  [programs]="libcli11-dev nlohmann-json3-dev libxxhash-dev"
+  [tests]="libgtest-dev libgmock-dev libbenchmark-dev git"
+  [lint]="clang-format clang-tidy shellcheck python3-venv git"
+)
+
+is_installed() {
+  dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# install_packages GROUP...
+# Where it cannot install, it names the packages and succeeds: they may be there by other means.
+install_packages() {
+  local group package wanted=() missing=() as_root=()
+  for group in "$@"; do
+    for package in ${packages[$group]}; do wanted+=("$package"); done
+  done
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "gradsum needs this system's equivalents of these Debian packages: ${wanted[*]}" >&2
+    return
+  fi
+
+  for package in "${wanted[@]}"; do is_installed "$package" || missing+=("$package"); done
+  if ((${#missing[@]} == 0)); then return; fi
+  echo "Missing packages: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null || ! sudo true; then
+      echo "Going on without them. To install them, as root: apt-get install ${missing[*]}" >&2
+      return
+    fi
+    as_root=(sudo)
+  fi
+
+  echo "Installing them with apt-get." >&2
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+    -o DPkg::Lock::Timeout=300)
+  # One unreachable source fails the update, though the others may hold all that is needed.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" </dev/null >&2
+}
