@@ -28,8 +28,19 @@ function(gradsum_target target)
     list(APPEND options -fsanitize=${GRADSUM_SANITIZE} -fno-sanitize-recover=all
          -fno-omit-frame-pointer)
     target_link_options(${target} PUBLIC -fsanitize=${GRADSUM_SANITIZE})
+    get_target_property(type ${target} TYPE)
+    if(type STREQUAL "EXECUTABLE")
+      target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/sanitizer_defaults.cc)
+    endif()
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
+endfunction()
+
+# Makes a target part of the installed package.
+function(gradsum_install target)
+  if(GRADSUM_INSTALL)
+    install(TARGETS ${target} EXPORT gradsum-targets FILE_SET HEADERS)
+  endif()
 endfunction()
 
 # The library gradsum::<name>. Every header under the folder's include/ is public.
@@ -40,6 +51,7 @@ function(gradsum_library name)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS include/*.h)
   target_sources(gradsum_${name} PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${headers})
   gradsum_target(gradsum_${name})
+  gradsum_install(gradsum_${name})
 endfunction()
 
 # A program in bin/ of the build folder.

@@ -1,0 +1,19 @@
+# The files that find_package(gradsum) reads. Libraries join the package in gradsum_library().
+
+include(CMakePackageConfigHelpers)
+
+if(TARGET gradsum)
+  gradsum_install(gradsum)
+endif()
+if(TARGET gradsum-train)
+  install(TARGETS gradsum-train)
+endif()
+
+set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/gradsum)
+set(generated ${PROJECT_BINARY_DIR}/package)
+configure_file(cmake/gradsum-config.cmake.in ${generated}/gradsum-config.cmake @ONLY)
+# Before 1.0, a minor version may change the interface.
+write_basic_package_version_file(${generated}/gradsum-config-version.cmake
+  COMPATIBILITY SameMinorVersion)
+install(DIRECTORY ${generated}/ DESTINATION ${destination})
+install(EXPORT gradsum-targets NAMESPACE gradsum:: DESTINATION ${destination})
