@@ -1,0 +1,20 @@
+gradsum_library(kernels
+  src/add_n.cc
+  src/checks.cc
+  src/cpu/copy.cc
+  src/cpu/dense_sum.cc
+  src/cpu/float_rows.cc
+  src/cpu/segment_sum.cc
+  src/cpu/sum_loops.cc
+  src/cpu/tensors.cc
+  src/cpu/update.cc
+  src/grouping.cc
+  src/sparse.cc
+  src/step_rule.cc
+  src/update_rule.cc)
+target_link_libraries(gradsum_kernels PUBLIC gradsum::core PRIVATE hwy::hwy)
+
+# Every target compiles the loops once more. SSSE3 adds little to the baseline, and the loops keep
+# vectors in structs, which SVE's have no size for.
+target_compile_definitions(gradsum_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

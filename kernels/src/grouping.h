@@ -25,11 +25,27 @@ class Grouping {
   /// Renumbers so that the distinct ids ascend.
   void sort();
 
-  std::span<const std::int64_t> distinct() const;
+  std::span<const std::int64_t> distinct() const { return distinct_; }
   /// For each position in the batch, its group.
-  std::span<const std::uint32_t> inverse() const;
+  std::span<const std::uint32_t> inverse() const { return inverse_; }
   /// Computed on first use after a change.
   Segments segments();
+
+ private:
+  void find_first_positions(std::span<const std::int64_t> ids);
+  /// Fills order_ with the groups by ascending id. It overwrites slots_.
+  void order_groups();
+
+  std::vector<std::int64_t> distinct_;
+  std::vector<std::uint32_t> inverse_;
+  std::vector<std::uint32_t> offsets_;
+  std::vector<std::uint32_t> positions_;
+  bool segments_valid_ = false;
+
+  // Scratch.
+  std::vector<std::uint32_t> slots_;
+  std::vector<std::uint32_t> order_;
+  std::vector<std::int64_t> renumbered_;
 };
 
 }  // namespace gradsum

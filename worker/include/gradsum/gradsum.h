@@ -9,6 +9,7 @@
 #include <gradsum/kernels/add_n.h>
 #include <gradsum/kernels/optimizer.h>
 #include <gradsum/kernels/options.h>
+#include <gradsum/kernels/sparse.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/run.h>
 #include <gradsum/worker/table.h>

@@ -1,0 +1,42 @@
+#include "kernels/src/checks.h"
+
+#include "core/src/fail.h"
+#include "core/src/ids.h"
+#include "core/src/layout.h"
+
+namespace gradsum {
+
+void require_ids_in(const IndexedSlices& slices, std::optional<std::int64_t> rows,
+                    std::string_view operation) {
+  if (rows) require_ids_below(id_span(slices.ids().contiguous()), *rows, operation);
+}
+
+void require_fit(const IndexedSlices& slices, const Shape& shape, DType dtype,
+                 std::string_view operation) {
+  if (slices.values().dtype() != dtype) {
+    fail("{}: expected slices of {}, got {}", operation, to_string(dtype),
+         to_string(slices.values().dtype()));
+  }
+  if (shape.rank() == 0 || axes(shape, 1, shape.rank()) != slices.row_shape()) {
+    fail("{}: expected the rows of a tensor of shape {}, got slices with rows of shape {}",
+         operation, to_string(shape), to_string(slices.row_shape()));
+  }
+  if (const std::int64_t rows = slices.rows().value_or(shape[0]); rows != shape[0]) {
+    fail("{}: expected slices of a tensor with {} rows, got {} rows", operation, shape[0], rows);
+  }
+  require_ids_in(slices, shape[0], operation);
+}
+
+Tensor output_for(const KernelOptions& options, const Shape& shape, DType dtype,
+                  std::string_view operation) {
+  const Tensor& out = options.out;
+  if (!out.defined() && !options.accumulate) return Tensor::empty(shape, dtype);
+  require_writable(out, operation, options.accumulate ? "the out to accumulate into" : "out");
+  if (out.shape() != shape || out.dtype() != dtype) {
+    fail("{}: expected out to be {} of shape {}, got {} of shape {}", operation, to_string(dtype),
+         to_string(shape), to_string(out.dtype()), to_string(out.shape()));
+  }
+  return out;
+}
+
+}  // namespace gradsum

@@ -1,0 +1,87 @@
+#include "kernels/src/cpu/copy.h"
+
+#include "core/src/parallel.h"
+#include "kernels/src/cpu/rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/src/cpu/copy.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/src/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gradsum::cpu::HWY_NAMESPACE {
+
+/// Rows [begin, end) of `out` = those at row_at(i).
+template <class RowAt>
+HWY_INLINE void copy_rows(const RowAt& row_at, std::size_t begin, std::size_t end,
+                          std::size_t row_bytes, void* out) {
+  with_lanes<std::uint8_t, 4>(row_bytes, [=](auto d) HWY_ATTR {
+    for (std::size_t i = begin; i < HWY_MIN(begin + rows_ahead, end); ++i) {
+      prefetch_row(row_at(i), row_bytes);
+    }
+    for (std::size_t i = begin; i < end; ++i) {
+      if (i + rows_ahead < end) prefetch_row(row_at(i + rows_ahead), row_bytes);
+      move_row<false>(d, static_cast<const std::uint8_t*>(row_at(i)), row_bytes,
+                      static_cast<std::uint8_t*>(out) + i * row_bytes);
+    }
+  });
+}
+
+/// A null `inverse` is the identity.
+void copy_pointed(const float* const* rows, const std::uint32_t* inverse, std::size_t begin,
+                  std::size_t end, std::size_t row_bytes, void* out) {
+  const auto row_at = [=](std::size_t i) -> const void* {
+    return rows[inverse != nullptr ? inverse[i] : i];
+  };
+  copy_rows(row_at, begin, end, row_bytes, out);
+}
+
+void copy_indexed(const std::byte* table, std::ptrdiff_t stride_bytes, const std::int64_t* ids,
+                  std::size_t begin, std::size_t end, std::size_t row_bytes, void* out) {
+  const auto row_at = [=](std::size_t i) -> const void* { return table + ids[i] * stride_bytes; };
+  copy_rows(row_at, begin, end, row_bytes, out);
+}
+
+}  // namespace gradsum::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gradsum::cpu {
+namespace {
+
+HWY_EXPORT(copy_pointed);
+HWY_EXPORT(copy_indexed);
+
+void copy_floats(const float* const* rows, const std::uint32_t* inverse, std::size_t count,
+                 std::size_t width, float* out, ThreadPool* pool) {
+  if (width == 0) return;
+  const std::size_t row_bytes = width * sizeof(float);
+  parallel_for(pool, count, grain_for(row_bytes), [&](std::size_t begin, std::size_t end) {
+    HWY_DYNAMIC_DISPATCH(copy_pointed)(rows, inverse, begin, end, row_bytes, out);
+  });
+}
+
+}  // namespace
+
+void gather_rows(std::span<const float* const> rows, std::size_t width, float* out,
+                 ThreadPool* pool) {
+  copy_floats(rows.data(), nullptr, rows.size(), width, out, pool);
+}
+
+void expand_rows(std::span<const float* const> rows, std::span<const std::uint32_t> inverse,
+                 std::size_t width, float* out, ThreadPool* pool) {
+  copy_floats(rows.data(), inverse.data(), inverse.size(), width, out, pool);
+}
+
+void gather_table(const std::byte* table, std::ptrdiff_t stride_bytes,
+                  std::span<const std::int64_t> ids, std::size_t row_bytes, std::byte* out,
+                  ThreadPool* pool) {
+  if (row_bytes == 0) return;
+  parallel_for(pool, ids.size(), grain_for(row_bytes), [&](std::size_t begin, std::size_t end) {
+    HWY_DYNAMIC_DISPATCH(copy_indexed)(table, stride_bytes, ids.data(), begin, end, row_bytes, out);
+  });
+}
+
+}  // namespace gradsum::cpu
+#endif

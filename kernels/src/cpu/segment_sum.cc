@@ -1,0 +1,118 @@
+#include "kernels/src/cpu/segment_sum.h"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <vector>
+
+#include "core/src/dtypes.h"
+#include "core/src/memory.h"
+#include "core/src/parallel.h"
+#include "kernels/src/cpu/rows.h"
+#include "kernels/src/cpu/sum_loops.h"
+
+namespace gradsum::cpu {
+namespace {
+
+/// Results are handed on in stretches of this size, while they are still in the cache.
+constexpr std::size_t stretch_bytes = std::size_t{16} << 10;
+
+std::size_t sum_row_bytes(const SegmentSum& sum) {
+  return sum.width * element_bytes(sum_dtype(sum.dtype));
+}
+
+/// Does all groups but the hot ones, and calls done(begin, end) after each stretch of groups.
+template <class Done>
+void sum_cool_groups(const SegmentSum& sum, ThreadPool* pool, const Done& done) {
+  const SumLoops loops = sum_loops(sum.dtype);
+  const std::span<const std::uint32_t> offsets = sum.segments.offsets;
+  const std::size_t row_bytes = sum_row_bytes(sum);
+  // A stretch's first targets are not prefetched, so scattered output is done in one.
+  const std::size_t stretch =
+      sum.targets != nullptr ? offsets.size() : 1 + stretch_bytes / row_bytes;
+  const auto group_at = [&](std::size_t index) {
+    return static_cast<std::size_t>(std::ranges::lower_bound(offsets, index) - offsets.begin());
+  };
+  // Tasks share out rows, not groups, whose sizes differ widely.
+  parallel_for(pool, offsets.back(), grain_for(row_bytes), [&](std::size_t from, std::size_t to) {
+    const auto scratch = allocate(scratch_rows * row_bytes);
+    const std::size_t last = group_at(to);
+    for (std::size_t begin = group_at(from); begin < last; begin += stretch) {
+      const std::size_t end = std::min(last, begin + stretch);
+      loops.sum_groups(sum, begin, end, scratch.get());
+      done(begin, end);
+    }
+  });
+}
+
+/// The unrounded sums of each `piece_rows` of the rows at `positions`.
+std::shared_ptr<std::byte> sum_pieces(const SegmentSum& source,
+                                      std::span<const std::uint32_t> positions, ThreadPool* pool) {
+  std::vector<std::uint32_t> offsets;
+  for (std::size_t first = 0; first < positions.size(); first += piece_rows) {
+    offsets.push_back(static_cast<std::uint32_t>(first));
+  }
+  auto sums = allocate(offsets.size() * sum_row_bytes(source));
+  offsets.push_back(static_cast<std::uint32_t>(positions.size()));
+  sum_cool_groups({.dtype = source.dtype,
+                   .width = source.width,
+                   .segments = {offsets, positions},
+                   .values = source.values,
+                   .rows = source.rows,
+                   .out = sums.get(),
+                   .out_stride_bytes = static_cast<std::ptrdiff_t>(sum_row_bytes(source)),
+                   .unrounded = true},
+                  pool, [](std::size_t, std::size_t) {});
+  return sums;
+}
+
+void sum_hot_group(const SegmentSum& sum, std::size_t group, ThreadPool* pool) {
+  const auto [offsets, positions] = sum.segments;
+  std::size_t count = offsets[group + 1] - offsets[group];
+  auto sums = sum_pieces(sum, positions.subspan(offsets[group], count), pool);
+  while ((count = (count + piece_rows - 1) / piece_rows) > 1) {
+    std::vector<std::uint32_t> pieces(count);
+    std::iota(pieces.begin(), pieces.end(), 0U);
+    sums = sum_pieces({.dtype = sum_dtype(sum.dtype), .width = sum.width, .values = sums.get()},
+                      pieces, pool);
+  }
+  sum_loops(sum.unrounded ? sum_dtype(sum.dtype) : sum.dtype)
+      .round_run(sums.get(), sum.width, sum.accumulate, sum.out_row(group));
+}
+
+template <class Done>
+void sum_all_groups(const SegmentSum& sum, ThreadPool* pool, const Done& done) {
+  const auto [offsets, positions] = sum.segments;
+  if (sum.width == 0 || positions.empty()) return;
+  // A hot group holds a multiple of piece_rows, so only the groups at those are looked at.
+  for (std::size_t index = 0; index < positions.size(); index += piece_rows) {
+    const auto next = std::ranges::upper_bound(offsets, index);
+    const std::size_t first = *std::prev(next);
+    if (*next - first > piece_rows && index - first < piece_rows) {
+      sum_hot_group(sum, static_cast<std::size_t>(next - offsets.begin()) - 1, pool);
+    }
+  }
+  sum_cool_groups(sum, pool, done);
+}
+
+}  // namespace
+
+void sum_segments(const SegmentSum& sum, ThreadPool* pool) {
+  sum_all_groups(sum, pool, [](std::size_t, std::size_t) {});
+}
+
+bool sum_segments(const float* values, Segments segments, std::size_t width, float* out,
+                  ThreadPool* pool) {
+  std::atomic<bool> finite = true;
+  sum_all_groups({.width = width,
+                  .segments = segments,
+                  .values = reinterpret_cast<const std::byte*>(values),
+                  .out = reinterpret_cast<std::byte*>(out),
+                  .out_stride_bytes = static_cast<std::ptrdiff_t>(width * sizeof(float))},
+                 pool, [&](std::size_t begin, std::size_t end) {
+                   if (!all_finite({out + begin * width, (end - begin) * width})) finite = false;
+                 });
+  return finite;
+}
+
+}  // namespace gradsum::cpu

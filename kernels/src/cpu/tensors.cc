@@ -1,0 +1,188 @@
+#include "kernels/src/cpu/tensors.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/src/dtypes.h"
+#include "core/src/ids.h"
+#include "core/src/layout.h"
+#include "kernels/src/cpu/copy.h"
+#include "kernels/src/cpu/dense_sum.h"
+#include "kernels/src/cpu/segment_sum.h"
+#include "kernels/src/grouping.h"
+
+namespace gradsum::cpu {
+namespace {
+
+/// Fresh pages would cost as much as the grouping itself, so each thread keeps the memory of its
+/// last batch, unless that was large.
+class ScratchGrouping {
+ public:
+  explicit ScratchGrouping(std::span<const std::int64_t> ids) : grouping_(std::move(kept())) {
+    grouping_.build(ids);
+  }
+  ~ScratchGrouping() {
+    if (grouping_.inverse().size() <= kept_ids_max) kept() = std::move(grouping_);
+  }
+  ScratchGrouping(const ScratchGrouping&) = delete;
+  ScratchGrouping& operator=(const ScratchGrouping&) = delete;
+
+  Grouping* operator->() { return &grouping_; }
+
+ private:
+  static constexpr std::size_t kept_ids_max = std::size_t{1} << 19;
+
+  static Grouping& kept() {
+    thread_local Grouping grouping;
+    return grouping;
+  }
+
+  Grouping grouping_;
+};
+
+DType real_dtype(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
+std::size_t real_count(const Shape& shape, DType dtype) {
+  return static_cast<std::size_t>(shape.elements()) * (is_complex(dtype) ? 2 : 1);
+}
+
+std::size_t row_bytes(const Tensor& table) {
+  return static_cast<std::size_t>(axes(table.shape(), 1, table.rank()).elements()) *
+         element_bytes(table.dtype());
+}
+
+std::ptrdiff_t row_stride_bytes(const Tensor& table) {
+  return table.strides()[0] * static_cast<std::ptrdiff_t>(element_bytes(table.dtype()));
+}
+
+Tensor row_of(const Tensor& table, std::int64_t row) { return table.slice(0, row, row + 1); }
+
+/// `table` has elements.
+bool has_contiguous_rows(const Tensor& table) { return row_of(table, 0).is_contiguous(); }
+
+/// Row i of `packed` = row ids[i] of `table`, whatever the table's strides.
+void pack_rows(const Tensor& table, std::span<const std::int64_t> ids, const Tensor& packed) {
+  std::int64_t row = 0;
+  for (const std::int64_t id : ids) row_of(packed, row++).copy_from(row_of(table, id));
+}
+
+Tensor empty_rows(std::size_t count, const Shape& row_shape, DType dtype) {
+  return Tensor::empty(join({static_cast<std::int64_t>(count)}, row_shape), dtype);
+}
+
+/// The sum of the groups of `slices` into the rows of `out`, but for where the values are.
+SegmentSum sum_into(const Tensor& out, const IndexedSlices& slices, Segments segments) {
+  const DType dtype = slices.values().dtype();
+  return {.dtype = real_dtype(dtype),
+          .width = real_count(slices.row_shape(), dtype),
+          .segments = segments,
+          .out = out.bytes(),
+          .out_stride_bytes = row_stride_bytes(out),
+          .unrounded = out.dtype() != dtype};
+}
+
+Tensor joined_ids(std::span<const IndexedSlices> inputs) {
+  if (inputs.size() == 1) return inputs.front().ids().contiguous();
+  std::int64_t count = 0;
+  for (const IndexedSlices& input : inputs) count += input.ids().size();
+  Tensor ids = Tensor::empty({count}, DType::int64);
+  auto* next = ids.data<std::int64_t>();
+  for (const IndexedSlices& input : inputs) {
+    const Tensor part = input.ids().contiguous();
+    next = std::ranges::copy(id_span(part), next).out;
+  }
+  return ids;
+}
+
+}  // namespace
+
+IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding, const Tensor& inverse,
+                    ThreadPool* pool) {
+  const IndexedSlices& first = inputs.front();
+  ScratchGrouping grouping(id_span(joined_ids(inputs)));
+  grouping->sort();
+  const std::size_t groups = grouping->distinct().size();
+  const Tensor ids = empty_rows(groups, {}, DType::int64);
+  std::ranges::copy(grouping->distinct(), ids.data<std::int64_t>());
+  if (inverse.defined()) std::ranges::copy(grouping->inverse(), inverse.data<std::int64_t>());
+
+  const DType dtype = first.values().dtype();
+  const Tensor sums =
+      empty_rows(groups, first.row_shape(), rounding == Rounding::none ? sum_dtype(dtype) : dtype);
+  SegmentSum sum = sum_into(sums, first, grouping->segments());
+  std::vector<Tensor> values;
+  for (const IndexedSlices& input : inputs) values.push_back(input.values().contiguous());
+  sum.values = values.front().bytes();
+  std::vector<const std::byte*> rows;
+  if (inputs.size() > 1) {
+    rows.reserve(grouping->inverse().size());
+    const std::size_t bytes = sum.width * element_bytes(sum.dtype);
+    for (const Tensor& part : values) {
+      const std::byte* end = part.bytes() + size_bytes(part);
+      for (const std::byte* row = part.bytes(); row != end; row += bytes) rows.push_back(row);
+    }
+    sum.rows = rows.data();
+  }
+  sum_segments(sum, pool);
+  return {ids, sums, first.rows()};
+}
+
+void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* pool) {
+  if (slices.values().size() == 0) return;
+  const Tensor values =
+      may_overlap(slices.values(), dense) ? slices.values().clone() : slices.values().contiguous();
+  ScratchGrouping grouping(id_span(slices.ids().contiguous()));
+  const std::span<const std::int64_t> ids = grouping->distinct();
+
+  const bool in_place = has_contiguous_rows(dense);
+  const Tensor out = in_place ? dense : empty_rows(ids.size(), slices.row_shape(), dense.dtype());
+  if (!in_place) pack_rows(dense, ids, out);
+  SegmentSum sum = sum_into(out, slices, grouping->segments());
+  sum.values = values.bytes();
+  sum.targets = in_place ? ids.data() : nullptr;
+  sum.accumulate = true;
+  sum_segments(sum, pool);
+  if (in_place) return;
+  std::int64_t row = 0;
+  for (const std::int64_t id : ids) row_of(dense, id).copy_from(row_of(out, row++));
+}
+
+void gather(const Tensor& table, const Tensor& ids, const Tensor& out, ThreadPool* pool) {
+  if (out.size() == 0) return;
+  if (has_contiguous_rows(table)) {
+    gather_table(table.bytes(), row_stride_bytes(table), id_span(ids), row_bytes(table),
+                 out.bytes(), pool);
+  } else {
+    Shape flat = table.shape();
+    flat[0] = ids.size();
+    pack_rows(table, id_span(ids), out.reshape(flat));
+  }
+}
+
+void add_n(std::span<const Gradient> inputs, const Tensor& out, ThreadPool* pool) {
+  if (out.size() == 0) return;
+  const Tensor packed = out.is_contiguous() ? out : Tensor::empty(out.shape(), out.dtype());
+  std::vector<Tensor> held;
+  std::vector<Term> terms;
+  std::size_t width = 0;
+  for (const Gradient& input : inputs) {
+    if (const auto* dense = std::get_if<Tensor>(&input)) {
+      const bool shifted = may_overlap(*dense, packed) && !same_elements(*dense, packed);
+      terms.push_back({held.emplace_back(shifted ? dense->clone() : dense->contiguous()).bytes()});
+    } else {
+      const IndexedSlices rows =
+          merge({&std::get<IndexedSlices>(input), 1}, Rounding::none, {}, pool);
+      width = real_count(rows.row_shape(), out.dtype());
+      held.insert(held.end(), {rows.ids(), rows.values()});
+      terms.push_back({rows.values().bytes(), true, id_span(rows.ids())});
+    }
+  }
+  sum_terms(real_dtype(out.dtype()), terms, real_count(out.shape(), out.dtype()), width,
+            packed.bytes(), pool);
+  out.copy_from(packed);
+}
+
+}  // namespace gradsum::cpu
