@@ -19,6 +19,13 @@ float round_to_odd(double value) {
   return float_of((bits_of(nearest) - (overshot ? 1U : 0U)) | 1U);
 }
 
+/// The same for an integer, which may not even fit a double: its low 11 bits become one bit.
+float round_to_odd(std::int64_t value) {
+  constexpr std::int64_t exact_max = std::int64_t{1} << 53;
+  const bool fits = (-exact_max <= value && value <= exact_max) || (value & 0x7ff) == 0;
+  return round_to_odd(static_cast<double>(fits ? value : (value & ~0x7ff) | 0x800));
+}
+
 template <class To, class From>
 To convert_value(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -31,7 +38,8 @@ To convert_value(From value) {
     using Real = typename To::value_type;
     return To(static_cast<Real>(std::real(value)), static_cast<Real>(std::imag(value)));
   } else if constexpr (is_half(dtype_of<To>()) && !std::is_same_v<From, float>) {
-    return To(round_to_odd(static_cast<double>(value)));
+    using Wide = std::conditional_t<std::is_integral_v<From>, std::int64_t, double>;
+    return To(round_to_odd(Wide{value}));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     using Limits = std::numeric_limits<To>;
     if (std::isnan(value)) return 0;

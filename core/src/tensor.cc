@@ -1,5 +1,6 @@
 #include <gradsum/core/tensor.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -104,6 +105,9 @@ Tensor Tensor::reshape(const Shape& shape) const {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] != -1) continue;
     resolved[axis] = 1;
+    if (std::ranges::any_of(resolved, [](std::int64_t size) { return size < 0; })) {
+      fail("reshape: expected no negative size but one -1, got {}", to_string(shape));
+    }
     const std::int64_t others = resolved.elements();
     if (others == 0) fail("reshape: the -1 in {} could be any size", to_string(shape));
     resolved[axis] = size_ / others;
