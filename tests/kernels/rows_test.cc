@@ -1,0 +1,99 @@
+#include "kernels/src/cpu/rows.h"
+
+#include <limits>
+
+#include "tests/kernels/support.h"
+
+namespace gradsum::test {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// A batch and what the loops make of it. Each buffer borders on an inaccessible page.
+void check_loops(Random& random, std::int64_t count, std::int64_t width, ThreadPool* pool) {
+  const bool at_end = below(random, 2) == 0;
+  const auto blank = [&](std::int64_t height) {
+    return fenced(Tensor::full({height, width}, 7), at_end);
+  };
+  Grouping grouping;
+  grouping.build(skewed_ids(random, count, count));
+  const auto inverse = grouping.inverse();
+  const auto groups = static_cast<std::int64_t>(grouping.distinct().size());
+  const Tensor values = fenced(whole_numbers(random, {count, width}, DType::float32), at_end);
+  const IndexedSlices slices(Tensor::from(Ids(inverse.begin(), inverse.end())), values);
+
+  const Tensor sums = blank(groups);
+  EXPECT_TRUE(cpu::sum_segments(values.data<float>(), grouping.segments(), width,
+                                sums.data<float>(), pool));
+  EXPECT_TRUE(same_bits(sums, ExactSum(sums.shape()).add(slices).rounded(DType::float32)));
+
+  const Tensor reversed = sums.slice(0, groups - 1, -1, -1);
+  std::vector<const float*> rows;
+  std::vector<std::uint32_t> targets;
+  for (std::int64_t row = groups - 1; row >= 0; --row) {
+    rows.push_back(sums.data<float>() + row * width);
+    targets.push_back(static_cast<std::uint32_t>(row));
+  }
+  const Tensor gathered = blank(groups);
+  cpu::gather_rows(rows, width, gathered.data<float>(), pool);
+  EXPECT_TRUE(same_bits(gathered, reversed));
+
+  const Tensor expanded = blank(count);
+  cpu::expand_rows(rows, inverse, width, expanded.data<float>(), pool);
+  Floats expected;
+  for (const auto group : inverse)
+    expected.insert(expected.end(), rows[group], rows[group] + width);
+  EXPECT_TRUE(same_bits(expanded, Tensor::from(expected, expanded.shape())));
+
+  const Tensor added = blank(groups);
+  const Tensor total = ExactSum(sums.shape()).add(added).add(reversed).rounded(DType::float32);
+  cpu::add_rows(sums.data<float>(), targets, width, added.data<float>(), pool);
+  EXPECT_TRUE(same_bits(added, total));
+}
+
+TEST(RowLoops, AgreeWithPlainLoopsAtEveryWidthAndStayInsideTheirBuffers) {
+  on_every_instruction_set([] {
+    Random random(2);
+    for (const std::int64_t width : all_widths()) {
+      for (const std::int64_t count : {1, 3, 150}) check_loops(random, count, width, nullptr);
+    }
+  });
+}
+
+TEST(RowLoops, AgreeWithPlainLoopsWhenThreadsShareThem) {
+  Random random(3);
+  ThreadPool pool(3);
+  check_loops(random, 20000, 33, &pool);
+}
+
+TEST(RowLoops, FindANonFiniteValueAtAnyPlace) {
+  on_every_instruction_set([] {
+    for (std::size_t count = 0; count < 40; ++count) {
+      Floats values(count, -std::numeric_limits<float>::max());
+      EXPECT_TRUE(cpu::all_finite(values));
+      for (float& value : values) {
+        for (const float bad : {infinity, -infinity, std::numeric_limits<float>::quiet_NaN()}) {
+          value = bad;
+          EXPECT_FALSE(cpu::all_finite(values));
+        }
+        value = 0;
+      }
+    }
+  });
+}
+
+TEST(RowLoops, ASumReportsAnOverflowInAnyGroupHotOrNot) {
+  Ids ids(30000);
+  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = i < 10000 ? -1 : std::int64_t(i / 2);
+  Grouping grouping;
+  grouping.build(ids);
+  Floats sums(grouping.distinct().size());
+  for (const std::size_t at : {0, 10000, 21000, 29998}) {
+    Floats values(ids.size(), 1);
+    values[at] = values[at + 1] = 3e38F;
+    EXPECT_FALSE(cpu::sum_segments(values.data(), grouping.segments(), 1, sums.data(), nullptr));
+  }
+}
+
+}  // namespace
+}  // namespace gradsum::test
