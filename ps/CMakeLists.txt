@@ -1,0 +1,21 @@
+gradsum_library(ps
+  src/client/client.cc
+  src/net/node.cc
+  src/protocol/codec.cc
+  src/protocol/declaration.cc
+  src/protocol/frame.cc
+  src/protocol/placement.cc
+  src/server/catalog.cc
+  src/server/first_values.cc
+  src/server/parameter_store.cc
+  src/server/row_index.cc
+  src/server/row_store.cc
+  src/server/shard.cc
+  src/server/store.cc
+  src/server/table_store.cc)
+target_link_libraries(gradsum_ps PUBLIC gradsum::kernels PRIVATE Threads::Threads)
+
+if(GRADSUM_WITH_MPI)
+  target_sources(gradsum_ps PRIVATE src/net/mpi_requests.cc src/net/mpi_transport.cc)
+  target_link_libraries(gradsum_ps PRIVATE MPI::MPI_CXX)
+endif()

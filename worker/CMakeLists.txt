@@ -1,0 +1,25 @@
+gradsum_library(worker
+  src/collectives/dense.cc
+  src/collectives/group.cc
+  src/collectives/reduce.cc
+  src/future.cc
+  src/job.cc
+  src/lookup.cc
+  src/parameter.cc
+  src/run.cc
+  src/step_gradient.cc
+  src/table.cc
+  src/variable.cc
+  src/worker.cc)
+target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
+
+if(GRADSUM_WITH_MPI)
+  target_sources(gradsum_worker PRIVATE src/launch/mpi.cc src/collectives/mpi_communicator.cc)
+  target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
+else()
+  target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)
+endif()
+
+add_library(gradsum INTERFACE)
+add_library(gradsum::gradsum ALIAS gradsum)
+target_link_libraries(gradsum INTERFACE gradsum::worker)

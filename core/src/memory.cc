@@ -54,7 +54,10 @@ std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages) {
   void* first = base;
   std::size_t space = mapped;
   std::align(alignment, bytes, first, space);
-  if (pages == Pages::huge) madvise(first, bytes, MADV_HUGEPAGE);
+  if (pages == Pages::huge && bytes > huge_page_bytes) {
+    madvise(static_cast<std::byte*>(first) + huge_page_bytes, bytes - huge_page_bytes,
+            MADV_HUGEPAGE);
+  }
   return {static_cast<std::byte*>(first), [base, mapped](std::byte*) { munmap(base, mapped); }};
 }
 

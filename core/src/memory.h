@@ -9,6 +9,7 @@ namespace gradsum {
 /// if there is none.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
+/// With `huge` the first 2 MiB still have small pages, so that a little use costs little.
 enum class Pages { small, huge };
 
 /// Zeroed memory that costs nothing until it is touched. Throws Error if it cannot be mapped.

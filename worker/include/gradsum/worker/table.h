@@ -14,6 +14,7 @@
 namespace gradsum {
 
 namespace detail {
+class Variable;
 class TableState;
 class ParameterState;
 class FutureState;
@@ -65,6 +66,7 @@ class Table {
   /// Worker::step(). A Tensor has the shape that a pull returns, and any real float dtype. A bad
   /// id, a wrong shape, a NaN or an infinity throws Error and changes nothing.
   void push(std::span<const std::int64_t> ids, std::span<const float> gradients) const;
+  void push(std::span<const std::int64_t> ids, const Tensor& gradients) const;
   void push(const Tensor& ids, const Tensor& gradients) const;
   void push(const Lookup& ids, std::span<const float> gradients) const;
   void push(const Lookup& ids, const Tensor& gradients) const;
@@ -78,7 +80,7 @@ class Table {
 
  private:
   friend class Worker;
-  explicit Table(std::shared_ptr<detail::TableState> state);
+  explicit Table(std::shared_ptr<detail::Variable> state);
   std::shared_ptr<detail::TableState> state_;
 };
 
@@ -95,7 +97,7 @@ class Parameter {
 
  private:
   friend class Worker;
-  explicit Parameter(std::shared_ptr<detail::ParameterState> state);
+  explicit Parameter(std::shared_ptr<detail::Variable> state);
   std::shared_ptr<detail::ParameterState> state_;
 };
 

@@ -1,0 +1,117 @@
+#include "ps/src/net/mpi_transport.h"
+
+#include <utility>
+
+#include "core/src/fail.h"
+#include "ps/src/protocol/codec.h"
+
+namespace gradsum::ps {
+namespace {
+
+/// Open MPI sends up to 4 KiB over shared memory without a handshake.
+constexpr std::size_t whole_frame_bytes_max = 4000;
+
+int& peer_of(Message& message) {
+  return std::visit([](auto& envelope) -> int& { return envelope.peer; }, message);
+}
+
+bool is_request(const Message& message) {
+  return std::holds_alternative<Envelope<Request>>(message);
+}
+
+}  // namespace
+
+MpiTransport::MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers)
+    : channel_(channel), roles_(roles), buffers_(std::move(buffers)) {}
+
+void MpiTransport::send(Message message) {
+  const int rank = is_request(message) ? roles_.rank_of_shard(peer_of(message)) : peer_of(message);
+  // Only with no server ranks, where a rank's worker and shard have the same number.
+  if (rank == roles_.rank) return local_.send(std::move(message));
+
+  Frame frame = encode(message);
+  Outgoing& out = outgoing_.emplace_back(Outgoing{encode_head(frame), std::move(frame.arrays), {}});
+  std::size_t total = out.head.size();
+  for (const Bytes& array : out.arrays) total += padded(array.size());
+  if (total <= std::min(whole_frame_bytes_max, channel_.chunk_bytes_max)) {
+    for (const Bytes& array : out.arrays) {
+      out.head.insert(out.head.end(), array.span().begin(), array.span().end());
+      out.head.resize(padded(out.head.size()));
+    }
+    out.arrays.clear();
+  }
+  out.requests.send({channel_.comm, out.head.size()}, rank, Tag::head, out.head);
+  for (const Bytes& array : out.arrays) out.requests.send(channel_, rank, Tag::body, array.span());
+  ++frames_sent_;
+}
+
+std::optional<Message> MpiTransport::receive() {
+  outgoing_.remove_if([](Outgoing& out) { return out.requests.test(); });
+  probe();
+  // Other ranks come before this one's own messages, so that they can work while this one does.
+  for (auto& [sender, queue] : incoming_) {
+    const int rank = sender;
+    try {
+      const std::optional<Frame> frame = advance(rank, queue.front());
+      if (!frame) continue;
+      queue.pop_front();
+      if (queue.empty()) incoming_.erase(rank);
+      ++frames_received_;
+      return open(*frame, rank);
+    } catch (const Error& error) {
+      fail("receive from rank {}: {}", rank, error.what());
+    }
+  }
+  return local_.receive();
+}
+
+bool MpiTransport::busy() const {
+  return !outgoing_.empty() || !incoming_.empty() || local_.busy();
+}
+
+void MpiTransport::probe() {
+  while (true) {
+    int found = 0;
+    MPI_Message matched = MPI_MESSAGE_NULL;
+    MPI_Status status;
+    check_mpi(MPI_Improbe(MPI_ANY_SOURCE, static_cast<int>(Tag::head), channel_.comm, &found,
+                          &matched, &status),
+              "MPI_Improbe");
+    if (found == 0) return;
+    int count = 0;
+    check_mpi(MPI_Get_count(&status, MPI_BYTE, &count), "MPI_Get_count");
+    const std::shared_ptr<std::byte> memory = buffers_.allocate(static_cast<std::size_t>(count));
+    Incoming& incoming = incoming_[status.MPI_SOURCE].emplace_back();
+    incoming.bytes = {memory, {memory.get(), static_cast<std::size_t>(count)}};
+    check_mpi(MPI_Imrecv(memory.get(), count, MPI_BYTE, &matched, incoming.requests.add()),
+              "MPI_Imrecv");
+  }
+}
+
+std::optional<Frame> MpiTransport::advance(int rank, Incoming& incoming) {
+  if (!incoming.requests.test()) return std::nullopt;
+  if (incoming.head) return attach_body(std::move(*incoming.head), incoming.bytes);
+
+  Head head = decode_head(incoming.bytes.span());
+  if (incoming.bytes.size() > head.head_bytes || head.body_bytes == 0) {
+    const Bytes body = incoming.bytes.part(head.head_bytes, incoming.bytes.size());
+    return attach_body(std::move(head), body);
+  }
+  const std::shared_ptr<std::byte> memory = buffers_.allocate(head.body_bytes);
+  incoming.bytes = {memory, {memory.get(), head.body_bytes}};
+  std::byte* next = memory.get();
+  for (const std::uint64_t size : head.array_bytes) {
+    incoming.requests.receive(channel_, rank, Tag::body, {next, size});
+    next += padded(size);
+  }
+  incoming.head = std::move(head);
+  return advance(rank, incoming);
+}
+
+Message MpiTransport::open(const Frame& frame, int rank) const {
+  Message message = decode(frame, rank);
+  if (!is_request(message)) peer_of(message) = roles_.shard_of_rank(rank);
+  return message;
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/src/memory.h"
+#include "ps/src/net/mpi_requests.h"
+#include "ps/src/net/roles.h"
+#include "ps/src/net/transport.h"
+#include "ps/src/protocol/frame.h"
+
+namespace gradsum::ps {
+
+/// A small frame travels as one MPI message. A large one sends its head first and then each array
+/// from where it lies, so the only copy is MPI's own.
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers);
+
+  void send(Message message) override;
+  std::optional<Message> receive() override;
+  bool busy() const override;
+
+  /// To and from other ranks.
+  std::int64_t frames_sent() const { return frames_sent_; }
+  std::int64_t frames_received() const { return frames_received_; }
+
+ private:
+  struct Outgoing {
+    std::vector<std::byte> head;
+    std::vector<Bytes> arrays;
+    MpiRequests requests;
+  };
+
+  struct Incoming {
+    /// The head, and then the body if that comes apart.
+    Bytes bytes;
+    std::optional<Head> head;
+    MpiRequests requests;
+  };
+
+  void probe();
+  std::optional<Frame> advance(int rank, Incoming& incoming);
+  Message open(const Frame& frame, int rank) const;
+
+  MpiChannel channel_;
+  Roles roles_;
+  BufferPool buffers_;
+  LocalTransport local_;
+  std::list<Outgoing> outgoing_;
+  /// By sender. Only the first of each queue advances, which keeps their order.
+  std::map<int, std::deque<Incoming>> incoming_;
+  std::int64_t frames_sent_ = 0;
+  std::int64_t frames_received_ = 0;
+};
+
+}  // namespace gradsum::ps

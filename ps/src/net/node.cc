@@ -1,0 +1,134 @@
+#include "ps/src/net/node.h"
+
+#include <gradsum/core/error.h>
+
+#include <exception>
+#include <utility>
+
+namespace gradsum::ps {
+
+Node::Node(Transport& transport, std::optional<ClientOptions> client,
+           std::optional<ShardOptions> shard)
+    : transport_(transport) {
+  if (client) client_.emplace(std::move(*client));
+  if (shard) shard_.emplace(std::move(*shard));
+}
+
+void Node::start_background() {
+  background_ = std::jthread([this](const std::stop_token& stop) {
+    using std::chrono::microseconds;
+    Clock::time_point last_work = Clock::now();
+    while (!stop.stop_requested()) {
+      // It shares a core with the worker, so it never spins, and it backs off for as long as the
+      // worker's own waits are enough.
+      std::this_thread::sleep_for(std::clamp<Clock::duration>(
+          (Clock::now() - last_work) / 16, microseconds(50), microseconds(2000)));
+      const std::unique_lock lock(mutex_, std::try_to_lock);
+      if (lock && (pump() || transport_.busy())) last_work = Clock::now();
+    }
+  });
+}
+
+void Node::stop_background() { background_ = {}; }
+
+std::shared_ptr<const Call> Node::start(const char* operation, Client::Outbox requests,
+                                        std::size_t bytes) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (first_failure()) throw Error(*first_failure());
+    if (const std::shared_ptr<const Call> blocker = client_->blocker(bytes)) {
+      lock.unlock();
+      wait(*blocker);
+      continue;
+    }
+    std::shared_ptr<const Call> call =
+        client_->start(operation, std::move(requests), bytes, requests_);
+    flush();
+    return call;
+  }
+}
+
+void Node::wait(const Call& call) {
+  wait_until([&](Clock::duration waited) {
+    client_->tick(call, waited, requests_);
+    return call.done();
+  });
+}
+
+void Node::wait_until(const std::function<bool(Clock::duration)>& done, bool transferring) {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point start = Clock::now();
+  for (Backoff backoff;; backoff.pause(transferring || transport_.busy())) {
+    if (pump()) backoff.reset();
+    const bool finished = done(Clock::now() - start);
+    flush();
+    if (first_failure()) throw Error(*first_failure());
+    if (finished) return;
+  }
+}
+
+void Node::serve() {
+  wait_until([&](Clock::duration /*waited*/) { return shard_->finished(); });
+}
+
+bool Node::poll() {
+  const std::lock_guard lock(mutex_);
+  return pump();
+}
+
+void Node::abort(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  fail_job(reason);
+}
+
+std::optional<std::string> Node::failure() {
+  const std::lock_guard lock(mutex_);
+  return first_failure();
+}
+
+bool Node::pump() {
+  if (broken_) return false;
+  bool worked = false;
+  try {
+    while (std::optional<Message> message = transport_.receive()) {
+      worked = true;
+      if (auto* request = std::get_if<Envelope<Request>>(&*message); request && shard_) {
+        shard_->handle(std::move(*request), replies_);
+      } else if (auto* reply = std::get_if<Envelope<Reply>>(&*message); reply && client_) {
+        client_->handle(std::move(*reply), requests_);
+      }
+      flush();
+    }
+  } catch (const std::exception& error) {
+    broken_ = true;
+    fail_job(error.what());
+  }
+  return worked;
+}
+
+void Node::flush() {
+  for (Envelope<Request>& request : requests_) transport_.send(std::move(request));
+  requests_.clear();
+  for (Envelope<Reply>& reply : replies_) transport_.send(std::move(reply));
+  replies_.clear();
+}
+
+void Node::fail_job(const std::string& reason) {
+  requests_.clear();
+  replies_.clear();
+  if (client_) client_->abort(reason, requests_);
+  if (shard_) shard_->abort(reason, replies_);
+  try {
+    flush();
+  } catch (const std::exception&) {
+    // The peers then learn of the failure from their deadlines, or from MPI_Abort.
+    requests_.clear();
+    replies_.clear();
+  }
+}
+
+const std::optional<std::string>& Node::first_failure() const {
+  return client_ && (client_->failure() || !shard_) ? client_->failure() : shard_->failure();
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "ps/src/client/client.h"
+#include "ps/src/net/backoff.h"
+#include "ps/src/net/transport.h"
+#include "ps/src/server/shard.h"
+
+namespace gradsum::ps {
+
+/// Drives one process's client and shard, either of which may be absent, over a transport.
+///
+/// The thread that waits does the work: while a worker waits for a reply, it also serves the shard
+/// beside it, so a step needs no thread switch. One mutex passes the whole node between that thread
+/// and the optional background thread, which serves while the worker computes.
+class Node {
+ public:
+  /// `transport` outlives the node.
+  Node(Transport& transport, std::optional<ClientOptions> client,
+       std::optional<ShardOptions> shard);
+
+  void start_background();
+  void stop_background();
+
+  /// Sends a call, after waiting for room in the queue. This and the waits throw Error once the job
+  /// has failed.
+  std::shared_ptr<const Call> start(const char* operation, Client::Outbox requests,
+                                    std::size_t bytes);
+  /// Returns when every reply is there.
+  void wait(const Call& call);
+  /// Serves until `done`, which runs under the node's mutex and gets the time waited.
+  /// `transferring` says that `done` advances a transfer of its own.
+  void wait_until(const std::function<bool(Clock::duration)>& done, bool transferring = false);
+  /// Serves until all workers have left the shard.
+  void serve();
+  /// Serves what has arrived. Never throws: trouble fails the job.
+  bool poll();
+
+  void abort(const std::string& reason);
+  std::optional<std::string> failure();
+
+ private:
+  bool pump();
+  void flush();
+  void fail_job(const std::string& reason);
+  const std::optional<std::string>& first_failure() const;
+
+  std::mutex mutex_;
+  Transport& transport_;
+  std::optional<Client> client_;
+  std::optional<Shard> shard_;
+  Client::Outbox requests_;
+  Shard::Outbox replies_;
+  bool broken_ = false;
+  std::jthread background_;
+};
+
+}  // namespace gradsum::ps

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace gradsum::ps {
+
+/// Who does what among the ranks of a job. Worker w is rank w.
+struct Roles {
+  int workers() const { return ranks - servers; }
+  int shards() const { return servers > 0 ? servers : ranks; }
+  int rank_of_shard(int shard) const { return shard + ranks - shards(); }
+  /// Negative for a rank that holds none.
+  int shard_of_rank(int of) const { return of - rank_of_shard(0); }
+
+  int rank = 0;
+  int ranks = 1;
+  int servers = 0;
+};
+
+}  // namespace gradsum::ps

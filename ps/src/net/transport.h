@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "ps/src/protocol/message.h"
+
+namespace gradsum::ps {
+
+/// Moves messages between one process and the others of a job, in order for each pair. A request
+/// goes to the shard that its envelope names, and a reply to the worker. No call blocks. For one
+/// thread at a time.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Keeps the message's arrays alive until they have left.
+  virtual void send(Message message) = 0;
+  /// Advances transfers in both directions, and returns a message if one is complete. Throws Error
+  /// naming the peer if its bytes are no message.
+  virtual std::optional<Message> receive() = 0;
+  /// Whether a transfer has begun and not ended, so that receive() should be called again soon.
+  virtual bool busy() const = 0;
+};
+
+/// Between a worker and the shard in its own process. Nothing is encoded or copied.
+class LocalTransport final : public Transport {
+ public:
+  void send(Message message) override { queue_.push_back(std::move(message)); }
+
+  std::optional<Message> receive() override {
+    if (queue_.empty()) return std::nullopt;
+    Message message = std::move(queue_.front());
+    queue_.pop_front();
+    return message;
+  }
+
+  bool busy() const override { return !queue_.empty(); }
+
+ private:
+  std::deque<Message> queue_;
+};
+
+}  // namespace gradsum::ps

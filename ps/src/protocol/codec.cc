@@ -1,0 +1,208 @@
+#include "ps/src/protocol/codec.h"
+
+#include <cstring>
+#include <tuple>
+#include <type_traits>
+
+#include "core/src/fail.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::uint16_t first_reply_kind = 256;
+
+template <class T, class Wanted>
+concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
+
+// The fields of each structure in wire order: one list serves both directions.
+// clang-format off
+auto fields(Is<Sgd> auto& v) { return std::tie(v.lr, v.momentum, v.weight_decay, v.nesterov); }
+template <class T> requires Is<T, Adagrad> || Is<T, RowwiseAdagrad>
+auto fields(T& v) { return std::tie(v.lr, v.lr_decay, v.weight_decay, v.initial_accumulator_value, v.eps); }
+auto fields(Is<Adam> auto& v) { return std::tie(v.lr, v.betas[0], v.betas[1], v.eps, v.weight_decay); }
+auto fields(Is<Ftrl> auto& v) { return std::tie(v.lr, v.beta, v.l1, v.l2, v.initial_accumulator_value); }
+auto fields(Is<Constant> auto& v) { return std::tie(v.value); }
+auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
+auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
+auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed); }
+auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed); }
+auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.repeated, v.declaration); }
+auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
+auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }
+auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates); }
+auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count); }
+auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
+auto fields(Is<Rows> auto& v) { return std::tie(v.values); }
+auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts); }
+auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
+auto fields(Is<Waiting> auto& v) { return std::tie(v.workers); }
+template <class T> requires std::is_empty_v<T>
+auto fields(T& /*nothing*/) { return std::tie(); }
+// clang-format on
+
+class Writer {
+ public:
+  explicit Writer(Frame& frame) : frame_(frame) {}
+
+  template <class T>
+  void write(const T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      append(&value, sizeof value);
+    } else {
+      std::apply([&](const auto&... field) { (write(field), ...); }, fields(value));
+    }
+  }
+  void write(const std::string& text) {
+    write(static_cast<std::uint32_t>(text.size()));
+    append(text.data(), text.size());
+  }
+  void write(const Shape& shape) {
+    write(static_cast<std::uint8_t>(shape.rank()));
+    for (const std::int64_t size : shape) write(size);
+  }
+  template <class T>
+  void write(const std::optional<T>& value) {
+    write(value.has_value());
+    if (value) write(*value);
+  }
+  template <class T>
+  void write(const std::vector<T>& values) {
+    write(static_cast<std::uint32_t>(values.size()));
+    for (const T& value : values) write(value);
+  }
+  template <class... T>
+  void write(const std::variant<T...>& choice) {
+    write(static_cast<std::uint8_t>(choice.index()));
+    write_chosen(choice);
+  }
+  template <class T>
+  void write(const Array<T>& array) {
+    frame_.arrays.emplace_back(array.owner(), std::as_bytes(array.span()));
+  }
+
+  template <class... T>
+  void write_chosen(const std::variant<T...>& choice) {
+    std::visit([this](const auto& value) { this->write(value); }, choice);
+  }
+
+ private:
+  void append(const void* data, std::size_t bytes) {
+    const std::size_t offset = frame_.fields.size();
+    frame_.fields.resize(offset + bytes);
+    std::memcpy(frame_.fields.data() + offset, data, bytes);
+  }
+
+  Frame& frame_;
+};
+
+class Reader {
+ public:
+  explicit Reader(const Frame& frame) : fields_(frame.fields), arrays_(frame.arrays) {}
+
+  template <class T>
+  void read(T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      std::memcpy(&value, take(sizeof value), sizeof value);
+    } else {
+      std::apply([&](auto&... field) { (read(field), ...); }, fields(value));
+    }
+  }
+  void read(bool& flag) { flag = count<std::uint8_t>(1) == 1; }
+  void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
+  void read(std::string& text) {
+    const std::size_t bytes = count<std::uint32_t>(fields_bytes_max);
+    text.assign(reinterpret_cast<const char*>(take(bytes)), bytes);
+  }
+  void read(Shape& shape) {
+    for (std::size_t axis = count<std::uint8_t>(Shape::rank_max); axis > 0; --axis) {
+      std::int64_t size = 0;
+      read(size);
+      shape.push_back(size);
+    }
+  }
+  template <class T>
+  void read(std::optional<T>& value) {
+    if (count<std::uint8_t>(1) == 1) read(value.emplace());
+  }
+  template <class T>
+  void read(std::vector<T>& values) {
+    for (std::size_t i = count<std::uint32_t>(tables_max); i > 0; --i) read(values.emplace_back());
+  }
+  template <class... T>
+  void read(std::variant<T...>& choice) {
+    read_chosen(choice, count<std::uint8_t>(sizeof...(T) - 1));
+  }
+  template <class T>
+  void read(Array<T>& array) {
+    if (arrays_.empty()) fail("message: an array is missing");
+    const Bytes& bytes = arrays_.front();
+    arrays_ = arrays_.subspan(1);
+    if (bytes.size() % sizeof(T) != 0) {
+      fail("message: expected an array of {}-byte elements, got {} bytes", sizeof(T), bytes.size());
+    }
+    array = {bytes.owner(), {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)}};
+  }
+
+  template <class... T>
+  void read_chosen(std::variant<T...>& choice, std::size_t index) {
+    if (index >= sizeof...(T)) fail("message: its kind is unknown");
+    std::size_t candidate = 0;
+    ((candidate++ == index ? read(choice.template emplace<T>()) : void()), ...);
+  }
+
+  void require_end() const {
+    if (!fields_.empty() || !arrays_.empty()) {
+      fail("message: {} bytes and {} arrays are left over", fields_.size(), arrays_.size());
+    }
+  }
+
+ private:
+  const std::byte* take(std::size_t bytes) {
+    if (bytes > fields_.size()) fail("message: its fields end early");
+    const std::byte* first = fields_.data();
+    fields_ = fields_.subspan(bytes);
+    return first;
+  }
+
+  template <class T>
+  std::size_t count(std::size_t most) {
+    T value = 0;
+    read(value);
+    if (value > most) fail("message: expected a count or tag of at most {}, got {}", most, value);
+    return value;
+  }
+
+  std::span<const std::byte> fields_;
+  std::span<const Bytes> arrays_;
+};
+
+template <class Body>
+Message decode_as(const Frame& frame, std::size_t index, int peer) {
+  Envelope<Body> envelope = {.peer = peer, .call = frame.call};
+  Reader reader(frame);
+  reader.read_chosen(envelope.body, index);
+  reader.require_end();
+  return envelope;
+}
+
+}  // namespace
+
+Frame encode(const Message& message) {
+  Frame frame;
+  std::visit(
+      [&]<class Body>(const Envelope<Body>& envelope) {
+        const std::size_t first = std::is_same_v<Body, Reply> ? first_reply_kind : 0;
+        frame.kind = static_cast<std::uint16_t>(first + envelope.body.index());
+        frame.call = envelope.call;
+        Writer(frame).write_chosen(envelope.body);
+      },
+      message);
+  return frame;
+}
+
+Message decode(const Frame& frame, int peer) {
+  if (frame.kind < first_reply_kind) return decode_as<Request>(frame, frame.kind, peer);
+  return decode_as<Reply>(frame, frame.kind - first_reply_kind, peer);
+}
+
+}  // namespace gradsum::ps

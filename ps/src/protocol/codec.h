@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ps/src/protocol/frame.h"
+#include "ps/src/protocol/message.h"
+
+namespace gradsum::ps {
+
+/// The frame shares the message's arrays. The peer is the transport's to convey.
+Frame encode(const Message& message);
+
+/// Throws Error unless `frame` is a whole message and nothing more. What it allocates is bounded by
+/// the frame's size.
+Message decode(const Frame& frame, int peer);
+
+}  // namespace gradsum::ps

@@ -1,0 +1,120 @@
+#include "ps/src/protocol/declaration.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <limits>
+
+#include "core/src/fail.h"
+#include "core/src/overloaded.h"
+#include "kernels/src/update_rule.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::size_t name_bytes_max = 255;
+constexpr std::int64_t dim_max = 65'536;
+constexpr std::int64_t height_max = std::int64_t{1} << 40;
+constexpr std::int64_t parameter_elements_max = std::int64_t{1} << 36;
+
+std::string describe(const Initializer& init) {
+  return std::visit(
+      Overloaded{
+          [](const Zeros&) { return std::string("Zeros"); },
+          [](const Constant& c) { return fmt::format("Constant(value={})", c.value); },
+          [](const Uniform& u) { return fmt::format("Uniform(low={}, high={})", u.low, u.high); },
+          [](const Normal& n) { return fmt::format("Normal(mean={}, std={})", n.mean, n.std); }},
+      init);
+}
+
+bool fits_float(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
+
+void validate(const Initializer& init, const std::string& title) {
+  const bool valid = std::visit(
+      Overloaded{
+          [](const Zeros&) { return true; }, [](const Constant& c) { return fits_float(c.value); },
+          [](const Uniform& u) {
+            return fits_float(u.low) && fits_float(u.high) && u.low <= u.high;
+          },
+          // No draw lies 7 deviations out.
+          [](const Normal& n) { return n.std >= 0 && fits_float(std::abs(n.mean) + 7 * n.std); }},
+      init);
+  if (!valid) {
+    fail("{}: expected an init with finite float32 values, low <= high and std >= 0, got {}", title,
+         describe(init));
+  }
+}
+
+void validate_geometry(const TableOptions& table, const std::string& title) {
+  if (table.dim < 1 || table.dim > dim_max) {
+    fail("{}: expected a dim from 1 to {}, got {}", title, dim_max, table.dim);
+  }
+  if (table.rows && (*table.rows < 0 || *table.rows > height_max)) {
+    fail("{}: expected 0 to 2^40 rows, got {}; leave rows out for a table that takes any id", title,
+         *table.rows);
+  }
+}
+
+void validate_geometry(const ParameterOptions& parameter, const std::string& title) {
+  if (parameter.shape.elements() > parameter_elements_max) {
+    fail("{}: expected at most 2^36 elements, got shape {}", title, to_string(parameter.shape));
+  }
+  if (std::holds_alternative<RowwiseAdagrad>(parameter.optimizer)) {
+    fail("{}: RowwiseAdagrad is for tables; use Adagrad", title);
+  }
+}
+
+std::string describe_geometry(const TableOptions& table) {
+  return fmt::format("dim={}, rows={}", table.dim,
+                     table.rows ? std::to_string(*table.rows) : "any");
+}
+
+std::string describe_geometry(const ParameterOptions& parameter) {
+  return "shape=" + to_string(parameter.shape);
+}
+
+}  // namespace
+
+const std::string& name_of(const Declaration& declaration) {
+  return std::visit([](const auto& options) -> const std::string& { return options.name; },
+                    declaration);
+}
+
+std::string title_of(const Declaration& declaration) {
+  const bool is_table = std::holds_alternative<TableOptions>(declaration);
+  return fmt::format("{} {:?}", is_table ? "table" : "parameter",
+                     name_of(declaration).substr(0, name_bytes_max + 1));
+}
+
+std::string describe(const Declaration& declaration) {
+  return std::visit(
+      [&](const auto& options) {
+        return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={})",
+                           title_of(declaration), describe_geometry(options),
+                           to_string(options.optimizer), describe(options.init),
+                           options.reduce == Reduce::mean ? "mean" : "sum", options.seed);
+      },
+      declaration);
+}
+
+void validate(const Declaration& declaration) {
+  const std::string title = title_of(declaration);
+  std::visit(
+      [&](const auto& options) {
+        if (options.name.empty() || options.name.size() > name_bytes_max) {
+          fail("{}: expected a name of 1 to {} bytes", title, name_bytes_max);
+        }
+        validate_geometry(options, title);
+        gradsum::validate(options.optimizer, title);
+        validate(options.init, title);
+      },
+      declaration);
+}
+
+Optimizer with_lr(Optimizer optimizer, double lr, std::string_view operation) {
+  std::visit([&](auto& rule) { rule.lr = lr; }, optimizer);
+  gradsum::validate(optimizer, operation);
+  return optimizer;
+}
+
+}  // namespace gradsum::ps

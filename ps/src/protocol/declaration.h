@@ -1,0 +1,31 @@
+#pragma once
+
+#include <gradsum/ps/table_options.h>
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+namespace gradsum::ps {
+
+/// Tables and parameters of one job, together.
+constexpr std::uint32_t tables_max = 4096;
+
+using Declaration = std::variant<TableOptions, ParameterOptions>;
+
+const std::string& name_of(const Declaration& declaration);
+
+/// How messages refer to it: `table "items"`.
+std::string title_of(const Declaration& declaration);
+
+/// Every option. Two declarations are the same exactly if their descriptions are.
+std::string describe(const Declaration& declaration);
+
+/// Throws Error naming the first option that is out of range.
+void validate(const Declaration& declaration);
+
+/// `optimizer` with another learning rate. Throws Error, starting with `operation`, if that is out
+/// of range.
+Optimizer with_lr(Optimizer optimizer, double lr, std::string_view operation);
+
+}  // namespace gradsum::ps

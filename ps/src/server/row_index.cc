@@ -1,0 +1,89 @@
+#include "ps/src/server/row_index.h"
+
+#include "core/src/hash.h"
+#include "core/src/memory.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::size_t prefetch_distance = 24;
+
+/// Past this, a few scattered ids would fault in too much through huge pages.
+constexpr std::size_t huge_index_bytes_max = std::size_t{128} << 20;
+
+/// Unrelated to the hash that chose the shard.
+std::uint64_t hash_of(std::int64_t id) {
+  return mix(static_cast<std::uint64_t>(id) + 0x2545f4914f6cdd1dULL);
+}
+
+}  // namespace
+
+ArrayIndex::ArrayIndex(std::int64_t rows, int shards)
+    : shards_(static_cast<std::uint64_t>(shards)) {
+  const std::size_t bytes = (static_cast<std::size_t>(rows) / shards_ + 1) * sizeof(std::uint32_t);
+  memory_ = map_zeros(bytes, bytes <= huge_index_bytes_max ? Pages::huge : Pages::small);
+}
+
+std::uint32_t* ArrayIndex::entry(std::int64_t id) const {
+  const auto bits = static_cast<std::uint64_t>(id);
+  return reinterpret_cast<std::uint32_t*>(memory_.get()) + (shards_ > 1 ? bits / shards_ : bits);
+}
+
+void ArrayIndex::find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
+  // The loads do not depend on each other, so the processor overlaps their misses unaided.
+  for (std::size_t i = 0; i < ids.size(); ++i) slots[i] = *entry(ids[i]);
+}
+
+std::uint32_t ArrayIndex::insert(std::int64_t id, std::uint32_t slot) {
+  std::uint32_t& stored = *entry(id);
+  if (stored == 0) stored = slot;
+  return stored;
+}
+
+HashIndex::HashIndex() {
+  // Different first sizes keep the segments from all growing in the same step.
+  for (std::size_t i = 0; i < segments_.size(); ++i) segments_[i].entries.resize(16 + i / 8);
+}
+
+std::size_t HashIndex::Segment::probe(std::int64_t id, std::uint64_t hash) const {
+  std::size_t place = scale_hash(hash, entries.size());
+  while (entries[place].id != id && entries[place].slot != 0) {
+    if (++place == entries.size()) place = 0;
+  }
+  return place;
+}
+
+void HashIndex::Segment::grow() {
+  Segment larger = {.entries = std::vector<Entry>(entries.size() * 3 / 2), .used = used};
+  for (const Entry& entry : entries) {
+    if (entry.slot != 0) larger.entries[larger.probe(entry.id, hash_of(entry.id))] = entry;
+  }
+  *this = std::move(larger);
+}
+
+void HashIndex::find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (i + prefetch_distance < ids.size()) {
+      const std::uint64_t ahead = hash_of(ids[i + prefetch_distance]);
+      const std::vector<Entry>& entries = segments_[ahead % segments_.size()].entries;
+      __builtin_prefetch(&entries[scale_hash(ahead, entries.size())]);
+    }
+    const std::uint64_t hash = hash_of(ids[i]);
+    const Segment& segment = segments_[hash % segments_.size()];
+    slots[i] = segment.entries[segment.probe(ids[i], hash)].slot;
+  }
+}
+
+std::uint32_t HashIndex::insert(std::int64_t id, std::uint32_t slot) {
+  const std::uint64_t hash = hash_of(id);
+  Segment& segment = segments_[hash % segments_.size()];
+  if (segment.used * 10 >= segment.entries.size() * 7) segment.grow();
+  Entry& entry = segment.entries[segment.probe(id, hash)];
+  if (entry.slot == 0) {
+    entry = {id, slot};
+    ++segment.used;
+  }
+  return entry.slot;
+}
+
+}  // namespace gradsum::ps

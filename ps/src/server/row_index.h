@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace gradsum::ps {
+
+/// Maps ids to slots. Slots count from 1, and 0 means that the id has none.
+class RowIndex {
+ public:
+  virtual ~RowIndex() = default;
+
+  /// Threads may call it together.
+  virtual void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const = 0;
+  /// Gives `id` this slot unless it has one, and returns the one it has now.
+  virtual std::uint32_t insert(std::int64_t id, std::uint32_t slot) = 0;
+};
+
+/// For one shard's share of the ids from 0 to rows - 1: four bytes for each, in pages that exist
+/// only once they are written.
+class ArrayIndex final : public RowIndex {
+ public:
+  ArrayIndex(std::int64_t rows, int shards);
+
+  void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
+  std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+
+ private:
+  std::uint32_t* entry(std::int64_t id) const;
+
+  std::uint64_t shards_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+/// For any ids: linear probing in 64 segments that grow one at a time, so that growth never stalls
+/// a step for long or needs much memory twice.
+class HashIndex final : public RowIndex {
+ public:
+  HashIndex();
+
+  void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
+  std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+
+ private:
+  struct __attribute__((packed, aligned(4))) Entry {
+    std::int64_t id;
+    std::uint32_t slot;
+  };
+
+  struct Segment {
+    /// The entry of `id`, or the free one where it would go.
+    std::size_t probe(std::int64_t id, std::uint64_t hash) const;
+    void grow();
+
+    std::vector<Entry> entries;
+    std::size_t used = 0;
+  };
+
+  std::array<Segment, 64> segments_;
+};
+
+}  // namespace gradsum::ps

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <gradsum/core/thread_pool.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "core/src/memory.h"
+#include "ps/src/protocol/message.h"
+
+namespace gradsum::ps {
+
+/// A shard's place in the job and what it works with.
+struct ShardOptions {
+  int shard = 0;
+  int shards = 1;
+  int workers = 1;
+  ThreadPool* pool = nullptr;
+  BufferPool buffers{};
+};
+
+/// One step's work on a store.
+struct Change {
+  /// The pushes, in rank order.
+  std::span<const Update* const> updates;
+  /// What their sum is divided by.
+  int divisor;
+  const Optimizer& optimizer;
+  /// The optimizer's t.
+  std::int64_t step;
+};
+
+/// One shard's part of a table or parameter.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  /// Throws Error if the ids are not for this store.
+  virtual Array<float> pull(std::span<const std::int64_t> ids) = 0;
+  /// Throws Error if `update` could not be applied.
+  virtual void check(const Update& update) const = 0;
+  virtual void apply(const Change& change) = 0;
+};
+
+std::unique_ptr<Store> make_store(const TableOptions& table, const ShardOptions& options);
+std::unique_ptr<Store> make_store(const ParameterOptions& parameter, std::uint32_t number,
+                                  const ShardOptions& options);
+
+/// Turns a sum into a mean. Where the sum has overflowed, which is rare, it asks `add_terms` to add
+/// the same terms to zeroed doubles.
+void divide_sum(std::span<float> sum, int divisor,
+                const std::function<void(std::span<double>)>& add_terms);
+
+}  // namespace gradsum::ps

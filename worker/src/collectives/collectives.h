@@ -1,0 +1,17 @@
+#pragma once
+
+#include <gradsum/core/tensor.h>
+#include <gradsum/ps/table_options.h>
+
+#include <span>
+#include <vector>
+
+namespace gradsum::detail {
+
+class Job;
+
+// Worker's collectives; their contracts are there.
+std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce);
+void broadcast(Job& job, const Tensor& tensor, int root);
+
+}  // namespace gradsum::detail

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <map>
+
+#include "core/src/dtypes.h"
+#include "core/src/fail.h"
+#include "core/src/layout.h"
+#include "worker/src/collectives/collectives.h"
+#include "worker/src/collectives/group.h"
+#include "worker/src/collectives/reduce.h"
+
+namespace gradsum::detail {
+namespace {
+
+/// Up to this many bytes from all members together, one round of messages beats two smaller ones.
+constexpr std::size_t direct_bytes_max = std::size_t{64} << 10;
+/// What a member reduces in one round. It bounds the scratch memory, and keeps it in the cache.
+constexpr std::int64_t share_bytes_max = std::int64_t{1} << 20;
+/// Smaller tensors of one dtype are copied into one buffer and travel together.
+constexpr std::size_t fused_bytes_max = std::size_t{256} << 10;
+constexpr std::size_t tensors_max = 4096;
+
+std::string describe(const Tensor& tensor) {
+  return fmt::format("{} {}", to_string(tensor.dtype()), to_string(tensor.shape()));
+}
+
+/// Each member sends `parts(member)` to that member, and reduces what it gets in rank order.
+void reduce_at_members(const Group& group, const Group::Select& parts, int divisor,
+                       const Tensor& out) {
+  std::vector<Tensor> terms;
+  terms.reserve(static_cast<std::size_t>(group.size()));
+  const Tensor received = group.job().allocate({group.size() * out.size()}, out.dtype());
+  for (int member = 0; member < group.size(); ++member) {
+    terms.push_back(member == group.self()
+                        ? parts(member)
+                        : received.slice(0, member * out.size(), (member + 1) * out.size()));
+  }
+  group.exchange(parts, [&](int member) { return terms[member]; });
+  reduce_terms(group.job(), terms, divisor, out);
+}
+
+/// Each member reduces one share of the elements and sends the result to the others. That moves as
+/// few bytes as a ring, but every element is added at one place and in rank order.
+Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
+  Tensor out = group.job().allocate(flat.shape(), flat.dtype());
+  if (size_bytes(flat) * static_cast<std::size_t>(group.size()) <= direct_bytes_max) {
+    reduce_at_members(
+        group, [&](int /*member*/) { return flat; }, divisor, out);
+    return out;
+  }
+  const std::int64_t round =
+      share_bytes_max / static_cast<std::int64_t>(element_bytes(flat.dtype())) * group.size();
+  for (std::int64_t begin = 0; begin < flat.size(); begin += round) {
+    const std::int64_t length = std::min(round, flat.size() - begin);
+    const auto share = [&](const Tensor& whole, int member) {
+      return whole.slice(0, begin + length * member / group.size(),
+                         begin + length * (member + 1) / group.size());
+    };
+    const Tensor own = share(out, group.self());
+    reduce_at_members(
+        group, [&](int member) { return share(flat, member); }, divisor, own);
+    group.exchange([&](int /*member*/) { return own; },
+                   [&](int member) { return share(out, member); });
+  }
+  return out;
+}
+
+Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) {
+  if (tensors.size() > tensors_max) {
+    fail("allreduce: expected at most {} tensors, got {}", tensors_max, tensors.size());
+  }
+  std::string purpose = reduce == Reduce::mean ? "allreduce(mean" : "allreduce(sum";
+  for (const Tensor& tensor : tensors) {
+    require_defined(tensor, "allreduce", "the input");
+    if (reduce == Reduce::mean && is_integer(tensor.dtype())) {
+      fail("allreduce: a mean needs floats, got {}", to_string(tensor.dtype()));
+    }
+    purpose += ", " + describe(tensor);
+  }
+  return {purpose + ")"};
+}
+
+}  // namespace
+
+std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce) {
+  const Group group(job, "allreduce", [&] { return prepare_allreduce(tensors, reduce); });
+  const int divisor = reduce == Reduce::mean ? group.size() : 1;
+  std::vector<Tensor> results(tensors.size());
+  std::map<DType, std::vector<std::size_t>> small;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& tensor = tensors[i];
+    if (tensors.size() > 1 && size_bytes(tensor) < fused_bytes_max) {
+      small[tensor.dtype()].push_back(i);
+    } else {
+      results[i] =
+          allreduce_flat(group, tensor.reshape({tensor.size()}), divisor).reshape(tensor.shape());
+    }
+  }
+  for (const auto& [dtype, indices] : small) {
+    std::vector<std::int64_t> offsets = {0};
+    for (const std::size_t i : indices) offsets.push_back(offsets.back() + tensors[i].size());
+    const auto place = [&, &indices = indices](const Tensor& whole, std::size_t k) {
+      return whole.slice(0, offsets[k], offsets[k + 1]).reshape(tensors[indices[k]].shape());
+    };
+    const Tensor fused = job.allocate({offsets.back()}, dtype);
+    for (std::size_t k = 0; k < indices.size(); ++k) place(fused, k).copy_from(tensors[indices[k]]);
+    const Tensor reduced = allreduce_flat(group, fused, divisor);
+    for (std::size_t k = 0; k < indices.size(); ++k) results[indices[k]] = place(reduced, k);
+  }
+  return results;
+}
+
+void broadcast(Job& job, const Tensor& tensor, int root) {
+  const Group group(job, "broadcast", [&]() -> Group::Intent {
+    if (root < 0 || root >= job.workers()) {
+      fail("broadcast: expected a root from 0 to {}, got {}", job.workers() - 1, root);
+    }
+    (job.rank() == root ? require_defined : require_writable)(tensor, "broadcast", "the tensor");
+    return {fmt::format("broadcast({}, root={})", describe(tensor), root)};
+  });
+  const auto source = std::ranges::find(group.workers(), root) - group.workers().begin();
+  if (source == group.size()) fail("broadcast: its root, worker {}, has left", root);
+
+  // A binomial tree: the number of members that have the data doubles in each round.
+  const auto distance = [&](int member) { return (member + group.size() - source) % group.size(); };
+  const Tensor packed = tensor.contiguous();
+  const std::int64_t own = distance(group.self());
+  for (std::int64_t have = 1; have < group.size(); have *= 2) {
+    group.exchange(
+        [&](int member) {
+          return own < have && distance(member) == own + have ? packed : Tensor();
+        },
+        [&](int member) {
+          return distance(member) < have && distance(member) + have == own ? packed : Tensor();
+        });
+  }
+  if (job.rank() != root) tensor.copy_from(packed);
+}
+
+}  // namespace gradsum::detail

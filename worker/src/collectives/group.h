@@ -1,0 +1,48 @@
+#pragma once
+
+#include <gradsum/core/tensor.h>
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/src/job.h"
+
+namespace gradsum::detail {
+
+/// The workers that take part in one collective: those that have not left. They are its members,
+/// numbered from 0 in rank order.
+class Group {
+ public:
+  /// What a worker brings to the meeting.
+  struct Intent {
+    /// Must be the same on all workers.
+    std::string purpose;
+    std::int64_t count = 0;
+  };
+
+  /// Meets the other workers at the first shard, which knows who has left and who is late. If
+  /// their purposes differ, or `prepare` throws Error on any of them, it throws on all, and no
+  /// data has moved.
+  Group(Job& job, const char* operation, const std::function<Intent()>& prepare);
+
+  Job& job() const { return job_; }
+  int size() const { return static_cast<int>(met_.workers.size()); }
+  /// This worker's member number.
+  int self() const { return self_; }
+  std::span<const std::int32_t> workers() const { return met_.workers.span(); }
+  std::span<const std::int64_t> counts() const { return met_.counts.span(); }
+
+  /// Tensors by member; absent ones stand for no transfer.
+  using Select = std::function<Tensor(int member)>;
+  /// Sends `send(member)` to every other member and receives `receive(member)` from it.
+  void exchange(const Select& send, const Select& receive) const;
+
+ private:
+  Job& job_;
+  ps::Met met_;
+  int self_ = 0;
+};
+
+}  // namespace gradsum::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <gradsum/core/tensor.h>
+#include <gradsum/core/thread_pool.h>
+
+#include <memory>
+#include <vector>
+
+#include "core/src/memory.h"
+#include "ps/src/net/node.h"
+#include "ps/src/net/roles.h"
+#include "worker/src/collectives/communicator.h"
+#include "worker/src/lookup.h"
+
+namespace gradsum::detail {
+
+class Variable;
+
+/// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  /// `node` and `pool` outlive the job. A job of one worker needs no communicator.
+  Job(ps::Roles roles, ps::Node& node, ThreadPool& pool, BufferPool buffers,
+      std::unique_ptr<Communicator> communicator);
+
+  int rank() const { return roles_.rank; }
+  int workers() const { return roles_.workers(); }
+  int shards() const { return roles_.shards(); }
+  ps::Node& node() const { return node_; }
+  ThreadPool& pool() const { return pool_; }
+  Communicator* communicator() const { return communicator_.get(); }
+  LookupPool& lookups() { return lookups_; }
+
+  /// A tensor from the pool of buffers.
+  Tensor allocate(const Shape& shape, DType dtype = DType::float32) const;
+  /// Waits for `call`, and throws Error if a shard refused it.
+  void complete(const ps::Call& call) const;
+
+  std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
+  void step();
+  /// Ends a step that has pushes, and then tells the shards not to wait for this worker.
+  void leave();
+
+ private:
+  ps::Client::Outbox to_all_shards(const ps::Request& request) const;
+
+  ps::Roles roles_;
+  ps::Node& node_;
+  ThreadPool& pool_;
+  BufferPool buffers_;
+  std::unique_ptr<Communicator> communicator_;
+  LookupPool lookups_;
+  std::vector<std::shared_ptr<Variable>> variables_;
+  std::uint64_t steps_ = 0;
+};
+
+}  // namespace gradsum::detail

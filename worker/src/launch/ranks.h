@@ -1,0 +1,47 @@
+#pragma once
+
+#include <gradsum/worker/run.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "core/src/memory.h"
+#include "ps/src/net/node.h"
+#include "ps/src/net/roles.h"
+#include "worker/src/collectives/communicator.h"
+
+namespace gradsum::detail {
+
+/// The processes of a job, as seen from one of them.
+class Ranks {
+ public:
+  virtual ~Ranks() = default;
+
+  virtual ps::Roles roles() const = 0;
+  /// How many ranks have this one's host and affinity mask, itself included.
+  virtual int neighbours() const = 0;
+  /// Whether a second thread may use the transport.
+  virtual bool allows_threads() const = 0;
+
+  virtual ps::Transport& transport() = 0;
+  /// It serves `node` while it waits.
+  virtual std::unique_ptr<Communicator> communicator(ps::Node& node) = 0;
+
+  /// Serves `node` until every rank has called this and no message is in flight, so that all know
+  /// of a failure. `report` is called as soon as the job has failed, at most once. Does not return
+  /// if the job has failed and some rank does not stop.
+  virtual void finish(ps::Node& node, const std::function<void()>& report) = 0;
+};
+
+/// Null if this process is a job of its own. Otherwise collective.
+std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& buffers);
+
+/// Whether mpirun or srun started this process. They tell MPI its rank through these variables.
+inline bool started_by_launcher() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+}  // namespace gradsum::detail

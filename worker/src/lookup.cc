@@ -1,0 +1,58 @@
+#include "worker/src/lookup.h"
+
+#include <mutex>
+#include <vector>
+
+namespace gradsum::detail {
+
+bool LookupState::matches(std::span<const std::int64_t> ids) const {
+  const std::span<const std::uint32_t> inverse = grouping.inverse();
+  const std::span<const std::int64_t> distinct = grouping.distinct();
+  if (ids.size() != inverse.size()) return false;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (distinct[inverse[i]] != ids[i]) return false;
+  }
+  return true;
+}
+
+ps::Array<std::int64_t> ids_for(const std::shared_ptr<LookupState>& lookup, int shard) {
+  const ps::Range range = lookup->range(shard);
+  return {lookup, lookup->grouping.distinct().subspan(range.begin, range.size())};
+}
+
+/// A message may be a lookup's last owner, and the node's background thread may drop it.
+struct LookupPool::Spares {
+  static constexpr std::size_t count_max = 8;
+
+  std::mutex mutex;
+  std::vector<std::unique_ptr<LookupState>> states;
+};
+
+LookupPool::LookupPool() : spares_(std::make_shared<Spares>()) {
+  spares_->states.reserve(Spares::count_max);
+}
+
+std::shared_ptr<LookupState> LookupPool::make(std::span<const std::int64_t> ids, const Shape& shape,
+                                              int shards) {
+  std::unique_ptr<LookupState> state;
+  {
+    const std::lock_guard lock(spares_->mutex);
+    if (!spares_->states.empty()) {
+      state = std::move(spares_->states.back());
+      spares_->states.pop_back();
+    }
+  }
+  if (!state) state = std::make_unique<LookupState>();
+  state->shape = shape;
+  state->grouping.build(ids);
+  state->partition.build(state->grouping.distinct(), shards);
+  if (shards > 1) state->grouping.renumber(state->partition.places);
+  return {state.release(), [spares = spares_](LookupState* used) {
+            std::unique_ptr<LookupState> owned(used);
+            const std::lock_guard lock(spares->mutex);
+            if (spares->states.size() < Spares::count_max)
+              spares->states.push_back(std::move(owned));
+          }};
+}
+
+}  // namespace gradsum::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <gradsum/core/shape.h>
+
+#include <memory>
+#include <span>
+
+#include "kernels/src/grouping.h"
+#include "ps/src/protocol/array.h"
+#include "ps/src/protocol/placement.h"
+
+namespace gradsum::detail {
+
+/// A batch of ids, deduplicated, with the distinct ids in order of their shards.
+struct LookupState {
+  /// Whether it was made from exactly these ids.
+  bool matches(std::span<const std::int64_t> ids) const;
+  int shards() const { return static_cast<int>(partition.offsets.size()) - 1; }
+  /// The distinct ids that `shard` holds.
+  ps::Range range(int shard) const {
+    return {partition.offsets[shard], partition.offsets[shard + 1]};
+  }
+
+  Shape shape;
+  Grouping grouping;
+  ps::Partition partition;
+};
+
+/// The distinct ids that `shard` holds, kept alive.
+ps::Array<std::int64_t> ids_for(const std::shared_ptr<LookupState>& lookup, int shard);
+
+/// Makes lookups in the memory of earlier ones.
+class LookupPool {
+ public:
+  LookupPool();
+  std::shared_ptr<LookupState> make(std::span<const std::int64_t> ids, const Shape& shape,
+                                    int shards);
+
+ private:
+  struct Spares;
+  std::shared_ptr<Spares> spares_;
+};
+
+}  // namespace gradsum::detail

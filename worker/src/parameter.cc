@@ -1,0 +1,108 @@
+#include <gradsum/kernels/add_n.h>
+#include <gradsum/worker/table.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "kernels/src/cpu/rows.h"
+#include "worker/src/future.h"
+#include "worker/src/job.h"
+#include "worker/src/variable.h"
+
+namespace gradsum {
+namespace detail {
+
+class ParameterState final : public Variable {
+ public:
+  ParameterState(const ParameterOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
+      : Variable(options, number, std::move(job)),
+        elements_(static_cast<std::size_t>(options.shape.elements())) {}
+
+  const ParameterOptions& options() const { return std::get<ParameterOptions>(declaration()); }
+  bool pushed() const override { return gradient_.defined(); }
+
+  std::shared_ptr<FutureState> pull() const {
+    const std::shared_ptr<Job> owner = job();
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < owner->shards(); ++shard) {
+      if (part(*owner, shard).size() == 0) continue;
+      requests.push_back({.peer = shard, .body = ps::Pull{.table = number()}});
+    }
+    // The job owns this object, and is alive whenever a future assembles.
+    return std::make_shared<FutureState>(
+        owner, owner->node().start("pull", std::move(requests), elements_ * sizeof(float)),
+        [this](Job& job, const ps::Call& call) { return assemble(job, call); });
+  }
+
+  void push(const Tensor& gradient) {
+    const std::shared_ptr<Job> owner = job();
+    const Tensor values = checked_gradient(gradient, options().shape);
+    const Tensor total = owner->allocate(options().shape);
+    add_n({gradient_, values}, {.out = total, .pool = &owner->pool()});
+    if (!finite(total)) {
+      if (!finite(values)) {
+        fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
+      }
+      fail("{}: this worker's gradients add up to infinity in float32", push_title());
+    }
+    gradient_ = total;
+  }
+
+  void push(std::span<const float> gradient) {
+    if (gradient.size() != elements_) {
+      fail("{}: expected {} gradient values (shape {}), got {}", push_title(), elements_,
+           to_string(options().shape), gradient.size());
+    }
+    push(Tensor::borrow(gradient.data(), options().shape));
+  }
+
+ private:
+  bool finite(const Tensor& tensor) const {
+    return cpu::all_finite({tensor.data<const float>(), elements_});
+  }
+
+  ps::Range part(const Job& job, int shard) const {
+    return ps::part_of(elements_, number(), shard, job.shards());
+  }
+
+  Tensor assemble(Job& job, const ps::Call& call) const {
+    Tensor out = job.allocate(options().shape);
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      const ps::Range range = part(job, shard);
+      std::copy_n(values_from(call, shard, range.size()), range.size(),
+                  out.data<float>() + range.begin);
+    }
+    return out;
+  }
+
+  void take_gradient(Job& job, std::vector<ps::Update>& updates) override {
+    const ps::Array<float> values = share(std::exchange(gradient_, {}));
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      const ps::Range range = part(job, shard);
+      updates[shard].gradients = values.part(range.begin, range.end);
+    }
+  }
+
+  std::size_t elements_;
+  Tensor gradient_;
+};
+
+std::shared_ptr<Variable> make_variable(const ParameterOptions& options, std::uint32_t number,
+                                        std::weak_ptr<Job> job) {
+  return std::make_shared<ParameterState>(options, number, std::move(job));
+}
+
+}  // namespace detail
+
+Parameter::Parameter(std::shared_ptr<detail::Variable> state)
+    : state_(std::static_pointer_cast<detail::ParameterState>(std::move(state))) {}
+
+const ParameterOptions& Parameter::options() const { return state_->options(); }
+Tensor Parameter::pull() const { return pull_async().get(); }
+Future Parameter::pull_async() const { return Future(state_->pull()); }
+void Parameter::push(std::span<const float> gradient) const { state_->push(gradient); }
+void Parameter::push(const Tensor& gradient) const { state_->push(gradient); }
+void Parameter::set_lr(double lr) const { state_->set_lr(lr); }
+
+}  // namespace gradsum

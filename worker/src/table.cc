@@ -1,0 +1,195 @@
+#include <gradsum/worker/table.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "core/src/ids.h"
+#include "core/src/layout.h"
+#include "kernels/src/cpu/rows.h"
+#include "worker/src/future.h"
+#include "worker/src/job.h"
+#include "worker/src/step_gradient.h"
+#include "worker/src/variable.h"
+
+namespace gradsum {
+namespace detail {
+namespace {
+
+/// From the distinct rows, where the replies have them, to one row for each id.
+Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::size_t width) {
+  const std::size_t distinct = lookup.grouping.distinct().size();
+  const Tensor scratch = job.allocate({static_cast<std::int64_t>(distinct)}, DType::int64);
+  const std::span rows(reinterpret_cast<const float**>(scratch.bytes()), distinct);
+  for (int shard = 0; shard < job.shards(); ++shard) {
+    const ps::Range range = lookup.range(shard);
+    const float* values = values_from(call, shard, range.size() * width);
+    for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width;
+  }
+  Tensor out = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
+  cpu::expand_rows(rows, lookup.grouping.inverse(), width, out.data<float>(), &job.pool());
+  return out;
+}
+
+std::size_t first_not_finite(const Tensor& tensor) {
+  const std::span values(tensor.data<const float>(), static_cast<std::size_t>(tensor.size()));
+  return std::ranges::find_if(values, [](float x) { return !std::isfinite(x); }) - values.begin();
+}
+
+}  // namespace
+
+class TableState final : public Variable {
+ public:
+  using LookupPointer = std::shared_ptr<LookupState>;
+
+  TableState(const TableOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
+      : Variable(options, number, std::move(job)),
+        width_(static_cast<std::size_t>(options.dim)),
+        gradient_(width_) {}
+
+  const TableOptions& options() const { return std::get<TableOptions>(declaration()); }
+  bool pushed() const override { return !gradient_.empty(); }
+
+  LookupPointer lookup(std::span<const std::int64_t> ids, const Shape& shape) const {
+    const std::shared_ptr<Job> owner = job();
+    if (latest_ && latest_->shape == shape && latest_->matches(ids)) return latest_;
+    return owner->lookups().make(ids, shape, owner->shards());
+  }
+
+  std::shared_ptr<FutureState> pull(const LookupPointer& lookup) {
+    const std::shared_ptr<Job> owner = job();
+    check(*lookup, *owner, pull_title());
+    latest_ = lookup;
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < owner->shards(); ++shard) {
+      if (lookup->range(shard).size() == 0) continue;
+      requests.push_back({.peer = shard, .body = ps::Pull{number(), ids_for(lookup, shard)}});
+    }
+    const std::size_t bytes =
+        lookup->grouping.distinct().size() * (sizeof(std::int64_t) + width_ * sizeof(float));
+    return std::make_shared<FutureState>(owner,
+                                         owner->node().start("pull", std::move(requests), bytes),
+                                         [lookup, width = width_](Job& job, const ps::Call& call) {
+                                           return expand(job, call, *lookup, width);
+                                         });
+  }
+
+  void push(const LookupPointer& lookup, const Tensor& gradients) {
+    const std::shared_ptr<Job> owner = job();
+    check(*lookup, *owner, push_title());
+    const Tensor rows = checked_gradient(gradients, join(lookup->shape, {options().dim}));
+    const std::span<const std::int64_t> ids = lookup->grouping.distinct();
+    const Tensor sums = owner->allocate({static_cast<std::int64_t>(ids.size()), options().dim});
+    // A NaN or infinity survives the sum, so checking the distinct rows is enough.
+    if (!cpu::sum_segments(rows.data<const float>(), lookup->grouping.segments(), width_,
+                           sums.data<float>(), &owner->pool())) {
+      const std::size_t bad = first_not_finite(rows);
+      if (bad == static_cast<std::size_t>(rows.size())) {
+        fail_overflow(ids[first_not_finite(sums) / width_]);
+      }
+      const float value = rows.data<const float>()[bad];
+      fail("{}: expected finite float32 gradients, got {} for id {}", push_title(),
+           std::isnan(value) ? "NaN" : "infinity", ids[lookup->grouping.inverse()[bad / width_]]);
+    }
+    if (const std::optional<std::int64_t> id = gradient_.add(lookup, sums)) fail_overflow(*id);
+  }
+
+  void push(const LookupPointer& lookup, std::span<const float> gradients) {
+    const std::size_t count = lookup->grouping.inverse().size();
+    if (gradients.size() != count * width_) {
+      fail("{}: expected {} gradient values ({} ids of width {}), got {}", push_title(),
+           count * width_, count, width_, gradients.size());
+    }
+    push(lookup, Tensor::borrow(gradients.data(), join(lookup->shape, {options().dim})));
+  }
+
+  void push_slices(const IndexedSlices& slices) {
+    if (slices.rows() && options().rows && slices.rows() != options().rows) {
+      fail("{}: expected slices of {} rows, got slices of {}", push_title(), *options().rows,
+           *slices.rows());
+    }
+    push(lookup(id_span(slices.ids().contiguous()), slices.ids().shape()), slices.values());
+  }
+
+  void push_dense(const Tensor& dense) {
+    if (!options().rows)
+      fail("{}: a dense gradient needs a table declared with rows", push_title());
+    const Tensor rows = checked_gradient(dense, {*options().rows, options().dim});
+    std::vector<std::int64_t> ids(static_cast<std::size_t>(*options().rows));
+    std::iota(ids.begin(), ids.end(), 0);
+    push(lookup(ids, {*options().rows}), rows);
+  }
+
+ private:
+  void check(const LookupState& lookup, const Job& owner, const std::string& title) const {
+    if (lookup.shards() != owner.shards()) fail("{}: the lookup is from another job", title);
+    if (options().rows) require_ids_below(lookup.grouping.distinct(), *options().rows, title);
+  }
+
+  [[noreturn]] void fail_overflow(std::int64_t id) const {
+    fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(), id);
+  }
+
+  void take_gradient(Job& /*job*/, std::vector<ps::Update>& updates) override {
+    gradient_.take(updates);
+  }
+
+  std::size_t width_;
+  /// Of the latest pull.
+  LookupPointer latest_;
+  StepGradient gradient_;
+};
+
+std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,
+                                        std::weak_ptr<Job> job) {
+  return std::make_shared<TableState>(options, number, std::move(job));
+}
+
+}  // namespace detail
+
+Lookup::Lookup(std::shared_ptr<detail::LookupState> state) : state_(std::move(state)) {}
+
+Table::Table(std::shared_ptr<detail::Variable> state)
+    : state_(std::static_pointer_cast<detail::TableState>(std::move(state))) {}
+
+const TableOptions& Table::options() const { return state_->options(); }
+
+Lookup Table::lookup(std::span<const std::int64_t> ids) const {
+  return Lookup(state_->lookup(ids, {static_cast<std::int64_t>(ids.size())}));
+}
+
+Lookup Table::lookup(const Tensor& ids) const {
+  return Lookup(state_->lookup(id_span(widen_ids(ids, "lookup").contiguous()), ids.shape()));
+}
+
+Tensor Table::pull(std::span<const std::int64_t> ids) const { return pull(lookup(ids)); }
+Tensor Table::pull(const Tensor& ids) const { return pull(lookup(ids)); }
+Tensor Table::pull(const Lookup& ids) const { return pull_async(ids).get(); }
+
+Future Table::pull_async(std::span<const std::int64_t> ids) const {
+  return pull_async(lookup(ids));
+}
+Future Table::pull_async(const Tensor& ids) const { return pull_async(lookup(ids)); }
+Future Table::pull_async(const Lookup& ids) const { return Future(state_->pull(ids.state_)); }
+
+void Table::push(std::span<const std::int64_t> ids, std::span<const float> gradients) const {
+  push(lookup(ids), gradients);
+}
+void Table::push(std::span<const std::int64_t> ids, const Tensor& gradients) const {
+  push(lookup(ids), gradients);
+}
+void Table::push(const Tensor& ids, const Tensor& gradients) const { push(lookup(ids), gradients); }
+void Table::push(const Lookup& ids, std::span<const float> gradients) const {
+  state_->push(ids.state_, gradients);
+}
+void Table::push(const Lookup& ids, const Tensor& gradients) const {
+  state_->push(ids.state_, gradients);
+}
+void Table::push(const IndexedSlices& gradients) const { state_->push_slices(gradients); }
+void Table::push(const Tensor& dense) const { state_->push_dense(dense); }
+
+void Table::set_lr(double lr) const { state_->set_lr(lr); }
+
+}  // namespace gradsum

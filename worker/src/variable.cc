@@ -1,0 +1,59 @@
+#include "worker/src/variable.h"
+
+#include <utility>
+
+#include "core/src/dtypes.h"
+#include "core/src/fail.h"
+#include "core/src/layout.h"
+#include "worker/src/job.h"
+
+namespace gradsum::detail {
+
+Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job)
+    : declaration_(std::move(declaration)),
+      number_(number),
+      job_(std::move(job)),
+      push_title_("push to " + ps::title_of(declaration_)),
+      pull_title_("pull from " + ps::title_of(declaration_)) {}
+
+std::shared_ptr<Job> Variable::job() const {
+  std::shared_ptr<Job> job = job_.lock();
+  if (!job) fail("{}: its job has ended", ps::title_of(declaration_));
+  return job;
+}
+
+void Variable::set_lr(double lr) {
+  job();
+  const Optimizer optimizer =
+      std::visit([](const auto& options) { return options.optimizer; }, declaration_);
+  ps::with_lr(optimizer, lr, "set_lr of " + ps::title_of(declaration_));
+  lr_ = lr;
+}
+
+std::vector<ps::Update> Variable::end_step(Job& job) {
+  if (!pushed() && !lr_) return {};
+  std::vector<ps::Update> updates(static_cast<std::size_t>(job.shards()),
+                                  {.table = number_, .pushed = pushed(), .lr = lr_});
+  lr_.reset();
+  if (pushed()) take_gradient(job, updates);
+  return updates;
+}
+
+Tensor Variable::checked_gradient(const Tensor& gradient, const Shape& shape) const {
+  require_defined(gradient, push_title_, "the gradient");
+  if (gradient.shape() != shape || !is_real_float(gradient.dtype())) {
+    fail("{}: expected a float gradient of shape {}, got {} of shape {}", push_title_,
+         to_string(shape), to_string(gradient.dtype()), to_string(gradient.shape()));
+  }
+  if (gradient.dtype() == DType::float32 && gradient.is_contiguous()) return gradient;
+  Tensor packed = job()->allocate(shape);
+  packed.copy_from(gradient);
+  return packed;
+}
+
+ps::Array<float> share(const Tensor& tensor) {
+  return {std::make_shared<const Tensor>(tensor),
+          {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())}};
+}
+
+}  // namespace gradsum::detail

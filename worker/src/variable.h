@@ -1,0 +1,61 @@
+#pragma once
+
+#include <gradsum/core/tensor.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ps/src/protocol/message.h"
+
+namespace gradsum::detail {
+
+class Job;
+
+/// A worker's side of a table or parameter. Pushes are summed here and leave with the step, so a
+/// step is one message for each shard, and memory follows the distinct rows, not the pushes.
+class Variable {
+ public:
+  Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job);
+  virtual ~Variable() = default;
+
+  const ps::Declaration& declaration() const { return declaration_; }
+  const std::string& name() const { return ps::name_of(declaration_); }
+  std::uint32_t number() const { return number_; }
+  /// Throws Error if the job has ended.
+  std::shared_ptr<Job> job() const;
+
+  void set_lr(double lr);
+  virtual bool pushed() const = 0;
+  /// This step's update for each shard, or none if it has nothing to say.
+  std::vector<ps::Update> end_step(Job& job);
+
+ protected:
+  /// For messages: `push to table "items"`.
+  const std::string& push_title() const { return push_title_; }
+  const std::string& pull_title() const { return pull_title_; }
+  /// `gradient` as contiguous float32. Throws Error unless it is a real float tensor of `shape`.
+  Tensor checked_gradient(const Tensor& gradient, const Shape& shape) const;
+
+ private:
+  /// Moves the step's gradient into `updates`.
+  virtual void take_gradient(Job& job, std::vector<ps::Update>& updates) = 0;
+
+  ps::Declaration declaration_;
+  std::uint32_t number_;
+  std::weak_ptr<Job> job_;
+  std::string push_title_;
+  std::string pull_title_;
+  std::optional<double> lr_;
+};
+
+std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,
+                                        std::weak_ptr<Job> job);
+std::shared_ptr<Variable> make_variable(const ParameterOptions& options, std::uint32_t number,
+                                        std::weak_ptr<Job> job);
+
+/// The elements of a contiguous float32 tensor, kept alive.
+ps::Array<float> share(const Tensor& tensor);
+
+}  // namespace gradsum::detail

@@ -1,0 +1,31 @@
+#include <gradsum/worker/worker.h>
+
+#include <utility>
+
+#include "worker/src/collectives/collectives.h"
+#include "worker/src/job.h"
+
+namespace gradsum {
+
+Worker::Worker(std::shared_ptr<detail::Job> job) : job_(std::move(job)) {}
+Worker::~Worker() = default;
+
+int Worker::rank() const { return job_->rank(); }
+int Worker::size() const { return job_->workers(); }
+ThreadPool& Worker::pool() const { return job_->pool(); }
+
+Table Worker::table(const TableOptions& options) { return Table(job_->declare(options)); }
+
+Parameter Worker::parameter(const ParameterOptions& options) {
+  return Parameter(job_->declare(options));
+}
+
+void Worker::step() { job_->step(); }
+
+Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
+  return detail::allreduce(*job_, {&tensor, 1}, reduce).front();
+}
+
+void Worker::broadcast(const Tensor& tensor, int root) { detail::broadcast(*job_, tensor, root); }
+
+}  // namespace gradsum
