@@ -2,9 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-if(TARGET gradsum)
-  gradsum_install(gradsum)
-endif()
+gradsum_install(gradsum)
 
 set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/gradsum)
 set(generated ${PROJECT_BINARY_DIR}/package)

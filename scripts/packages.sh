@@ -5,7 +5,7 @@ declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
              libfmt-dev"
   [programs]="libcli11-dev nlohmann-json3-dev libxxhash-dev libcsv-dev"
-  [tests]="libgtest-dev libgmock-dev libbenchmark-dev git"
+  [tests]="libgtest-dev libgmock-dev git"
   [lint]="clang-format clang-tidy shellcheck python3-venv git"
 )
 

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Usage: fetch_content.sh
+#
+# A project fetches gradsum from a git URL and builds it as a part of itself: first as if the
+# machine had no MPI, then with it. The second build reuses most of the first.
+source "$(dirname "$0")/consumer.sh"
+
+# A repository of the working tree, so that uncommitted changes are tested too. The variables would
+# point git at the checkout's own index if this ran from a hook.
+unset GIT_DIR GIT_INDEX_FILE GIT_WORK_TREE
+git init --quiet --bare --initial-branch=main "$work/gradsum.git"
+git=(git -C "$root" --git-dir="$work/gradsum.git" --work-tree="$root" -c commit.gpgsign=false
+  -c user.name=test -c user.email=test@localhost)
+"${git[@]}" add --all
+"${git[@]}" commit --quiet --no-verify --message "The working tree"
+
+build_project parent -DURL="file://$work/gradsum.git" -DGRADSUM_WITH_MPI=OFF \
+  -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
+expect_correct 1
+
+if [[ -n $MPIEXEC ]]; then
+  build_project parent -DGRADSUM_WITH_MPI=ON -DCMAKE_DISABLE_FIND_PACKAGE_MPI=OFF
+  run_example
+fi
+
+"$CMAKE" --install "$work/build" --prefix "$work/prefix"
+[[ ! -e $work/prefix ]] || fail "gradsum added itself to what the parent installs"

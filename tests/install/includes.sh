@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Usage: includes.sh [TREE]
+#
+# Includes go one way, core <- kernels <- ps <- worker <- the rest, and public headers include only
+# the standard library and <gradsum/...>.
+source "$(dirname "$0")/../../scripts/common.sh"
+cd "${1:-$root}"
+
+directive='^\s*#\s*include\s*+'
+status=0
+
+# forbid RULE PATTERN FOLDER reports the includes that match a Perl pattern.
+forbid() {
+  local found=0
+  grep -rnP "$directive$2" "$3" || found=$?
+  if ((found != 1)); then
+    echo "FAILED in $3: $1"
+    status=1
+  fi
+}
+
+later='examples|python|benchmarks|tests'
+for layer in worker ps kernels core; do
+  forbid "includes go one way" "[<\"](gradsum/|(\.\./)+)?($later)/" "$layer"
+  # Only the standard library's headers have neither a folder nor an extension.
+  forbid "a public header includes only the standard library and <gradsum/...>" \
+    '(?!<[a-z_]+>|<gradsum/)' "$layer/include"
+  if [[ $layer != worker ]]; then
+    forbid "the umbrella header includes every layer" '[<"]gradsum/gradsum\.h' "$layer"
+  fi
+  later+="|$layer"
+done
+exit $status
