@@ -1,0 +1,13 @@
+find_package(nlohmann_json 3 CONFIG REQUIRED)
+
+gradsum_test(train
+  SOURCES fm_test.cc metrics_test.cc readers_test.cc stream_test.cc
+  LIBRARIES gradsum_train)
+
+gradsum_test(train_command
+  SOURCES command_test.cc
+  LIBRARIES gradsum_train gradsum_test_support nlohmann_json::nlohmann_json)
+add_dependencies(gradsum_train_command_test gradsum-train)
+target_compile_definitions(gradsum_train_command_test PRIVATE
+  GRADSUM_TRAIN="$<TARGET_FILE:gradsum-train>"
+  $<$<BOOL:${GRADSUM_WITH_MPI}>:GRADSUM_WITH_MPI>)

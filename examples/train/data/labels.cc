@@ -1,0 +1,203 @@
+#include "examples/train/data/labels.h"
+
+#include <fmt/format.h>
+#include <gradsum/core/error.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <map>
+
+namespace gradsum::train {
+namespace {
+
+using Class = Labels::Class;
+
+constexpr double label_max = std::numeric_limits<float>::max();
+
+std::string_view without_full_stop(std::string_view label) {
+  if (label.ends_with('.')) label.remove_suffix(1);
+  return label;
+}
+
+/// "none" is a marker in a column of numbers, but a fair name for a class.
+void require_present(std::string_view label, const Row& row) {
+  if (is_missing(label) && label != "-" && !equal_ignoring_case(label, "none")) {
+    row.fail(fmt::format("the label is missing: {}", quote(label)));
+  }
+}
+
+bool matches(const Class& known, std::string_view label, std::optional<double> number) {
+  if (known.number) return known.number == number;
+  return equal_ignoring_case(without_full_stop(known.text), without_full_stop(label));
+}
+
+/// The distinct labels, the commonest first.
+std::vector<Class> count_classes(const RowStore& sample, Format format) {
+  std::map<std::string, std::size_t> places;
+  std::vector<Class> classes;
+  Splitter splitter;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    const Row row = sample[i];
+    const std::string_view label = label_text(row, format, splitter);
+    require_present(label, row);
+    const auto [place, added] =
+        places.try_emplace(class_name(label, row.layout->comma), classes.size());
+    if (added) {
+      classes.push_back({.text = std::string(label),
+                         .number = parse_number(label, row.layout->comma),
+                         .first = row});
+    }
+    ++classes[place->second].count;
+  }
+  std::stable_sort(classes.begin(), classes.end(),
+                   [](const Class& a, const Class& b) { return a.count > b.count; });
+  return classes;
+}
+
+/// Whether numbers look like the codes of classes: a few integers that count up from -1, 0 or 1.
+bool are_codes(const std::vector<Class>& classes) {
+  double low = label_max;
+  for (const Class& known : classes) {
+    const double number = known.number.value_or(0);
+    if (number != std::floor(number) || number > 10) return false;
+    low = std::min(low, number);
+  }
+  return std::abs(low) <= 1;
+}
+
+Task infer_task(const std::vector<Class>& classes, const Schema& schema,
+                const LabelOptions& options) {
+  if (options.task) return *options.task;
+  if (!options.positive.empty() || schema.format == Format::criteo) return Task::classification;
+  if (schema.format == Format::ratings) return Task::regression;
+  if (classes.size() <= 2 || !classes.front().number) return Task::classification;
+  if (schema.label.find("rating") != std::string::npos) return Task::regression;
+  // A stray value among two classes is a fault to report, and no reason to change the task.
+  std::int64_t others = 0;
+  for (std::size_t i = 2; i < classes.size(); ++i) others += classes[i].count;
+  const bool stray = others * 20 < classes[1].count;
+  return stray || are_codes(classes) ? Task::classification : Task::regression;
+}
+
+[[noreturn]] void fail_many_classes(const std::vector<Class>& classes) {
+  const Class& rarest = classes.back();
+  rarest.first.fail(fmt::format(
+      "the label {} is neither {} nor {}, and more than two classes are not supported (found {}); "
+      "give --positive to set one against the rest{}",
+      quote(rarest.text), quote(classes[0].text), quote(classes[1].text), classes.size(),
+      rarest.number ? ", or --task regression if they are amounts" : ""));
+}
+
+/// Whether the rarer of two classes is the positive one.
+bool rarer_is_positive(const Class& commoner, const Class& rarer) {
+  if (commoner.number && rarer.number) return rarer.number > commoner.number;
+  constexpr std::array<std::string_view, 7> words = {"yes", "y",        "true", "t",
+                                                     "pos", "positive", "+"};
+  const std::string name = class_name(commoner.text, Comma::invalid);
+  return std::find(words.begin(), words.end(), name) == words.end();
+}
+
+}  // namespace
+
+std::string_view to_string(Task task) {
+  return task == Task::classification ? "classification" : "regression";
+}
+
+std::string class_name(std::string_view label, Comma comma) {
+  // Adding 0 turns -0 into 0.
+  if (const auto number = parse_number(label, comma)) return fmt::to_string(*number + 0.0);
+  return lower_case(without_full_stop(label));
+}
+
+Labels::Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options)
+    : low_(-label_max), high_(label_max) {
+  std::vector<Class> classes = count_classes(sample, schema.format);
+  task_ = infer_task(classes, schema, options);
+  if (task_ == Task::classification) {
+    fit_classes(std::move(classes), options.positive);
+  } else if (options.positive.empty()) {
+    fit_numbers(classes, schema.format == Format::ratings);
+  } else {
+    throw Error("--positive names a class, and a regression has none");
+  }
+}
+
+void Labels::fit_classes(std::vector<Class> classes, const std::string& positive) {
+  const Source& source = classes.front().first.layout->source;
+  if (classes.size() == 1) {
+    source.fail(fmt::format("every label is {}; two classes are needed", quote(classes[0].text)));
+  }
+  auto chosen = classes.begin();
+  if (positive.empty()) {
+    if (classes.size() > 2) fail_many_classes(classes);
+    if (rarer_is_positive(classes[0], classes[1])) ++chosen;
+  } else {
+    chosen = std::find_if(classes.begin(), classes.end(), [&](const Class& known) {
+      return matches(known, positive, parse_number(positive));
+    });
+    if (chosen == classes.end()) {
+      source.fail(fmt::format("--positive names {}, but the labels are such as {} and {}",
+                              quote(positive), quote(classes[0].text), quote(classes[1].text)));
+    }
+  }
+  positive_ = *chosen;
+  classes.erase(chosen);
+  if (classes.size() == 1) negative_ = classes.front();
+
+  double negatives = 0;
+  for (const Class& known : classes) negatives += static_cast<double>(known.count);
+  base_score_ = static_cast<float>(std::log(static_cast<double>(positive_.count) / negatives));
+}
+
+void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
+  double rows = 0;
+  double sum = 0;
+  double low = label_max;
+  double high = -label_max;
+  for (const Class& known : classes) {
+    const double number = parse(known.text, known.first);
+    rows += static_cast<double>(known.count);
+    sum += static_cast<double>(known.count) * number;
+    low = std::min(low, number);
+    high = std::max(high, number);
+  }
+  mean_ = sum / rows;
+  double squares = 0;
+  for (const Class& known : classes) {
+    squares += static_cast<double>(known.count) * std::pow(known.number.value_or(0) - mean_, 2);
+  }
+  if (squares > 0) scale_ = std::sqrt(squares / rows);
+  if (bounded) {
+    low_ = low;
+    high_ = high;
+  }
+}
+
+double Labels::parse(std::string_view label, const Row& row) const {
+  const auto number = parse_number(label, row.layout->comma);
+  if (task_ == Task::regression) {
+    if (number && std::abs(*number) <= label_max) return *number;
+    row.fail(fmt::format("the label {} is {}", quote(label),
+                         number ? "too large for float32" : "not a number"));
+  }
+  if (matches(positive_, label, number)) return 1;
+  if (negative_ && matches(*negative_, label, number)) return 0;
+  require_present(label, row);
+  if (!negative_) return 0;
+  row.fail(fmt::format("the label {} is neither {} nor {}", quote(label), quote(negative_->text),
+                       quote(positive_.text)));
+}
+
+float Labels::target(double label) const {
+  // The sample may have missed an outlier, which must not overflow a gradient.
+  return static_cast<float>(std::clamp((label - mean_) / scale_, -1e3, 1e3));
+}
+
+float Labels::prediction(float score) const {
+  if (task_ == Task::classification) return static_cast<float>(1 / (1 + std::exp(-double{score})));
+  return static_cast<float>(std::clamp(mean_ + scale_ * score, low_, high_));
+}
+
+}  // namespace gradsum::train

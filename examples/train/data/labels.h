@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "examples/train/data/row_store.h"
+
+namespace gradsum::train {
+
+enum class Task : std::uint8_t { classification, regression };
+
+std::string_view to_string(Task task);
+
+struct LabelOptions {
+  std::optional<Task> task{};
+  /// The positive class. With more than two classes, all others are then negative.
+  std::string positive{};
+};
+
+/// One spelling for the ways to write a label: "+1" and "1.0" give "1", and "Yes." gives "yes".
+std::string class_name(std::string_view label, Comma comma);
+
+/// Maps labels to targets, and a model's scores back to predictions. The target of a class is 0 or
+/// 1. That of a number is standardised, so that one learning rate suits every scale.
+class Labels {
+ public:
+  /// Throws Error, with the place of a label that shows it, if the labels fit no task.
+  Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options);
+
+  Task task() const { return task_; }
+  /// As the training data or the user spelt it; empty for a regression.
+  const std::string& positive() const { return positive_.text; }
+  /// The score of the best constant prediction.
+  float base_score() const { return base_score_; }
+  /// The size in the label's units of one unit of a regression's target.
+  double scale() const { return scale_; }
+
+  /// 0, 1 or the number. Throws Error for a label that the task does not have.
+  double parse(std::string_view label, const Row& row) const;
+  float target(double label) const;
+  /// The probability of the positive class, or a number in the label's units.
+  float prediction(float score) const;
+
+  struct Class {
+    std::string text{};
+    std::optional<double> number{};
+    std::int64_t count = 0;
+    /// Its first row; only valid during construction.
+    Row first{};
+  };
+
+ private:
+  void fit_classes(std::vector<Class> classes, const std::string& positive);
+  void fit_numbers(const std::vector<Class>& classes, bool bounded);
+
+  Task task_;
+  Class positive_;
+  /// Absent if every other label is negative.
+  std::optional<Class> negative_;
+  float base_score_ = 0;
+  double mean_ = 0;
+  double scale_ = 1;
+  double low_;
+  double high_;
+};
+
+}  // namespace gradsum::train

@@ -1,0 +1,264 @@
+#include "examples/train/data/layout.h"
+
+#include <fmt/format.h>
+#include <gradsum/core/error.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+#include "examples/train/data/head.h"
+
+namespace gradsum::train {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names usual_labels() { return {"label", "target", "class", "y"}; }
+
+std::optional<std::size_t> index_of(const Names& names, const std::string& name) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) return std::nullopt;
+  return found - names.begin();
+}
+
+/// A header's names in lower case, made distinct as "name", "name.1", ...
+Names names_of(const Head::Row& row) {
+  Names names;
+  std::map<std::string, int> uses;
+  std::size_t named = 0;
+  for (const std::string& cell : row.cells) {
+    const std::string name = lower_case(cell);
+    const int earlier = uses[name]++;
+    names.push_back(earlier == 0 ? name : fmt::format("{}.{}", name, earlier));
+    if (!name.empty()) named = names.size();
+  }
+  names.resize(named);
+  return names;
+}
+
+struct Header {
+  const Head* head;
+  const Head::Row* row;
+  Names names;
+};
+
+/// The row with the most names among those that have one of `wanted`, under any separator. That
+/// passes over a title, even one that mentions a column.
+std::optional<Header> find_header(const std::vector<Head>& heads, const Names& wanted) {
+  std::optional<Header> best;
+  for (const Head& head : heads) {
+    if (best && head.syntax.separator == " ") break;
+    for (const Head::Row& row : head.rows) {
+      Names names = names_of(row);
+      if (names.size() > (best ? best->names.size() : 1) &&
+          std::find_first_of(names.begin(), names.end(), wanted.begin(), wanted.end()) !=
+              names.end()) {
+        best = Header{.head = &head, .row = &row, .names = std::move(names)};
+      }
+      // Below a header that the next row matches, a wider row is a malformed one.
+      if (best && best->row + 1 == &row && row.cells.size() == best->row->cells.size()) break;
+    }
+  }
+  return best;
+}
+
+bool looks_like(Format format, const Head& head, const Head::Row& row) {
+  const Names& cells = row.cells;
+  if (format == Format::ratings) return cells.size() >= 3 && parse_number(cells[2], head.comma);
+  if (format == Format::criteo) return cells.size() == criteo_cells && parse_number(cells[0]);
+  if (head.syntax.separator != " " || cells.size() < 2) return false;
+  const std::size_t colon = cells[1].find(':');
+  return cells[0].find_first_of(",;") == std::string::npos && colon != std::string::npos &&
+         (cells[1].starts_with("qid:") || parse_number(cells[1].substr(0, colon)));
+}
+
+std::ptrdiff_t rows_like(Format format, const Head& head) {
+  return std::count_if(head.rows.begin(), head.rows.end(),
+                       [&](const Head::Row& row) { return looks_like(format, head, row); });
+}
+
+/// The head that best fits `format`; failing that, the one whose separator occurs most.
+const Head& best_head(Format format, const std::vector<Head>& heads) {
+  const auto fit = [&](const Head& head) {
+    return std::pair(rows_like(format, head),
+                     head.syntax.separator == " " ? 1 : head.rows.back().cells.size());
+  };
+  return *std::max_element(heads.begin(), heads.end(),
+                           [&](const Head& a, const Head& b) { return fit(a) < fit(b); });
+}
+
+/// The number of title and header rows in a format that needs none. A row that holds a number is
+/// taken for data, so that a malformed first row is reported and not passed over.
+std::size_t preamble_rows(const Source& source, const Head& head) {
+  const auto first = std::find_if(head.rows.begin(), head.rows.end(), [&](const Head::Row& row) {
+    return !row.cells.front().starts_with('#') &&
+           std::any_of(row.cells.begin(), row.cells.end(), [&](const std::string& cell) {
+             return parse_number(cell, head.comma).has_value();
+           });
+  });
+  if (first == head.rows.end()) {
+    source.fail(head.rows.back().end.line - 1,
+                "no row up to here holds a number; check --format and --separator");
+  }
+  return static_cast<std::size_t>(first - head.rows.begin());
+}
+
+Names ratings_header(const Source& source, const Head& head) {
+  const std::size_t above = preamble_rows(source, head);
+  Names names = above == 0 ? Names{} : names_of(head.rows[above - 1]);
+  return names.size() >= 3 ? names : Names{};
+}
+
+Format infer_format(const Source& source, const std::vector<Head>& heads,
+                    const LayoutOptions& options) {
+  if (!options.label.empty() || !options.ignore.empty()) return Format::csv;
+  const auto fits = [&](Format format) {
+    const Head& head = best_head(format, heads);
+    return 2 * rows_like(format, head) >= std::ssize(head.rows);
+  };
+  if (fits(Format::libsvm)) return Format::libsvm;
+  if (find_header(heads, usual_labels())) return Format::csv;
+  if (fits(Format::criteo) && preamble_rows(source, best_head(Format::criteo, heads)) == 0) {
+    return Format::criteo;
+  }
+  if (fits(Format::ratings)) {
+    const Head& head = best_head(Format::ratings, heads);
+    const Names names = ratings_header(source, head);
+    if (head.rows.back().cells.size() <= 4 &&
+        (names.empty() || names[2].find("rating") != std::string::npos)) {
+      return Format::ratings;
+    }
+  }
+  source.fail("its format is not obvious; give --format, and for csv also --label");
+}
+
+void find_csv_columns(const Source& source, const std::vector<Head>& heads,
+                      const LayoutOptions& options, Schema& schema) {
+  const Names wanted = options.label.empty() ? usual_labels() : Names{lower_case(options.label)};
+  const auto header = find_header(heads, wanted);
+  if (!header) {
+    const Head& head = heads.front();
+    source.fail(fmt::format(
+        "no header names the column \"{}\"; check --label and --separator. The file begins {}",
+        fmt::join(wanted, "\" or \""),
+        quote(fmt::to_string(fmt::join(head.rows.front().cells, head.syntax.separator)))));
+  }
+  schema.features = header->names;
+  for (const std::string& name : wanted) {
+    if (std::erase(schema.features, name) == 0) continue;
+    if (!schema.label.empty() || index_of(header->names, name + ".1")) {
+      source.fail("several columns could be the label; give --label a name that only one has");
+    }
+    schema.label = name;
+  }
+  for (const std::string& name : options.ignore) {
+    if (!index_of(header->names, lower_case(name))) {
+      source.fail(fmt::format("--ignore names {}, but the columns are {}", quote(name),
+                              fmt::join(header->names, ", ")));
+    }
+    std::erase(schema.features, lower_case(name));
+  }
+  if (schema.features.empty()) source.fail("no column is left to learn from");
+}
+
+/// Returns the name of a feature that the header lacks, if any.
+std::optional<std::string> place_by_name(const Names& names, const Schema& schema, Layout& layout) {
+  std::unordered_map<std::string_view, std::size_t> cells;
+  for (std::size_t i = 0; i < names.size(); ++i) cells.emplace(names[i], i);
+  std::vector<std::size_t> feature_cells;
+  for (const std::string& name : schema.features) {
+    const auto found = cells.find(name);
+    if (found == cells.end()) return name;
+    feature_cells.push_back(found->second);
+  }
+  layout.feature_cells = std::move(feature_cells);
+  layout.label_cell = index_of(names, schema.label);
+  layout.cell_count = names.size();
+  return std::nullopt;
+}
+
+Layout csv_layout(const Source& source, const std::vector<Head>& heads, const Schema& schema) {
+  auto header = find_header(heads, {schema.label});
+  if (!header) header = find_header(heads, {schema.features.back()});
+  if (!header) source.fail("has no header with the columns of the first training file");
+  Layout layout{.source = source,
+                .syntax = header->head->syntax,
+                .comma = header->head->comma,
+                .begin = header->row->end};
+  if (const auto lacking = place_by_name(header->names, schema, layout)) {
+    source.fail(layout.begin.line - 1,
+                fmt::format("the header lacks the column {}", quote(*lacking)));
+  }
+  return layout;
+}
+
+void place_ratings(const Names& names, const Schema& schema, Layout& layout) {
+  if (names.empty() || !index_of(names, schema.label) || place_by_name(names, schema, layout)) {
+    layout.feature_cells = {0, 1};
+    layout.label_cell = 2;
+  }
+  const std::size_t label_cell = layout.label_cell.value_or(2);
+  layout.cell_count = 1 + std::max({label_cell, layout.feature_cells[0], layout.feature_cells[1]});
+  if (index_of(names, "rating").value_or(label_cell) != label_cell) {
+    layout.source.fail(layout.begin.line - 1,
+                       "the rating must be the third column; or use --format csv --label rating");
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(Format format) {
+  constexpr std::array<std::string_view, 4> names = {"csv", "ratings", "libsvm", "criteo"};
+  return names.at(static_cast<std::size_t>(format));
+}
+
+Schema find_schema(const Source& source, const LayoutOptions& options) {
+  const std::vector<Head> heads = read_heads(source, options.separator);
+  Schema schema{.format = options.format ? *options.format : infer_format(source, heads, options),
+                .separator = options.separator};
+  if (schema.format == Format::csv) {
+    find_csv_columns(source, heads, options, schema);
+  } else if (!options.label.empty() || !options.ignore.empty()) {
+    throw Error(fmt::format("--label and --ignore are for csv, not {}", to_string(schema.format)));
+  } else if (schema.format == Format::ratings) {
+    Names names = ratings_header(source, best_head(Format::ratings, heads));
+    names.resize(3);
+    schema.features = {names[0], names[1]};
+    schema.label = names[2];
+  } else if (schema.format == Format::criteo) {
+    schema.features.resize(criteo_cells - 1);
+  }
+  return schema;
+}
+
+Layout find_layout(const Source& source, const Schema& schema) {
+  if (schema.format == Format::libsvm) {
+    const Head head = read_heads(source, " ").front();
+    return {.source = source,
+            .syntax = {.newline = head.syntax.newline, .comments = true},
+            .begin = head.rows.front().begin,
+            .label_cell = 0};
+  }
+  const std::vector<Head> heads = read_heads(source, schema.separator);
+  if (schema.format == Format::csv) return csv_layout(source, heads, schema);
+
+  const Head& head = best_head(schema.format, heads);
+  Layout layout{.source = source,
+                .syntax = head.syntax,
+                .comma = head.comma,
+                .begin = head.rows[preamble_rows(source, head)].begin};
+  if (schema.format == Format::ratings) {
+    place_ratings(ratings_header(source, head), schema, layout);
+  } else {
+    layout.label_cell = 0;
+    layout.feature_cells.resize(criteo_cells - 1);
+    std::iota(layout.feature_cells.begin(), layout.feature_cells.end(), 1);
+    layout.cell_count = criteo_cells;
+  }
+  return layout;
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "examples/train/data/batch.h"
+#include "examples/train/data/labels.h"
+#include "examples/train/data/row_store.h"
+
+namespace gradsum::train {
+
+/// Turns rows into examples, for one thread. A feature's id depends only on its column and value,
+/// and on the sample that the parser was made from.
+class Parser {
+ public:
+  virtual ~Parser() = default;
+
+  /// Appends one example. Throws Error with the file, the line and the cause if `row` is malformed.
+  virtual void parse(const Row& row, Batch& batch) = 0;
+
+  /// The columns that were left out because no value in them repeats.
+  virtual std::vector<std::string> dropped_columns() const { return {}; }
+};
+
+/// For csv, ratings and criteo. `sample` is drawn from `rows` training rows.
+std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
+                                          const RowStore& sample, std::int64_t rows);
+std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const RowStore& sample,
+                                           std::int64_t rows);
+
+}  // namespace gradsum::train

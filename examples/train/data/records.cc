@@ -1,0 +1,73 @@
+#include "examples/train/data/records.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "examples/train/data/text.h"
+
+namespace gradsum::train {
+
+RecordReader::RecordReader(const Source& source, const Syntax& syntax, Position begin,
+                           std::int64_t end)
+    : source_(source), syntax_(syntax), position_(begin), end_(end) {}
+
+std::optional<Record> RecordReader::next() {
+  while (position_.offset < end_) {
+    std::size_t size = find_line_end(0);
+    std::int64_t lines = 1;
+    for (bool open = splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator); open;) {
+      if (position_.offset + static_cast<std::int64_t>(size) + 1 >= end_) {
+        source_.fail(position_.line, "a quote is never closed");
+      }
+      const std::size_t from = size + 1;
+      size = find_line_end(from);
+      const std::string_view line = unread().substr(from, size - from);
+      open = std::count(line.begin(), line.end(), '"') % 2 == 0;
+      ++lines;
+    }
+
+    Record record{.text = unread().substr(0, size), .line = position_.line};
+    const std::size_t taken = std::min(size + 1, unread().size());
+    start_ += taken;
+    position_.offset += static_cast<std::int64_t>(taken);
+    position_.line += lines;
+    if (record.text.ends_with('\r')) record.text.remove_suffix(1);
+    if (!is_empty(record.text)) return record;
+  }
+  return std::nullopt;
+}
+
+std::size_t RecordReader::find_line_end(std::size_t from) {
+  constexpr std::int64_t block_bytes = 256 << 10;
+  for (std::size_t searched = from;;) {
+    const std::size_t held = unread().size();
+    const std::size_t found = std::min(unread().find(syntax_.newline, searched), held);
+    if (found > record_bytes_max) {
+      source_.fail(position_.line,
+                   fmt::format("{} the limit of {} MiB",
+                               from == 0 ? "the line is over" : "a quote is still open at",
+                               record_bytes_max >> 20));
+    }
+    const std::int64_t offset = position_.offset + static_cast<std::int64_t>(held);
+    if (found < held || offset == end_) return found;
+
+    buffer_.erase(0, start_);
+    start_ = 0;
+    buffer_.resize(held + static_cast<std::size_t>(std::min(block_bytes, end_ - offset)));
+    source_.read(offset, std::span(buffer_).subspan(held));
+    searched = held;
+  }
+}
+
+bool RecordReader::is_empty(std::string_view text) const {
+  if (syntax_.comments && trim(text).starts_with('#')) return true;
+  // The last byte of an empty row may be the end-of-file mark of DOS programs.
+  return std::all_of(text.begin(), text.end(), [&](char c) {
+    return is_space(c) || c == '"' || c == '\x1a' ||
+           std::find(syntax_.separator.begin(), syntax_.separator.end(), c) !=
+               syntax_.separator.end();
+  });
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "examples/train/data/row.h"
+
+namespace gradsum::train {
+
+/// Copies of rows, packed into one buffer.
+class RowStore {
+ public:
+  /// The memory that `rows` rows with `text_bytes` of text between them take.
+  static std::int64_t bytes_for(std::int64_t rows, std::int64_t text_bytes) {
+    return text_bytes + rows * std::int64_t{sizeof(Entry)};
+  }
+
+  std::size_t size() const { return entries_.size(); }
+  std::int64_t bytes() const { return bytes_for(std::ssize(entries_), std::ssize(text_)); }
+
+  /// The text lasts until the store changes.
+  Row operator[](std::size_t index) const {
+    const Entry& entry = entries_[index];
+    return {.text = {text_.data() + entry.offset, entry.size},
+            .layout = entry.layout,
+            .line = entry.line};
+  }
+
+  void add(const Row& row) {
+    entries_.push_back(
+        {.offset = text_.size(), .size = row.text.size(), .layout = row.layout, .line = row.line});
+    text_.append(row.text);
+  }
+
+  void clear() {
+    entries_.clear();
+    text_.clear();
+  }
+
+ private:
+  struct Entry {
+    std::size_t offset;
+    std::size_t size;
+    const Layout* layout;
+    std::int64_t line;
+  };
+
+  std::vector<Entry> entries_;
+  std::string text_;
+};
+
+}  // namespace gradsum::train

@@ -1,0 +1,153 @@
+#include "examples/train/options.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <sstream>
+
+namespace gradsum::train {
+namespace {
+
+constexpr const char* description =
+    "Trains a factorization machine on a parameter server, alone or under mpirun.\n"
+    "Settings that are left out are chosen from the training data.\n";
+
+constexpr const char* footer = R"(Formats:
+  csv      a header, then rows; columns are numbers or categories
+  ratings  user, item, rating, then anything
+  libsvm   label index:value ...; also libfm, and libffm's field:index:value
+  criteo   label, 13 integers, 26 categories
+
+Examples:
+  mpirun -np 3 gradsum-train --servers 1
+  mpirun -np 2 gradsum-train --train ratings.dat --test held-out.dat
+  gradsum-train --train a.csv b.csv --test c.csv --label churn --predictions c.txt)";
+
+/// CLI::Range lets NaN through, and prints its bounds with six decimals.
+CLI::Validator between(double low, double high) {
+  return {[=](const std::string& text) {
+            const auto number = parse_number(text);
+            if (number && *number >= low && *number <= high) return std::string();
+            return fmt::format("expected a number from {} to {}, got {}", low, high, quote(text));
+          },
+          ""};
+}
+
+template <class T>
+CLI::Option* add_number(CLI::App& app, const std::string& name, T& value, double low, double high,
+                        const std::string& help) {
+  const bool real = std::is_same_v<T, double> || std::is_same_v<T, std::optional<double>>;
+  return app.add_option(name, value, help)->check(between(low, high))->type_name(real ? "X" : "N");
+}
+
+/// An option that takes the name of one of `values`.
+template <class Enum>
+void add_choice(CLI::App& app, const std::string& name, std::optional<Enum>& choice,
+                const std::vector<Enum>& values, const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const Enum value : values) names.emplace_back(to_string(value));
+  const auto choose = [&choice, values](const std::string& text) {
+    for (const Enum value : values) {
+      if (to_string(value) == text) choice = value;
+    }
+  };
+  app.add_option_function<std::string>(name, choose, help)
+      ->transform(CLI::IsMember(names, CLI::ignore_case))
+      ->type_name("");
+}
+
+void add_data_options(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Data");
+  app.add_option("--train", options.train,
+                 "Training files. Without any, planted ratings are generated")
+      ->type_name("FILE");
+  app.add_option("--test", options.test, "A file to score; it never affects training")
+      ->type_name("FILE");
+  add_choice(app, "--format", options.layout.format,
+             {Format::csv, Format::ratings, Format::libsvm, Format::criteo},
+             "Inferred where the first file leaves no doubt");
+  app.add_option("--separator", options.layout.separator,
+                 "Between fields; by default a comma, \\t, ;, |, :: or spaces")
+      ->type_name("TEXT");
+  app.add_option("--label", options.layout.label,
+                 "The csv column to predict; by default label, target, class or y")
+      ->type_name("COLUMN");
+  app.add_option("--ignore", options.layout.ignore, "csv columns to leave out")
+      ->type_name("COLUMN");
+  add_choice(app, "--task", options.labels.task, {Task::classification, Task::regression},
+             "Inferred from the labels");
+  app.add_option("--positive", options.labels.positive,
+                 "The positive class; by default the larger number, a yes, or the rarer")
+      ->type_name("LABEL");
+}
+
+void add_training_options(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Training");
+  app.add_option("--model", options.model, "fm is a factorization machine")
+      ->transform(CLI::IsMember({"fm"}, CLI::ignore_case))
+      ->type_name("");
+  add_number(app, "--dim", options.dim, 0, 4096, "Factors for each feature; 0 is a linear model");
+  add_number(app, "--epochs", options.epochs, 1, 1e6, "The most passes over the training data");
+  add_number(app, "--batch", options.batch, 1, 1e7, "Examples in a step of the whole job");
+  app.add_option("--optimizer", options.optimizer, "By default adagrad")
+      ->transform(
+          CLI::IsMember({"sgd", "adagrad", "rowwise-adagrad", "adam", "ftrl"}, CLI::ignore_case))
+      ->type_name("");
+  add_number(app, "--lr", options.lr, 1e-12, 1e6,
+             "Learning rate, for the loss summed over a batch");
+  add_number(app, "--l2", options.l2, 0, 1e6, "L2 penalty on each use of a feature");
+  add_number(app, "--validation", options.validation, 0, 0.9,
+             "Share of training rows held out to stop early; 0 runs every epoch");
+  add_number(app, "--seed", options.seed, 0, 1e18, "For first values, shuffling and validation");
+  add_number(app, "--window", options.window_mib, 1, 65536,
+             "MiB of rows that a worker holds and shuffles at a time; by default 64");
+}
+
+void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
+  app.option_defaults()->group("Job");
+  add_number(app, "--servers", options.run.servers, 0, 65536,
+             "Ranks that only serve; by default 0: every rank works and serves");
+  add_number(app, "--threads", options.run.threads, 0, 4096,
+             "Threads for each rank; by default its share of the processors");
+  add_number(app, "--timeout", timeout_s, 0.001, 1e7,
+             "Seconds to wait for another rank; by default 60");
+  app.option_defaults()->group("Output");
+  app.add_option("--predictions", options.predictions,
+                 "Write a rating or probability for each test row")
+      ->type_name("FILE");
+  app.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
+}  // namespace
+
+std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
+  Options options;
+  double timeout_s = static_cast<double>(options.run.timeout_ms) / 1000;
+  CLI::App app(description, "gradsum-train");
+  app.footer(footer);
+  add_data_options(app, options);
+  add_training_options(app, options);
+  add_job_options(app, options, timeout_s);
+  try {
+    app.parse(argc, argv);
+    for (const CLI::Option* option : app.get_options()) {
+      if (option->get_group() == "Data" && option->count() > 0 && options.train.empty()) {
+        throw CLI::RequiresError(option->get_name(), "--train");
+      }
+    }
+    if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
+      throw CLI::RequiresError("--predictions", "--test");
+    }
+  } catch (const CLI::ParseError& error) {
+    std::ostringstream text;
+    const int status = app.exit(error, text, text) == 0 ? 0 : 2;
+    return Usage{.status = status, .text = text.str()};
+  }
+  options.run.timeout_ms = std::llround(timeout_s * 1000);
+  if (options.layout.separator == "\\t") options.layout.separator = "\t";
+  return options;
+}
+
+}  // namespace gradsum::train

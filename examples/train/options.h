@@ -1,0 +1,45 @@
+#pragma once
+
+#include <gradsum/gradsum.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "examples/train/data/labels.h"
+#include "examples/train/data/layout.h"
+
+namespace gradsum::train {
+
+/// The command line. What is absent is chosen from the data.
+struct Options {
+  std::vector<std::string> train{};
+  std::string test{};
+  LayoutOptions layout{};
+  LabelOptions labels{};
+  std::string model = "fm";
+  std::string optimizer = "adagrad";
+  std::optional<std::int64_t> dim{};
+  std::optional<std::int64_t> epochs{};
+  std::optional<std::int64_t> batch{};
+  std::optional<double> lr{};
+  std::optional<double> l2{};
+  std::optional<double> validation{};
+  std::uint64_t seed = 0;
+  std::int64_t window_mib = 64;
+  RunOptions run{};
+  std::string predictions{};
+  bool json = false;
+};
+
+/// Help or a usage error, to print instead of training.
+struct Usage {
+  int status = 0;
+  std::string text{};
+};
+
+std::variant<Options, Usage> parse_options(int argc, const char* const* argv);
+
+}  // namespace gradsum::train

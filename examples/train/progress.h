@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "examples/train/result.h"
+
+namespace gradsum::train {
+
+/// Such as "RMSE 0.8612" or "AUC 0.7512, log loss 0.4634".
+std::string describe(Task task, const Quality& quality);
+
+/// Tells the user on stderr how a job is going. It borrows the result that the job is filling in.
+class Progress {
+ public:
+  /// Only one worker of a job should be `shown`.
+  Progress(const Result& result, bool shown) : result_(result), shown_(shown) {}
+
+  void begin_job() const;
+  void begin_epoch();
+  /// Prints a line every few seconds.
+  void advance(std::int64_t rows_done);
+  double epoch_seconds() const;
+  /// After the epoch has been added to the result.
+  void end_epoch() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Result& result_;
+  bool shown_;
+  Clock::time_point epoch_began_;
+  double printed_at_s_ = 0;
+};
+
+}  // namespace gradsum::train

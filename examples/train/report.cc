@@ -1,0 +1,75 @@
+#include "examples/train/report.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "examples/train/progress.h"
+
+namespace gradsum::train {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+const Epoch& best_epoch(const Result& result) {
+  return result.epochs.at(static_cast<std::size_t>(result.best_epoch - 1));
+}
+
+Json quality_json(Task task, const std::optional<Quality>& quality) {
+  if (!quality) return nullptr;
+  if (task == Task::regression) return {{"rmse", quality->loss}};
+  return {{"auc", quality->auc ? Json(*quality->auc) : Json()}, {"log_loss", quality->loss}};
+}
+
+}  // namespace
+
+std::string text_report(const Result& result, const std::optional<Quality>& test) {
+  std::string text = fmt::format("epoch {} of {} kept, {:.0f} examples/s\n", result.best_epoch,
+                                 result.epochs.size(), result.examples_per_second());
+  if (const auto& validation = best_epoch(result).validation) {
+    text += fmt::format("validation {}\n", describe(result.task, *validation));
+  }
+  if (test) text += fmt::format("test {}\n", describe(result.task, *test));
+  return text;
+}
+
+std::string json_report(const Options& options, const Result& result,
+                        const std::optional<Quality>& test) {
+  Json epochs = Json::array();
+  for (const Epoch& epoch : result.epochs) {
+    epochs.push_back({{"train_loss", epoch.train_loss},
+                      {"validation", quality_json(result.task, epoch.validation)},
+                      {"seconds", epoch.seconds}});
+  }
+  const Settings& settings = result.settings;
+  const Json report = {
+      {"format", to_string(result.format)},
+      {"task", to_string(result.task)},
+      {"generated", options.train.empty()},
+      {"positive", result.task == Task::classification ? Json(result.positive) : Json()},
+      {"dropped_columns", result.dropped_columns},
+      {"rows",
+       {{"train", result.train_rows},
+        {"validation", result.validation_rows},
+        {"test", result.test_rows}}},
+      {"settings",
+       {{"model", options.model},
+        {"dim", settings.dim},
+        {"epochs", settings.epochs},
+        {"batch", settings.batch},
+        {"optimizer", options.optimizer},
+        {"lr", settings.lr},
+        {"l2", settings.l2},
+        {"validation", settings.validation},
+        {"seed", settings.seed}}},
+      {"workers", result.workers},
+      {"epochs", epochs},
+      {"best_epoch", result.best_epoch},
+      {"examples_per_second", result.examples_per_second()},
+      {"validation", quality_json(result.task, best_epoch(result).validation)},
+      {"test", quality_json(result.task, test)}};
+  // Labels and column names come from the user's files, which need not be UTF-8.
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "examples/train/options.h"
+#include "examples/train/result.h"
+
+namespace gradsum::train {
+
+/// Both end with a newline. `test` is absent without a labelled test file.
+std::string text_report(const Result& result, const std::optional<Quality>& test);
+std::string json_report(const Options& options, const Result& result,
+                        const std::optional<Quality>& test);
+
+}  // namespace gradsum::train

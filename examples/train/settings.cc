@@ -1,0 +1,79 @@
+#include "examples/train/settings.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace gradsum::train {
+namespace {
+
+/// Small files need enough steps in an epoch; large ones, few round trips.
+std::int64_t default_batch(std::int64_t rows, bool ratings) {
+  const std::int64_t usual = ratings ? 1024 : 256;
+  const std::int64_t batch = rows < 64 * usual ? std::max<std::int64_t>(rows / 64, 16)
+                                               : std::clamp(rows / 2048, usual, 4 * usual);
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(batch)));
+}
+
+struct Pace {
+  std::int64_t epochs;
+  std::int64_t patience;
+};
+
+/// An epoch of a small file is cheap, teaches little and is judged on few rows.
+Pace pace_for(std::int64_t rows) {
+  if (rows <= 10'000) return {.epochs = 300, .patience = 20};
+  if (rows <= 2'000'000) return {.epochs = 100, .patience = 4};
+  return {.epochs = 20, .patience = 1};
+}
+
+void choose_optimizer(const Options& options, double features, bool ratings, Settings& settings) {
+  // Every feature of an example moves its score, so wide examples need small steps.
+  const double lr = 0.2 / std::sqrt(features);
+  // A large start keeps a rare feature's few gradients from moving it by the whole rate.
+  const double accumulator = ratings ? 4 : 30;
+  if (options.optimizer == "sgd") {
+    settings.lr =
+        options.lr.value_or(lr / std::sqrt(static_cast<double>(settings.batch) * features));
+    settings.optimizer = Sgd{.lr = settings.lr};
+  } else if (options.optimizer == "adam") {
+    settings.lr = options.lr.value_or(lr / 20);
+    settings.optimizer = Adam{.lr = settings.lr};
+  } else if (options.optimizer == "ftrl") {
+    settings.lr = options.lr.value_or(lr);
+    settings.optimizer = Ftrl{.lr = settings.lr, .beta = std::sqrt(accumulator)};
+  } else if (options.optimizer == "rowwise-adagrad") {
+    settings.lr = options.lr.value_or(lr);
+    settings.optimizer =
+        RowwiseAdagrad{.lr = settings.lr, .initial_accumulator_value = accumulator};
+  } else {
+    settings.lr = options.lr.value_or(lr);
+    settings.optimizer = Adagrad{.lr = settings.lr, .initial_accumulator_value = accumulator};
+  }
+}
+
+}  // namespace
+
+Settings choose_settings(const Options& options, const Problem& problem) {
+  const std::int64_t rows = problem.train->rows();
+  // With two or three features a row, as in libfm's ratings, pairs are all there is to learn.
+  const bool ratings = problem.features <= 3 && problem.labels.task() == Task::regression;
+  const double validation = rows < 50 ? 0 : std::clamp(4000 / static_cast<double>(rows), 0.01, 0.1);
+
+  Settings settings;
+  settings.dim = options.dim.value_or(ratings ? 32 : 8);
+  settings.batch = options.batch.value_or(default_batch(rows, ratings));
+  settings.validation = options.validation.value_or(validation);
+  const Pace pace = pace_for(rows);
+  settings.epochs = options.epochs.value_or(settings.validation > 0 ? pace.epochs : 10);
+  settings.patience = pace.patience;
+  settings.l2 = options.l2.value_or(ratings ? 0.06 : 0.001);
+  // Small factors grow late, so the weights fit what they can before pairs start to overfit.
+  settings.init_std = 0.015 / std::sqrt(problem.features);
+  settings.seed = options.seed;
+  settings.window_bytes = options.window_mib << 20;
+  choose_optimizer(options, problem.features, ratings, settings);
+  return settings;
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <gradsum/gradsum.h>
+
+#include <cstdint>
+
+#include "examples/train/data/problem.h"
+#include "examples/train/options.h"
+
+namespace gradsum::train {
+
+/// The options, with the gaps filled from the task and the size of the training data.
+struct Settings {
+  std::int64_t dim = 0;
+  std::int64_t epochs = 0;
+  /// Training stops after this many epochs without a clear gain.
+  std::int64_t patience = 0;
+  std::int64_t batch = 0;
+  double lr = 0;
+  double l2 = 0;
+  double init_std = 0;
+  double validation = 0;
+  Optimizer optimizer{};
+  std::uint64_t seed = 0;
+  std::int64_t window_bytes = 0;
+};
+
+Settings choose_settings(const Options& options, const Problem& problem);
+
+}  // namespace gradsum::train

@@ -1,0 +1,200 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <iterator>
+#include <nlohmann/json.hpp>
+
+#include "examples/train/data/planted.h"
+#include "examples/train/metrics.h"
+#include "tests/support/process.h"
+#include "tests/train/support.h"
+
+namespace gradsum::train {
+namespace {
+
+using Json = nlohmann::json;
+using Words = std::vector<std::string>;
+using testing::HasSubstr;
+
+/// With no ranks, it runs without mpirun.
+test::Outcome train(int ranks, Words words) {
+  words.insert(words.begin(), GRADSUM_TRAIN);
+  return ranks == 0 ? test::run_process(words) : test::run_mpi(ranks, words);
+}
+
+Json train_to_json(int ranks, Words words) {
+  words.emplace_back("--json");
+  const test::Outcome outcome = train(ranks, words);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  return Json::parse(outcome.out);
+}
+
+/// The label needs a pair of categories and a heavy-tailed number, and has noise.
+std::string table(int rows, std::uint64_t seed) {
+  Random random(seed);
+  std::string text = "colour,shape,size,noise,label\n";
+  for (int row = 0; row < rows; ++row) {
+    const std::size_t colour = random.below(4);
+    const std::size_t shape = random.below(4);
+    const double size = random.unit();
+    const double score = (colour % 2 == shape % 2 ? 0.3 : 0) + 0.7 * size;
+    text += fmt::format("c{},s{},{},n{},{}\n", colour, shape, std::exp(20 * size),
+                        random.below(200), score + 0.4 * random.unit() > 0.7 ? "sí" : "no");
+  }
+  return text;
+}
+
+class Command : public testing::Test {
+ protected:
+  Words with_files(Words words) const {
+    words.insert(words.end(), {"--train", train_path, "--test", test_path, "--positive", "sí",
+                               "--predictions", folder.path("out")});
+    return words;
+  }
+
+  std::string predictions(int ranks, const Words& words) const {
+    std::filesystem::remove(folder.path("out"));
+    train_to_json(ranks, with_files(words));
+    return folder.read("out");
+  }
+
+  static std::vector<float> numbers(const std::string& text) {
+    std::istringstream stream(text);
+    return {std::istream_iterator<float>(stream), {}};
+  }
+
+  Folder folder;
+  std::string train_path = folder.write("train.csv", table(2000, 1));
+  std::string test_path = folder.write("test.csv", table(501, 2));
+};
+
+TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
+  const Json report = train_to_json(0, with_files({}));
+  EXPECT_EQ(report["positive"], "sí");
+  EXPECT_GT(report["test"]["auc"], 0.93);
+
+  const std::vector<float> written = numbers(folder.read("out"));
+  const Batch rows = batch_of(folder.read("test.csv"), {}, {.positive = "sí"});
+  ASSERT_EQ(written.size(), rows.size());
+  Metrics metrics(Task::classification);
+  for (std::size_t i = 0; i < rows.size(); ++i) metrics.add(written[i], rows.labels[i]);
+  EXPECT_EQ(report["test"]["log_loss"], metrics.quality().loss);
+}
+
+TEST_F(Command, HandsBackTheBestEpochWhateverTheTestFile) {
+  const Json report = train_to_json(0, with_files({}));
+  const std::string stopped = folder.read("out");
+  ASSERT_LT(report["best_epoch"], report["epochs"].size());
+  EXPECT_EQ(predictions(0, {"--epochs", report["best_epoch"].dump()}), stopped);
+
+  folder.write("test.csv", table(40, 3));
+  EXPECT_EQ(train_to_json(0, with_files({}))["validation"], report["validation"]);
+}
+
+TEST_F(Command, EveryOptimizerLearnsAtItsDefaultRate) {
+  for (const char* name : {"sgd", "rowwise-adagrad", "adam", "ftrl"}) {
+    EXPECT_GT(train_to_json(0, with_files({"--optimizer", name}))["test"]["auc"], 0.8) << name;
+  }
+}
+
+TEST_F(Command, SaysWhenTrainingDiverges) {
+  const test::Outcome outcome = train(0, with_files({"--optimizer", "sgd", "--lr", "1000"}));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("training diverged"));
+  EXPECT_FALSE(std::filesystem::exists(folder.path("out")));
+}
+
+TEST_F(Command, RefusesABadPredictionsPathBeforeTraining) {
+  std::filesystem::create_symlink(test_path, folder.path("link"));
+  for (const char* name : {"absent/out", "link", "train.csv", ""}) {
+    const test::Outcome outcome =
+        train(0, {"--train", train_path, "--test", test_path, "--predictions", folder.path(name)});
+    EXPECT_EQ(outcome.status, 1) << name;
+    EXPECT_THAT(outcome.err, testing::ContainsRegex("cannot write|would overwrite"));
+    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("epoch")));
+  }
+  EXPECT_EQ(folder.read("test.csv"), table(501, 2));
+}
+
+#ifdef GRADSUM_WITH_MPI
+
+int occurrences(const std::string& text, const std::string& part) {
+  int count = 0;
+  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+TEST_F(Command, ServersAndThreadsChangeNoByte) {
+  const auto with = [&](int servers, const char* threads) {
+    return predictions(
+        2 + servers, {"--epochs", "2", "--servers", std::to_string(servers), "--threads", threads});
+  };
+  const std::string expected = with(0, "1");
+  ASSERT_EQ(numbers(expected).size(), 501);
+  for (const int servers : {1, 3}) EXPECT_EQ(with(servers, "1"), expected) << servers;
+  for (const int servers : {0, 1, 3}) EXPECT_EQ(with(servers, "2"), expected) << servers;
+}
+
+TEST_F(Command, WorkersChangeOnlyTheRounding) {
+  // A batch of 2 leaves one of 3 workers without rows.
+  for (const char* batch : {"2", "50"}) {
+    const Words words = {"--epochs", "1", "--batch", batch};
+    EXPECT_THAT(numbers(predictions(3, words)),
+                testing::Pointwise(testing::FloatNear(1e-5F), numbers(predictions(0, words))));
+  }
+}
+
+TEST_F(Command, EveryRankNamesAMalformedLine) {
+  folder.write("test.csv", table(501, 2) + "c1,s1\n");
+  const test::Outcome outcome = train(3, with_files({"--servers", "1"}));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(occurrences(outcome.err, test_path + ":503: expected 5 fields"), 3) << outcome.err;
+}
+
+TEST_F(Command, HelpAndUsageErrorsArePrintedOnce) {
+  const test::Outcome help = train(3, {"--help"});
+  EXPECT_EQ(help.status, 0);
+  EXPECT_EQ(occurrences(help.out, "Usage:"), 1);
+  const test::Outcome wrong = train(3, {"--lr", "nan"});
+  EXPECT_EQ(wrong.status, 2);
+  EXPECT_EQ(occurrences(wrong.err, "--lr: expected a number"), 1) << wrong.err;
+}
+
+TEST_F(Command, FindsThePlantedStructure) {
+  const Json report = train_to_json(3, {"--servers", "1", "--epochs", "4"});
+  EXPECT_EQ(report["generated"], true);
+  EXPECT_GT(report["epochs"][0]["train_loss"], 3 * planted_noise);
+  EXPECT_LT(report["test"]["rmse"], 1.5 * planted_noise);
+}
+
+struct Target {
+  std::string folder;
+  std::string extension;
+  std::string metric;
+  double bound;
+};
+
+TEST(PublicData, DefaultsReachTheTargets) {
+  const char* root = std::getenv("GRADSUM_DATA_DIR");
+  if (root == nullptr || *root == '\0') GTEST_SKIP() << "GRADSUM_DATA_DIR is not set";
+  for (const Target& target : std::vector<Target>{{"movietweetings", "dat", "rmse", 1.60},
+                                                  {"movielens-small", "csv", "rmse", 0.86},
+                                                  {"criteo", "tsv", "auc", 0.745},
+                                                  {"adult", "csv", "auc", 0.912},
+                                                  {"a9a", "txt", "auc", 0.90},
+                                                  {"libffm", "txt", "auc", 0}}) {
+    const auto path = [&](const char* name) {
+      return fmt::format("{}/{}/{}.{}", root, target.folder, name, target.extension);
+    };
+    const double value =
+        train_to_json(2, {"--train", path("train"), "--test", path("test")})["test"][target.metric];
+    EXPECT_TRUE(target.metric == "rmse" ? value <= target.bound : value >= target.bound)
+        << target.folder << ": " << value;
+  }
+}
+
+#endif
+
+}  // namespace
+}  // namespace gradsum::train

@@ -1,0 +1,208 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <set>
+
+#include "tests/support/errors.h"
+#include "tests/train/support.h"
+
+namespace gradsum::train {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string error_in(const std::string& text, const LayoutOptions& layout = {},
+                     const LabelOptions& labels = {}) {
+  return test::error_of([&] { batch_of(text, layout, labels); });
+}
+
+void expect_same(const Batch& a, const Batch& b) {
+  EXPECT_EQ(a.ids, b.ids);
+  EXPECT_EQ(a.values, b.values);
+  EXPECT_EQ(a.offsets, b.offsets);
+  EXPECT_EQ(a.labels, b.labels);
+}
+
+void expect_all_read_as(const std::string& clean, const std::vector<std::string>& variants) {
+  for (const std::string& variant : variants) {
+    SCOPED_TRACE(variant);
+    expect_same(batch_of(variant), batch_of(clean));
+  }
+}
+
+std::string criteo_row(const std::string& label, const std::string& first_number) {
+  return label + "\t" + first_number + std::string(13, '\t') + "68fd1e64" + std::string(25, '\t') +
+         "\n";
+}
+
+TEST(Numbers, AreReadInTheirUsualSpellings) {
+  EXPECT_EQ(parse_number("+1"), 1);
+  EXPECT_EQ(parse_number("-2.5e-3"), -0.0025);
+  EXPECT_EQ(parse_number("1,234.5", Comma::grouping), 1234.5);
+  EXPECT_EQ(parse_number("0,125", Comma::grouping), 0.125);
+  EXPECT_EQ(parse_number("1,234", Comma::decimal), 1.234);
+  EXPECT_EQ(parse_number("1.234,5", Comma::decimal), 1234.5);
+  for (const char* text : {"", "+", "+-1", "1x", "nan", "inf", "1e999", "1,5"}) {
+    EXPECT_EQ(parse_number(text), std::nullopt) << text;
+  }
+}
+
+TEST(Ratings, GiveOneIdToEachUserAndEachItem) {
+  const Batch batch = batch_of("7::7::4::99\n7::07::-1.5::99\n");
+  EXPECT_THAT(batch.labels, ElementsAre(4, -1.5));
+  ASSERT_EQ(batch.ids.size(), 4);
+  EXPECT_EQ(batch.ids[0], batch.ids[2]);
+  EXPECT_EQ(std::set(batch.ids.begin(), batch.ids.end()).size(), 3);
+}
+
+TEST(Ratings, ReadTheSameHoweverTheyWereSaved) {
+  expect_all_read_as("ann,1,4.5\nbob,2,3\n",
+                     {"ann::1::4.5::978\nbob::2::3::979", "ann\t1\t4.5\r\nbob\t2\t3\r\n",
+                      "ann 1  4.5\n\n bob 2 3 \n", "ann;1;4,5\n;;\nbob;2;3\n",
+                      "\xef\xbb\xbf\"ann\",\"1\",\"4.5\"\nbob,2,3\n", "ann|1|4.5\rbob|2|3\r",
+                      "Ratings in 2024\n\nUser,Item,Rating\nann,1,4.5\nbob,2,3\n"});
+}
+
+TEST(Ratings, MalformedLinesAreNamed) {
+  const LayoutOptions ratings{.format = Format::ratings};
+  EXPECT_EQ(error_in("1,2,3\n\n1,2\n", ratings),
+            "data:3: expected at least 3 fields separated by \",\", found 2");
+  EXPECT_EQ(error_in("1,2,good\n1,2,3\n", ratings), "data:1: the label \"good\" is not a number");
+  EXPECT_EQ(error_in("1,2,3\n1,2,nan\n", ratings), "data:2: the label is missing: \"nan\"");
+  EXPECT_EQ(error_in("1,2,3\n1,,3\n", ratings), "data:2: the item is missing");
+  EXPECT_THAT(error_in("user,item,time,rating\n1,2,3,4\n", ratings), HasSubstr("third column"));
+}
+
+TEST(Csv, ReadsTheSameHoweverItWasSaved) {
+  expect_all_read_as(
+      "size,town,label\n1.5,New York,yes\n2,Rome,no\n3,Rome,no\n",
+      {"SIZE;Town;Label\r\n1,5;New York;YES\r\n2;Rome;No\r\n3;Rome;no\r\n",
+       "Sales by label,,\n,,\nsize,town,label\n1.5,New York,yes\n2,Rome,no\n3,Rome,no",
+       "size, town, label,\n1.5, \"New York\", yes.,\n2, Rome, no,\n3, Rome, no,\n",
+       "label\tsize\ttown\nTrue\t1.5\tNew York\nFalse\t2\tRome\nFalse\t3\tRome\n"});
+}
+
+TEST(Csv, QuotedCellsHoldSeparatorsQuotesAndLineEnds) {
+  const std::string text = "a,label\n\"x,\n\n\"\"y\",1\n5\" disk,0\n\"5\"\" disk\",0\n";
+  const Batch batch = batch_of(text);
+  EXPECT_THAT(batch.labels, ElementsAre(1, 0, 0));
+  EXPECT_EQ(batch.ids[1], batch.ids[2]);
+  EXPECT_THAT(error_in(text + "x,1,2\n"), HasSubstr("data:7: expected 2 fields"));
+  EXPECT_EQ(error_in(text + "\"x,1\ny,0\n"), "data:7: a quote is never closed");
+}
+
+TEST(Csv, OtherFilesAreMatchedByColumnName) {
+  const Source train = Source::memory("train", "a,b,c,y\n1,p,k,0\n2,q,l,1\n");
+  const auto read = [&](const std::string& test) {
+    return read_problem({.train = {train}, .test = Source::memory("test", test)},
+                        {.ignore = {"C"}});
+  };
+  const Problem problem = read("y;B;extra;a\n0;p;z;1\n1;q;z;2\n");
+  expect_same(parse_all(*problem.test, *problem.parser),
+              parse_all(*problem.train, *problem.parser));
+  EXPECT_FALSE(read("a,b\n1,p\n").test_has_labels);
+  EXPECT_EQ(test::error_of([&] { read("a,y\n1,0\n"); }),
+            "test:1: the header lacks the column \"b\"");
+}
+
+TEST(Csv, MissingMarkersAreOneFeature) {
+  const Batch batch = batch_of("a,y\n1,0\n2,1\n?,0\n,0\nNA,1\n");
+  EXPECT_EQ(batch.ids[2], batch.ids[3]);
+  EXPECT_EQ(batch.ids[2], batch.ids[4]);
+  EXPECT_EQ(std::set(batch.ids.begin(), batch.ids.end()).size(), 3);
+}
+
+TEST(Csv, NumbersDoNotDependOnTheirUnitAndOutliersStaySmall) {
+  const auto in_unit = [](double unit) {
+    std::string text = "a,y\n";
+    for (int i = 0; i < 500; ++i) text += fmt::format("{},{}\n", unit * std::exp(i / 20.0), i % 2);
+    return batch_of(text + fmt::format("{},0\n", unit * 1e40));
+  };
+  const Batch batch = in_unit(1);
+  expect_same(in_unit(0x1p-60), batch);
+  EXPECT_GT(std::set(batch.ids.begin(), batch.ids.end()).size(), 6);
+  EXPECT_THAT(batch.values, testing::Each(testing::FloatNear(0, 10)));
+}
+
+TEST(Csv, ColumnsThatOnlyTellRowsApartAreLeftOut) {
+  std::string text = "row_id,name,user_id,y\n";
+  for (int i = 0; i < 100; ++i) text += fmt::format("{0},n{0},{1},{2}\n", i, i / 2, i % 2);
+  EXPECT_THAT(problem_of(text).parser->dropped_columns(), ElementsAre("row_id", "name"));
+  const Batch batch = batch_of(text);
+  EXPECT_EQ(std::set(batch.ids.begin(), batch.ids.end()).size(), 50);
+}
+
+TEST(Csv, UnknownColumnsAreNamed) {
+  EXPECT_THAT(error_in("a,b\n1,0\n", {.label = "c"}), HasSubstr("names the column \"c\""));
+  EXPECT_THAT(error_in("a,y\n1,0\n", {.ignore = {"z"}}), HasSubstr("--ignore names \"z\""));
+  EXPECT_THAT(error_in("a,b,c\n1,2,3\n"), HasSubstr("give --format"));
+}
+
+TEST(Libsvm, ReadsTheSameWithAnyTwoLabelsAndWithExtras) {
+  expect_all_read_as(
+      "1 3:1 9:1\n0 4:1\n",
+      {"+1 3:1 9:1 \n-1 4:1 \n", "2 3:1 9:1.0\r\n1 4:1 5:0\r\n",
+       "# about\n4 qid:1 3:1\t9:1 # 7:1\n2.0 qid:2 4:1", "1 3:250 9:250\n0 4:250\n"});
+}
+
+TEST(Libsvm, FieldsKeepEqualIndexesApart) {
+  const Batch batch = batch_of("1 0:5:1 1:5:1\n0 0:5:1\n0\n");
+  EXPECT_THAT(batch.offsets, ElementsAre(0, 2, 3, 3));
+  EXPECT_NE(batch.ids[0], batch.ids[1]);
+  EXPECT_EQ(batch.ids[0], batch.ids[2]);
+}
+
+TEST(Libsvm, MalformedFeaturesAreNamed) {
+  for (const std::string word : {"3", "3:", "x:1", "-3:1", "3:nan", "1:2:3:4"}) {
+    EXPECT_THAT(error_in("1 1:1\n0 1:1 " + word + "\n"),
+                testing::AllOf(HasSubstr("data:2: "), HasSubstr(quote(word))));
+  }
+  EXPECT_EQ(error_in("1 1:1\n2:1 3:1\n"), "data:2: expected a label, found \"2:1\"");
+}
+
+TEST(Criteo, HasThirtyNineFeaturesWithEmptyCellsAmongThem) {
+  const std::string rows = criteo_row("0", "-1") + criteo_row("1", "");
+  EXPECT_EQ(problem_of(rows).format, Format::criteo);
+  EXPECT_THAT(batch_of(rows).offsets, ElementsAre(0, 39, 78));
+  EXPECT_EQ(error_in(rows + criteo_row("1", "x")), "data:3: field 2 is \"x\", not a number");
+  EXPECT_EQ(error_in(rows + "1\t2\n"), "data:3: expected 40 fields separated by tabs, found 2");
+}
+
+TEST(Labels, ThePositiveClassIsAYesOrTheRarerOrTheOneNamed) {
+  EXPECT_THAT(batch_of("a,y\n1,Yes\n1,Yes\n1,No\n").labels, ElementsAre(1, 1, 0));
+  EXPECT_THAT(batch_of("a,y\n1,ham\n1,ham\n1,spam\n").labels, ElementsAre(0, 0, 1));
+  EXPECT_THAT(batch_of("a,y\n1,p\n1,q\n1,r\n", {}, {.positive = "Q"}).labels, ElementsAre(0, 1, 0));
+}
+
+TEST(Labels, AmountsAreARegressionAndSeveralClassesAnError) {
+  EXPECT_EQ(problem_of("0.5 1:1\n1.5 1:1\n7 1:1\n").labels.task(), Task::regression);
+  const std::string codes = "1 1:1\n2 1:1\n3 1:1\n";
+  EXPECT_THAT(error_in(codes), HasSubstr("more than two classes"));
+  EXPECT_THAT(batch_of(codes, {}, {.task = Task::regression}).labels, ElementsAre(1, 2, 3));
+  EXPECT_THAT(error_in("1 1:1\n1 2:1\n"), HasSubstr("two classes are needed"));
+}
+
+TEST(Labels, AClassOfOneRowIsFoundAndAStrayLabelReported) {
+  std::string zeros;
+  std::string both;
+  for (int i = 0; i < 200'000; ++i) zeros += "0 1:1\n";
+  for (int i = 0; i < 50; ++i) both += "0 1:1\n1 1:1\n";
+  EXPECT_EQ(problem_of(zeros + "1 1:1\n").labels.positive(), "1");
+  EXPECT_THAT(error_in(both + "0.5 1:1\n"), HasSubstr("data:101: the label \"0.5\" is neither"));
+}
+
+TEST(Files, ThatHoldNoTextAreRefused) {
+  EXPECT_EQ(error_in(" \n\n"), "data: has no rows");
+  EXPECT_EQ(error_in("a,y\n"), "data: has no rows");
+  EXPECT_THAT(error_in(std::string("\x1f\x8b\x08\0", 4)), HasSubstr("unpack it"));
+  EXPECT_EQ(
+      error_in("1 1:1\n" + std::string(record_bytes_max + 1, '1'), {.format = Format::libsvm}),
+      "data:2: the line is over the limit of 16 MiB");
+  EXPECT_THAT(test::error_of([] { Source::file(Folder().path("absent")); }),
+              HasSubstr("absent: No such file"));
+}
+
+}  // namespace
+}  // namespace gradsum::train
