@@ -9,6 +9,7 @@ gradsum_library(kernels
   src/cpu/tensors.cc
   src/cpu/update.cc
   src/grouping.cc
+  src/results.cc
   src/sparse.cc
   src/step_rule.cc
   src/update_rule.cc)

@@ -3,6 +3,7 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "core/src/layout.h"
+#include "kernels/src/results.h"
 
 namespace gradsum {
 
@@ -30,7 +31,7 @@ void require_fit(const IndexedSlices& slices, const Shape& shape, DType dtype,
 Tensor output_for(const KernelOptions& options, const Shape& shape, DType dtype,
                   std::string_view operation) {
   const Tensor& out = options.out;
-  if (!out.defined() && !options.accumulate) return Tensor::empty(shape, dtype);
+  if (!out.defined() && !options.accumulate) return new_result(shape, dtype);
   require_writable(out, operation, options.accumulate ? "the out to accumulate into" : "out");
   if (out.shape() != shape || out.dtype() != dtype) {
     fail("{}: expected out to be {} of shape {}, got {} of shape {}", operation, to_string(dtype),

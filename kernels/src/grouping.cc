@@ -126,11 +126,15 @@ Segments Grouping::segments() {
   if (!segments_valid_) {
     offsets_.assign(distinct_.size() + 1, 0);
     positions_.resize(inverse_.size());
-    // Filling a group moves its entry from the group's start to its end, which is the next start.
-    std::uint32_t* next = offsets_.data() + 1;
-    for (const std::uint32_t group : inverse_) ++next[group];
-    std::exclusive_scan(next, next + distinct_.size(), next, 0U);
-    for (std::uint32_t i = 0; i < inverse_.size(); ++i) positions_[next[inverse_[i]]++] = i;
+    // Counting also gives each position its place in its group, so that the second loop, unlike
+    // the first, never waits for its own stores to a hot id's entry.
+    order_.resize(inverse_.size());
+    std::uint32_t* offsets = offsets_.data();
+    for (std::size_t i = 0; i < inverse_.size(); ++i) order_[i] = offsets[inverse_[i]]++;
+    std::exclusive_scan(offsets_.begin(), offsets_.end(), offsets, 0U);
+    for (std::size_t i = 0; i < inverse_.size(); ++i) {
+      positions_[offsets[inverse_[i]] + order_[i]] = static_cast<std::uint32_t>(i);
+    }
     segments_valid_ = true;
   }
   return {offsets_, positions_};

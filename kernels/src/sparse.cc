@@ -7,6 +7,7 @@
 #include "core/src/layout.h"
 #include "kernels/src/checks.h"
 #include "kernels/src/cpu/tensors.h"
+#include "kernels/src/results.h"
 
 namespace gradsum {
 namespace {
@@ -24,7 +25,7 @@ IndexedSlices deduplicate(const IndexedSlices& slices, ThreadPool* pool) {
 }
 
 Deduplicated deduplicate_with_inverse(const IndexedSlices& slices, ThreadPool* pool) {
-  const Tensor inverse = Tensor::empty(slices.ids().shape(), DType::int64);
+  const Tensor inverse = new_result(slices.ids().shape(), DType::int64);
   return {deduplicate_into(slices, inverse, pool), inverse};
 }
 
@@ -44,7 +45,7 @@ Tensor gather(const Tensor& table, const Tensor& ids, const KernelOptions& optio
 
   const bool direct = !options.accumulate && out.is_contiguous() && !may_overlap(out, table) &&
                       !may_overlap(out, packed_ids);
-  const Tensor rows = direct ? out : Tensor::empty(shape, table.dtype());
+  const Tensor rows = direct ? out : new_result(shape, table.dtype());
   cpu::gather(table, packed_ids, rows, options.pool);
   if (options.accumulate) {
     cpu::add_n(std::array<Gradient, 2>{out, rows}, out, options.pool);

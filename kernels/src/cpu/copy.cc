@@ -12,16 +12,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
 
+/// Further than for other loops: a copy is quick, and repeated rows are in the cache already.
+constexpr std::size_t copies_ahead = 3 * rows_ahead;
+
 /// Rows [begin, end) of `out` = those at row_at(i).
 template <class RowAt>
 HWY_INLINE void copy_rows(const RowAt& row_at, std::size_t begin, std::size_t end,
                           std::size_t row_bytes, void* out) {
   with_lanes<std::uint8_t, 4>(row_bytes, [=](auto d) HWY_ATTR {
-    for (std::size_t i = begin; i < HWY_MIN(begin + rows_ahead, end); ++i) {
+    for (std::size_t i = begin; i < HWY_MIN(begin + copies_ahead, end); ++i) {
       prefetch_row(row_at(i), row_bytes);
     }
     for (std::size_t i = begin; i < end; ++i) {
-      if (i + rows_ahead < end) prefetch_row(row_at(i + rows_ahead), row_bytes);
+      if (i + copies_ahead < end) prefetch_row(row_at(i + copies_ahead), row_bytes);
       move_row<false>(d, static_cast<const std::uint8_t*>(row_at(i)), row_bytes,
                       static_cast<std::uint8_t*>(out) + i * row_bytes);
     }

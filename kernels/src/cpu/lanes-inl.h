@@ -45,11 +45,14 @@ HWY_INLINE void with_lanes(std::size_t width, const Body& body) {
 HWY_INLINE void prefetch_row(const void* row, std::size_t bytes) {
   constexpr std::size_t line_bytes = 64;
   const auto* first = static_cast<const char*>(row);
-  const std::size_t last = HWY_MIN(bytes, 16 * line_bytes) - 1;
-  for (std::size_t offset = 0; offset < last; offset += line_bytes) {
-    __builtin_prefetch(first + offset);
+  __builtin_prefetch(first);
+  __builtin_prefetch(first + bytes - 1);
+  if (bytes <= line_bytes) return;
+  __builtin_prefetch(first + line_bytes);
+  if (HWY_LIKELY(bytes <= 2 * line_bytes)) return;
+  for (std::size_t at = 2 * line_bytes; at < HWY_MIN(bytes, 16 * line_bytes); at += line_bytes) {
+    __builtin_prefetch(first + at);
   }
-  __builtin_prefetch(first + last);
 }
 
 template <class D>

@@ -66,12 +66,13 @@ class Tile {
 };
 
 /// out = row_at(0) + ... + row_at(count - 1), in registers. `out` may be one of the rows.
-template <class D, class RowAt>
-HWY_INLINE void sum_rows(D d, const RowAt& row_at, std::size_t count, std::size_t width,
-                         hn::TFromD<D>* out) {
+/// `first_visit` stands in for `row_at` the first time that each row is read.
+template <class D, class FirstVisit, class RowAt>
+HWY_INLINE void sum_rows(D d, const FirstVisit& first_visit, const RowAt& row_at, std::size_t count,
+                         std::size_t width, hn::TFromD<D>* out) {
   const std::size_t tail_start = (width - 1) / Tile<D>::width * Tile<D>::width;
   Tile<D> tail(tail_start, width - hn::Lanes(d));
-  tail.sum(row_at, count);
+  tail.sum(first_visit, count);
   for (std::size_t start = 0; start < tail_start; start += Tile<D>::width) {
     Tile<D> tile(start, start + Tile<D>::width);
     tile.sum(row_at, count);
@@ -137,9 +138,12 @@ class GroupSummer {
   HWY_NOINLINE void sum_pairwise(std::size_t first, std::size_t count, Sum<T>* out,
                                  Sum<T>* spare) const {
     if (count <= block_rows) {
-      for (std::size_t i = 0; i < count; ++i) prefetch_after(first + i);
       const auto row_at = [&](std::size_t i) HWY_ATTR { return row(first + i); };
-      sum_rows(D(), row_at, count, sum_.width, out);
+      const auto first_visit = [&](std::size_t i) HWY_ATTR {
+        prefetch_after(first + i);
+        return row(first + i);
+      };
+      sum_rows(D(), first_visit, row_at, count, sum_.width, out);
       return;
     }
     const std::size_t left = std::bit_floor(count - 1);
@@ -164,7 +168,7 @@ void sum_runs(std::span<const std::byte* const> runs, std::size_t offset, std::s
               void* sums) {
   const auto row_at = [=](std::size_t i) { return reinterpret_cast<const T*>(runs[i]) + offset; };
   with_lanes<Sum<T>, HWY_MAX_BYTES>(length, [&](auto d) HWY_ATTR {
-    sum_rows(d, row_at, runs.size(), length, static_cast<Sum<T>*>(sums));
+    sum_rows(d, row_at, row_at, runs.size(), length, static_cast<Sum<T>*>(sums));
   });
 }
 

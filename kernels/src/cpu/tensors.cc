@@ -10,6 +10,7 @@
 #include "kernels/src/cpu/dense_sum.h"
 #include "kernels/src/cpu/segment_sum.h"
 #include "kernels/src/grouping.h"
+#include "kernels/src/results.h"
 
 namespace gradsum::cpu {
 namespace {
@@ -70,7 +71,7 @@ void pack_rows(const Tensor& table, std::span<const std::int64_t> ids, const Ten
 }
 
 Tensor empty_rows(std::size_t count, const Shape& row_shape, DType dtype) {
-  return Tensor::empty(join({static_cast<std::int64_t>(count)}, row_shape), dtype);
+  return new_result(join({static_cast<std::int64_t>(count)}, row_shape), dtype);
 }
 
 /// The sum of the groups of `slices` into the rows of `out`, but for where the values are.
@@ -88,7 +89,7 @@ Tensor joined_ids(std::span<const IndexedSlices> inputs) {
   if (inputs.size() == 1) return inputs.front().ids().contiguous();
   std::int64_t count = 0;
   for (const IndexedSlices& input : inputs) count += input.ids().size();
-  Tensor ids = Tensor::empty({count}, DType::int64);
+  Tensor ids = new_result({count}, DType::int64);
   auto* next = ids.data<std::int64_t>();
   for (const IndexedSlices& input : inputs) {
     const Tensor part = input.ids().contiguous();
@@ -164,7 +165,7 @@ void gather(const Tensor& table, const Tensor& ids, const Tensor& out, ThreadPoo
 
 void add_n(std::span<const Gradient> inputs, const Tensor& out, ThreadPool* pool) {
   if (out.size() == 0) return;
-  const Tensor packed = out.is_contiguous() ? out : Tensor::empty(out.shape(), out.dtype());
+  const Tensor packed = out.is_contiguous() ? out : new_result(out.shape(), out.dtype());
   std::vector<Tensor> held;
   std::vector<Term> terms;
   std::size_t width = 0;
