@@ -28,9 +28,7 @@ void Progress::begin_job() const {
              to_string(result_.format), to_string(result_.task),
              result_.positive.empty() ? "" : ", positive class " + quote(result_.positive),
              result_.train_rows, result_.validation_rows, result_.test_rows);
-  for (const std::string& name : result_.dropped_columns) {
-    fmt::print(stderr, "leaving out the column {}: its values never repeat\n", quote(name));
-  }
+  for (const std::string& notice : result_.notices) fmt::print(stderr, "{}\n", notice);
   if (result_.test_rows > 0 && !result_.test_has_labels) {
     fmt::print(stderr, "the test file has no label column, so it gets predictions only\n");
   }

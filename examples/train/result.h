@@ -24,7 +24,7 @@ struct Result {
   Format format = Format::csv;
   Task task = Task::classification;
   std::string positive{};
-  std::vector<std::string> dropped_columns{};
+  std::vector<std::string> notices{};
   Settings settings{};
   int workers = 0;
   std::int64_t train_rows = 0;

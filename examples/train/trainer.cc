@@ -26,7 +26,7 @@ class Trainer {
         result_{.format = problem.format,
                 .task = labels_.task(),
                 .positive = labels_.positive(),
-                .dropped_columns = problem.parser->dropped_columns(),
+                .notices = problem.parser->notices(),
                 .settings = settings,
                 .workers = worker.size(),
                 .train_rows = train_.rows(),

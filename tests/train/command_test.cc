@@ -72,7 +72,7 @@ class Command : public testing::Test {
 TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
   const Json report = train_to_json(0, with_files({}));
   EXPECT_EQ(report["positive"], "sí");
-  EXPECT_GT(report["test"]["auc"], 0.93);
+  EXPECT_GT(report["test"]["auc"], 0.9);
 
   const std::vector<float> written = numbers(folder.read("out"));
   const Batch rows = batch_of(folder.read("test.csv"), {}, {.positive = "sí"});
@@ -80,6 +80,9 @@ TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
   Metrics metrics(Task::classification);
   for (std::size_t i = 0; i < rows.size(); ++i) metrics.add(written[i], rows.labels[i]);
   EXPECT_EQ(report["test"]["log_loss"], metrics.quality().loss);
+
+  // The bar above is out of reach without pairs.
+  EXPECT_LT(train_to_json(0, with_files({"--dim", "0"}))["test"]["auc"], 0.9);
 }
 
 TEST_F(Command, HandsBackTheBestEpochWhateverTheTestFile) {

@@ -62,6 +62,7 @@ TEST(Ratings, ReadTheSameHoweverTheyWereSaved) {
                      {"ann::1::4.5::978\nbob::2::3::979", "ann\t1\t4.5\r\nbob\t2\t3\r\n",
                       "ann 1  4.5\n\n bob 2 3 \n", "ann;1;4,5\n;;\nbob;2;3\n",
                       "\xef\xbb\xbf\"ann\",\"1\",\"4.5\"\nbob,2,3\n", "ann|1|4.5\rbob|2|3\r",
+                      "ann,1.0,4.5,9,\nbob,2.0,3,9,\n",
                       "Ratings in 2024\n\nUser,Item,Rating\nann,1,4.5\nbob,2,3\n"});
 }
 
@@ -129,12 +130,19 @@ TEST(Csv, NumbersDoNotDependOnTheirUnitAndOutliersStaySmall) {
 TEST(Csv, ColumnsThatOnlyTellRowsApartAreLeftOut) {
   std::string text = "row_id,name,user_id,y\n";
   for (int i = 0; i < 100; ++i) text += fmt::format("{0},n{0},{1},{2}\n", i, i / 2, i % 2);
-  EXPECT_THAT(problem_of(text).parser->dropped_columns(), ElementsAre("row_id", "name"));
+  EXPECT_THAT(problem_of(text).parser->notices(),
+              ElementsAre(HasSubstr("row_id"), HasSubstr("name")));
   const Batch batch = batch_of(text);
   EXPECT_EQ(std::set(batch.ids.begin(), batch.ids.end()).size(), 50);
 }
 
+TEST(Csv, TextAmongNumbersGetsANotice) {
+  EXPECT_THAT(problem_of("a,y\n1,0\n(2),1\n3,0\n").parser->notices(),
+              ElementsAre(HasSubstr("data:3: the column \"a\" mixes")));
+}
+
 TEST(Csv, UnknownColumnsAreNamed) {
+  EXPECT_THAT(error_in("a,paid\n1,Y\n2,N\n", {.format = Format::csv}), HasSubstr("check --label"));
   EXPECT_THAT(error_in("a,b\n1,0\n", {.label = "c"}), HasSubstr("names the column \"c\""));
   EXPECT_THAT(error_in("a,y\n1,0\n", {.ignore = {"z"}}), HasSubstr("--ignore names \"z\""));
   EXPECT_THAT(error_in("a,b,c\n1,2,3\n"), HasSubstr("give --format"));

@@ -24,18 +24,24 @@ std::optional<std::size_t> index_of(const Names& names, const std::string& name)
   return found - names.begin();
 }
 
+/// The number of cells, less the empty ones at the end.
+std::size_t filled_cells(const Head::Row& row) {
+  std::size_t count = row.cells.size();
+  while (count > 0 && row.cells[count - 1].empty()) --count;
+  return count;
+}
+
 /// A header's names in lower case, made distinct as "name", "name.1", ...
 Names names_of(const Head::Row& row) {
   Names names;
   std::map<std::string, int> uses;
-  std::size_t named = 0;
+
   for (const std::string& cell : row.cells) {
     const std::string name = lower_case(cell);
     const int earlier = uses[name]++;
     names.push_back(earlier == 0 ? name : fmt::format("{}.{}", name, earlier));
-    if (!name.empty()) named = names.size();
   }
-  names.resize(named);
+  names.resize(filled_cells(row));
   return names;
 }
 
@@ -45,19 +51,20 @@ struct Header {
   Names names;
 };
 
-/// The row with the most names among those that have one of `wanted`, under any separator. That
-/// passes over a title, even one that mentions a column.
+/// The widest row, under any separator, that has one of `wanted` and is wider than all above it.
+/// That passes over a title that mentions a column, and over data that happens to spell one.
 std::optional<Header> find_header(const std::vector<Head>& heads, const Names& wanted) {
   std::optional<Header> best;
   for (const Head& head : heads) {
     if (best && head.syntax.separator == " ") break;
+    std::size_t widest = best ? best->names.size() : 1;
     for (const Head::Row& row : head.rows) {
       Names names = names_of(row);
-      if (names.size() > (best ? best->names.size() : 1) &&
-          std::find_first_of(names.begin(), names.end(), wanted.begin(), wanted.end()) !=
-              names.end()) {
+      if (names.size() > widest && std::find_first_of(names.begin(), names.end(), wanted.begin(),
+                                                      wanted.end()) != names.end()) {
         best = Header{.head = &head, .row = &row, .names = std::move(names)};
       }
+      widest = std::max(widest, filled_cells(row));
       // Below a header that the next row matches, a wider row is a malformed one.
       if (best && best->row + 1 == &row && row.cells.size() == best->row->cells.size()) break;
     }
@@ -68,7 +75,10 @@ std::optional<Header> find_header(const std::vector<Head>& heads, const Names& w
 bool looks_like(Format format, const Head& head, const Head::Row& row) {
   const Names& cells = row.cells;
   if (format == Format::ratings) return cells.size() >= 3 && parse_number(cells[2], head.comma);
-  if (format == Format::criteo) return cells.size() == criteo_cells && parse_number(cells[0]);
+  if (format == Format::criteo) {
+    return cells.size() >= criteo_cells && filled_cells(row) <= criteo_cells &&
+           parse_number(cells[0]);
+  }
   if (head.syntax.separator != " " || cells.size() < 2) return false;
   const std::size_t colon = cells[1].find(':');
   return cells[0].find_first_of(",;") == std::string::npos && colon != std::string::npos &&
@@ -106,7 +116,7 @@ std::size_t preamble_rows(const Source& source, const Head& head) {
   return static_cast<std::size_t>(first - head.rows.begin());
 }
 
-Names ratings_header(const Source& source, const Head& head) {
+Names optional_header(const Source& source, const Head& head) {
   const std::size_t above = preamble_rows(source, head);
   Names names = above == 0 ? Names{} : names_of(head.rows[above - 1]);
   return names.size() >= 3 ? names : Names{};
@@ -121,13 +131,14 @@ Format infer_format(const Source& source, const std::vector<Head>& heads,
   };
   if (fits(Format::libsvm)) return Format::libsvm;
   if (find_header(heads, usual_labels())) return Format::csv;
-  if (fits(Format::criteo) && preamble_rows(source, best_head(Format::criteo, heads)) == 0) {
+  if (fits(Format::criteo) &&
+      optional_header(source, best_head(Format::criteo, heads)).size() < criteo_cells) {
     return Format::criteo;
   }
   if (fits(Format::ratings)) {
     const Head& head = best_head(Format::ratings, heads);
-    const Names names = ratings_header(source, head);
-    if (head.rows.back().cells.size() <= 4 &&
+    const Names names = optional_header(source, head);
+    if (filled_cells(head.rows.back()) <= 4 &&
         (names.empty() || names[2].find("rating") != std::string::npos)) {
       return Format::ratings;
     }
@@ -224,7 +235,7 @@ Schema find_schema(const Source& source, const LayoutOptions& options) {
   } else if (!options.label.empty() || !options.ignore.empty()) {
     throw Error(fmt::format("--label and --ignore are for csv, not {}", to_string(schema.format)));
   } else if (schema.format == Format::ratings) {
-    Names names = ratings_header(source, best_head(Format::ratings, heads));
+    Names names = optional_header(source, best_head(Format::ratings, heads));
     names.resize(3);
     schema.features = {names[0], names[1]};
     schema.label = names[2];
@@ -251,7 +262,7 @@ Layout find_layout(const Source& source, const Schema& schema) {
                 .comma = head.comma,
                 .begin = head.rows[preamble_rows(source, head)].begin};
   if (schema.format == Format::ratings) {
-    place_ratings(ratings_header(source, head), schema, layout);
+    place_ratings(optional_header(source, head), schema, layout);
   } else {
     layout.label_cell = 0;
     layout.feature_cells.resize(criteo_cells - 1);

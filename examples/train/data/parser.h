@@ -20,8 +20,8 @@ class Parser {
   /// Appends one example. Throws Error with the file, the line and the cause if `row` is malformed.
   virtual void parse(const Row& row, Batch& batch) = 0;
 
-  /// The columns that were left out because no value in them repeats.
-  virtual std::vector<std::string> dropped_columns() const { return {}; }
+  /// Choices about columns that the user may not expect.
+  virtual std::vector<std::string> notices() const { return {}; }
 };
 
 /// For csv, ratings and criteo. `sample` is drawn from `rows` training rows.

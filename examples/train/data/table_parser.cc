@@ -30,6 +30,9 @@ constexpr std::uint64_t first_bucket_id = 2;
 struct Values {
   std::vector<double> numbers;
   std::vector<std::uint64_t> hashes;
+  /// The first value that is not a number, and its row.
+  std::string text;
+  Row text_row;
 };
 
 bool names_an_id(std::string_view name) {
@@ -40,6 +43,12 @@ bool names_an_id(std::string_view name) {
                      "item", "movie", "product", "customer", "passenger"};
   return std::any_of(ends.begin(), ends.end(),
                      [&](const char* end) { return name.ends_with(end); });
+}
+
+/// Data frames write the id 7 as 7.0 in a file where its column has a gap.
+std::string_view without_zero_fraction(std::string_view cell) {
+  if (cell.ends_with(".0")) cell.remove_suffix(2);
+  return cell;
 }
 
 bool never_repeats(std::vector<std::uint64_t>& hashes) {
@@ -59,7 +68,6 @@ class TableParser final : public Parser {
         if (values[i].numbers.empty()) values[i].numbers = {0};
         column.numeric.emplace(std::move(values[i].numbers), rows);
       } else if (format_ == Format::csv && !fit_csv_column(name, values[i], rows, column)) {
-        dropped_.push_back(name);
         continue;
       }
       columns_.push_back(std::move(column));
@@ -79,13 +87,13 @@ class TableParser final : public Parser {
       } else if (cell.empty() && format_ == Format::ratings) {
         row.fail(column.feature == 0 ? "the user is missing" : "the item is missing");
       } else {
-        batch.add_feature(hash_text(column.key, cell), 1);
+        batch.add_feature(hash_text(column.key, without_zero_fraction(cell)), 1);
       }
     }
     batch.end_example(layout.label_cell ? labels_.parse(cells[*layout.label_cell], row) : 0);
   }
 
-  std::vector<std::string> dropped_columns() const override { return dropped_; }
+  std::vector<std::string> notices() const override { return notices_; }
 
  private:
   std::vector<Values> collect(const Schema& schema, const RowStore& sample) {
@@ -99,21 +107,34 @@ class TableParser final : public Parser {
         const std::string_view cell = cells[row.layout->feature_cells[j]];
         const auto number = parse_number(cell, row.layout->comma);
         if (number) values[j].numbers.push_back(*number);
-        if (number || !is_missing(cell)) values[j].hashes.push_back(hash_text(0, cell));
+        if (!number && is_missing(cell)) continue;
+        values[j].hashes.push_back(hash_text(0, cell));
+        if (!number && values[j].text.empty()) {
+          values[j].text = cell;
+          values[j].text_row = row;
+        }
       }
     }
     return values;
   }
 
   /// False if the column only tells rows apart.
-  static bool fit_csv_column(const std::string& name, Values& values, std::int64_t rows,
-                             Column& column) {
+  bool fit_csv_column(const std::string& name, Values& values, std::int64_t rows, Column& column) {
     column.key = hash_text(1, name);
     const std::size_t count = values.numbers.size();
     const bool whole = std::all_of(values.numbers.begin(), values.numbers.end(),
                                    [](double number) { return number == std::floor(number); });
+    if (!values.text.empty() && 5 * count >= values.hashes.size()) {
+      notices_.push_back(fmt::format(
+          "{}:{}: the column {} mixes numbers with text such as {}, which is read as a category",
+          values.text_row.layout->source.name(), values.text_row.line, quote(name),
+          quote(values.text)));
+    }
     if (2 * count <= values.hashes.size() || (whole && names_an_id(name))) {
-      return !never_repeats(values.hashes);
+      if (!never_repeats(values.hashes)) return true;
+      notices_.push_back(
+          fmt::format("leaving out the column {}: its values never repeat", quote(name)));
+      return false;
     }
     const NumericFeature& numeric = column.numeric.emplace(std::move(values.numbers), rows);
     column.linear = numeric.distinct() > 2;
@@ -142,7 +163,7 @@ class TableParser final : public Parser {
   Format format_;
   Labels labels_;
   std::vector<Column> columns_;
-  std::vector<std::string> dropped_;
+  std::vector<std::string> notices_;
   Splitter splitter_;
 };
 
