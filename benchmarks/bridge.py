@@ -68,7 +68,7 @@ class Bridge:
 
     def _adopt(self, array: Array) -> NDArray[Any]:
         shape = array.sizes[: array.rank]
-        dtype = np.dtype(np.int64 if array.integer else np.float32)
+        dtype = np.dtype("int64" if array.integer else "float32")
         memory = (ctypes.c_byte * (int(np.prod(shape)) * dtype.itemsize)).from_address(array.data)
         weakref.finalize(memory, self.call, "release_array", array)
-        return np.frombuffer(memory, dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
