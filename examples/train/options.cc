@@ -55,7 +55,7 @@ void add_choice(CLI::App& app, const std::string& name, std::optional<Enum>& cho
   };
   app.add_option_function<std::string>(name, choose, help)
       ->transform(CLI::IsMember(names, CLI::ignore_case))
-      ->type_name("");
+      ->type_name("NAME");
 }
 
 void add_data_options(CLI::App& app, Options& options) {
@@ -87,14 +87,14 @@ void add_training_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Training");
   app.add_option("--model", options.model, "fm is a factorization machine")
       ->transform(CLI::IsMember({"fm"}, CLI::ignore_case))
-      ->type_name("");
+      ->type_name("NAME");
   add_number(app, "--dim", options.dim, 0, 4096, "Factors for each feature; 0 is a linear model");
   add_number(app, "--epochs", options.epochs, 1, 1e6, "The most passes over the training data");
   add_number(app, "--batch", options.batch, 1, 1e7, "Examples in a step of the whole job");
   app.add_option("--optimizer", options.optimizer, "By default adagrad")
       ->transform(
           CLI::IsMember({"sgd", "adagrad", "rowwise-adagrad", "adam", "ftrl"}, CLI::ignore_case))
-      ->type_name("");
+      ->type_name("NAME");
   add_number(app, "--lr", options.lr, 1e-12, 1e6,
              "Learning rate, for the loss summed over a batch");
   add_number(app, "--l2", options.l2, 0, 1e6, "L2 penalty on each use of a feature");

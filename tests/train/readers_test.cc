@@ -49,6 +49,18 @@ TEST(Numbers, AreReadInTheirUsualSpellings) {
   }
 }
 
+TEST(Splitter, FindsSeparatorsAtEveryOffset) {
+  Splitter splitter;
+  for (std::size_t size = 0; size < 140; ++size) {
+    // These bytes differ from a comma in the lowest or the highest bit alone.
+    const std::string first(size, '-');
+    const std::string last(140 - size, '\xac');
+    const std::string record = first + ",," + last;
+    const Cells cells = splitter.split(record, ",");
+    EXPECT_THAT(std::vector(cells.begin(), cells.end()), ElementsAre(first, "", last));
+  }
+}
+
 TEST(Ratings, GiveOneIdToEachUserAndEachItem) {
   const Batch batch = batch_of("7::7::4::99\n7::07::-1.5::99\n");
   EXPECT_THAT(batch.labels, ElementsAre(4, -1.5));

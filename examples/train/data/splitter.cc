@@ -3,6 +3,9 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
 #include <new>
 
 #include "examples/train/data/text.h"
@@ -12,6 +15,25 @@ namespace {
 
 bool uses_quotes(std::string_view text, std::string_view separator) {
   return separator.size() == 1 && separator != " " && text.find('"') != std::string_view::npos;
+}
+
+/// Bit i is set where text[i] is `wanted`, for up to 64 bytes, compared eight at a time.
+std::uint64_t find_all(std::string_view text, char wanted) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr std::uint64_t ones = 0x0101010101010101;
+  constexpr std::uint64_t low_bits = 0x7f * ones;
+  constexpr std::uint64_t gather_high_bits = 0x0002040810204081;
+  std::uint64_t hits = 0;
+  std::size_t i = 0;
+  for (; i + 8 <= text.size(); i += 8) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &text[i], sizeof word);
+    word ^= ones * static_cast<unsigned char>(wanted);
+    const std::uint64_t zero_bytes = ~(((word & low_bits) + low_bits) | word | low_bits);
+    hits |= (zero_bytes * gather_high_bits >> 56) << i;
+  }
+  for (; i < text.size(); ++i) hits |= std::uint64_t{text[i] == wanted} << i;
+  return hits;
 }
 
 }  // namespace
@@ -43,22 +65,21 @@ bool Splitter::ends_in_quotes(std::string_view text, std::string_view separator)
 }
 
 void Splitter::split_plain(std::string_view record, char separator) {
-  // Cells are short and of irregular length, so a branch on each byte would often be mispredicted.
-  if (ends_.size() <= record.size()) ends_.resize(record.size() + 1);
-  std::size_t* const ends = ends_.data();
+  // Cells are short and of irregular length, so a search for each would often be mispredicted.
   std::size_t count = 0;
-  for (std::size_t i = 0; i < record.size(); ++i) {
-    ends[count] = i;
-    count += static_cast<std::size_t>(record[i] == separator);
-  }
-  ends[count++] = record.size();
-
-  cells_.resize(count);
   std::size_t begin = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    cells_[i] = trim({record.data() + begin, ends[i] - begin});
-    begin = ends[i] + 1;
+  const auto add_cell = [&](std::size_t end) {
+    if (count == cells_.size()) cells_.emplace_back();
+    cells_[count++] = trim({record.data() + begin, end - begin});
+    begin = end + 1;
+  };
+  for (std::size_t block = 0; block < record.size(); block += 64) {
+    for (auto hits = find_all(record.substr(block, 64), separator); hits != 0; hits &= hits - 1) {
+      add_cell(block + static_cast<std::size_t>(std::countr_zero(hits)));
+    }
   }
+  add_cell(record.size());
+  cells_.resize(count);
 }
 
 bool Splitter::split_quoted(std::string_view record, char separator) {

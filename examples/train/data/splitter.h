@@ -25,7 +25,6 @@ class Splitter {
   bool split_quoted(std::string_view record, char separator);
 
   std::vector<std::string_view> cells_;
-  std::vector<std::size_t> ends_;
   std::string unquoted_;
 };
 

@@ -42,7 +42,8 @@ Share Stream::next(std::int64_t rows, Batch& batch) {
     }
     if (i < first || i >= last) continue;
     if (next_row_ + ahead < row_order_.size()) {
-      __builtin_prefetch(window_[row_order_[next_row_ + ahead]].text.data());
+      const std::string_view text = window_[row_order_[next_row_ + ahead]].text.substr(0, 512);
+      for (std::size_t at = 0; at < text.size(); at += 64) __builtin_prefetch(&text[at]);
     }
     parser_.parse(window_[row_order_[next_row_]], batch);
   }
