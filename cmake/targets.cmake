@@ -21,6 +21,10 @@ function(gradsum_target target)
   # A fused multiply-add that the compiler chose could differ between a loop's body and its tail,
   # and then the thread count would change bits.
   set(options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # It fires on the inactive members of a std::variant that is moved.
+    list(APPEND options -Wno-maybe-uninitialized)
+  endif()
   if(GRADSUM_WARNINGS_AS_ERRORS)
     list(APPEND options -Werror)
   endif()

@@ -21,7 +21,7 @@ using ps::Clock;
 using std::chrono::milliseconds;
 
 /// How long the ranks of a failed job get to stop by themselves.
-constexpr milliseconds stop_time(2000);
+constexpr milliseconds stop_time(1500);
 
 /// MPI starts once in a process, so it is ended at exit and not by the job that started it. An exit
 /// from inside a job skips that: MPI_Finalize would wait for ranks that are waiting for this one.

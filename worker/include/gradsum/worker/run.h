@@ -30,7 +30,7 @@ struct RunOptions {
 ///
 /// Returns an exit status when all ranks have finished. If any rank throws, the others' calls
 /// throw too, every rank prints the message to stderr, and the status is 1 everywhere. A rank that
-/// has not stopped two seconds later is ended with MPI_Abort, and the job with it.
+/// has not stopped 1.5 seconds later is ended with MPI_Abort, and the job with it.
 int run(const RunOptions& options, const std::function<void(Worker&)>& function);
 
 }  // namespace gradsum

@@ -1,0 +1,108 @@
+#include "ps/src/server/shard.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+namespace gradsum::ps {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Step push(std::vector<std::int64_t> ids, std::vector<float> gradients, std::uint64_t number = 0) {
+  return {
+      number,
+      {{.pushed = true, .ids = Array(std::move(ids)), .gradients = Array(std::move(gradients))}}};
+}
+
+/// A shard with one table of 10 rows of width 1.
+struct Harness {
+  explicit Harness(int workers) : shard({.workers = workers}) {
+    const TableOptions table = {.name = "t", .dim = 1, .rows = 10, .optimizer = Sgd{.lr = 1}};
+    for (int worker = 0; worker < workers; ++worker) send(worker, Declare{.declaration = table});
+  }
+
+  Shard::Outbox send(int worker, Request request) {
+    Shard::Outbox outbox;
+    shard.handle({worker, 1, std::move(request)}, outbox);
+    return outbox;
+  }
+  std::string refusal(int worker, Request request) {
+    return std::get<Refused>(send(worker, std::move(request)).at(0).body).reason;
+  }
+  float row(std::int64_t id, int worker = 0) {
+    const Shard::Outbox outbox = send(worker, Pull{0, Array(std::vector{id})});
+    return std::get<Rows>(outbox.at(0).body).values.data()[0];
+  }
+
+  Shard shard;
+};
+
+TEST(Shard, EveryArrivalOrderGivesTheSumInRankOrder) {
+  // (1e8 + 1) - 1e8 is 0 in float32, and (1e8 - 1e8) + 1 is 1.
+  for (const auto& [gradients, expected] : {std::pair{std::array{1e8F, 1.0F, -1e8F}, 0.0F},
+                                            std::pair{std::array{1e8F, -1e8F, 1.0F}, -1.0F}}) {
+    std::array order = {0, 1, 2};
+    do {
+      Harness harness(3);
+      for (const int worker : order) harness.send(worker, push({5}, {gradients[worker]}));
+      EXPECT_EQ(harness.row(5), expected);
+    } while (std::ranges::next_permutation(order).found);
+  }
+}
+
+TEST(Shard, APullSeesNothingOfAStepThatSomeWorkerHasNotEnded) {
+  Harness harness(2);
+  EXPECT_TRUE(harness.send(0, push({5}, {1})).empty());
+  EXPECT_EQ(harness.row(5, 1), 0);
+  EXPECT_EQ(harness.send(1, push({5}, {2})).size(), 2U);
+  EXPECT_EQ(harness.row(5, 1), -3);
+}
+
+TEST(Shard, AWorkerThatLeavesReleasesTheOthers) {
+  Harness harness(2);
+  harness.send(0, push({5}, {1}));
+  EXPECT_EQ(harness.send(1, Leave{}).size(), 2U);
+  EXPECT_EQ(harness.row(5), -1);
+  EXPECT_FALSE(harness.shard.finished());
+  harness.send(0, Leave{});
+  EXPECT_TRUE(harness.shard.finished());
+}
+
+TEST(Shard, AProbeListsWhoIsMissing) {
+  Harness harness(4);
+  harness.send(0, Step{});
+  harness.send(2, Leave{});
+  const Array<int> missing = std::get<Waiting>(harness.send(0, Probe{}).at(0).body).workers;
+  EXPECT_THAT(std::vector(missing.span().begin(), missing.span().end()), ElementsAre(1, 3));
+}
+
+TEST(Shard, SenselessRequestsAreRefusedAndChangeNothing) {
+  Harness harness(1);
+  EXPECT_THAT(harness.refusal(0, push({3, 10}, {1, 1})), HasSubstr("id 10"));
+  EXPECT_THAT(harness.refusal(0, push({3}, {1, 1})), HasSubstr("got 2 values"));
+  EXPECT_THAT(harness.refusal(0, push({3}, {1}, 7)), HasSubstr("got 7"));
+  EXPECT_THAT(harness.refusal(0, Step{0, {{.table = 1}}}), HasSubstr("not declared"));
+  EXPECT_THAT(harness.refusal(0, Step{0, {{}, {}}}), HasSubstr("out of order"));
+  EXPECT_THAT(harness.refusal(0, Step{0, {{.lr = -1}}}), HasSubstr("lr"));
+  EXPECT_THAT(harness.refusal(0, Pull{0, Array(std::vector<std::int64_t>{-1})}),
+              HasSubstr("id -1"));
+  EXPECT_THAT(harness.refusal(1, Leave{}), HasSubstr("not in the job"));
+  EXPECT_EQ(harness.row(3), 0);
+  harness.send(0, push({3}, {1}));
+  EXPECT_EQ(harness.row(3), -1);
+}
+
+TEST(Shard, WorkersThatWaitForEachOtherFailAtOnce) {
+  Harness harness(2);
+  harness.send(0, Step{});
+  EXPECT_EQ(harness.send(1, Meet{"broadcast"}).size(), 2U);
+  EXPECT_THAT(harness.shard.failure().value_or(""),
+              AllOf(HasSubstr("worker 0 called step"), HasSubstr("worker 1 called broadcast")));
+}
+
+}  // namespace
+}  // namespace gradsum::ps
