@@ -19,3 +19,10 @@ target_link_libraries(gradsum_kernels PUBLIC gradsum::core PRIVATE hwy::hwy)
 # vectors in structs, which SVE's have no size for.
 target_compile_definitions(gradsum_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+if(GRADSUM_SANITIZE)
+  # Instrumented loops are slow to compile, and these targets run the same source as the others.
+  set_property(TARGET gradsum_kernels PROPERTY COMPILE_DEFINITIONS
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+endif()
+
+include(dot.cmake)

@@ -7,8 +7,11 @@
 #include <gradsum/core/tensor.h>
 #include <gradsum/core/thread_pool.h>
 #include <gradsum/kernels/add_n.h>
+#include <gradsum/kernels/dot.h>
+#include <gradsum/kernels/elementwise.h>
 #include <gradsum/kernels/optimizer.h>
 #include <gradsum/kernels/options.h>
+#include <gradsum/kernels/pooled.h>
 #include <gradsum/kernels/sparse.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/run.h>

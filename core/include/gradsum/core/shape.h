@@ -13,6 +13,8 @@ namespace gradsum {
 class Shape {
  public:
   static constexpr int rank_max = 8;
+  /// A size that is not known yet, for broadcast_shape and dot_shape.
+  static constexpr std::int64_t unknown = -1;
 
   Shape() = default;
   Shape(std::initializer_list<std::int64_t> sizes);

@@ -16,4 +16,25 @@ struct KernelOptions {
   ThreadPool* pool = nullptr;
 };
 
+/// Where the gradient of one operand goes; `out` and `accumulate` are as in KernelOptions.
+struct GradientOptions {
+  /// If false, this gradient is not computed and comes back absent.
+  bool wanted = true;
+  Tensor out{};
+  bool accumulate = false;
+};
+
+/// For the backward pass of a kernel with operands a and b.
+struct BackwardOptions {
+  GradientOptions a{};
+  GradientOptions b{};
+  ThreadPool* pool = nullptr;
+};
+
+/// Each has the shape and dtype of its operand.
+struct Gradients {
+  Tensor a;
+  Tensor b;
+};
+
 }  // namespace gradsum
