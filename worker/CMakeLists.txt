@@ -2,10 +2,12 @@ gradsum_library(worker
   src/collectives/dense.cc
   src/collectives/group.cc
   src/collectives/reduce.cc
+  src/collectives/sparse.cc
   src/future.cc
   src/job.cc
   src/lookup.cc
   src/parameter.cc
+  src/replica.cc
   src/run.cc
   src/step_gradient.cc
   src/table.cc
@@ -20,6 +22,8 @@ else()
   target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)
 endif()
 
+add_subdirectory(tape)
+
 add_library(gradsum INTERFACE)
 add_library(gradsum::gradsum ALIAS gradsum)
-target_link_libraries(gradsum INTERFACE gradsum::worker)
+target_link_libraries(gradsum INTERFACE gradsum::worker gradsum::tape)

@@ -81,7 +81,7 @@ TEST(Codec, EveryOptionOfADeclarationArrives) {
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     for (const Declaration& sent : std::vector<Declaration>{
              TableOptions{"a\"\n", 3, 4, optimizers[i], inits[i % 4], Reduce::mean, 5},
-             ParameterOptions{"b", {3, 4}, optimizers[i], inits[i % 4], Reduce::mean, 5}}) {
+             ParameterOptions{"b", {3, 4}, optimizers[i], inits[i % 4], Reduce::mean, 5, true}}) {
       const Message got = from_bytes(to_bytes(encode(request(Declare{.declaration = sent}))));
       EXPECT_EQ(describe(std::get<Declare>(std::get<0>(got).body).declaration), describe(sent));
     }

@@ -191,5 +191,42 @@ TEST(Model, ASplitParameterHasTheSameBitsOnAnyServers) {
   });
 }
 
+TEST(Model, AReplicatedParameterHasTheBitsOfOneOnTheServers) {
+  on_workers(3, {0, 1}, [](Worker& worker) {
+    std::vector<Parameter> parameters;
+    for (const std::int64_t size : {1, 70'001}) {
+      for (const Reduce reduce : {Reduce::sum, Reduce::mean}) {
+        for (const bool replicated : {false, true}) {
+          parameters.push_back(worker.parameter({.name = std::to_string(parameters.size()),
+                                                 .shape = {size},
+                                                 .optimizer = Adam{.lr = 0.1},
+                                                 .init = Constant{1},
+                                                 .reduce = reduce,
+                                                 .replicated = replicated}));
+        }
+      }
+    }
+    std::mt19937 random(worker.rank());
+    for (int step = 0; step < 6 + 3 * worker.rank(); ++step) {
+      for (std::size_t i = 0; i < parameters.size(); i += 2) {
+        Floats gradient(parameters[i].options().shape[0]);
+        for (float& value : gradient) value = std::normal_distribution<float>()(random);
+        const unsigned pushes = random() % 3;
+        const unsigned rate = random() % 8;
+        for (const Parameter& parameter : {parameters[i], parameters[i + 1]}) {
+          for (unsigned push = 0; push < pushes; ++push) parameter.push(gradient);
+          if (rate < 3) parameter.set_lr(0.1 * rate);
+        }
+      }
+      worker.step();
+      for (std::size_t i = 0; i < parameters.size(); i += 2) {
+        ASSERT_TRUE(parameters[i].pull().to_vector<float>() ==
+                    parameters[i + 1].pull().to_vector<float>());
+      }
+    }
+    EXPECT_NE(*parameters.back().pull().data<float>(), 1);
+  });
+}
+
 }  // namespace
 }  // namespace gradsum::test

@@ -14,6 +14,8 @@ FutureState::FutureState(std::weak_ptr<Job> job, std::shared_ptr<const ps::Call>
                          Assemble assemble)
     : job_(std::move(job)), call_(std::move(call)), assemble_(std::move(assemble)) {}
 
+FutureState::FutureState(Tensor result) : result_(std::move(result)) {}
+
 Tensor FutureState::get() {
   if (result_.defined()) return result_;
   const std::shared_ptr<Job> job = job_.lock();
@@ -25,14 +27,14 @@ Tensor FutureState::get() {
   return result_;
 }
 
-const float* values_from(const ps::Call& call, int shard, std::size_t count) {
-  if (count == 0) return nullptr;
+ps::Array<float> values_from(const ps::Call& call, int shard, std::size_t count) {
+  if (count == 0) return {};
   const auto* rows = std::get_if<ps::Rows>(&call.replies[shard]);
   if (rows == nullptr || rows->values.size() != count) {
     fail("pull: expected {} values from server {}, got {}", count, shard,
          rows == nullptr ? 0 : rows->values.size());
   }
-  return rows->values.data();
+  return rows->values;
 }
 
 }  // namespace detail

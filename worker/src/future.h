@@ -18,6 +18,9 @@ class FutureState {
   using Assemble = std::function<Tensor(Job&, const ps::Call&)>;
 
   FutureState(std::weak_ptr<Job> job, std::shared_ptr<const ps::Call> call, Assemble assemble);
+  /// One that needed no message.
+  explicit FutureState(Tensor result);
+
   Tensor get();
 
  private:
@@ -28,6 +31,6 @@ class FutureState {
 };
 
 /// The values that `shard` sent. Throws Error unless there are `count`.
-const float* values_from(const ps::Call& call, int shard, std::size_t count);
+ps::Array<float> values_from(const ps::Call& call, int shard, std::size_t count);
 
 }  // namespace gradsum::detail

@@ -14,7 +14,8 @@ Job::Job(ps::Roles roles, ps::Node& node, ThreadPool& pool, BufferPool buffers,
       node_(node),
       pool_(pool),
       buffers_(std::move(buffers)),
-      communicator_(std::move(communicator)) {}
+      communicator_(std::move(communicator)),
+      replicas_(pool, buffers_) {}
 
 Tensor Job::allocate(const Shape& shape, DType dtype) const {
   std::shared_ptr<std::byte> memory =
@@ -55,9 +56,14 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
 
 void Job::step() {
   ps::Client::Outbox requests = to_all_shards(ps::Step{.number = steps_});
+  std::vector<ps::Update> replicated;
   std::size_t bytes = 0;
   for (const std::shared_ptr<Variable>& variable : variables_) {
     std::vector<ps::Update> updates = variable->end_step(*this);
+    if (variable->replica()) {
+      replicated.insert(replicated.end(), updates.begin(), updates.end());
+      continue;
+    }
     for (std::size_t shard = 0; shard < updates.size(); ++shard) {
       bytes +=
           updates[shard].ids.span().size_bytes() + updates[shard].gradients.span().size_bytes();
@@ -65,6 +71,7 @@ void Job::step() {
     }
   }
   try {
+    replicas_.step(*this, replicated);
     complete(*node_.start("step", std::move(requests), bytes));
   } catch (const Error& error) {
     // Other shards may have applied the step, so there is no state to go on from.

@@ -11,6 +11,7 @@
 #include "ps/src/net/roles.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/lookup.h"
+#include "worker/src/replica.h"
 
 namespace gradsum::detail {
 
@@ -30,6 +31,7 @@ class Job : public std::enable_shared_from_this<Job> {
   ThreadPool& pool() const { return pool_; }
   Communicator* communicator() const { return communicator_.get(); }
   LookupPool& lookups() { return lookups_; }
+  Replicas& replicas() { return replicas_; }
 
   /// A tensor from the pool of buffers.
   Tensor allocate(const Shape& shape, DType dtype = DType::float32) const;
@@ -50,6 +52,7 @@ class Job : public std::enable_shared_from_this<Job> {
   BufferPool buffers_;
   std::unique_ptr<Communicator> communicator_;
   LookupPool lookups_;
+  Replicas replicas_;
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
 };

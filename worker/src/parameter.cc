@@ -17,16 +17,23 @@ class ParameterState final : public Variable {
  public:
   ParameterState(const ParameterOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
       : Variable(options, number, std::move(job)),
-        elements_(static_cast<std::size_t>(options.shape.elements())) {}
+        elements_(static_cast<std::size_t>(options.shape.elements())) {
+    if (options.replicated) replica_ = this->job()->replicas().declare(options);
+  }
 
   const ParameterOptions& options() const { return std::get<ParameterOptions>(declaration()); }
   bool pushed() const override { return gradient_.defined(); }
+  std::optional<std::uint32_t> replica() const override { return replica_; }
 
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
+    if (replica_) {
+      return std::make_shared<FutureState>(
+          view(owner->replicas().pull(*replica_), options().shape));
+    }
     ps::Client::Outbox requests;
     for (int shard = 0; shard < owner->shards(); ++shard) {
-      if (part(*owner, shard).size() == 0) continue;
+      if (part(shard, owner->shards()).size() == 0) continue;
       requests.push_back({.peer = shard, .body = ps::Pull{.table = number()}});
     }
     // The job owns this object, and is alive whenever a future assembles.
@@ -62,29 +69,34 @@ class ParameterState final : public Variable {
     return cpu::all_finite({tensor.data<const float>(), elements_});
   }
 
-  ps::Range part(const Job& job, int shard) const {
-    return ps::part_of(elements_, number(), shard, job.shards());
+  ps::Range part(int shard, int shards) const {
+    return ps::part_of(elements_, number(), shard, shards);
   }
 
   Tensor assemble(Job& job, const ps::Call& call) const {
-    Tensor out = job.allocate(options().shape);
+    Tensor out;
     for (int shard = 0; shard < job.shards(); ++shard) {
-      const ps::Range range = part(job, shard);
-      std::copy_n(values_from(call, shard, range.size()), range.size(),
-                  out.data<float>() + range.begin);
+      const ps::Range range = part(shard, job.shards());
+      const ps::Array<float> values = values_from(call, shard, range.size());
+      if (range.size() == elements_) return view(values, options().shape);
+      if (range.size() == 0) continue;
+      if (!out.defined()) out = job.allocate(options().shape);
+      std::ranges::copy(values.span(), out.data<float>() + range.begin);
     }
     return out;
   }
 
-  void take_gradient(Job& job, std::vector<ps::Update>& updates) override {
+  void take_gradient(std::vector<ps::Update>& updates) override {
     const ps::Array<float> values = share(std::exchange(gradient_, {}));
-    for (int shard = 0; shard < job.shards(); ++shard) {
-      const ps::Range range = part(job, shard);
+    const auto shards = static_cast<int>(updates.size());
+    for (int shard = 0; shard < shards; ++shard) {
+      const ps::Range range = part(shard, shards);
       updates[shard].gradients = values.part(range.begin, range.end);
     }
   }
 
   std::size_t elements_;
+  std::optional<std::uint32_t> replica_;
   Tensor gradient_;
 };
 

@@ -25,7 +25,7 @@ Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::si
   const std::span rows(reinterpret_cast<const float**>(scratch.bytes()), distinct);
   for (int shard = 0; shard < job.shards(); ++shard) {
     const ps::Range range = lookup.range(shard);
-    const float* values = values_from(call, shard, range.size() * width);
+    const float* values = values_from(call, shard, range.size() * width).data();
     for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width;
   }
   Tensor out = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
@@ -132,9 +132,7 @@ class TableState final : public Variable {
     fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(), id);
   }
 
-  void take_gradient(Job& /*job*/, std::vector<ps::Update>& updates) override {
-    gradient_.take(updates);
-  }
+  void take_gradient(std::vector<ps::Update>& updates) override { gradient_.take(updates); }
 
   std::size_t width_;
   /// Of the latest pull.

@@ -32,10 +32,11 @@ void Variable::set_lr(double lr) {
 
 std::vector<ps::Update> Variable::end_step(Job& job) {
   if (!pushed() && !lr_) return {};
-  std::vector<ps::Update> updates(static_cast<std::size_t>(job.shards()),
-                                  {.table = number_, .pushed = pushed(), .lr = lr_});
+  std::vector<ps::Update> updates(
+      static_cast<std::size_t>(replica() ? 1 : job.shards()),
+      {.table = replica().value_or(number_), .pushed = pushed(), .lr = lr_});
   lr_.reset();
-  if (pushed()) take_gradient(job, updates);
+  if (pushed()) take_gradient(updates);
   return updates;
 }
 
@@ -54,6 +55,11 @@ Tensor Variable::checked_gradient(const Tensor& gradient, const Shape& shape) co
 ps::Array<float> share(const Tensor& tensor) {
   return {std::make_shared<const Tensor>(tensor),
           {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())}};
+}
+
+Tensor view(const ps::Array<float>& values, const Shape& shape) {
+  return Tensor::borrow(values.data(), shape, DType::float32,
+                        {.owner = std::const_pointer_cast<void>(values.owner())});
 }
 
 }  // namespace gradsum::detail

@@ -28,7 +28,9 @@ class Variable {
 
   void set_lr(double lr);
   virtual bool pushed() const = 0;
-  /// This step's update for each shard, or none if it has nothing to say.
+  /// Its number among the job's replicas, if it is not on the servers.
+  virtual std::optional<std::uint32_t> replica() const { return std::nullopt; }
+  /// This step's update for each shard or for its replica, or none if it has nothing to say.
   std::vector<ps::Update> end_step(Job& job);
 
  protected:
@@ -40,7 +42,7 @@ class Variable {
 
  private:
   /// Moves the step's gradient into `updates`.
-  virtual void take_gradient(Job& job, std::vector<ps::Update>& updates) = 0;
+  virtual void take_gradient(std::vector<ps::Update>& updates) = 0;
 
   ps::Declaration declaration_;
   std::uint32_t number_;
@@ -57,5 +59,7 @@ std::shared_ptr<Variable> make_variable(const ParameterOptions& options, std::ui
 
 /// The elements of a contiguous float32 tensor, kept alive.
 ps::Array<float> share(const Tensor& tensor);
+/// The reverse. It is writable, for a caller that is the last to use `values`.
+Tensor view(const ps::Array<float>& values, const Shape& shape);
 
 }  // namespace gradsum::detail

@@ -23,7 +23,15 @@ Parameter Worker::parameter(const ParameterOptions& options) {
 void Worker::step() { job_->step(); }
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
-  return detail::allreduce(*job_, {&tensor, 1}, reduce).front();
+  return detail::allreduce(*job_, std::span(&tensor, 1), reduce).front();
+}
+
+std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
+  return detail::allreduce(*job_, tensors, reduce);
+}
+
+IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {
+  return detail::allreduce(*job_, slices, reduce);
 }
 
 void Worker::broadcast(const Tensor& tensor, int root) { detail::broadcast(*job_, tensor, root); }

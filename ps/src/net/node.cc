@@ -58,8 +58,8 @@ void Node::wait(const Call& call) {
 void Node::wait_until(const std::function<bool(Clock::duration)>& done, bool transferring) {
   const std::lock_guard lock(mutex_);
   const Clock::time_point start = Clock::now();
-  for (Backoff backoff;; backoff.pause(transferring || transport_.busy())) {
-    if (pump()) backoff.reset();
+  for (backoff_.reset();; backoff_.pause(transferring || transport_.busy())) {
+    if (pump()) backoff_.reset();
     const bool finished = done(Clock::now() - start);
     flush();
     if (first_failure()) throw Error(*first_failure());

@@ -57,6 +57,7 @@ class Node {
   std::optional<Shard> shard_;
   Client::Outbox requests_;
   Shard::Outbox replies_;
+  Backoff backoff_;
   bool broken_ = false;
   std::jthread background_;
 };

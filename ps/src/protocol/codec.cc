@@ -25,7 +25,7 @@ auto fields(Is<Constant> auto& v) { return std::tie(v.value); }
 auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
 auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
 auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed); }
-auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed); }
+auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.repeated, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }

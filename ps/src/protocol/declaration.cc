@@ -70,7 +70,7 @@ std::string describe_geometry(const TableOptions& table) {
 }
 
 std::string describe_geometry(const ParameterOptions& parameter) {
-  return "shape=" + to_string(parameter.shape);
+  return "shape=" + to_string(parameter.shape) + (parameter.replicated ? ", replicated" : "");
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ std::string describe(const Declaration& declaration) {
         return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={})",
                            title_of(declaration), describe_geometry(options),
                            to_string(options.optimizer), describe(options.init),
-                           options.reduce == Reduce::mean ? "mean" : "sum", options.seed);
+                           to_string(options.reduce), options.seed);
       },
       declaration);
 }

@@ -6,6 +6,12 @@
 #include <string>
 #include <variant>
 
+namespace gradsum {
+
+inline const char* to_string(Reduce reduce) { return reduce == Reduce::mean ? "mean" : "sum"; }
+
+}  // namespace gradsum
+
 namespace gradsum::ps {
 
 /// Tables and parameters of one job, together.

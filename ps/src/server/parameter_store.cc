@@ -78,7 +78,8 @@ class ParameterStore final : public Store {
 
 std::unique_ptr<Store> make_store(const ParameterOptions& parameter, std::uint32_t number,
                                   const ShardOptions& options) {
-  const auto elements = static_cast<std::size_t>(parameter.shape.elements());
+  const auto elements =
+      static_cast<std::size_t>(parameter.replicated ? 0 : parameter.shape.elements());
   return std::make_unique<ParameterStore>(
       parameter, part_of(elements, number, options.shard, options.shards), options);
 }

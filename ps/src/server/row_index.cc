@@ -30,8 +30,11 @@ std::uint32_t* ArrayIndex::entry(std::int64_t id) const {
 }
 
 void ArrayIndex::find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
-  // The loads do not depend on each other, so the processor overlaps their misses unaided.
-  for (std::size_t i = 0; i < ids.size(); ++i) slots[i] = *entry(ids[i]);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (i + 2 * prefetch_distance < ids.size())
+      __builtin_prefetch(entry(ids[i + 2 * prefetch_distance]));
+    slots[i] = *entry(ids[i]);
+  }
 }
 
 std::uint32_t ArrayIndex::insert(std::int64_t id, std::uint32_t slot) {

@@ -1,27 +1,23 @@
+#include "worker/src/collectives/dense.h"
+
 #include <algorithm>
 #include <map>
 
-#include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "worker/src/collectives/collectives.h"
-#include "worker/src/collectives/group.h"
 #include "worker/src/collectives/reduce.h"
 
 namespace gradsum::detail {
 namespace {
 
 /// Up to this many bytes from all members together, one round of messages beats two smaller ones.
-constexpr std::size_t direct_bytes_max = std::size_t{64} << 10;
+constexpr std::size_t direct_bytes_max = std::size_t{32} << 10;
 /// What a member reduces in one round. It bounds the scratch memory, and keeps it in the cache.
 constexpr std::int64_t share_bytes_max = std::int64_t{1} << 20;
 /// Smaller tensors of one dtype are copied into one buffer and travel together.
 constexpr std::size_t fused_bytes_max = std::size_t{256} << 10;
 constexpr std::size_t tensors_max = 4096;
-
-std::string describe(const Tensor& tensor) {
-  return fmt::format("{} {}", to_string(tensor.dtype()), to_string(tensor.shape()));
-}
 
 /// Each member sends `parts(member)` to that member, and reduces what it gets in rank order.
 void reduce_at_members(const Group& group, const Group::Select& parts, int divisor,
@@ -68,13 +64,11 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
   if (tensors.size() > tensors_max) {
     fail("allreduce: expected at most {} tensors, got {}", tensors_max, tensors.size());
   }
-  std::string purpose = reduce == Reduce::mean ? "allreduce(mean" : "allreduce(sum";
+  std::string purpose = fmt::format("allreduce({}", to_string(reduce));
   for (const Tensor& tensor : tensors) {
     require_defined(tensor, "allreduce", "the input");
-    if (reduce == Reduce::mean && is_integer(tensor.dtype())) {
-      fail("allreduce: a mean needs floats, got {}", to_string(tensor.dtype()));
-    }
-    purpose += ", " + describe(tensor);
+    require_reducible(reduce, tensor.dtype());
+    purpose += ", " + describe(tensor.dtype(), tensor.shape());
   }
   return {purpose + ")"};
 }
@@ -83,7 +77,11 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
 
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce) {
   const Group group(job, "allreduce", [&] { return prepare_allreduce(tensors, reduce); });
-  const int divisor = reduce == Reduce::mean ? group.size() : 1;
+  return allreduce_among(group, tensors, reduce == Reduce::mean ? group.size() : 1);
+}
+
+std::vector<Tensor> allreduce_among(const Group& group, std::span<const Tensor> tensors,
+                                    int divisor) {
   std::vector<Tensor> results(tensors.size());
   std::map<DType, std::vector<std::size_t>> small;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -101,7 +99,7 @@ std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce 
     const auto place = [&, &indices = indices](const Tensor& whole, std::size_t k) {
       return whole.slice(0, offsets[k], offsets[k + 1]).reshape(tensors[indices[k]].shape());
     };
-    const Tensor fused = job.allocate({offsets.back()}, dtype);
+    const Tensor fused = group.job().allocate({offsets.back()}, dtype);
     for (std::size_t k = 0; k < indices.size(); ++k) place(fused, k).copy_from(tensors[indices[k]]);
     const Tensor reduced = allreduce_flat(group, fused, divisor);
     for (std::size_t k = 0; k < indices.size(); ++k) results[indices[k]] = place(reduced, k);
@@ -115,7 +113,7 @@ void broadcast(Job& job, const Tensor& tensor, int root) {
       fail("broadcast: expected a root from 0 to {}, got {}", job.workers() - 1, root);
     }
     (job.rank() == root ? require_defined : require_writable)(tensor, "broadcast", "the tensor");
-    return {fmt::format("broadcast({}, root={})", describe(tensor), root)};
+    return {fmt::format("broadcast({}, root={})", describe(tensor.dtype(), tensor.shape()), root)};
   });
   const auto source = std::ranges::find(group.workers(), root) - group.workers().begin();
   if (source == group.size()) fail("broadcast: its root, worker {}, has left", root);

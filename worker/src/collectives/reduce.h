@@ -1,16 +1,27 @@
 #pragma once
 
 #include <gradsum/core/tensor.h>
+#include <gradsum/kernels/add_n.h>
+#include <gradsum/ps/table_options.h>
 
+#include <string>
 #include <vector>
 
 #include "worker/src/job.h"
 
 namespace gradsum::detail {
 
-/// out = the sum of `terms`, from first to last, divided by `divisor`. All are contiguous and of
-/// one shape, and `out` is none of the terms. 16-bit floats are rounded once, and a quotient that
-/// fits does not overflow.
+/// "float32 (3, 2)"
+std::string describe(DType dtype, const Shape& shape);
+/// Throws Error if `dtype` has no such reduction.
+void require_reducible(Reduce reduce, DType dtype);
+
+/// out = the sum of `terms`, from first to last, divided by `divisor`. All are contiguous and
+/// alike, and `out` is none of the terms. 16-bit floats are rounded once.
 void reduce_terms(Job& job, const std::vector<Tensor>& terms, int divisor, const Tensor& out);
+
+/// Divides `sum`, the contiguous values of add_n(terms), which are not 16-bit floats. A quotient
+/// that fits comes out right even where the sum has overflowed.
+void divide_sum(const Tensor& sum, int divisor, const std::vector<Gradient>& terms);
 
 }  // namespace gradsum::detail

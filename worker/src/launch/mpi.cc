@@ -140,7 +140,7 @@ class MpiRanks final : public Ranks {
     ps::MpiRequests requests;
     const auto wait = [&] {
       const Clock::time_point deadline = Clock::now() + timeout_;
-      for (const ps::Backoff backoff; !requests.test(); backoff.pause()) {
+      for (ps::Backoff backoff; !requests.test(); backoff.pause()) {
         if (Clock::now() < deadline) continue;
         // MPI can neither cancel a collective nor say who has not joined it.
         fmt::print(stderr, "gradsum: rank {}: run: waited {} ms for all {} ranks to call it\n",

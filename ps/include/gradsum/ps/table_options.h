@@ -54,6 +54,9 @@ struct ParameterOptions {
   Initializer init{};
   Reduce reduce = Reduce::sum;
   std::uint64_t seed = 0;
+  /// Keep a copy on each worker instead, and allreduce its gradient at each step. The bits are the
+  /// same either way.
+  bool replicated = false;
 };
 
 }  // namespace gradsum

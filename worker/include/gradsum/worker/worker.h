@@ -1,11 +1,13 @@
 #pragma once
 
+#include <gradsum/core/indexed_slices.h>
 #include <gradsum/core/tensor.h>
 #include <gradsum/core/thread_pool.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/table.h>
 
 #include <memory>
+#include <vector>
 
 namespace gradsum {
 
@@ -42,6 +44,12 @@ class Worker {
   /// Collective. The sum or mean of the workers' tensors, added in rank order: the same bits on
   /// every worker.
   [[nodiscard]] Tensor allreduce(const Tensor& tensor, Reduce reduce = Reduce::sum);
+  /// The same for up to 4,096 tensors, position by position. Small ones travel together.
+  [[nodiscard]] std::vector<Tensor> allreduce(const std::vector<Tensor>& tensors,
+                                              Reduce reduce = Reduce::sum);
+  /// The same for slices: the ascending ids that any worker has, and their rows. A worker may have
+  /// none, and counts in the mean all the same.
+  [[nodiscard]] IndexedSlices allreduce(const IndexedSlices& slices, Reduce reduce = Reduce::sum);
   /// Collective. Overwrites `tensor` with that of worker `root`.
   void broadcast(const Tensor& tensor, int root = 0);
 
