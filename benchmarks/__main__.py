@@ -6,8 +6,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.bridge import Bridge
-from benchmarks.cases import CASES, Setup
+from benchmarks.allreduce import sparse_allreduce
+from benchmarks.dense import add_n, broadcast, dot, mul_backward
+from benchmarks.setup import Setup
+from benchmarks.sparse import dedup, local_step, oneside_add
+
+CASES = {
+    case.__name__: case
+    for case in (
+        dedup,
+        oneside_add,
+        add_n,
+        broadcast,
+        mul_backward,
+        dot,
+        local_step,
+        sparse_allreduce,
+    )
+}
 
 
 def positive(text: str) -> int:
@@ -32,9 +48,7 @@ def main() -> None:
     if unknown := [name for name in arguments.names if name not in CASES]:
         parser.error(f"expected names among {', '.join(CASES)}, got {', '.join(unknown)}")
 
-    torch.set_num_threads(arguments.threads)
-    torch.sparse.check_sparse_tensor_invariants.disable()
-    setup = Setup(Bridge(arguments.bridge), arguments.threads, arguments.rounds, arguments.width)
+    setup = Setup(arguments.bridge, arguments.threads, arguments.rounds, arguments.width)
     print(
         f"PyTorch {torch.__version__}, {setup.threads} thread(s), width {setup.width}; "
         f"medians and quartiles of {setup.rounds} rounds\n"
@@ -43,7 +57,7 @@ def main() -> None:
     for name in arguments.names or CASES:
         for each in CASES[name](setup):
             times = f"{spread(each.ours_ms)} | {spread(each.peer_ms)}"
-            print(f"| {name} | {each.peer} | {times} | {each.ratio:.1f}x |", flush=True)
+            print(f"| {name} | {each.peer} | {times} | {each.ratio:.2f}x |", flush=True)
 
 
 main()

@@ -1,8 +1,6 @@
-"""The benchmarks: one function for each, listed in CASES."""
+"""The benchmarks on standard batches in one process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from sys import stderr
@@ -10,36 +8,11 @@ from sys import stderr
 import torch
 
 from benchmarks.batches import IDS, ROWS, Batch, covering_batches, standard_batch, warm_table
-from benchmarks.bridge import Bridge, Handle
+from benchmarks.bridge import Handle
+from benchmarks.setup import Setup
 from benchmarks.timing import Comparison, Results, compare, require_same
 
 LR = 0.1
-
-
-@dataclass(frozen=True)
-class Setup:
-    bridge: Bridge
-    threads: int
-    rounds: int
-    width: int
-
-    def compare(
-        self,
-        ours: Callable[[Batch], Results],
-        peers: dict[str, Callable[[Batch], Results]],
-    ) -> list[Comparison]:
-        """On standard batches."""
-        return compare(self.rounds, partial(standard_batch, width=self.width), ours, peers)
-
-    def compare_kernel(
-        self,
-        ours: Callable[[Handle, Batch], Results],
-        peers: dict[str, Callable[[Batch], Results]],
-    ) -> list[Comparison]:
-        """The same, giving `ours` a thread pool."""
-        return self.bridge.within(
-            "with_pool", self.threads, body=lambda pool: self.compare(partial(ours, pool), peers)
-        )
 
 
 def sparse_rows(batch: Batch) -> torch.Tensor:
@@ -60,7 +33,7 @@ def dedup(setup: Setup) -> list[Comparison]:
         result = sparse_rows(batch).coalesce()
         return result.indices()[0].numpy(), result.values().numpy()
 
-    return setup.compare_kernel(ours, {"PyTorch coalesce": coalesce})
+    return setup.compare_kernel(setup.batch, ours, {"PyTorch coalesce": coalesce})
 
 
 def oneside_add(setup: Setup) -> list[Comparison]:
@@ -73,7 +46,7 @@ def oneside_add(setup: Setup) -> list[Comparison]:
         peer_table.index_add_(0, torch.from_numpy(batch.ids), torch.from_numpy(batch.gradients))
         return []
 
-    comparisons = setup.compare_kernel(ours, {"PyTorch index_add_": index_add})
+    comparisons = setup.compare_kernel(setup.batch, ours, {"PyTorch index_add_": index_add})
     require_same([table], [peer_table.numpy()], "PyTorch")
     return comparisons
 
@@ -128,9 +101,6 @@ def local_step(setup: Setup) -> list[Comparison]:
 
         for batch in covering_batches(setup.width):
             ours(batch)
-        return setup.compare(ours, peers)
+        return compare(setup.rounds, setup.batch, ours, peers)
 
     return setup.bridge.within("with_table", setup.threads, ROWS, setup.width, LR, body=in_job)
-
-
-CASES = {case.__name__: case for case in (dedup, oneside_add, local_step)}
