@@ -1,13 +1,18 @@
 gradsum_library(kernels
   src/add_n.cc
+  src/broadcast.cc
   src/checks.cc
   src/cpu/copy.cc
   src/cpu/dense_sum.cc
   src/cpu/float_rows.cc
+  src/cpu/pass.cc
   src/cpu/segment_sum.cc
   src/cpu/sum_loops.cc
   src/cpu/tensors.cc
+  src/cpu/tile_loops.cc
+  src/cpu/tiling.cc
   src/cpu/update.cc
+  src/elementwise.cc
   src/grouping.cc
   src/results.cc
   src/sparse.cc
