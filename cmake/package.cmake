@@ -7,6 +7,7 @@ gradsum_install(gradsum)
 set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/gradsum)
 set(generated ${PROJECT_BINARY_DIR}/package)
 configure_file(cmake/gradsum-config.cmake.in ${generated}/gradsum-config.cmake @ONLY)
+configure_file(cmake/onednn.cmake ${generated}/onednn.cmake COPYONLY)
 # Before 1.0, a minor version may change the interface.
 write_basic_package_version_file(${generated}/gradsum-config-version.cmake
   COMPATIBILITY SameMinorVersion)

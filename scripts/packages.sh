@@ -3,7 +3,7 @@
 
 declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
-             libfmt-dev"
+             libfmt-dev libdnnl-dev"
   [programs]="libcli11-dev nlohmann-json3-dev libxxhash-dev libcsv-dev"
   [tests]="libgtest-dev libgmock-dev git"
   [lint]="clang-format clang-tidy shellcheck python3-venv git"

@@ -39,6 +39,12 @@ constexpr bool is_complex(DType dtype) {
 }
 constexpr bool is_real_float(DType dtype) { return !is_integer(dtype) && !is_complex(dtype); }
 
+/// The dtype of an element's real part.
+constexpr DType real_dtype(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::complex64 ? DType::float32 : DType::float64;
+}
+
 /// The dtype in which sums of `dtype` are kept until their one rounding.
 constexpr DType sum_dtype(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
 

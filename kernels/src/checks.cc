@@ -40,4 +40,29 @@ Tensor output_for(const KernelOptions& options, const Shape& shape, DType dtype,
   return out;
 }
 
+Tensor gradient_output(const GradientOptions& options, const Tensor& operand,
+                       std::string_view operation) {
+  if (!options.wanted) return {};
+  return output_for({options.out, options.accumulate}, operand.shape(), operand.dtype(), operation);
+}
+
+void require_operands(const Tensor& a, const Tensor& b, std::string_view operation) {
+  require_defined(a, operation, "a");
+  require_defined(b, operation, "b");
+  if (a.dtype() != b.dtype()) {
+    fail("{}: expected operands of one dtype, got {} and {}", operation, to_string(a.dtype()),
+         to_string(b.dtype()));
+  }
+}
+
+void require_gradient(const Tensor& gradient, const Shape& shape, DType dtype,
+                      std::string_view operation) {
+  require_defined(gradient, operation, "the gradient");
+  if (gradient.shape() != shape || gradient.dtype() != dtype) {
+    fail("{}: expected the gradient to be {} of shape {}, got {} of shape {}", operation,
+         to_string(dtype), to_string(shape), to_string(gradient.dtype()),
+         to_string(gradient.shape()));
+  }
+}
+
 }  // namespace gradsum

@@ -23,4 +23,15 @@ void require_fit(const IndexedSlices& slices, const Shape& shape, DType dtype,
 Tensor output_for(const KernelOptions& options, const Shape& shape, DType dtype,
                   std::string_view operation);
 
+/// The same for the gradient of `operand`; absent if it is not wanted.
+Tensor gradient_output(const GradientOptions& options, const Tensor& operand,
+                       std::string_view operation);
+
+/// Both are present and have one dtype.
+void require_operands(const Tensor& a, const Tensor& b, std::string_view operation);
+
+/// `gradient` is that of a result of `shape` and `dtype`.
+void require_gradient(const Tensor& gradient, const Shape& shape, DType dtype,
+                      std::string_view operation);
+
 }  // namespace gradsum

@@ -41,11 +41,6 @@ class ScratchGrouping {
   Grouping grouping_;
 };
 
-DType real_dtype(DType dtype) {
-  if (!is_complex(dtype)) return dtype;
-  return dtype == DType::complex64 ? DType::float32 : DType::float64;
-}
-
 std::size_t real_count(const Shape& shape, DType dtype) {
   return static_cast<std::size_t>(shape.elements()) * (is_complex(dtype) ? 2 : 1);
 }

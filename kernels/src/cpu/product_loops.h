@@ -1,0 +1,36 @@
+#pragma once
+
+#include <gradsum/core/dtype.h>
+
+#include <cstdint>
+
+namespace gradsum::cpu {
+
+/// sums += a b, for a block that fits in the cache. All three have one dtype, and rows of
+/// neighbours. Strides lead from row to row, in elements.
+struct BlockProduct {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t depth = 0;
+  const void* a = nullptr;
+  std::int64_t a_stride = 0;
+  const void* b = nullptr;
+  void* sums = nullptr;
+  std::int64_t sums_stride = 0;
+};
+
+/// The single-threaded loops of float32, float64, int32 or int64. An element of the result does not
+/// depend on its place in the block.
+struct ProductLoops {
+  std::int64_t panel_columns;
+  /// `b` is a series of row-major panels of depth x panel_columns. The last is padded, and each row
+  /// of `sums` has room for the padding.
+  void (*by_panels)(const BlockProduct& block);
+  /// `b` is column-major, with no gaps.
+  void (*by_columns)(const BlockProduct& block);
+};
+
+/// For the best instruction set that the processor has.
+ProductLoops product_loops(DType dtype);
+
+}  // namespace gradsum::cpu
