@@ -16,6 +16,7 @@ gradsum_library(kernels
   src/grouping.cc
   src/results.cc
   src/sparse.cc
+  src/sparse_arithmetic.cc
   src/step_rule.cc
   src/update_rule.cc)
 target_link_libraries(gradsum_kernels PUBLIC gradsum::core PRIVATE hwy::hwy)

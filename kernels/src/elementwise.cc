@@ -18,12 +18,7 @@ namespace {
 using TensorFormula = Formula<const Tensor*>;
 
 Shape result_shape(std::string_view operation, const Tensor& a, const Tensor& b) {
-  require_defined(a, operation, "a");
-  require_defined(b, operation, "b");
-  if (a.dtype() != b.dtype()) {
-    fail("{}: expected operands of one dtype, got {} and {}", operation, to_string(a.dtype()),
-         to_string(b.dtype()));
-  }
+  require_operands(a, b, operation);
   return broadcast_shape_for(operation, a.shape(), b.shape());
 }
 
@@ -93,23 +88,17 @@ Gradients backward(std::string_view operation, const Tensor& gradient, const Ten
                    const Tensor& b, const BackwardOptions& options,
                    std::array<TensorFormula, 2> derivatives) {
   const Shape shape = result_shape(operation, a, b);
-  require_defined(gradient, operation, "the gradient");
-  if (gradient.shape() != shape || gradient.dtype() != a.dtype()) {
-    fail("{}: expected the gradient to be {} of shape {}, got {} of shape {}", operation,
-         to_string(a.dtype()), to_string(shape), to_string(gradient.dtype()),
-         to_string(gradient.shape()));
-  }
-  Gradients gradients;
-  std::size_t count = 0;
-  const auto prepare = [&](TensorFormula formula, const Tensor& operand,
-                           const GradientOptions& where, Tensor& out) {
-    if (!where.wanted) return;
-    out = output_for({where.out, where.accumulate}, operand.shape(), operand.dtype(), operation);
-    derivatives[count++] = {formula.rule, formula.inputs, &out, where.accumulate};
-  };
-  prepare(derivatives[0], a, options.a, gradients.a);
-  prepare(derivatives[1], b, options.b, gradients.b);
-  evaluate(shape, std::span(derivatives).first(count), options.pool);
+  require_gradient(gradient, shape, a.dtype(), operation);
+  Gradients gradients{gradient_output(options.a, a, operation),
+                      gradient_output(options.b, b, operation)};
+  derivatives[0].out = &gradients.a;
+  derivatives[0].accumulate = options.a.accumulate;
+  derivatives[1].out = &gradients.b;
+  derivatives[1].accumulate = options.b.accumulate;
+  evaluate(shape,
+           {derivatives.begin() + (options.a.wanted ? 0 : 1),
+            derivatives.end() - (options.b.wanted ? 0 : 1)},
+           options.pool);
   return gradients;
 }
 

@@ -23,7 +23,7 @@ struct Arithmetic {
   /// By a and by b.
   std::array<Number, 2> (*derivatives)(Number a, Number b);
 
-  bool divides() const { return forward == divide; }
+  bool divides() const { return forward == &divide; }
 };
 
 /// add, subtract, multiply and divide.

@@ -15,17 +15,36 @@ Shape broadcast_shape(const Shape& a, const Shape& b);
 Tensor add(const Tensor& a, const Tensor& b, const KernelOptions& options = {});
 Tensor subtract(const Tensor& a, const Tensor& b, const KernelOptions& options = {});
 Tensor multiply(const Tensor& a, const Tensor& b, const KernelOptions& options = {});
+/// Integers are truncated towards zero. An integer division by zero, or of the lowest integer by
+/// -1, throws Error.
 Tensor divide(const Tensor& a, const Tensor& b, const KernelOptions& options = {});
 
 /// The gradients of the operands, given that of the result. Complex gradients follow PyTorch: the
-/// derivative is conjugated.
+/// derivative is conjugated. All inputs are read first, and where the two outs overlap, a's is
+/// written before b's. add_backward and subtract_backward read no element of `a` or `b`.
 Gradients add_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
                        const BackwardOptions& options = {});
 Gradients subtract_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
                             const BackwardOptions& options = {});
 Gradients multiply_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
                             const BackwardOptions& options = {});
+/// Throws Error for integers, whose quotient has no gradient.
 Gradients divide_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
                           const BackwardOptions& options = {});
+
+/// As add_n of the two: nothing is broadcast, and the sum of two slices is deduplicated.
+Tensor add(const Tensor& a, const IndexedSlices& b, const KernelOptions& options = {});
+Tensor add(const IndexedSlices& a, const Tensor& b, const KernelOptions& options = {});
+IndexedSlices add(const IndexedSlices& a, const IndexedSlices& b, ThreadPool* pool = nullptr);
+
+/// Each row times `scalar`, which has one element of the rows' dtype. The ids are shared, not
+/// deduplicated.
+IndexedSlices multiply(const IndexedSlices& slices, const Tensor& scalar,
+                       ThreadPool* pool = nullptr);
+
+/// `slices` deduplicated and then, if their Euclidean norm is above `max_norm`, scaled down to it.
+/// Throws Error for integers, and if a deduplicated value is NaN or infinite.
+IndexedSlices clip_by_norm(const IndexedSlices& slices, double max_norm,
+                           ThreadPool* pool = nullptr);
 
 }  // namespace gradsum
