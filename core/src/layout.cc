@@ -10,18 +10,6 @@
 namespace gradsum {
 namespace {
 
-/// The lowest address, and one past the highest, of a tensor with elements.
-std::pair<std::intptr_t, std::intptr_t> extent(const Tensor& tensor) {
-  const auto item = static_cast<std::intptr_t>(element_bytes(tensor.dtype()));
-  auto low = reinterpret_cast<std::intptr_t>(tensor.bytes());
-  auto high = low + item;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const std::intptr_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * item;
-    (reach < 0 ? low : high) += reach;
-  }
-  return {low, high};
-}
-
 /// No element repeats if each stride steps over all that the smaller strides reach.
 bool may_repeat_elements(const Tensor& tensor) {
   if (tensor.is_contiguous()) return false;
@@ -61,11 +49,19 @@ Shape axes(const Shape& shape, int begin, int end) {
   return Shape(std::span<const std::int64_t>(shape.begin() + begin, shape.begin() + end));
 }
 
+AddressRange::AddressRange(const Tensor& tensor) {
+  if (tensor.size() == 0) return;
+  const auto item = static_cast<std::intptr_t>(element_bytes(tensor.dtype()));
+  low = reinterpret_cast<std::intptr_t>(tensor.bytes());
+  high = low + item;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const std::intptr_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * item;
+    (reach < 0 ? low : high) += reach;
+  }
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  if (a.size() == 0 || b.size() == 0) return false;
-  const auto [a_low, a_high] = extent(a);
-  const auto [b_low, b_high] = extent(b);
-  return a_low < b_high && b_low < a_high;
+  return AddressRange(a).meets(AddressRange(b));
 }
 
 bool same_elements(const Tensor& a, const Tensor& b) {

@@ -17,6 +17,15 @@ inline std::size_t size_bytes(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.size()) * element_bytes(tensor.dtype());
 }
 
+/// The lowest address of a tensor, and one past the highest. Both are 0 if it has no elements.
+struct AddressRange {
+  explicit AddressRange(const Tensor& tensor);
+  bool meets(const AddressRange& other) const { return low < other.high && other.low < high; }
+
+  std::intptr_t low = 0;
+  std::intptr_t high = 0;
+};
+
 /// Whether the address ranges meet. Interleaved views that share no element count too.
 bool may_overlap(const Tensor& a, const Tensor& b);
 /// Whether both name the same elements in the same order.

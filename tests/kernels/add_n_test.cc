@@ -190,5 +190,45 @@ TEST(AddN, RefusesInputsThatDisagreeAndWritesNothing) {
   EXPECT_EQ(out.to_vector<float>(), Floats(6, 1));
 }
 
+TEST(AddNLists, SumsEachPositionOnItsOwn) {
+  const Tensor ones = Tensor::full({3, 2}, 1);
+  const Tensor count = Tensor::from<std::int32_t>({4});
+  const std::vector<Gradient> sums = add_n_lists({{ones, count, pairs({2}, {1, 2}), Gradient{}},
+                                                  {pairs({0}, {1, 2}), count, {}, {}},
+                                                  {ones, {}, pairs({2}, {3, 4}), {}}});
+  ASSERT_EQ(sums.size(), 4);
+  EXPECT_EQ(std::get<Tensor>(sums[0]).to_vector<float>(), (Floats{3, 4, 2, 2, 2, 2}));
+  EXPECT_TRUE(same_bits(std::get<Tensor>(sums[1]), Tensor::from<std::int32_t>({8})));
+  EXPECT_EQ(std::get<IndexedSlices>(sums[2]).ids().to_vector<std::int64_t>(), Ids{2});
+  EXPECT_EQ(std::get<IndexedSlices>(sums[2]).values().to_vector<float>(), (Floats{4, 6}));
+  EXPECT_FALSE(std::get<Tensor>(sums[3]).defined());
+  EXPECT_TRUE(add_n_lists({}).empty());
+}
+
+TEST(AddNLists, ReadsAllPositionsBeforeItWrites) {
+  const Tensor x = Tensor::from<float>({1, 2}, Shape{1, 2});
+  const Tensor y = Tensor::from<float>({10, 20}, Shape{1, 2});
+  const IndexedSlices of_x(Tensor::from<std::int64_t>({0}), x);
+  const std::vector<Gradient> sums = add_n_lists({{y, x, x}, {x, of_x, y}}, {.out = {x, y, {}}});
+  EXPECT_EQ(x.to_vector<float>(), (Floats{11, 22}));
+  EXPECT_EQ(y.to_vector<float>(), (Floats{2, 4}));
+  EXPECT_EQ(std::get<Tensor>(sums[2]).to_vector<float>(), (Floats{11, 22}));
+  add_n_lists({{y, x}}, {.out = {x, y}, .accumulate = true});
+  EXPECT_EQ(x.to_vector<float>(), (Floats{13, 26}));
+  EXPECT_EQ(y.to_vector<float>(), (Floats{13, 26}));
+}
+
+TEST(AddNLists, NamesTheBadPositionAndWritesNone) {
+  const Tensor two = Tensor::full({2}, 1);
+  const Tensor three = Tensor::full({3}, 1);
+  const auto message = [&](const std::vector<std::vector<Gradient>>& lists) {
+    return error_of([&] { add_n_lists(lists, {.out = {two, {}}}); });
+  };
+  EXPECT_THAT(message({{two, two}, {two, three}}), testing::ContainsRegex("position 1.*\\(3,\\)"));
+  EXPECT_THAT(message({{two, two}, {two}}), testing::HasSubstr("lists to have length 2, got 1"));
+  EXPECT_THAT(message({{two}, {two}}), testing::HasSubstr("out to have length 1, got 2"));
+  EXPECT_EQ(two.to_vector<float>(), (Floats{1, 1}));
+}
+
 }  // namespace
 }  // namespace gradsum::test
