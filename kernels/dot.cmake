@@ -4,7 +4,8 @@ target_sources(gradsum_kernels PRIVATE
   src/cpu/pack.cc
   src/cpu/product.cc
   src/cpu/product_loops.cc
-  src/dot.cc)
+  src/dot.cc
+  src/pooled.cc)
 if(GRADSUM_WITH_DNNL)
   target_sources(gradsum_kernels PRIVATE src/cpu/onednn.cc)
   target_link_libraries(gradsum_kernels PRIVATE gradsum::onednn)

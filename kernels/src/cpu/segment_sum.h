@@ -21,6 +21,8 @@ struct SegmentSum {
   /// The row at position p is row p of `values`, or, if there are `rows`, the one at rows[p].
   const std::byte* values = nullptr;
   const std::byte* const* rows = nullptr;
+  /// If there are any, the row at position p is first multiplied by element p, of the sum_dtype.
+  const std::byte* weights = nullptr;
 
   /// Group g goes to row g of `out`, or, if there are `targets`, which are distinct, to targets[g].
   std::byte* out = nullptr;

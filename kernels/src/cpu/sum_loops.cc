@@ -24,6 +24,19 @@ HWY_INLINE void with_sum_lanes(std::size_t width, const Body& body) {
   with_lanes<Sum<T>, std::is_same_v<T, float> ? 4 : HWY_MAX_BYTES>(width, body);
 }
 
+template <class T>
+struct WeightedRow {
+  const T* first;
+  Sum<T> weight;
+
+  WeightedRow operator+(std::size_t offset) const { return {first + offset, weight}; }
+};
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, WeightedRow<T> row) {
+  return load(d, row.first) * hn::Set(d, row.weight);
+}
+
 /// Four vectors of a row, from `start` on. Those that would pass the row's end repeat its last.
 template <class D>
 class Tile {
@@ -39,7 +52,7 @@ class Tile {
   template <class RowAt>
   HWY_INLINE void sum(const RowAt& row_at, std::size_t count) {
     const D d;
-    const auto* row = row_at(0);
+    auto row = row_at(0);
     sum0_ = load(d, row + at0_);
     sum1_ = load(d, row + at1_);
     sum2_ = load(d, row + at2_);
@@ -113,7 +126,7 @@ class GroupSummer {
   }
 
   HWY_INLINE void sum_group(std::size_t first, std::size_t count, void* out) const {
-    if (count == 1 && !(rounds && sum_.unrounded)) {
+    if (count == 1 && !(rounds && sum_.unrounded) && sum_.weights == nullptr) {
       prefetch_after(first);
       if (sum_.accumulate) {
         move_row<true>(D(), row(first), sum_.width, static_cast<T*>(out));
@@ -137,6 +150,15 @@ class GroupSummer {
   // NOLINTNEXTLINE(misc-no-recursion): at most pairwise_levels deep.
   HWY_NOINLINE void sum_pairwise(std::size_t first, std::size_t count, Sum<T>* out,
                                  Sum<T>* spare) const {
+    if (count <= block_rows && sum_.weights != nullptr) {
+      const auto row_at = [&](std::size_t i) HWY_ATTR {
+        const auto* weights = reinterpret_cast<const Sum<T>*>(sum_.weights);
+        return WeightedRow<T>{row(first + i), weights[sum_.segments.positions[first + i]]};
+      };
+      for (std::size_t i = 0; i < count; ++i) prefetch_after(first + i);
+      sum_rows(D(), row_at, row_at, count, sum_.width, out);
+      return;
+    }
     if (count <= block_rows) {
       const auto row_at = [&](std::size_t i) HWY_ATTR { return row(first + i); };
       const auto first_visit = [&](std::size_t i) HWY_ATTR {

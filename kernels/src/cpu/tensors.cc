@@ -1,6 +1,11 @@
 #include "kernels/src/cpu/tensors.h"
 
+#include <gradsum/kernels/elementwise.h>
+
 #include <algorithm>
+#include <complex>
+#include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "core/src/dtypes.h"
@@ -29,6 +34,14 @@ class ScratchGrouping {
   ScratchGrouping& operator=(const ScratchGrouping&) = delete;
 
   Grouping* operator->() { return &grouping_; }
+
+  /// Sorts the groups, and returns their ids.
+  Tensor sorted_ids() {
+    grouping_.sort();
+    Tensor ids = new_result({std::ssize(grouping_.distinct())}, DType::int64);
+    std::ranges::copy(grouping_.distinct(), ids.data<std::int64_t>());
+    return ids;
+  }
 
  private:
   static constexpr std::size_t kept_ids_max = std::size_t{1} << 19;
@@ -69,11 +82,10 @@ Tensor empty_rows(std::size_t count, const Shape& row_shape, DType dtype) {
   return new_result(join({static_cast<std::int64_t>(count)}, row_shape), dtype);
 }
 
-/// The sum of the groups of `slices` into the rows of `out`, but for where the values are.
-SegmentSum sum_into(const Tensor& out, const IndexedSlices& slices, Segments segments) {
-  const DType dtype = slices.values().dtype();
+/// The sum of groups of rows of `dtype` into the rows of `out`, but for where the values are.
+SegmentSum sum_into(const Tensor& out, DType dtype, Segments segments) {
   return {.dtype = real_dtype(dtype),
-          .width = real_count(slices.row_shape(), dtype),
+          .width = real_count(axes(out.shape(), 1, out.rank()), dtype),
           .segments = segments,
           .out = out.bytes(),
           .out_stride_bytes = row_stride_bytes(out),
@@ -93,22 +105,55 @@ Tensor joined_ids(std::span<const IndexedSlices> inputs) {
   return ids;
 }
 
+/// Uninitialised elements, in memory that is reused from call to call.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(std::size_t count)
+      : memory_(empty_rows((count * sizeof(T) + 7) / 8, {}, DType::int64)), count_(count) {}
+
+  std::span<T> span() const { return {reinterpret_cast<T*>(memory_.bytes()), count_}; }
+
+ private:
+  Tensor memory_;
+  std::size_t count_;
+};
+
+/// Runs `sum`, which overwrites the contiguous `out`, with `weights` if there are any. The loops
+/// are real, so with complex weights x + iy it is the sum weighted by x, plus i times that by y.
+void sum_weighted(SegmentSum sum, const Tensor& weights, bool conjugate, const Tensor& out,
+                  ThreadPool* pool) {
+  if (!weights.defined() || !is_complex(weights.dtype())) {
+    sum.weights = weights.bytes();
+    sum_segments(sum, pool);
+    return;
+  }
+  const Tensor parts =
+      Tensor::borrow(weights.bytes(), {weights.size(), 2}, sum.dtype, {}).transpose().clone();
+  sum.weights = parts.bytes();
+  sum_segments(sum, pool);
+  const Tensor by_imaginary = Tensor::zeros(out.shape(), out.dtype());
+  sum.weights = row_of(parts, 1).bytes();
+  sum.out = by_imaginary.bytes();
+  sum_segments(sum, pool);
+  const std::complex<double> unit(0, conjugate ? -1 : 1);
+  multiply(by_imaginary, Tensor::borrow(&unit, {}).astype(out.dtype()), {out, true, pool});
+}
+
 }  // namespace
 
 IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding, const Tensor& inverse,
                     ThreadPool* pool) {
   const IndexedSlices& first = inputs.front();
   ScratchGrouping grouping(id_span(joined_ids(inputs)));
-  grouping->sort();
+  const Tensor ids = grouping.sorted_ids();
   const std::size_t groups = grouping->distinct().size();
-  const Tensor ids = empty_rows(groups, {}, DType::int64);
-  std::ranges::copy(grouping->distinct(), ids.data<std::int64_t>());
   if (inverse.defined()) std::ranges::copy(grouping->inverse(), inverse.data<std::int64_t>());
 
   const DType dtype = first.values().dtype();
   const Tensor sums =
       empty_rows(groups, first.row_shape(), rounding == Rounding::none ? sum_dtype(dtype) : dtype);
-  SegmentSum sum = sum_into(sums, first, grouping->segments());
+  SegmentSum sum = sum_into(sums, dtype, grouping->segments());
   std::vector<Tensor> values;
   for (const IndexedSlices& input : inputs) values.push_back(input.values().contiguous());
   sum.values = values.front().bytes();
@@ -136,7 +181,7 @@ void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* p
   const bool in_place = has_contiguous_rows(dense);
   const Tensor out = in_place ? dense : empty_rows(ids.size(), slices.row_shape(), dense.dtype());
   if (!in_place) pack_rows(dense, ids, out);
-  SegmentSum sum = sum_into(out, slices, grouping->segments());
+  SegmentSum sum = sum_into(out, dense.dtype(), grouping->segments());
   sum.values = values.bytes();
   sum.targets = in_place ? ids.data() : nullptr;
   sum.accumulate = true;
@@ -179,6 +224,63 @@ void add_n(std::span<const Gradient> inputs, const Tensor& out, ThreadPool* pool
   sum_terms(real_dtype(out.dtype()), terms, real_count(out.shape(), out.dtype()), width,
             packed.bytes(), pool);
   out.copy_from(packed);
+}
+
+void sum_bags(const Tensor& table, const PackedBags& bags, const Tensor& out, ThreadPool* pool) {
+  if (out.size() == 0) return;
+  const std::span<const std::int64_t> ids = id_span(bags.ids);
+  const std::span<const std::int64_t> bounds = id_span(bags.bounds);
+  const std::size_t out_row_bytes = row_bytes(out);
+  std::vector<std::uint32_t> offsets = {0};
+  std::vector<std::int64_t> filled;
+  for (std::size_t bag = 0; bag + 1 < bounds.size(); ++bag) {
+    if (bounds[bag] == bounds[bag + 1]) {
+      std::memset(out.bytes() + bag * out_row_bytes, 0, out_row_bytes);
+    } else {
+      offsets.push_back(static_cast<std::uint32_t>(bounds[bag + 1]));
+      filled.push_back(static_cast<std::int64_t>(bag));
+    }
+  }
+  if (ids.empty()) return;
+
+  const Scratch<std::uint32_t> positions(ids.size());
+  std::iota(positions.span().begin(), positions.span().end(), 0U);
+  SegmentSum sum = sum_into(out, table.dtype(), {offsets, positions.span()});
+  sum.targets = filled.data();
+  const Scratch<const std::byte*> rows(ids.size());
+  Tensor packed;
+  if (has_contiguous_rows(table)) {
+    std::ranges::transform(ids, rows.span().begin(),
+                           [first = table.bytes(), stride = row_stride_bytes(table)](
+                               std::int64_t id) { return first + id * stride; });
+    sum.rows = rows.span().data();
+  } else {
+    packed = empty_rows(ids.size(), axes(table.shape(), 1, table.rank()), table.dtype());
+    pack_rows(table, ids, packed);
+    sum.values = packed.bytes();
+  }
+  sum_weighted(sum, bags.weights, false, out, pool);
+}
+
+IndexedSlices sum_bags_by_id(const Tensor& gradient, const PackedBags& bags, ThreadPool* pool) {
+  ScratchGrouping grouping(id_span(bags.ids));
+  const Tensor ids = grouping.sorted_ids();
+  const Tensor sums = empty_rows(grouping->distinct().size(),
+                                 axes(gradient.shape(), 1, gradient.rank()), gradient.dtype());
+  if (sums.size() == 0) return {ids, sums};
+
+  const Tensor packed = gradient.contiguous();
+  const std::size_t bytes = row_bytes(packed);
+  const std::span<const std::int64_t> bounds = id_span(bags.bounds);
+  const Scratch<const std::byte*> rows(grouping->inverse().size());
+  for (std::size_t bag = 0; bag + 1 < bounds.size(); ++bag) {
+    std::fill(rows.span().begin() + bounds[bag], rows.span().begin() + bounds[bag + 1],
+              packed.bytes() + bag * bytes);
+  }
+  SegmentSum sum = sum_into(sums, gradient.dtype(), grouping->segments());
+  sum.rows = rows.span().data();
+  sum_weighted(sum, bags.weights, true, sums, pool);
+  return {ids, sums};
 }
 
 }  // namespace gradsum::cpu

@@ -25,4 +25,21 @@ void gather(const Tensor& table, const Tensor& ids, const Tensor& out, ThreadPoo
 /// out = the sum of `inputs`, none of which is absent.
 void add_n(std::span<const Gradient> inputs, const Tensor& out, ThreadPool* pool);
 
+/// Bags that have passed their checks. The tensors are contiguous.
+struct PackedBags {
+  /// int64.
+  Tensor ids;
+  /// int64: the start of each bag, and then the end of the last.
+  Tensor bounds;
+  /// Absent, or of the sum_dtype.
+  Tensor weights;
+};
+
+/// Row g of `out` = the weighted sum of the rows of bag g. `out` is contiguous, overlaps no input,
+/// and has the table's dtype or its sum_dtype.
+void sum_bags(const Tensor& table, const PackedBags& bags, const Tensor& out, ThreadPool* pool);
+
+/// For each distinct id, the sum of its bags' rows of `gradient`, each times the conjugate weight.
+IndexedSlices sum_bags_by_id(const Tensor& gradient, const PackedBags& bags, ThreadPool* pool);
+
 }  // namespace gradsum::cpu

@@ -19,7 +19,8 @@ struct Bags {
   Tensor offsets{};
   /// A factor for each id, in the table's dtype; all 1 if absent.
   Tensor weights{};
-  /// The mean divides by the number of ids in the bag. An empty bag gives zeros.
+  /// The mean divides by the number of ids in the bag. An empty bag gives zeros. Integers follow
+  /// the rules of divide and divide_backward.
   Pooling pooling = Pooling::sum;
 };
 
