@@ -22,12 +22,15 @@ forbid() {
 later='examples|python|benchmarks|tests'
 for layer in worker ps kernels core; do
   forbid "includes go one way" "[<\"](gradsum/|(\.\./)+)?($later)/" "$layer"
-  # Only the standard library's headers have neither a folder nor an extension.
-  forbid "a public header includes only the standard library and <gradsum/...>" \
-    '(?!<[a-z_]+>|<gradsum/)' "$layer/include"
   if [[ $layer != worker ]]; then
     forbid "the umbrella header includes every layer" '[<"]gradsum/gradsum\.h' "$layer"
   fi
   later+="|$layer"
 done
+for folder in core kernels ps worker worker/tape; do
+  # Only the standard library's headers have neither a folder nor an extension.
+  forbid "a public header includes only the standard library and <gradsum/...>" \
+    '(?!<[a-z_]+>|<gradsum/)' "$folder/include"
+done
+forbid "the worker does not need the tape" '[<"](gradsum|worker)/tape/' worker/src
 exit $status

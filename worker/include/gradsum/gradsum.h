@@ -14,6 +14,8 @@
 #include <gradsum/kernels/pooled.h>
 #include <gradsum/kernels/sparse.h>
 #include <gradsum/ps/table_options.h>
+#include <gradsum/tape/tape.h>
 #include <gradsum/worker/run.h>
 #include <gradsum/worker/table.h>
+#include <gradsum/worker/views.h>
 #include <gradsum/worker/worker.h>
