@@ -136,11 +136,9 @@ TEST(Dot, IsRightForEveryTailOfEachAxis) {
 TEST(Dot, IsRightAcrossBlocksAndThreads) {
   Random random(5);
   ThreadPool pool(3);
-  const std::vector<Shapes> large = {{{197, 9}, {9, 530}},
-                                     {{200, 261}, {261, 37}},
-                                     {{150, 2100}, {2100}},
-                                     {{2100}, {2100, 150}},
-                                     {{40, 90}, {2, 90, 200}}};
+  const std::vector<Shapes> large = {{{197, 9}, {9, 530}},  {{200, 261}, {261, 37}},
+                                     {{150, 2100}, {2100}}, {{2100}, {2100, 150}},
+                                     {{3, 21}, {21, 1100}}, {{40, 90}, {2, 90, 200}}};
   for (const DType dtype : all_dtypes) {
     for (const Shapes& shapes : large) expect_plain_results(random, shapes, dtype, true, &pool);
   }

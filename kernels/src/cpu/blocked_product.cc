@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/src/dtypes.h"
+#include "core/src/layout.h"
 #include "kernels/src/cpu/pack.h"
 #include "kernels/src/cpu/product_loops.h"
 #include "kernels/src/cpu/sum_loops.h"
@@ -16,34 +17,43 @@
 namespace gradsum::cpu {
 namespace {
 
-// In real numbers. A panel then fits the first-level cache, and a block of `a` the second.
-constexpr std::int64_t block_height = 192;
+/// A side up to this long is "few".
+constexpr std::int64_t few_max = 3;
+// Sizes of a block. Widths and depths count real numbers.
 constexpr std::int64_t block_width = 512;
-constexpr std::int64_t block_depth = 256;
-/// Inner products pay for their last additions across a vector, so they go deeper.
-constexpr std::int64_t narrow_block_height = 24;
-constexpr std::int64_t narrow_block_depth = 2048;
-constexpr std::int64_t narrow_columns_max = 3;
+constexpr std::int64_t block_height(Blocking blocking) {
+  return blocking == Blocking::general ? 192 : 24;
+}
+constexpr std::int64_t block_depth(Blocking blocking) {
+  // Inner products pay for their last additions across a vector, so they go deep.
+  if (blocking == Blocking::few_columns) return 2048;
+  // What the loop reads again of `b` then fits the first-level cache.
+  return blocking == Blocking::general ? 256 : 8;
+}
 /// Keeps the rows of a block from falling into the same sets of the cache.
 constexpr std::int64_t row_padding = 16;
 
 class BlockMultiplier {
  public:
-  BlockMultiplier(const MatrixProduct& product, bool narrow)
+  BlockMultiplier(const MatrixProduct& product, Blocking blocking)
       : product_(product),
-        narrow_(narrow),
+        blocking_(blocking),
         parts_(is_complex(product.dtype) ? 2 : 1),
         real_(sum_dtype(real_dtype(product.dtype))),
         real_bytes_(static_cast<std::int64_t>(element_bytes(real_))),
         loops_(product_loops(real_)),
-        height_(std::min(product.rows, narrow ? narrow_block_height : block_height)),
+        height_(std::min(product.rows, block_height(blocking))),
         width_(std::min(product.columns, block_width / parts_)),
-        depth_(std::min(product.depth, (narrow ? narrow_block_depth : block_depth) / parts_)),
-        panel_(narrow ? width_ * parts_ : loops_.panel_columns),
-        padded_width_((width_ * parts_ + panel_ - 1) / panel_ * panel_),
+        depth_(std::min(product.depth, block_depth(blocking) / parts_)),
+        panel_(narrow() ? 1 : loops_.panel_columns),
+        padded_width_((width_ * parts_ + panel_ - 1) / panel_ * panel_ +
+                      (narrow() ? 0 : row_padding)),
         a_(new_result({height_, depth_ * parts_ + row_padding}, real_)),
         b_(new_result({depth_ * parts_, padded_width_}, real_)),
-        sums_(new_result({height_, padded_width_ + (narrow ? 0 : row_padding)}, real_)) {}
+        sums_(new_result({height_, padded_width_}, real_)) {
+    // Sums of a panel's padding are dropped, but subnormal leftovers in it would slow the loop.
+    if (width_ * parts_ % panel_ != 0) std::memset(b_.bytes(), 0, size_bytes(b_));
+  }
 
   void run() const {
     for (std::int64_t column = 0; column < product_.columns; column += width_) {
@@ -54,15 +64,20 @@ class BlockMultiplier {
   }
 
  private:
+  bool narrow() const { return blocking_ == Blocking::few_columns; }
+
   void multiply_block(std::int64_t row, std::int64_t column) const {
     const DType dtype = product_.dtype;
     const std::int64_t rows = std::min(height_, product_.rows - row);
     const std::int64_t columns = std::min(width_, product_.columns - column);
+    const bool in_panels = blocking_ == Blocking::general;
     BlockProduct block{.rows = rows,
                        .columns = columns * parts_,
                        .b = b_.bytes(),
+                       .b_stride = in_panels ? panel_ : padded_width_,
+                       .panel_stride = in_panels ? panel_ * depth_ * parts_ : panel_,
                        .sums = sums_.bytes(),
-                       .sums_stride = sums_.shape()[1]};
+                       .sums_stride = padded_width_};
     std::memset(block.sums, 0, static_cast<std::size_t>(rows * block.sums_stride * real_bytes_));
     for (std::int64_t at = 0; at < product_.depth; at += depth_) {
       const std::int64_t depth = std::min(depth_, product_.depth - at);
@@ -70,9 +85,9 @@ class BlockMultiplier {
       place_a({dtype, product_.a.from(dtype, 0, row, at), rows, depth}, block);
       // With a single stretch of depth, the block above has left `b` packed.
       if (row == 0 || depth < product_.depth) {
-        pack_b({dtype, product_.b.from(dtype, 0, at, column), depth, columns});
+        pack_b({dtype, product_.b.from(dtype, 0, at, column), depth, columns}, block);
       }
-      (narrow_ ? loops_.by_columns : loops_.by_panels)(block);
+      (narrow() ? loops_.by_columns : loops_.by_panels)(block);
     }
     const auto round_run = sum_loops(real_dtype(dtype)).round_run;
     for (std::int64_t i = 0; i < rows; ++i) {
@@ -84,7 +99,7 @@ class BlockMultiplier {
 
   void place_a(const Block& a, BlockProduct& block) const {
     // Panels read a block many times, which is worth a copy that suits the cache.
-    if (narrow_ && !is_half(a.dtype) && !a.matrix.conjugate && a.matrix.column_stride == 1) {
+    if (narrow() && !is_half(a.dtype) && !a.matrix.conjugate && a.matrix.column_stride == 1) {
       block.a = a.matrix.first;
       block.a_stride = a.matrix.row_stride * parts_;
       return;
@@ -94,26 +109,22 @@ class BlockMultiplier {
     pack(a, Side::left, {a_.bytes(), block.a_stride, 1});
   }
 
-  void pack_b(const Block& b) const {
-    const std::int64_t depth = b.rows * parts_;
-    if (narrow_) {
-      pack(b, Side::right, {b_.bytes(), 1, depth});
+  void pack_b(const Block& b, const BlockProduct& block) const {
+    if (narrow()) {
+      pack(b, Side::right, {b_.bytes(), 1, block.depth});
       return;
     }
-    const std::int64_t panel_bytes = depth * panel_ * real_bytes_;
-    const std::int64_t step = panel_ / parts_;
-    std::byte* panel = b_.bytes();
-    for (std::int64_t column = 0; column < b.columns; column += step, panel += panel_bytes) {
-      const std::int64_t columns = std::min(step, b.columns - column);
-      // Sums of the padding are dropped, but subnormal leftovers in it would slow the loop.
-      if (columns < step) std::memset(panel, 0, static_cast<std::size_t>(panel_bytes));
-      pack({b.dtype, b.matrix.from(b.dtype, 0, 0, column), b.rows, columns}, Side::right,
-           {panel, panel_, 1});
+    const std::int64_t step = blocking_ == Blocking::general ? panel_ / parts_ : b.columns;
+    for (std::int64_t column = 0; column < b.columns; column += step) {
+      pack({b.dtype, b.matrix.from(b.dtype, 0, 0, column), b.rows,
+            std::min(step, b.columns - column)},
+           Side::right,
+           {b_.bytes() + column / step * block.panel_stride * real_bytes_, block.b_stride, 1});
     }
   }
 
   const MatrixProduct& product_;
-  bool narrow_;
+  Blocking blocking_;
   /// Real numbers in an element.
   std::int64_t parts_;
   DType real_;
@@ -134,14 +145,19 @@ class BlockMultiplier {
 }  // namespace
 
 BlockedMethod blocked_method(const MatrixProduct& product) {
-  if (product.columns <= narrow_columns_max) return BlockedMethod::columns;
-  if (product.rows == 1 && product.b.row_stride == 1) return BlockedMethod::rows;
-  return BlockedMethod::panels;
+  // A matrix times a vector is turned, where `out` allows, so that the matrix is read in its order.
+  if (product.columns == 1 && product.rows > few_max && product.out.row_stride == 1 &&
+      (product.a.row_stride == 1 || product.depth == 1)) {
+    return {Blocking::few_rows, true};
+  }
+  if (product.columns <= few_max) return {Blocking::few_columns};
+  if (product.rows == 1 && product.b.row_stride == 1) return {Blocking::few_columns, true};
+  return {product.rows <= few_max ? Blocking::few_rows : Blocking::general};
 }
 
 void blocked_multiply(const MatrixProduct& product, BlockedMethod method) {
-  const MatrixProduct oriented = method == BlockedMethod::rows ? product.transposed() : product;
-  BlockMultiplier(oriented, method != BlockedMethod::panels).run();
+  const MatrixProduct oriented = method.transposed ? product.transposed() : product;
+  BlockMultiplier(oriented, method.blocking).run();
 }
 
 }  // namespace gradsum::cpu

@@ -6,13 +6,19 @@
 
 namespace gradsum::cpu {
 
-enum class BlockedMethod : std::uint8_t {
-  /// Vectors run along the rows of `b` and `out`.
-  panels,
-  /// Vectors run along the depth, for an `out` too narrow to fill them.
-  columns,
-  /// The same for the transposed product, for an `out` of one row.
-  rows,
+enum class Blocking : std::uint8_t {
+  /// Vectors run along the rows of `b`, which is packed in panels for the many rows of `a`.
+  general,
+  /// The same, but `b` is read about once, so it is taken in its own order, a few rows at a time.
+  few_rows,
+  /// Vectors run along the depth, because `out` is too narrow to fill them.
+  few_columns,
+};
+
+struct BlockedMethod {
+  Blocking blocking = Blocking::general;
+  /// The blocking is that of the transposed product.
+  bool transposed = false;
 };
 
 /// Methods differ in their order of additions, so all tiles of a product use that of the whole.

@@ -3,7 +3,8 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
-#include <optional>
+#include <algorithm>
+#include <array>
 
 #include "core/src/fail.h"
 
@@ -37,7 +38,9 @@ class NoOpenMpThreads {
 }  // namespace
 
 bool onednn_takes(const MatrixProduct& product) {
-  return product.dtype == DType::float32 && product.depth > 0 &&
+  // oneDNN is several times slower for two vectors, or for a vector and a number.
+  const std::array sides = {product.rows, product.columns, product.depth};
+  return product.dtype == DType::float32 && product.depth > 0 && std::ranges::count(sides, 1) < 2 &&
          blas_layout(product.a, product.rows, product.depth) &&
          blas_layout(product.b, product.depth, product.columns);
 }
@@ -51,12 +54,11 @@ void onednn_multiply(const MatrixProduct& product) {
   const BlasLayout b = layout(product.b, product.depth, product.columns);
   const BlasLayout out = layout(product.out, product.rows, product.columns);
   const NoOpenMpThreads alone;
-  const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', product.rows, product.columns,
-                 product.depth, 1, reinterpret_cast<const float*>(product.a.first), a.leading,
-                 reinterpret_cast<const float*>(product.b.first), b.leading,
-                 product.accumulate ? 1 : 0, reinterpret_cast<float*>(product.out.first),
-                 out.leading);
+  const dnnl_status_t status = dnnl_sgemm(
+      a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', product.rows, product.columns,
+      product.depth, 1, reinterpret_cast<const float*>(product.a.first), a.leading,
+      reinterpret_cast<const float*>(product.b.first), b.leading, product.accumulate ? 1 : 0,
+      reinterpret_cast<float*>(product.out.first), out.leading);
   if (status != dnnl_success) {
     fail("dot: expected oneDNN to multiply ({}, {}) by ({}, {}), got status {}", product.rows,
          product.depth, product.depth, product.columns, dnnl_status2str(status));

@@ -61,7 +61,13 @@ void pack_complex(const Block& block, Side side, Packed to) {
   });
 }
 
-/// For real rows that are unbroken on both sides. The sum of one run is its widened copy.
+/// Whether the rows are real, unbroken, and worth a call each.
+bool has_runs(const Block& block) {
+  return !is_complex(block.dtype) && block.matrix.column_stride == 1 &&
+         block.columns >= (is_half(block.dtype) ? 8 : 32);
+}
+
+/// The sum of one run is its widened copy.
 void pack_runs(const Block& block, const Packed& to) {
   const auto sum_runs = sum_loops(block.dtype).sum_runs;
   const auto from_bytes = static_cast<std::int64_t>(element_bytes(block.dtype));
@@ -76,11 +82,11 @@ void pack_runs(const Block& block, const Packed& to) {
 }  // namespace
 
 void pack(const Block& block, Side side, const Packed& to) {
-  if (!is_complex(block.dtype) && block.matrix.column_stride == 1 && to.column_stride == 1) {
+  const Block turned{block.dtype, block.matrix.transposed(), block.columns, block.rows};
+  if (has_runs(block) && to.column_stride == 1) {
     pack_runs(block, to);
-  } else if (!is_complex(block.dtype) && block.matrix.row_stride == 1 && to.row_stride == 1) {
-    pack_runs({block.dtype, block.matrix.transposed(), block.columns, block.rows},
-              {to.first, to.column_stride, 1});
+  } else if (has_runs(turned) && to.row_stride == 1) {
+    pack_runs(turned, {to.first, to.column_stride, 1});
   } else {
     visit_dtype(block.dtype, [&]<class T>(std::type_identity<T>) {
       if constexpr (is_complex(dtype_of<T>())) {

@@ -34,17 +34,18 @@ HWY_INLINE void multiply_panel(const BlockProduct& block, std::int64_t first_row
   const hn::ScalableTag<T> d;
   const std::int64_t a_stride = block.a_stride;
   const T* a = static_cast<const T*>(block.a) + first_row * a_stride;
-  const T* panel = static_cast<const T*>(block.b) + first_column * block.depth;
+  const T* panel =
+      static_cast<const T*>(block.b) + first_column / (2 * lanes<T>)*block.panel_stride;
   std::array<hn::Vec<decltype(d)>, rows> left;
   std::array<hn::Vec<decltype(d)>, rows> right;
 #pragma GCC unroll 6
   for (int row = 0; row < rows; ++row) left[row] = right[row] = hn::Zero(d);
-  for (const T* end = a + block.depth; a != end; ++a, panel += 2 * lanes<T>) {
-    const auto b_left = hn::LoadU(d, panel);
-    const auto b_right = hn::LoadU(d, panel + lanes<T>);
+  for (std::int64_t at = 0; at < block.depth; ++at) {
+    const auto b_left = hn::LoadU(d, panel + at * block.b_stride);
+    const auto b_right = hn::LoadU(d, panel + at * block.b_stride + lanes<T>);
 #pragma GCC unroll 6
     for (int row = 0; row < rows; ++row) {
-      const auto factor = hn::Set(d, a[row * a_stride]);
+      const auto factor = hn::Set(d, a[row * a_stride + at]);
       left[row] = multiply_add(factor, b_left, left[row]);
       right[row] = multiply_add(factor, b_right, right[row]);
     }

@@ -15,6 +15,9 @@ struct BlockProduct {
   const void* a = nullptr;
   std::int64_t a_stride = 0;
   const void* b = nullptr;
+  std::int64_t b_stride = 0;
+  /// From the start of one panel of `b` to that of the next.
+  std::int64_t panel_stride = 0;
   void* sums = nullptr;
   std::int64_t sums_stride = 0;
 };
@@ -23,7 +26,7 @@ struct BlockProduct {
 /// depend on its place in the block.
 struct ProductLoops {
   std::int64_t panel_columns;
-  /// `b` is a series of row-major panels of depth x panel_columns. The last is padded, and each row
+  /// `b` is a series of panels of depth x panel_columns. The last is padded, and each row
   /// of `sums` has room for the padding.
   void (*by_panels)(const BlockProduct& block);
   /// `b` is column-major, with no gaps.
