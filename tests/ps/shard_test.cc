@@ -68,7 +68,7 @@ TEST(Shard, AWorkerThatLeavesReleasesTheOthers) {
   EXPECT_EQ(harness.send(1, Leave{}).size(), 2U);
   EXPECT_EQ(harness.row(5), -1);
   EXPECT_FALSE(harness.shard.finished());
-  harness.send(0, Leave{});
+  harness.send(0, Leave{{.number = 1}});
   EXPECT_TRUE(harness.shard.finished());
 }
 

@@ -115,6 +115,7 @@ TEST_P(Collectives, AListIsReducedAsItsTensorsWouldBeAlone) {
           values.astype(count % 7 == 0 ? DType::bfloat16 : DType::float32).transpose());
     }
     const std::vector<Tensor> results = worker.allreduce(tensors, Reduce::mean);
+    EXPECT_EQ(worker.allreduce({tensors[0], tensors[1]}).size(), 2U);
     ASSERT_EQ(results.size(), tensors.size());
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const Tensor alone = worker.allreduce(tensors[i], Reduce::mean);

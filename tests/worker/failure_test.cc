@@ -96,16 +96,18 @@ TEST(Failure, ALateWorkerIsNamed) {
 }
 
 /// Two workers and two servers, the second of which gets `signal` from a worker during the job.
-std::string failure_after(int signal) {
-  return failure_of(4, [&] {
-    start_mpi();
-    const int victim = pid_of_rank(3);
-    return run({.servers = 2, .timeout_ms = 3000}, [&](Worker& worker) {
-      worker.step();
-      if (worker.rank() == 0) kill(victim, signal);
-      step_for_ever(worker);
-    });
+int run_with_signal(int signal) {
+  start_mpi();
+  const int victim = pid_of_rank(3);
+  return run({.servers = 2, .timeout_ms = 3000}, [&](Worker& worker) {
+    worker.step();
+    if (worker.rank() == 0) kill(victim, signal);
+    step_for_ever(worker);
   });
+}
+
+std::string failure_after(int signal) {
+  return failure_of(4, [&] { return run_with_signal(signal); });
 }
 
 TEST(Failure, APausedServerIsNamedByEveryWorker) {
@@ -116,6 +118,40 @@ TEST(Failure, APausedServerIsNamedByEveryWorker) {
 
 TEST(Failure, AKilledServerEndsTheJobAndIsNamed) {
   EXPECT_THAT(failure_after(SIGKILL), HasSubstr("rank 3"));
+}
+
+TEST(Failure, WorkersThatOutliveAKilledServerNameIt) {
+  setenv("OMPI_MCA_orte_enable_recovery", "1", 1);
+  // With recovery on, mpirun exits 0 whatever its ranks do.
+  const Outcome outcome = launch(
+      4, [] { return run_with_signal(SIGKILL); }, launch_timeout_s);
+  unsetenv("OMPI_MCA_orte_enable_recovery");
+  EXPECT_FALSE(outcome.timed_out);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("rank 0: step: waited 3000 ms for server 1 (rank 3)"),
+                                 HasSubstr("rank 1: step: waited 3000 ms for server 1 (rank 3)")));
+}
+
+TEST(Failure, ASumThatOverflowsAcrossWorkersNamesItsTable) {
+  const std::string err = failure_of(2, [] {
+    return run({}, [](Worker& worker) {
+      worker.table(counter("big")).push({1}, {3e38F});
+      step_for_ever(worker);
+    });
+  });
+  EXPECT_THAT(err, HasSubstr("table \"big\" add up to infinity"));
+}
+
+TEST(Failure, ACollectiveUnderWayEndsBeforeItsBufferIsFreed) {
+  on_ranks(3, [] {
+    const int status = run({}, [](Worker& worker) {
+      Floats values(16 << 20, static_cast<float>(worker.rank()));
+      worker.broadcast(Tensor::borrow(values.data(), {std::ssize(values)}));
+      EXPECT_EQ(values.back(), 0);
+      if (worker.rank() == 1) throw Error("bad luck");
+      step_for_ever(worker);
+    });
+    return status == 1 ? 0 : 1;
+  });
 }
 
 TEST(Failure, RanksThatDisagreeOnTheServersAreTold) {

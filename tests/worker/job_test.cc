@@ -82,13 +82,16 @@ TEST(Job, AWorkerThatFinishesEarlyLeavesAndTheMeanCountsTheRest) {
   });
 }
 
-TEST(Job, APushWithNoStepAfterItStillCounts) {
-  on_workers(2, {1}, [](Worker& worker) {
-    const Table table = worker.table(counter());
-    table.push(Ids{1}, Floats{1});
-    if (worker.rank() == 0) return;
+TEST(Job, WhatAWorkerLeavesWithJoinsTheNextStepAndStallsNobody) {
+  on_workers(3, {0, 1}, [](Worker& worker) {
+    const Table table = worker.table(counter("t", Reduce::mean));
+    if (worker.rank() == 0) return table.set_lr(0.5);
+    table.push({1}, {static_cast<float>(4 * worker.rank())});
+    if (worker.rank() == 1) return;
+    EXPECT_EQ(*worker.allreduce(Tensor::full({}, 1)).data<float>(), 1);
+    EXPECT_THAT(rows(worker.table(counter("t", Reduce::mean)), {1}), ElementsAre(0));
     worker.step();
-    EXPECT_THAT(rows(table, {1}), ElementsAre(-2));
+    EXPECT_THAT(rows(table, {1}), ElementsAre(-3));
   });
 }
 
@@ -131,8 +134,10 @@ TEST(Job, WorkersThatDeclareDifferentlyAreAllShownBoth) {
                 AllOf(HasSubstr("dim=4"), HasSubstr("dim=8"), HasSubstr("worker 2")));
     EXPECT_THAT(error_of([&] { worker.parameter({.name = "t", .shape = {size - 5}}); }),
                 AllOf(HasSubstr("(-1,)"), HasSubstr("(3,)")));
+    EXPECT_THAT(error_of([&] { worker.table({.name = std::string(2 << 20, 'n'), .dim = 1}); }),
+                HasSubstr("255 bytes"));
     const Table table = worker.table(counter());
-    table.push(Ids{1}, Floats{1});
+    (worker.rank() == 0 ? worker.table(counter()) : table).push({1}, {1});
     worker.step();
     EXPECT_THAT(rows(table, {1}), ElementsAre(-3));
   });

@@ -77,7 +77,7 @@ TEST(Resources, BytesAndMemoryFollowTheDistinctRowsAndNotTheHeight) {
     worker.step();
     EXPECT_NEAR(static_cast<double>(mpi_bytes_sent() - before), 72'000, 200);
     EXPECT_THAT(rows(table, ids), Each(-3));
-    EXPECT_LT(peak_mib(server), 200);
+    EXPECT_LT(peak_mib(server), 50);
   });
 }
 

@@ -105,6 +105,33 @@ TEST(Table, TakesIdsOfAnyShapeAndGradientsOfAnyLayout) {
   });
 }
 
+TEST(Table, TakesListsAndAnyRangeOfWideIntegers) {
+  alone([](Worker& worker) {
+    const Table table = worker.table(counter());
+    table.push({0}, {1});
+    table.push({}, {});
+    table.push(std::vector<std::uint64_t>{~0ULL}, std::array{2.0F});
+    table.push(Tensor::from(Ids{5}, {}), Floats{3});
+    worker.step();
+    EXPECT_THAT(table.pull({0, -1, 5}).to_vector<float>(), ElementsAre(-1, -2, -3));
+    EXPECT_THAT(table.pull(std::vector{-1}).to_vector<float>(), ElementsAre(-2));
+  });
+}
+
+TEST(Table, TheErrorDoesNotGrowWithTheNumberOfPushes) {
+  alone([](Worker& worker) {
+    const Table table = worker.table(counter());
+    const Parameter parameter = worker.parameter({.name = "p", .optimizer = Sgd{1}});
+    for (int push = 0; push < 20'000; ++push) {
+      table.push({7}, {0.1F});
+      parameter.push({0.1F});
+    }
+    worker.step();
+    EXPECT_THAT(rows(table, {7}), ElementsAre(FloatEq(-2000)));
+    EXPECT_FLOAT_EQ(*parameter.pull().data<float>(), -2000);
+  });
+}
+
 TEST(Table, AChangedIdBufferIsNotMistakenForTheLatestPull) {
   alone([](Worker& worker) {
     const Table table = worker.table(counter());

@@ -40,39 +40,46 @@ ps::Client::Outbox Job::to_all_shards(const ps::Request& request) const {
 }
 
 std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
-  // The shards validate, after comparing, so that a mistake on one worker reaches all of them.
-  const auto known =
-      std::ranges::find_if(variables_, [&](const std::shared_ptr<Variable>& variable) {
-        return variable->name() == ps::name_of(declaration);
-      });
-  const auto number = static_cast<std::uint32_t>(known - variables_.begin());
-  const bool repeated = known != variables_.end();
-  complete(*node_.start("declare", to_all_shards(ps::Declare{number, repeated, declaration}), 0));
-  if (repeated) return *known;
+  const auto known = std::ranges::find(variables_, ps::name_of(declaration), &Variable::name);
+  if (known != variables_.end()) {
+    const std::string earlier = ps::describe((*known)->declaration());
+    if (ps::describe(declaration) == earlier) return *known;
+    fail("declare: {} already exists as {}", ps::describe(declaration), earlier);
+  }
+  // The shards validate, after comparing, so that a mistake on one worker reaches all of them. A
+  // name that is too long only has to stay so.
+  ps::Declare request = {static_cast<std::uint32_t>(variables_.size()), declaration};
+  std::visit([](auto& options) { options.name = options.name.substr(0, ps::name_bytes_max + 1); },
+             request.declaration);
+  complete(*node_.start("declare", to_all_shards(request), 0));
   return variables_.emplace_back(std::visit(
-      [&](const auto& options) { return make_variable(options, number, weak_from_this()); },
+      [&](const auto& options) { return make_variable(options, request.table, weak_from_this()); },
       declaration));
 }
 
-void Job::step() {
-  ps::Client::Outbox requests = to_all_shards(ps::Step{.number = steps_});
+void Job::end_step(bool leaving) {
+  std::vector<ps::Step> steps(static_cast<std::size_t>(shards()), {.number = steps_});
   std::vector<ps::Update> replicated;
   std::size_t bytes = 0;
   for (const std::shared_ptr<Variable>& variable : variables_) {
     std::vector<ps::Update> updates = variable->end_step(*this);
-    if (variable->replica()) {
-      replicated.insert(replicated.end(), updates.begin(), updates.end());
-      continue;
-    }
     for (std::size_t shard = 0; shard < updates.size(); ++shard) {
       bytes +=
           updates[shard].ids.span().size_bytes() + updates[shard].gradients.span().size_bytes();
-      std::get<ps::Step>(requests[shard].body).updates.push_back(std::move(updates[shard]));
+      (variable->replica() ? replicated : steps[shard].updates)
+          .push_back(std::move(updates[shard]));
     }
   }
+  ps::Client::Outbox requests;
+  for (int shard = 0; shard < shards(); ++shard) {
+    ps::Step& step = steps[shard];
+    requests.push_back(
+        {.peer = shard,
+         .body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step)});
+  }
   try {
-    replicas_.step(*this, replicated);
-    complete(*node_.start("step", std::move(requests), bytes));
+    if (!leaving) replicas_.step(*this, replicated);
+    complete(*node_.start(leaving ? "leave" : "step", std::move(requests), bytes));
   } catch (const Error& error) {
     // Other shards may have applied the step, so there is no state to go on from.
     node_.abort(error.what());
@@ -82,10 +89,12 @@ void Job::step() {
 }
 
 void Job::leave() {
-  if (std::ranges::any_of(variables_, [](const auto& variable) { return variable->pushed(); })) {
-    step();
-  }
-  complete(*node_.start("leave", to_all_shards(ps::Leave{}), 0));
+  // No shard can hold what is meant for the other workers' replicas.
+  const auto needs_step = [](const auto& variable) {
+    return variable->replica() && variable->changed();
+  };
+  if (std::ranges::any_of(variables_, needs_step)) step();
+  end_step(true);
 }
 
 }  // namespace gradsum::detail

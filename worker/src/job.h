@@ -39,11 +39,12 @@ class Job : public std::enable_shared_from_this<Job> {
   void complete(const ps::Call& call) const;
 
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
-  void step();
-  /// Ends a step that has pushes, and then tells the shards not to wait for this worker.
+  void step() { end_step(false); }
+  /// Hands over what no step has carried, and tells the shards not to wait for this worker.
   void leave();
 
  private:
+  void end_step(bool leaving);
   ps::Client::Outbox to_all_shards(const ps::Request& request) const;
 
   ps::Roles roles_;

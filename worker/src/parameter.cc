@@ -42,26 +42,24 @@ class ParameterState final : public Variable {
         [this](Job& job, const ps::Call& call) { return assemble(job, call); });
   }
 
-  void push(const Tensor& gradient) {
+  void push(const GradientView& gradient) {
     const std::shared_ptr<Job> owner = job();
     const Tensor values = checked_gradient(gradient, options().shape);
-    const Tensor total = owner->allocate(options().shape);
-    add_n({gradient_, values}, {.out = total, .pool = &owner->pool()});
-    if (!finite(total)) {
-      if (!finite(values)) {
-        fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
-      }
+    if (!finite(values)) {
+      fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
+    }
+    if (!pushed()) {
+      gradient_ = owner->allocate(options().shape);
+      gradient_.copy_from(values);
+      return;
+    }
+    // In double precision, so that the error does not grow with the number of pushes.
+    const Tensor total = values.astype(DType::float64);
+    add_n({total, gradient_.astype(DType::float64)}, {.out = total, .pool = &owner->pool()});
+    if (!finite(total.astype(DType::float32))) {
       fail("{}: this worker's gradients add up to infinity in float32", push_title());
     }
     gradient_ = total;
-  }
-
-  void push(std::span<const float> gradient) {
-    if (gradient.size() != elements_) {
-      fail("{}: expected {} gradient values (shape {}), got {}", push_title(), elements_,
-           to_string(options().shape), gradient.size());
-    }
-    push(Tensor::borrow(gradient.data(), options().shape));
   }
 
  private:
@@ -87,7 +85,7 @@ class ParameterState final : public Variable {
   }
 
   void take_gradient(std::vector<ps::Update>& updates) override {
-    const ps::Array<float> values = share(std::exchange(gradient_, {}));
+    const ps::Array<float> values = share(std::exchange(gradient_, {}).astype(DType::float32));
     const auto shards = static_cast<int>(updates.size());
     for (int shard = 0; shard < shards; ++shard) {
       const ps::Range range = part(shard, shards);
@@ -113,8 +111,7 @@ Parameter::Parameter(std::shared_ptr<detail::Variable> state)
 const ParameterOptions& Parameter::options() const { return state_->options(); }
 Tensor Parameter::pull() const { return pull_async().get(); }
 Future Parameter::pull_async() const { return Future(state_->pull()); }
-void Parameter::push(std::span<const float> gradient) const { state_->push(gradient); }
-void Parameter::push(const Tensor& gradient) const { state_->push(gradient); }
+void Parameter::push(const GradientView& gradient) const { state_->push(gradient); }
 void Parameter::set_lr(double lr) const { state_->set_lr(lr); }
 
 }  // namespace gradsum

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/src/fail.h"
+#include "kernels/src/cpu/rows.h"
 #include "worker/src/collectives/dense.h"
 #include "worker/src/variable.h"
 
@@ -70,10 +72,14 @@ void Replicas::step(Job& job, std::span<const ps::Update> updates) {
     for (std::size_t i = 0; i < pushed.size(); ++i) {
       pushed[i]->pushed = true;
       pushed[i]->gradients = share(gradients[i]);
+      if (!cpu::all_finite(pushed[i]->gradients.span())) {
+        fail("step: the workers' gradients for {} add up to infinity in float32",
+             ps::title_of(declared_[pushed[i]->table]));
+      }
     }
   }
   const ps::Step* const only = &step;
-  catalog_.apply({&only, 1});
+  catalog_.apply({&only, 1}, 1);
 }
 
 }  // namespace gradsum::detail

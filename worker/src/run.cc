@@ -24,9 +24,7 @@ class Alone final : public Ranks {
   std::unique_ptr<detail::Communicator> communicator(ps::Node& /*node*/) override {
     return nullptr;
   }
-  void finish(ps::Node& node, const std::function<void()>& report) override {
-    if (node.failure()) report();
-  }
+  void finish(ps::Node& /*node*/) override {}
 
  private:
   ps::LocalTransport transport_;
@@ -46,14 +44,19 @@ void validate(const RunOptions& options) {
   require("chunk_bytes_max", options.chunk_bytes_max, 8, 1 << 30);
 }
 
-std::optional<ps::ClientOptions> client_options(const RunOptions& options, ps::Roles roles) {
+std::optional<ps::ClientOptions> client_options(const RunOptions& options, const Ranks& ranks) {
+  const ps::Roles roles = ranks.roles();
   if (roles.rank >= roles.workers()) return std::nullopt;
   ps::ClientOptions client = {.timeout = std::chrono::milliseconds(options.timeout_ms),
                               .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max)};
+  const char* caveat = ranks.allows_threads()
+                           ? ""
+                           : ", whose shard only answers inside gradsum's calls because MPI was "
+                             "initialised without MPI_THREAD_MULTIPLE";
   for (int shard = 0; shard < roles.shards(); ++shard) {
     client.shard_names.push_back(
         roles.servers > 0 ? fmt::format("server {} (rank {})", shard, roles.rank_of_shard(shard))
-                          : fmt::format("worker {}", shard));
+                          : fmt::format("worker {}{}", shard, caveat));
   }
   return client;
 }
@@ -70,8 +73,9 @@ int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
   const ps::Roles roles = ranks.roles();
   ThreadPool pool(options.threads > 0 ? options.threads
                                       : std::max(1, allowed_processors() / ranks.neighbours()));
-  ps::Node node(ranks.transport(), client_options(options, roles),
-                shard_options(roles, pool, buffers));
+  ps::Node node(ranks.transport(), client_options(options, ranks),
+                shard_options(roles, pool, buffers),
+                roles.ranks == 1 ? "gradsum: " : fmt::format("gradsum: rank {}: ", roles.rank));
   const auto abort = [&](const char* what) {
     node.abort(roles.ranks == 1 ? what : fmt::format("{} (on rank {})", what, roles.rank));
   };
@@ -79,7 +83,7 @@ int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
     if (roles.rank >= roles.workers()) {
       node.serve();
     } else {
-      if (roles.servers == 0 && ranks.allows_threads()) node.start_background();
+      if (ranks.allows_threads()) node.start_background();
       const auto job =
           std::make_shared<detail::Job>(roles, node, pool, buffers, ranks.communicator(node));
       Worker worker(job);
@@ -92,10 +96,9 @@ int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
     abort("the worker threw something that is not a std::exception");
   }
   node.stop_background();
-  ranks.finish(node, [&] {
-    const std::string who = roles.ranks == 1 ? "" : fmt::format("rank {}: ", roles.rank);
-    fmt::print(stderr, "gradsum: {}{}\n", who, node.failure().value_or(""));
-  });
+  node.report();
+  ranks.finish(node);
+  node.report();
   return node.failure() ? 1 : 0;
 }
 

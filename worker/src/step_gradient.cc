@@ -1,9 +1,10 @@
 #include "worker/src/step_gradient.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
-#include "kernels/src/cpu/rows.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -17,33 +18,36 @@ std::optional<std::int64_t> StepGradient::add(std::shared_ptr<LookupState> looku
   }
   if (first_) {
     index_ = std::make_unique<ps::HashIndex>();
-    store(first_->grouping.distinct(), first_sums_.data());
+    accumulate(first_->grouping.distinct(), first_sums_.data());
     first_.reset();
     first_sums_ = {};
   }
   const std::span<const std::int64_t> ids = lookup->grouping.distinct();
   std::vector<std::uint32_t> slots(ids.size());
   index_->find(ids, slots.data());
-  auto* rows = sums.data<float>();
+  const auto* rows = sums.data<const float>();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (slots[i] == 0) continue;
-    const std::span row(rows + i * width_, width_);
-    const float* total = &totals_[(slots[i] - 1) * width_];
-    for (std::size_t column = 0; column < width_; ++column) row[column] += total[column];
-    if (!cpu::all_finite(row)) return ids[i];
+    const double* total = &totals_[(slots[i] - 1) * width_];
+    for (std::size_t column = 0; column < width_; ++column) {
+      if (std::abs(total[column] + rows[i * width_ + column]) > std::numeric_limits<float>::max())
+        return ids[i];
+    }
   }
-  store(ids, rows);
+  accumulate(ids, rows);
   return std::nullopt;
 }
 
-void StepGradient::store(std::span<const std::int64_t> ids, const float* rows) {
+void StepGradient::accumulate(std::span<const std::int64_t> ids, const float* rows) {
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const std::size_t slot = index_->insert(ids[i], static_cast<std::uint32_t>(ids_.size() + 1));
     if (slot > ids_.size()) {
       ids_.push_back(ids[i]);
-      totals_.resize(slot * width_);
+      totals_.resize(slot * width_, -0.0);
     }
-    std::copy_n(rows + i * width_, width_, &totals_[(slot - 1) * width_]);
+    double* total = &totals_[(slot - 1) * width_];
+    for (std::size_t column = 0; column < width_; ++column)
+      total[column] += rows[i * width_ + column];
   }
 }
 
@@ -60,15 +64,14 @@ void StepGradient::take(std::span<ps::Update> updates) {
   } else {
     ps::Partition partition;
     partition.build(ids_, static_cast<int>(updates.size()));
-    std::vector<std::int64_t> ids(partition.places.size());
-    std::vector<float> rows(ids.size() * width_);
+    std::vector<std::int64_t> ids(ids_.size());
+    std::vector<float> rows(totals_.size());
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      ids[partition.places[i]] = ids_[i];
-      std::copy_n(&totals_[i * width_], width_, &rows[partition.places[i] * width_]);
+      const std::size_t place = partition.places.empty() ? i : partition.places[i];
+      ids[place] = ids_[i];
+      std::copy_n(&totals_[i * width_], width_, &rows[place * width_]);
     }
-    const bool moved = !ids.empty();
-    deal(ps::Array(std::move(moved ? ids : ids_)), ps::Array(std::move(moved ? rows : totals_)),
-         partition.offsets);
+    deal(ps::Array(std::move(ids)), ps::Array(std::move(rows)), partition.offsets);
   }
   *this = StepGradient(width_);
 }

@@ -52,15 +52,15 @@ class TableState final : public Variable {
   const TableOptions& options() const { return std::get<TableOptions>(declaration()); }
   bool pushed() const override { return !gradient_.empty(); }
 
-  LookupPointer lookup(std::span<const std::int64_t> ids, const Shape& shape) const {
-    const std::shared_ptr<Job> owner = job();
-    if (latest_ && latest_->shape == shape && latest_->matches(ids)) return latest_;
-    return owner->lookups().make(ids, shape, owner->shards());
+  Lookup keep(const IdView& ids) const {
+    Lookup kept;
+    kept.state_ = look_up(ids, pull_title());
+    return kept;
   }
 
-  std::shared_ptr<FutureState> pull(const LookupPointer& lookup) {
+  std::shared_ptr<FutureState> pull(const IdView& ids) {
     const std::shared_ptr<Job> owner = job();
-    check(*lookup, *owner, pull_title());
+    const LookupPointer lookup = look_up(ids, pull_title());
     latest_ = lookup;
     ps::Client::Outbox requests;
     for (int shard = 0; shard < owner->shards(); ++shard) {
@@ -76,9 +76,9 @@ class TableState final : public Variable {
                                          });
   }
 
-  void push(const LookupPointer& lookup, const Tensor& gradients) {
+  void push(const IdView& given, const GradientView& gradients) {
     const std::shared_ptr<Job> owner = job();
-    check(*lookup, *owner, push_title());
+    const LookupPointer lookup = look_up(given, push_title());
     const Tensor rows = checked_gradient(gradients, join(lookup->shape, {options().dim}));
     const std::span<const std::int64_t> ids = lookup->grouping.distinct();
     const Tensor sums = owner->allocate({static_cast<std::int64_t>(ids.size()), options().dim});
@@ -96,21 +96,12 @@ class TableState final : public Variable {
     if (const std::optional<std::int64_t> id = gradient_.add(lookup, sums)) fail_overflow(*id);
   }
 
-  void push(const LookupPointer& lookup, std::span<const float> gradients) {
-    const std::size_t count = lookup->grouping.inverse().size();
-    if (gradients.size() != count * width_) {
-      fail("{}: expected {} gradient values ({} ids of width {}), got {}", push_title(),
-           count * width_, count, width_, gradients.size());
-    }
-    push(lookup, Tensor::borrow(gradients.data(), join(lookup->shape, {options().dim})));
-  }
-
   void push_slices(const IndexedSlices& slices) {
     if (slices.rows() && options().rows && slices.rows() != options().rows) {
       fail("{}: expected slices of {} rows, got slices of {}", push_title(), *options().rows,
            *slices.rows());
     }
-    push(lookup(id_span(slices.ids().contiguous()), slices.ids().shape()), slices.values());
+    push(slices.ids(), slices.values());
   }
 
   void push_dense(const Tensor& dense) {
@@ -119,13 +110,26 @@ class TableState final : public Variable {
     const Tensor rows = checked_gradient(dense, {*options().rows, options().dim});
     std::vector<std::int64_t> ids(static_cast<std::size_t>(*options().rows));
     std::iota(ids.begin(), ids.end(), 0);
-    push(lookup(ids, {*options().rows}), rows);
+    push(ids, rows);
   }
 
  private:
-  void check(const LookupState& lookup, const Job& owner, const std::string& title) const {
-    if (lookup.shards() != owner.shards()) fail("{}: the lookup is from another job", title);
-    if (options().rows) require_ids_below(lookup.grouping.distinct(), *options().rows, title);
+  LookupPointer look_up(const IdView& ids, const std::string& title) const {
+    const std::shared_ptr<Job> owner = job();
+    LookupPointer lookup;
+    if (ids.lookup_ != nullptr) {
+      lookup = ids.lookup_->state_;
+      if (!lookup || lookup->shards() != owner->shards())
+        fail("{}: the lookup is not from this job", title);
+    } else {
+      const Tensor packed = widen_ids(ids.tensor_, title).contiguous();
+      const bool same =
+          latest_ && latest_->shape == packed.shape() && latest_->matches(id_span(packed));
+      lookup =
+          same ? latest_ : owner->lookups().make(id_span(packed), packed.shape(), owner->shards());
+    }
+    if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
+    return lookup;
   }
 
   [[noreturn]] void fail_overflow(std::int64_t id) const {
@@ -147,43 +151,17 @@ std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32
 
 }  // namespace detail
 
-Lookup::Lookup(std::shared_ptr<detail::LookupState> state) : state_(std::move(state)) {}
-
 Table::Table(std::shared_ptr<detail::Variable> state)
     : state_(std::static_pointer_cast<detail::TableState>(std::move(state))) {}
 
 const TableOptions& Table::options() const { return state_->options(); }
 
-Lookup Table::lookup(std::span<const std::int64_t> ids) const {
-  return Lookup(state_->lookup(ids, {static_cast<std::int64_t>(ids.size())}));
-}
+Lookup Table::lookup(const IdView& ids) const { return state_->keep(ids); }
+Tensor Table::pull(const IdView& ids) const { return pull_async(ids).get(); }
+Future Table::pull_async(const IdView& ids) const { return Future(state_->pull(ids)); }
 
-Lookup Table::lookup(const Tensor& ids) const {
-  return Lookup(state_->lookup(id_span(widen_ids(ids, "lookup").contiguous()), ids.shape()));
-}
-
-Tensor Table::pull(std::span<const std::int64_t> ids) const { return pull(lookup(ids)); }
-Tensor Table::pull(const Tensor& ids) const { return pull(lookup(ids)); }
-Tensor Table::pull(const Lookup& ids) const { return pull_async(ids).get(); }
-
-Future Table::pull_async(std::span<const std::int64_t> ids) const {
-  return pull_async(lookup(ids));
-}
-Future Table::pull_async(const Tensor& ids) const { return pull_async(lookup(ids)); }
-Future Table::pull_async(const Lookup& ids) const { return Future(state_->pull(ids.state_)); }
-
-void Table::push(std::span<const std::int64_t> ids, std::span<const float> gradients) const {
-  push(lookup(ids), gradients);
-}
-void Table::push(std::span<const std::int64_t> ids, const Tensor& gradients) const {
-  push(lookup(ids), gradients);
-}
-void Table::push(const Tensor& ids, const Tensor& gradients) const { push(lookup(ids), gradients); }
-void Table::push(const Lookup& ids, std::span<const float> gradients) const {
-  state_->push(ids.state_, gradients);
-}
-void Table::push(const Lookup& ids, const Tensor& gradients) const {
-  state_->push(ids.state_, gradients);
+void Table::push(const IdView& ids, const GradientView& gradients) const {
+  state_->push(ids, gradients);
 }
 void Table::push(const IndexedSlices& gradients) const { state_->push_slices(gradients); }
 void Table::push(const Tensor& dense) const { state_->push_dense(dense); }

@@ -31,7 +31,7 @@ void Variable::set_lr(double lr) {
 }
 
 std::vector<ps::Update> Variable::end_step(Job& job) {
-  if (!pushed() && !lr_) return {};
+  if (!changed()) return {};
   std::vector<ps::Update> updates(
       static_cast<std::size_t>(replica() ? 1 : job.shards()),
       {.table = replica().value_or(number_), .pushed = pushed(), .lr = lr_});
@@ -40,7 +40,13 @@ std::vector<ps::Update> Variable::end_step(Job& job) {
   return updates;
 }
 
-Tensor Variable::checked_gradient(const Tensor& gradient, const Shape& shape) const {
+Tensor Variable::checked_gradient(const GradientView& given, const Shape& shape) const {
+  const Tensor& gradient = given.tensor_;
+  if (given.flat_) {
+    if (gradient.size() == shape.elements()) return gradient.reshape(shape);
+    fail("{}: expected {} gradient values, for shape {}, got {}", push_title_, shape.elements(),
+         to_string(shape), gradient.size());
+  }
   require_defined(gradient, push_title_, "the gradient");
   if (gradient.shape() != shape || !is_real_float(gradient.dtype())) {
     fail("{}: expected a float gradient of shape {}, got {} of shape {}", push_title_,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gradsum/core/tensor.h>
+#include <gradsum/worker/views.h>
 
 #include <memory>
 #include <optional>
@@ -28,6 +29,7 @@ class Variable {
 
   void set_lr(double lr);
   virtual bool pushed() const = 0;
+  bool changed() const { return pushed() || lr_; }
   /// Its number among the job's replicas, if it is not on the servers.
   virtual std::optional<std::uint32_t> replica() const { return std::nullopt; }
   /// This step's update for each shard or for its replica, or none if it has nothing to say.
@@ -37,8 +39,8 @@ class Variable {
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
-  /// `gradient` as contiguous float32. Throws Error unless it is a real float tensor of `shape`.
-  Tensor checked_gradient(const Tensor& gradient, const Shape& shape) const;
+  /// As a contiguous float32 tensor. Throws Error unless it fits `shape`.
+  Tensor checked_gradient(const GradientView& given, const Shape& shape) const;
 
  private:
   /// Moves the step's gradient into `updates`.

@@ -35,17 +35,14 @@ void MpiRequests::receive(const MpiChannel& channel, int rank, Tag tag,
   }
 }
 
-bool MpiRequests::test() {
-  for (; ended_ < requests_.size(); ++ended_) {
-    int done = 0;
-    check_mpi(MPI_Test(&requests_[ended_], &done, MPI_STATUS_IGNORE), "MPI_Test");
-    if (done == 0) return false;
+bool MpiRequests::advance() {
+  const std::size_t before = ended_;
+  for (; !done(); ++ended_) {
+    int ended = 0;
+    check_mpi(MPI_Test(&requests_[ended_], &ended, MPI_STATUS_IGNORE), "MPI_Test");
+    if (ended == 0) break;
   }
-  return true;
-}
-
-void MpiRequests::cancel() {
-  for (std::size_t i = ended_; i < requests_.size(); ++i) MPI_Cancel(&requests_[i]);
+  return ended_ > before;
 }
 
 }  // namespace gradsum::ps

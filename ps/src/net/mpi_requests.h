@@ -28,10 +28,9 @@ class MpiRequests {
   void send(const MpiChannel& channel, int rank, Tag tag, std::span<const std::byte> bytes);
   void receive(const MpiChannel& channel, int rank, Tag tag, std::span<std::byte> bytes);
 
-  /// Advances them, and returns whether all have ended.
-  bool test();
-  /// Cancels the receives that no send has matched.
-  void cancel();
+  /// Returns whether another one has ended.
+  bool advance();
+  bool done() const { return ended_ == requests_.size(); }
 
  private:
   std::vector<MPI_Request> requests_;

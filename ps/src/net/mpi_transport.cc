@@ -46,7 +46,7 @@ void MpiTransport::send(Message message) {
 }
 
 std::optional<Message> MpiTransport::receive() {
-  outgoing_.remove_if([](Outgoing& out) { return out.requests.test(); });
+  outgoing_.remove_if([&](Outgoing& out) { return test(out.requests); });
   probe();
   // Other ranks come before this one's own messages, so that they can work while this one does.
   for (auto& [sender, queue] : incoming_) {
@@ -69,6 +69,11 @@ bool MpiTransport::busy() const {
   return !outgoing_.empty() || !incoming_.empty() || local_.busy();
 }
 
+bool MpiTransport::test(MpiRequests& requests) {
+  if (requests.advance()) ++progress_;
+  return requests.done();
+}
+
 void MpiTransport::probe() {
   while (true) {
     int found = 0;
@@ -89,7 +94,7 @@ void MpiTransport::probe() {
 }
 
 std::optional<Frame> MpiTransport::advance(int rank, Incoming& incoming) {
-  if (!incoming.requests.test()) return std::nullopt;
+  if (!test(incoming.requests)) return std::nullopt;
   if (incoming.head) return attach_body(std::move(*incoming.head), incoming.bytes);
 
   Head head = decode_head(incoming.bytes.span());

@@ -24,6 +24,7 @@ class MpiTransport final : public Transport {
   void send(Message message) override;
   std::optional<Message> receive() override;
   bool busy() const override;
+  std::uint64_t progress() const override { return progress_; }
 
   /// To and from other ranks.
   std::int64_t frames_sent() const { return frames_sent_; }
@@ -43,6 +44,8 @@ class MpiTransport final : public Transport {
     MpiRequests requests;
   };
 
+  /// Advances them, and returns whether all have ended.
+  bool test(MpiRequests& requests);
   void probe();
   std::optional<Frame> advance(int rank, Incoming& incoming);
   Message open(const Frame& frame, int rank) const;
@@ -54,6 +57,7 @@ class MpiTransport final : public Transport {
   std::list<Outgoing> outgoing_;
   /// By sender. Only the first of each queue advances, which keeps their order.
   std::map<int, std::deque<Incoming>> incoming_;
+  std::uint64_t progress_ = 0;
   std::int64_t frames_sent_ = 0;
   std::int64_t frames_received_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "ps/src/net/node.h"
 
+#include <fmt/core.h>
 #include <gradsum/core/error.h>
 
 #include <exception>
@@ -8,8 +9,8 @@
 namespace gradsum::ps {
 
 Node::Node(Transport& transport, std::optional<ClientOptions> client,
-           std::optional<ShardOptions> shard)
-    : transport_(transport) {
+           std::optional<ShardOptions> shard, std::string label)
+    : transport_(transport), label_(std::move(label)) {
   if (client) client_.emplace(std::move(*client));
   if (shard) shard_.emplace(std::move(*shard));
 }
@@ -24,7 +25,7 @@ void Node::start_background() {
       std::this_thread::sleep_for(std::clamp<Clock::duration>(
           (Clock::now() - last_work) / 16, microseconds(50), microseconds(2000)));
       const std::unique_lock lock(mutex_, std::try_to_lock);
-      if (lock && (pump() || transport_.busy())) last_work = Clock::now();
+      if (lock && pump()) last_work = Clock::now();
     }
   });
 }
@@ -55,15 +56,15 @@ void Node::wait(const Call& call) {
   });
 }
 
-void Node::wait_until(const std::function<bool(Clock::duration)>& done, bool transferring) {
+void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
   const std::lock_guard lock(mutex_);
   const Clock::time_point start = Clock::now();
-  for (backoff_.reset();; backoff_.pause(transferring || transport_.busy())) {
+  for (backoff_.reset();; backoff_.pause(transport_.busy())) {
     if (pump()) backoff_.reset();
     const bool finished = done(Clock::now() - start);
     flush();
-    if (first_failure()) throw Error(*first_failure());
     if (finished) return;
+    if (first_failure()) throw Error(*first_failure());
   }
 }
 
@@ -86,8 +87,16 @@ std::optional<std::string> Node::failure() {
   return first_failure();
 }
 
+void Node::report() {
+  const std::lock_guard lock(mutex_);
+  if (first_failure() && !std::exchange(reported_, true)) {
+    fmt::print(stderr, "{}{}\n", label_, *first_failure());
+  }
+}
+
 bool Node::pump() {
   if (broken_) return false;
+  const std::uint64_t progress = transport_.progress();
   bool worked = false;
   try {
     while (std::optional<Message> message = transport_.receive()) {
@@ -103,13 +112,18 @@ bool Node::pump() {
     broken_ = true;
     fail_job(error.what());
   }
-  return worked;
+  return worked || transport_.progress() != progress;
 }
 
 void Node::flush() {
-  for (Envelope<Request>& request : requests_) transport_.send(std::move(request));
+  try {
+    for (Envelope<Request>& request : requests_) transport_.send(std::move(request));
+    for (Envelope<Reply>& reply : replies_) transport_.send(std::move(reply));
+  } catch (const std::exception& error) {
+    // If not even the failure can be sent, the peers learn of it from their deadlines.
+    if (!first_failure()) fail_job(error.what());
+  }
   requests_.clear();
-  for (Envelope<Reply>& reply : replies_) transport_.send(std::move(reply));
   replies_.clear();
 }
 
@@ -118,13 +132,7 @@ void Node::fail_job(const std::string& reason) {
   replies_.clear();
   if (client_) client_->abort(reason, requests_);
   if (shard_) shard_->abort(reason, replies_);
-  try {
-    flush();
-  } catch (const std::exception&) {
-    // The peers then learn of the failure from their deadlines, or from MPI_Abort.
-    requests_.clear();
-    replies_.clear();
-  }
+  flush();
 }
 
 const std::optional<std::string>& Node::first_failure() const {

@@ -18,12 +18,12 @@ namespace gradsum::ps {
 ///
 /// The thread that waits does the work: while a worker waits for a reply, it also serves the shard
 /// beside it, so a step needs no thread switch. One mutex passes the whole node between that thread
-/// and the optional background thread, which serves while the worker computes.
+/// and the optional background thread, which serves and receives while the worker computes.
 class Node {
  public:
-  /// `transport` outlives the node.
-  Node(Transport& transport, std::optional<ClientOptions> client,
-       std::optional<ShardOptions> shard);
+  /// `transport` outlives the node. `label` starts what report() prints.
+  Node(Transport& transport, std::optional<ClientOptions> client, std::optional<ShardOptions> shard,
+       std::string label);
 
   void start_background();
   void stop_background();
@@ -32,11 +32,8 @@ class Node {
   /// has failed.
   std::shared_ptr<const Call> start(const char* operation, Client::Outbox requests,
                                     std::size_t bytes);
-  /// Returns when every reply is there.
+  /// Returns when every reply is there, even if the job has failed since.
   void wait(const Call& call);
-  /// Serves until `done`, which runs under the node's mutex and gets the time waited.
-  /// `transferring` says that `done` advances a transfer of its own.
-  void wait_until(const std::function<bool(Clock::duration)>& done, bool transferring = false);
   /// Serves until all workers have left the shard.
   void serve();
   /// Serves what has arrived. Never throws: trouble fails the job.
@@ -44,8 +41,12 @@ class Node {
 
   void abort(const std::string& reason);
   std::optional<std::string> failure();
+  /// Prints the failure to stderr, if there is one that has not been printed.
+  void report();
 
  private:
+  /// Serves until `done`, which gets the time waited.
+  void wait_until(const std::function<bool(Clock::duration)>& done);
   bool pump();
   void flush();
   void fail_job(const std::string& reason);
@@ -58,6 +59,8 @@ class Node {
   Client::Outbox requests_;
   Shard::Outbox replies_;
   Backoff backoff_;
+  std::string label_;
+  bool reported_ = false;
   bool broken_ = false;
   std::jthread background_;
 };

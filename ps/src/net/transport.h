@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -22,6 +23,8 @@ class Transport {
   virtual std::optional<Message> receive() = 0;
   /// Whether a transfer has begun and not ended, so that receive() should be called again soon.
   virtual bool busy() const = 0;
+  /// Grows whenever some part of a transfer ends.
+  virtual std::uint64_t progress() const { return 0; }
 };
 
 /// Between a worker and the shard in its own process. Nothing is encoded or copied.

@@ -26,10 +26,11 @@ auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
 auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
 auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed); }
 auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated); }
-auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.repeated, v.declaration); }
+auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates); }
+auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
 auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count); }
 auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Rows> auto& v) { return std::tie(v.values); }

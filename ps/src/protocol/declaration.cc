@@ -12,7 +12,6 @@
 namespace gradsum::ps {
 namespace {
 
-constexpr std::size_t name_bytes_max = 255;
 constexpr std::int64_t dim_max = 65'536;
 constexpr std::int64_t height_max = std::int64_t{1} << 40;
 constexpr std::int64_t parameter_elements_max = std::int64_t{1} << 36;

@@ -16,6 +16,7 @@ namespace gradsum::ps {
 
 /// Tables and parameters of one job, together.
 constexpr std::uint32_t tables_max = 4096;
+constexpr std::size_t name_bytes_max = 255;
 
 using Declaration = std::variant<TableOptions, ParameterOptions>;
 

@@ -10,15 +10,13 @@
 #include "ps/src/protocol/declaration.h"
 
 // What workers and shards say to each other. Between one worker and one shard, messages arrive in
-// the order sent. docs/wire-format.md has their bytes.
+// the order sent. docs/internals.md has their bytes.
 
 namespace gradsum::ps {
 
 /// Answered by Done or Refused, once every worker has sent one.
 struct Declare {
   std::uint32_t table = 0;
-  /// Whether the worker already holds a table of this name, under this number.
-  bool repeated = false;
   Declaration declaration{};
 };
 
@@ -51,8 +49,11 @@ struct Meet {
   std::int64_t count = 0;
 };
 
-/// Answered at once by Done. Nothing waits for this worker from then on.
-struct Leave {};
+/// Answered at once by Done. Nothing waits for this worker from then on. Its last updates join the
+/// others' next step.
+struct Leave {
+  Step last{};
+};
 
 /// Answered at once by Waiting.
 struct Probe {};

@@ -12,12 +12,6 @@ const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
 
 void Catalog::declare(const Declare& request) {
   validate(request.declaration);
-  std::string description = describe(request.declaration);
-  if (request.repeated) {
-    const std::string& earlier = entry(request.table).description;
-    if (description != earlier) fail("declare: {} already exists as {}", description, earlier);
-    return;
-  }
   if (request.table >= tables_max) {
     fail("{}: a job has at most {} tables and parameters", title_of(request.declaration),
          tables_max);
@@ -36,7 +30,7 @@ void Catalog::declare(const Declare& request) {
   std::visit(
       [&](const auto& declared) {
         entries_.push_back(
-            {std::move(description), declared.optimizer, declared.reduce, std::move(store)});
+            {title_of(request.declaration), declared.optimizer, declared.reduce, std::move(store)});
       },
       request.declaration);
 }
@@ -56,7 +50,7 @@ void Catalog::check(const Step& step) const {
   }
 }
 
-void Catalog::apply(std::span<const Step* const> steps) {
+void Catalog::apply(std::span<const Step* const> steps, int workers) {
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {
@@ -71,11 +65,11 @@ void Catalog::apply(std::span<const Step* const> steps) {
   }
   for (Entry& target : entries_) {
     if (target.pushes.empty()) continue;
-    target.store->apply(
-        {.updates = target.pushes,
-         .divisor = target.reduce == Reduce::mean ? static_cast<int>(steps.size()) : 1,
-         .optimizer = target.optimizer,
-         .step = ++target.optimizer_steps});
+    target.store->apply({.title = target.title,
+                         .updates = target.pushes,
+                         .divisor = target.reduce == Reduce::mean ? workers : 1,
+                         .optimizer = target.optimizer,
+                         .step = ++target.optimizer_steps});
     target.pushes.clear();
   }
 }

@@ -11,7 +11,7 @@
 namespace gradsum::ps {
 
 /// A shard's tables and parameters, by number. Calls that throw Error have changed nothing, except
-/// apply(), which can only run out of memory.
+/// apply(), which can run out of memory or find that a sum has overflowed.
 class Catalog {
  public:
   /// `options` outlives the catalog.
@@ -20,12 +20,12 @@ class Catalog {
   void declare(const Declare& request);
   Array<float> pull(const Pull& request);
   void check(const Step& step) const;
-  /// One checked step from each worker that takes part, in rank order.
-  void apply(std::span<const Step* const> steps);
+  /// Checked steps in rank order. A mean divides by `workers`.
+  void apply(std::span<const Step* const> steps, int workers);
 
  private:
   struct Entry {
-    std::string description;
+    std::string title;
     Optimizer optimizer;
     Reduce reduce;
     std::unique_ptr<Store> store;

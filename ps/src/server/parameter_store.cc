@@ -54,7 +54,7 @@ class ParameterStore final : public Store {
     const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
     const std::span sum(reinterpret_cast<float*>(memory.get()), values_.size());
     add_n(terms, {.out = Tensor::borrow(sum.data(), shape), .pool = options_.pool});
-    divide_sum(sum, change.divisor, [&](std::span<double> wide) {
+    finish_sum(change, sum, [&](std::span<double> wide) {
       for (const Update* update : change.updates) {
         for (std::size_t i = 0; i < wide.size(); ++i) wide[i] += update->gradients.data()[i];
       }

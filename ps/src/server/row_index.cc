@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t prefetch_distance = 24;
 
 /// Past this, a few scattered ids would fault in too much through huge pages.
-constexpr std::size_t huge_index_bytes_max = std::size_t{128} << 20;
+constexpr std::size_t huge_index_bytes_max = std::size_t{32} << 20;
 
 /// Unrelated to the hash that chose the shard.
 std::uint64_t hash_of(std::int64_t id) {

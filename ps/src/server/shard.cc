@@ -1,5 +1,6 @@
 #include "ps/src/server/shard.h"
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -51,6 +52,7 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
     outbox.push_back({reply.peer, reply.call, Refused{error.what()}});
   }
   if (holding_ > 0 && holding_ == present_) settle(outbox);
+  if (finished()) apply_step({}, outbox);
 }
 
 void Shard::abort(const std::string& reason, Outbox& outbox) {
@@ -70,16 +72,17 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request) {
 
   Member& member = members_[request.peer];
   if (member.held) fail("shard: worker {} is already waiting for the others", request.peer);
-  if (std::holds_alternative<Leave>(request.body)) {
-    member.left = true;
-    --present_;
-    return Done{};
-  }
-  if (const auto* step = std::get_if<Step>(&request.body)) {
+  auto* leave = std::get_if<Leave>(&request.body);
+  if (const Step* step = leave != nullptr ? &leave->last : std::get_if<Step>(&request.body)) {
     if (step->number != steps_applied_) {
       fail("step: expected number {}, got {}", steps_applied_, step->number);
     }
     catalog_.check(*step);
+  }
+  if (leave != nullptr) {
+    member = {.left = true, .held = {}, .last = std::move(leave->last)};
+    --present_;
+    return Done{};
   }
   member.held = std::move(request);
   ++holding_;
@@ -108,33 +111,43 @@ void Shard::settle(Outbox& outbox) {
       return abort("the workers wait for each other: " + contrast(requests[0], request), outbox);
     }
   }
-  Reply reply;
-  try {
-    reply = apply(requests);
-  } catch (const std::exception& error) {
-    if (std::holds_alternative<Step>(requests[0].body)) {
-      return abort(fmt::format("server {} could not apply step {}: {}", options_.shard,
-                               steps_applied_, error.what()),
-                   outbox);
+  Reply reply = Done{};
+  if (std::holds_alternative<Step>(requests[0].body)) {
+    apply_step(requests, outbox);
+    if (failure_) return;
+  } else {
+    try {
+      reply = agree(requests);
+    } catch (const std::exception& error) {
+      reply = Refused{error.what()};
     }
-    reply = Refused{error.what()};
   }
   for (const Envelope<Request>& request : requests) {
     outbox.push_back({request.peer, request.call, reply});
   }
 }
 
-Reply Shard::apply(const std::vector<Envelope<Request>>& requests) {
-  const Request& first = requests[0].body;
-  if (std::holds_alternative<Step>(first)) {
-    std::vector<const Step*> steps;
-    steps.reserve(requests.size());
-    for (const Envelope<Request>& request : requests)
-      steps.push_back(&std::get<Step>(request.body));
-    catalog_.apply(steps);
-    ++steps_applied_;
-    return Done{};
+void Shard::apply_step(const std::vector<Envelope<Request>>& requests, Outbox& outbox) {
+  std::vector<const Step*> steps;
+  int workers = static_cast<int>(requests.size());
+  auto request = requests.begin();
+  for (const Member& member : members_) {
+    steps.push_back(member.left ? &member.last : &std::get<Step>(request++->body));
+    workers += std::ranges::any_of(member.last.updates, &Update::pushed) ? 1 : 0;
   }
+  try {
+    catalog_.apply(steps, workers);
+  } catch (const std::exception& error) {
+    abort(fmt::format("server {} could not apply step {}: {}", options_.shard, steps_applied_,
+                      error.what()),
+          outbox);
+  }
+  for (Member& member : members_) member.last = {};
+  ++steps_applied_;
+}
+
+Reply Shard::agree(const std::vector<Envelope<Request>>& requests) {
+  const Request& first = requests[0].body;
   const std::string purpose = purpose_of(first);
   for (const Envelope<Request>& request : requests) {
     if (purpose_of(request.body) != purpose) {

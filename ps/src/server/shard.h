@@ -38,13 +38,17 @@ class Shard {
   struct Member {
     bool left = false;
     std::optional<Envelope<Request>> held;
+    /// What it left with, until the next step.
+    Step last;
   };
 
   /// The reply, unless it has to wait.
   std::optional<Reply> accept(Envelope<Request>& request);
   Waiting missing() const;
   void settle(Outbox& outbox);
-  Reply apply(const std::vector<Envelope<Request>>& requests);
+  Reply agree(const std::vector<Envelope<Request>>& requests);
+  /// Applies the held steps and what workers have left with. Trouble fails the job.
+  void apply_step(const std::vector<Envelope<Request>>& requests, Outbox& outbox);
 
   ShardOptions options_;
   Catalog catalog_;

@@ -23,6 +23,7 @@ struct ShardOptions {
 
 /// One step's work on a store.
 struct Change {
+  const std::string& title;
   /// The pushes, in rank order.
   std::span<const Update* const> updates;
   /// What their sum is divided by.
@@ -48,9 +49,10 @@ std::unique_ptr<Store> make_store(const TableOptions& table, const ShardOptions&
 std::unique_ptr<Store> make_store(const ParameterOptions& parameter, std::uint32_t number,
                                   const ShardOptions& options);
 
-/// Turns a sum into a mean. Where the sum has overflowed, which is rare, it asks `add_terms` to add
-/// the same terms to zeroed doubles.
-void divide_sum(std::span<float> sum, int divisor,
+/// Divides the sum of a change's pushes by its divisor. Where the sum has overflowed, which is
+/// rare, it asks `add_terms` to add the same terms to zeroed doubles. Throws Error if a result does
+/// not fit.
+void finish_sum(const Change& change, std::span<float> sum,
                 const std::function<void(std::span<double>)>& add_terms);
 
 }  // namespace gradsum::ps

@@ -71,7 +71,7 @@ class TableStore final : public Store {
     for_each_push(change, [&](const float* gradients, std::span<const std::uint32_t> targets) {
       cpu::add_rows(gradients, targets, width_, sum.data(), options_.pool);
     });
-    divide_sum(sum, change.divisor, [&](std::span<double> wide) {
+    finish_sum(change, sum, [&](std::span<double> wide) {
       for_each_push(change, [&](const float* gradients, std::span<const std::uint32_t> targets) {
         for (std::size_t i = 0; i < targets.size() * width_; ++i) {
           wide[targets[i / width_] * width_ + i % width_] += gradients[i];

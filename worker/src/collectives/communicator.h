@@ -19,7 +19,8 @@ class Communicator {
   virtual ~Communicator() = default;
 
   /// Runs all transfers at once. Between two workers, sends and receives pair up in order, and each
-  /// pair has one size. Throws Error, and fails the job, if they have not ended by the timeout.
+  /// pair has one size. The timeout fails the job. It never returns, or throws, while a
+  /// transfer may still use its memory.
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
 };
 

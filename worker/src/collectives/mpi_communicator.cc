@@ -5,6 +5,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "worker/src/launch/stopping.h"
 
 namespace gradsum::detail {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(ps::MpiChannel channel, ps::Node& node, std::chrono::milliseconds timeout)
-      : channel_(channel), node_(node), timeout_(timeout) {}
+      : channel_(channel), node_(node), timeout_(timeout), stopping_(node, channel.comm) {}
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     std::map<int, ps::MpiRequests> open;
@@ -24,39 +25,36 @@ class MpiCommunicator final : public Communicator {
       for (const auto& [worker, data] : sends) {
         open[worker].send(channel_, worker, ps::Tag::collective, {data.bytes(), size_bytes(data)});
       }
-      node_.wait_until([&](ps::Clock::duration waited) { return advance(open, waited); }, true);
-    } catch (const Error& error) {
+      const ps::Clock::time_point deadline = ps::Clock::now() + timeout_;
+      stopping_.serve_until([&](ps::Backoff& backoff) { return advance(open, backoff, deadline); },
+                            true);
+    } catch (const std::exception& error) {
       node_.abort(error.what());
-      for (auto& [worker, requests] : open) requests.cancel();
-      abandon(sends);
-      abandon(receives);
-      throw;
+      node_.report();
+      abort_ranks(channel_.comm);
     }
   }
 
  private:
-  bool advance(std::map<int, ps::MpiRequests>& open, ps::Clock::duration waited) const {
+  bool advance(std::map<int, ps::MpiRequests>& open, ps::Backoff& backoff,
+               ps::Clock::time_point deadline) const {
     for (auto peer = open.begin(); peer != open.end();) {
-      peer = peer->second.test() ? open.erase(peer) : std::next(peer);
+      if (peer->second.advance()) backoff.reset();
+      peer = peer->second.done() ? open.erase(peer) : std::next(peer);
     }
-    if (open.empty() || waited < timeout_) return open.empty();
+    if (open.empty() || ps::Clock::now() < deadline) return open.empty();
     std::vector<int> missing;
     missing.reserve(open.size());
     for (const auto& [worker, requests] : open) missing.push_back(worker);
-    fail("collective: waited {} ms for {}", timeout_.count(), ps::name_workers(missing));
-  }
-
-  /// MPI cannot call off a transfer that has begun, so its memory is never given back.
-  static void abandon(std::span<const Transfer> transfers) {
-    static std::mutex mutex;
-    static auto& kept = *new std::vector<Transfer>;
-    const std::lock_guard lock(mutex);
-    kept.insert(kept.end(), transfers.begin(), transfers.end());
+    node_.abort(fmt::format("collective: waited {} ms for {}", timeout_.count(),
+                            ps::name_workers(missing)));
+    return false;
   }
 
   ps::MpiChannel channel_;
   ps::Node& node_;
   std::chrono::milliseconds timeout_;
+  Stopping stopping_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "ps/src/net/mpi_transport.h"
 #include "worker/src/collectives/mpi_communicator.h"
 #include "worker/src/launch/ranks.h"
+#include "worker/src/launch/stopping.h"
 
 namespace gradsum::detail {
 namespace {
@@ -19,9 +20,6 @@ namespace {
 using ps::check_mpi;
 using ps::Clock;
 using std::chrono::milliseconds;
-
-/// How long the ranks of a failed job get to stop by themselves.
-constexpr milliseconds stop_time(1500);
 
 /// MPI starts once in a process, so it is ended at exit and not by the job that started it. An exit
 /// from inside a job skips that: MPI_Finalize would wait for ranks that are waiting for this one.
@@ -31,12 +29,6 @@ void finalize_at_exit() {
   int finalized = 0;
   MPI_Finalized(&finalized);
   if (finalized == 0 && jobs_running == 0) MPI_Finalize();
-}
-
-[[noreturn]] void abort_ranks(MPI_Comm comm) {
-  std::fflush(nullptr);
-  MPI_Abort(comm, 1);
-  std::_Exit(1);
 }
 
 /// What each rank tells the others at the start.
@@ -100,19 +92,8 @@ class MpiRanks final : public Ranks {
     return make_mpi_communicator(channel_, node, timeout_);
   }
 
-  void finish(ps::Node& node, const std::function<void()>& report) override {
-    std::optional<Clock::time_point> deadline;
-    const auto serve_until = [&](const std::function<bool()>& done) {
-      for (ps::Backoff backoff;; backoff.pause()) {
-        if (node.poll()) backoff.reset();
-        if (!deadline && node.failure()) {
-          report();
-          deadline = Clock::now() + stop_time;
-        }
-        if (done()) return;
-        if (deadline && Clock::now() > *deadline) abort_ranks(channel_.comm);
-      }
-    };
+  void finish(ps::Node& node) override {
+    Stopping stopping(node, channel_.comm);
     // A rank that is finished waits here for as long as the others work, so there is no timeout.
     // A failure may still be on its way from shard to worker, and cause more messages. Nothing is
     // in flight once two counts in a row find as many frames received as sent, and no new ones.
@@ -125,13 +106,12 @@ class MpiRanks final : public Ranks {
       check_mpi(MPI_Iallreduce(own.data(), total.data(), 2, MPI_INT64_T, MPI_SUM, channel_.comm,
                                count.add()),
                 "MPI_Iallreduce");
-      serve_until([&] { return count.test(); });
+      stopping.serve_until([&](ps::Backoff& /*backoff*/) { return count.advance(); }, false);
       if (total[0] == total[1] && total == earlier) break;
       earlier = total;
     }
-    serve_until([&] { return !transport_->busy(); });
-    // A failed collective may have left sends unmatched, which a reused communicator would deliver.
-    if (!deadline) MPI_Comm_free(&channel_.comm);
+    stopping.serve_until([&](ps::Backoff& /*backoff*/) { return !transport_->busy(); }, true);
+    MPI_Comm_free(&channel_.comm);
     --jobs_running;
   }
 
@@ -140,7 +120,7 @@ class MpiRanks final : public Ranks {
     ps::MpiRequests requests;
     const auto wait = [&] {
       const Clock::time_point deadline = Clock::now() + timeout_;
-      for (ps::Backoff backoff; !requests.test(); backoff.pause()) {
+      for (ps::Backoff backoff; !requests.advance(); backoff.pause()) {
         if (Clock::now() < deadline) continue;
         // MPI can neither cancel a collective nor say who has not joined it.
         fmt::print(stderr, "gradsum: rank {}: run: waited {} ms for all {} ranks to call it\n",

@@ -30,9 +30,8 @@ class Ranks {
   virtual std::unique_ptr<Communicator> communicator(ps::Node& node) = 0;
 
   /// Serves `node` until every rank has called this and no message is in flight, so that all know
-  /// of a failure. `report` is called as soon as the job has failed, at most once. Does not return
-  /// if the job has failed and some rank does not stop.
-  virtual void finish(ps::Node& node, const std::function<void()>& report) = 0;
+  /// of a failure. Does not return if the job has failed and some rank does not stop.
+  virtual void finish(ps::Node& node) = 0;
 };
 
 /// Null if this process is a job of its own. Otherwise collective.

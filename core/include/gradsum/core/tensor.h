@@ -36,9 +36,12 @@ class Tensor {
 
   /// A copy of `values`: one-dimensional, or in row-major order of `shape`.
   template <class T>
-  static Tensor from(const std::vector<T>& values, const std::optional<Shape>& shape = {}) {
-    const Tensor flat = borrow(values.data(), {static_cast<std::int64_t>(values.size())}).clone();
-    return shape ? flat.reshape(*shape) : flat;
+  static Tensor from(const std::vector<T>& values) {
+    return borrow(values.data(), {static_cast<std::int64_t>(values.size())}).clone();
+  }
+  template <class T>
+  static Tensor from(const std::vector<T>& values, const Shape& shape) {
+    return from(values).reshape(shape);
   }
 
   /// A view of the caller's memory, which must be aligned for its elements.

@@ -17,12 +17,13 @@ struct RunOptions {
   /// How long any call waits for another rank.
   std::int64_t timeout_ms = 60'000;
   /// `MPI_Comm_c2f` of the communicator to run on, in a program that has initialised MPI itself.
-  /// MPI_COMM_WORLD if absent. gradsum works on a duplicate.
+  /// MPI_COMM_WORLD if absent. gradsum works on a duplicate. With no servers, ask for
+  /// MPI_THREAD_MULTIPLE, or a shard answers only while its worker is inside a gradsum call.
   std::optional<int> communicator{};
   /// A worker with this many bytes of requests and replies in flight waits before it asks for more.
   std::int64_t queue_bytes_max = std::int64_t{64} << 20;
   /// Larger transfers are cut into pieces of this size, from 8 bytes to 1 GiB.
-  std::int64_t chunk_bytes_max = std::int64_t{64} << 20;
+  std::int64_t chunk_bytes_max = std::int64_t{1} << 20;
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the
@@ -30,7 +31,8 @@ struct RunOptions {
 ///
 /// Returns an exit status when all ranks have finished. If any rank throws, the others' calls
 /// throw too, every rank prints the message to stderr, and the status is 1 everywhere. A rank that
-/// has not stopped 1.5 seconds later is ended with MPI_Abort, and the job with it.
+/// has not stopped 1.5 seconds later is ended with MPI_Abort, and the job with it; so is one that
+/// waits past the timeout for the others to call run.
 int run(const RunOptions& options, const std::function<void(Worker&)>& function);
 
 }  // namespace gradsum

@@ -6,6 +6,7 @@
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/table.h>
 
+#include <initializer_list>
 #include <memory>
 #include <vector>
 
@@ -32,13 +33,13 @@ class Worker {
   /// This rank's threads, to pass to kernels.
   ThreadPool& pool() const;
 
-  /// Collective. Declaring a name again with the same options gives the same table. If workers'
-  /// options differ, each gets an Error that shows both, and the job can go on.
+  /// Collective. If workers' options differ, each gets an Error that shows both, and the job can go
+  /// on. A name that this worker has declared before gives the same table, with no message.
   Table table(const TableOptions& options);
   Parameter parameter(const ParameterOptions& options);
 
   /// Ends this worker's step, and returns when the servers have applied that step of all workers.
-  /// Pushes that no step() follows make a last step when the worker's function returns.
+  /// Pushes that no step() follows join the others' next step when the worker's function returns.
   void step();
 
   /// Collective. The sum or mean of the workers' tensors, added in rank order: the same bits on
@@ -47,6 +48,10 @@ class Worker {
   /// The same for up to 4,096 tensors, position by position. Small ones travel together.
   [[nodiscard]] std::vector<Tensor> allreduce(const std::vector<Tensor>& tensors,
                                               Reduce reduce = Reduce::sum);
+  [[nodiscard]] std::vector<Tensor> allreduce(std::initializer_list<Tensor> tensors,
+                                              Reduce reduce = Reduce::sum) {
+    return allreduce(std::vector<Tensor>(tensors), reduce);
+  }
   /// The same for slices: the ascending ids that any worker has, and their rows. A worker may have
   /// none, and counts in the mean all the same.
   [[nodiscard]] IndexedSlices allreduce(const IndexedSlices& slices, Reduce reduce = Reduce::sum);
