@@ -77,6 +77,28 @@ TEST(AddN, ReadsAnInputThatIsShiftedAgainstTheOutputBeforeItWrites) {
   EXPECT_TRUE(same_bits(dense_sum({front, back}, {.out = back}), expected));
 }
 
+TEST(AddN, IsRightAtBothEndsWhenItWritesPastTheCache) {
+  // 130 inputs of 512 KiB or more pass the limit of 64 MiB, though they are only two tensors.
+  constexpr std::int64_t length = 131'072 + 37;
+  ThreadPool pool(2);
+  Random random(11);
+  for (const DType dtype : {DType::float32, DType::int64}) {
+    const Tensor repeated = whole_numbers(random, {length}, dtype);
+    const Tensor last = whole_numbers(random, {length}, dtype);
+    std::vector<Gradient> inputs(129, repeated);
+    inputs.emplace_back(last);
+    std::vector<std::int64_t> sums = repeated.astype(DType::int64).to_vector<std::int64_t>();
+    for (std::int64_t& sum : sums) sum *= 129;
+    const Tensor expected = ExactSum({length}).add(Tensor::from(sums)).add(last).rounded(dtype);
+    on_every_instruction_set([&] {
+      for (const bool at_end : {false, true}) {
+        const Tensor out = fenced(Tensor::zeros({length}, dtype), at_end);
+        EXPECT_TRUE(same_bits(dense_sum(inputs, {.out = out, .pool = &pool}), expected));
+      }
+    });
+  }
+}
+
 TEST(AddN, AddsFromFirstToLast) {
   const Tensor large = Tensor::full({1, 2}, 1e8);
   const Tensor negative = Tensor::full({1, 2}, -1e8);

@@ -15,6 +15,10 @@ namespace {
 /// Sums that cannot go straight to the output wait in a tile that stays in the first-level cache.
 constexpr std::size_t tile_bytes = std::size_t{8} << 10;
 
+/// So much input pushes the output out of the cache anyway. Writing past the cache then saves
+/// reading the output's old bytes.
+constexpr std::size_t streamed_input_bytes_min = std::size_t{64} << 20;
+
 /// Adds the part of a sparse term that lies in elements [begin, end) to the sums of those.
 void add_sparse(const SumLoops& loops, const Term& term, std::size_t width, std::size_t item_bytes,
                 std::size_t begin, std::size_t end, std::byte* sums) {
@@ -45,6 +49,13 @@ void sum_terms(DType dtype, std::span<const Term> terms, std::size_t length, std
     leading.push_back(term.values);
   }
   const std::span<const Term> rest = terms.subspan(leading.size());
+  if (!is_half(dtype) && rest.empty() && std::ranges::find(leading, out) == leading.end() &&
+      leading.size() * length * item_bytes >= streamed_input_bytes_min) {
+    parallel_for(pool, length, grain_for(item_bytes), [&](std::size_t first, std::size_t last) {
+      loops.stream_runs(leading, first, last - first, out + first * item_bytes);
+    });
+    return;
+  }
   const bool direct = !is_half(dtype) && std::ranges::none_of(rest, [&](const Term& term) {
     return term.values == out;
   });

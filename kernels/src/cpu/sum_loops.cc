@@ -1,5 +1,7 @@
 #include "kernels/src/cpu/sum_loops.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -71,6 +73,14 @@ class Tile {
     store(D(), sum1_, out + at1_);
     store(D(), sum2_, out + at2_);
     store(D(), sum3_, out + at3_);
+  }
+
+  /// `out` is aligned for the vectors.
+  HWY_INLINE void stream(hn::TFromD<D>* out) const {
+    hn::Stream(sum0_, D(), out + at0_);
+    hn::Stream(sum1_, D(), out + at1_);
+    hn::Stream(sum2_, D(), out + at2_);
+    hn::Stream(sum3_, D(), out + at3_);
   }
 
  private:
@@ -186,12 +196,31 @@ void sum_groups(const SegmentSum& sum, std::size_t begin, std::size_t end, void*
 }
 
 template <class T>
-void sum_runs(std::span<const std::byte* const> runs, std::size_t offset, std::size_t length,
-              void* sums) {
+HWY_NOINLINE void sum_runs(std::span<const std::byte* const> runs, std::size_t offset,
+                           std::size_t length, void* sums) {
   const auto row_at = [=](std::size_t i) { return reinterpret_cast<const T*>(runs[i]) + offset; };
   with_lanes<Sum<T>, HWY_MAX_BYTES>(length, [&](auto d) HWY_ATTR {
     sum_rows(d, row_at, row_at, runs.size(), length, static_cast<Sum<T>*>(sums));
   });
+}
+
+template <class T>
+void stream_runs(std::span<const std::byte* const> runs, std::size_t offset, std::size_t length,
+                 void* sums) {
+  using Wide = Tile<hn::ScalableTag<Sum<T>>>;
+  constexpr std::size_t line_bytes = 64;
+  const auto row_at = [=](std::size_t i) { return reinterpret_cast<const T*>(runs[i]) + offset; };
+  auto* out = static_cast<Sum<T>*>(sums);
+  std::size_t at =
+      HWY_MIN(length, -reinterpret_cast<std::uintptr_t>(out) % line_bytes / sizeof(Sum<T>));
+  if (at > 0) sum_runs<T>(runs, offset, at, out);
+  for (; at + Wide::width <= length; at += Wide::width) {
+    Wide tile(at, at + Wide::width);
+    tile.sum(row_at, runs.size());
+    tile.stream(out);
+  }
+  hwy::FlushStream();
+  if (at < length) sum_runs<T>(runs, offset + at, length - at, out + at);
 }
 
 template <class T>
@@ -213,7 +242,8 @@ void round_run(const void* sums, std::size_t length, bool accumulate, void* out)
 }
 
 template <class T>
-constexpr SumLoops loops_of = {sum_groups<T>, sum_runs<T>, add_run<T>, round_run<T>};
+constexpr SumLoops loops_of = {sum_groups<T>, sum_runs<T>, stream_runs<T>, add_run<T>,
+                               round_run<T>};
 
 /// Integers are summed unsigned, which wraps and gives the same bits.
 SumLoops choose_loops(DType dtype) {

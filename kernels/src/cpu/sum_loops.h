@@ -24,6 +24,9 @@ struct SumLoops {
   /// sums = the runs from element `offset` on, added from first to last. It may be one of them.
   void (*sum_runs)(std::span<const std::byte* const> runs, std::size_t offset, std::size_t length,
                    void* sums);
+  /// The same, but the sums go to memory past the cache, and overlap no run.
+  void (*stream_runs)(std::span<const std::byte* const> runs, std::size_t offset,
+                      std::size_t length, void* sums);
   /// sums += run.
   void (*add_run)(const void* run, std::size_t length, void* sums);
   /// out = sums, or out += sums, rounded once.
