@@ -1,6 +1,7 @@
 // What each Rule does to one element. There is no include guard: a back end includes this text
 // inside its own namespace, once for each instruction set, after <cmath>, <type_traits> and
-// kernels/src/broadcast.h, and with GRADSUM_ELEMENT_RULE defined as the attributes of its functions.
+// kernels/src/broadcast.h, and with GRADSUM_ELEMENT_RULE defined as the attributes of its
+// functions.
 //
 // V is a float, a double, a vector of either, a Complex, or an unsigned integer that holds the bits
 // of a signed one, so that it wraps. `ops` gives negate(x).

@@ -50,8 +50,8 @@ double sum_of_squares(const Tensor& reals, ThreadPool* pool) {
   return *sum.astype(DType::float64).data<double>();
 }
 
-/// Where the squares overflow, or come near underflow, a second try with the values shifted by three
-/// quarters of the exponent's range does neither.
+/// Where the squares overflow, or come near underflow, a second try with the values shifted by
+/// three quarters of the exponent's range does neither.
 Scaled norm_of(const Tensor& reals, ThreadPool* pool) {
   const int range = exponent_max(reals);
   const double squares = sum_of_squares(reals, pool);

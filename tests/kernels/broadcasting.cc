@@ -32,13 +32,21 @@ Tensor divisors(Random& random, const Shape& shape, DType dtype) {
 
 const std::array<Arithmetic, 4> arithmetic = {{
     {"add", add, add_backward, [](Number a, Number b) { return a + b; },
-     [](Number, Number) { return Pair{1, 1}; }},
+     [](Number, Number) {
+       return Pair{1, 1};
+     }},
     {"subtract", subtract, subtract_backward, [](Number a, Number b) { return a - b; },
-     [](Number, Number) { return Pair{1, -1}; }},
+     [](Number, Number) {
+       return Pair{1, -1};
+     }},
     {"multiply", multiply, multiply_backward, [](Number a, Number b) { return a * b; },
-     [](Number a, Number b) { return Pair{b, a}; }},
+     [](Number a, Number b) {
+       return Pair{b, a};
+     }},
     {"divide", divide, divide_backward, [](Number a, Number b) { return a / b; },
-     [](Number a, Number b) { return Pair{1.0 / b, -a / (b * b)}; }},
+     [](Number a, Number b) {
+       return Pair{1.0 / b, -a / (b * b)};
+     }},
 }};
 
 std::vector<std::array<Shape, 3>> awkward_shapes() {

@@ -121,12 +121,14 @@ std::vector<double> finite_differences(const Problem& problem, const Tensor& ope
   const auto loss = [&] {
     const std::vector<Number> result = numbers(problem.op.forward(problem.a, problem.b, {}), shape);
     double sum = 0;
-    for (std::size_t i = 0; i < result.size(); ++i) sum += (std::conj(weights[i]) * result[i]).real();
+    for (std::size_t i = 0; i < result.size(); ++i)
+      sum += (std::conj(weights[i]) * result[i]).real();
     return sum;
   };
   constexpr double step = 1e-5;
   std::vector<double> slopes;
-  const auto count = static_cast<std::size_t>(operand.size()) * (is_complex(operand.dtype()) ? 2 : 1);
+  const auto count =
+      static_cast<std::size_t>(operand.size()) * (is_complex(operand.dtype()) ? 2 : 1);
   for (double& part : std::span(reinterpret_cast<double*>(operand.bytes()), count)) {
     const double centre = part;
     part = centre + step;
@@ -211,14 +213,15 @@ TEST(Backward, KeepsTheErrorOfLongSumsSmall) {
   }
   // A sum kept in 16 bits would stop at 2048, or at 256.
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
-    EXPECT_TRUE(same_bits(sum_to(repeated(1, {40'960, 3}, dtype), {3}), repeated(40'960, {3}, dtype)));
+    EXPECT_TRUE(
+        same_bits(sum_to(repeated(1, {40'960, 3}, dtype), {3}), repeated(40'960, {3}, dtype)));
   }
 }
 
 /// Between them: many groups, groups of many pieces, and both gradients summed.
 const std::vector<std::pair<Shape, Shape>> large_shapes = {
-    {{300'007}, {}},           {{9001, 37}, {37}},     {{9001, 37}, {9001, 1}},
-    {{301, 9, 111}, {9, 1}},   {{301, 2100}, {2100}},  {{131, 39, 64}, {131, 1, 64}},
+    {{300'007}, {}},           {{9001, 37}, {37}},    {{9001, 37}, {9001, 1}},
+    {{301, 9, 111}, {9, 1}},   {{301, 2100}, {2100}}, {{131, 39, 64}, {131, 1, 64}},
     {{601, 1, 5}, {1, 131, 5}}};
 
 TEST(Backward, SharesLargeSumsBetweenThreads) {

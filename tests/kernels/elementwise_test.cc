@@ -1,5 +1,6 @@
 #include <gradsum/kernels/elementwise.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -40,7 +41,9 @@ TEST(BroadcastShape, FillsInWhatTheOtherOperandImplies) {
     EXPECT_EQ(to_string(broadcast_shape(a, b)), to_string(result));
     EXPECT_EQ(to_string(broadcast_shape(b, a)), to_string(result));
   }
-  EXPECT_THAT(error_of([] { broadcast_shape({unknown, 2}, {5, 3}); }),
+  EXPECT_THAT(error_of([] {
+                broadcast_shape({unknown, 2}, {5, 3});
+              }),
               AllOf(StartsWith("broadcast_shape: "), HasSubstr("(-1, 2) and (5, 3)")));
   EXPECT_THAT(error_of([] { broadcast_shape({-2}, {1}); }), HasSubstr("(-2,) and (1,)"));
 }
@@ -158,6 +161,28 @@ TEST(Elementwise, SharesLargeInputsBetweenThreads) {
   for (const Shape& shape : {Shape{}, Shape{67}, Shape{37, 1, 67}, Shape{101, 1}}) {
     const Tensor b = random_operand(random, shape, DType::float32);
     EXPECT_TRUE(same_values(subtract(b, a, {.pool = &pool}), plain(arithmetic[1], b, a)));
+  }
+}
+
+TEST(Elementwise, FillsOutputsTooLargeForTheCacheAtAnyAlignment) {
+  constexpr std::int64_t rows = 2050;
+  Random random(7);
+  ThreadPool pool(2);
+  for (const auto& [width, offset] : {std::pair{1024, 4}, {1024, 1}, {1028, 0}}) {
+    const Floats x = random_floats(random, rows);
+    const Floats y = random_floats(random, width);
+    Floats expected(offset, 7);
+    for (const float first : x) {
+      for (const float second : y) expected.push_back(first - second);
+    }
+    expected.push_back(7);
+    const auto end = std::ssize(expected) - 1;
+    on_every_instruction_set([&, offset = offset] {
+      const Tensor buffer = Tensor::full({end + 1}, 7);
+      subtract(Tensor::from(x, Shape{rows, 1}), Tensor::from(y),
+               {.out = buffer.slice(0, offset, end).reshape({rows, -1}), .pool = &pool});
+      EXPECT_TRUE(std::equal(expected.begin(), expected.end(), buffer.data<float>()));
+    });
   }
 }
 

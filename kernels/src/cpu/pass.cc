@@ -6,6 +6,8 @@
 
 #include "kernels/src/cpu/pass.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -22,6 +24,11 @@ namespace {
 constexpr std::size_t run_tiles = 16;
 constexpr std::size_t piece_tiles = 8 * run_tiles;
 
+/// Shorter runs with gaps between them would leave too many cache lines partly written.
+constexpr std::int64_t streamed_run_bytes_min = 1024;
+/// A smaller output is likely to be in the last-level cache when the next kernel reads it.
+constexpr std::int64_t streamed_bytes_min = std::int64_t{8} << 20;
+
 struct alignas(64) Buffer {
   std::array<std::byte, tile_bytes> bytes;
 };
@@ -37,6 +44,19 @@ Extent summed(const Tiling& tiling, Extent extent) {
 
 std::size_t count_of(Extent extent) { return extent.rows * extent.columns; }
 
+Stores stores_for(const Pass& pass) {
+  const Formula<Strided>& last = pass.formulas[pass.formula_count - 1];
+  const auto item_bytes = static_cast<std::int64_t>(element_bytes(pass.dtype));
+  if (pass.shape.elements() < streamed_bytes_min / item_bytes) return Stores::cached;
+  const int rank = pass.shape.rank();
+  const bool gapless = last.out.strides[rank - 2] == pass.shape[rank - 1];
+  // In place the lines are read anyway, so streaming gains nothing.
+  const bool in_place = std::ranges::any_of(
+      last.inputs, [&](const Strided& input) { return input.data == last.out.data; });
+  const bool long_runs = gapless || pass.shape[rank - 1] * item_bytes >= streamed_run_bytes_min;
+  return long_runs && !in_place ? Stores::streaming : Stores::cached;
+}
+
 /// One thread's way through consecutive tiles.
 class Walker {
  public:
@@ -45,7 +65,11 @@ class Walker {
         tiling_(tiling),
         loops_(tile_loops(pass.dtype)),
         cursor_(pass, tiling, tile),
-        widens_(is_half(pass.dtype)) {}
+        widens_(is_half(pass.dtype)),
+        stores_(stores_for(pass)) {}
+  ~Walker() {
+    if (stores_ == Stores::streaming) hwy::FlushStream();
+  }
 
   /// For a pass without sums.
   void map_tiles(std::size_t count) {
@@ -54,6 +78,10 @@ class Walker {
 
   void sum_group() {
     const Target target = group_target();
+    if (is_direct(target.block) && target.extent.rows == 1 && !target.accumulate) {
+      sum_tiles(tiling_.group_tiles, target.block.data);
+      return;
+    }
     Buffer sums;
     sum_tiles(tiling_.group_tiles, sums.bytes.data());
     deliver(sums.bytes.data(), target);
@@ -96,12 +124,14 @@ class Walker {
     bool accumulate;
   };
 
-  TileLoops::Map loop(Rule rule, std::size_t repeated = 0) const {
-    return loops_.map[static_cast<std::size_t>(rule)][repeated];
+  void loop(Rule rule, const Block* inputs, const Block& out, Extent extent,
+            std::size_t repeated = 0, Stores stores = Stores::cached) const {
+    loops_.map[static_cast<std::size_t>(rule)][repeated](inputs, out, extent, stores);
   }
 
   bool is_direct(const Block& block) const { return !widens_ && block.column_stride == 1; }
 
+  /// A column of sums comes back as a row, which the loops go through faster.
   Target group_target() const {
     const Formula<Strided>& formula = pass_.formulas[0];
     const Block block = cursor_.block(formula.out);
@@ -134,7 +164,7 @@ class Walker {
   }
 
   /// out = rule(inputs). A repeated input for which there is no loop is first written out in full.
-  void map(Rule rule, Blocks& inputs, const Block& out, Extent extent) {
+  void map(Rule rule, Blocks& inputs, const Block& out, Extent extent, Stores stores) {
     std::size_t repeated = 0;
     for (std::size_t i = 0; i < arity(rule); ++i) {
       if (inputs[i].column_stride != 0) continue;
@@ -142,24 +172,24 @@ class Walker {
         repeated = i + 1;
       } else {
         const Block full = packed(expanded_[i].bytes.data(), extent);
-        loop(Rule::copy, 1)(&inputs[i], full, extent);
+        loop(Rule::copy, &inputs[i], full, extent, 1);
         inputs[i] = full;
       }
     }
-    loop(rule, repeated)(inputs.data(), out, extent);
+    loop(rule, inputs.data(), out, extent, repeated, stores);
   }
 
   /// The rule's results for the tile, as values with a column stride of 1.
   Block results_of(Rule rule, Blocks& inputs, Extent extent) {
     if (rule == Rule::copy && inputs[0].column_stride == 1) return inputs[0];
     const Block results = packed(results_.bytes.data(), extent);
-    map(rule, inputs, results, extent);
+    map(rule, inputs, results, extent, Stores::cached);
     return results;
   }
 
   void add_to(std::byte* sums, std::byte* more, std::size_t count) const {
     const std::array<Block, 2> terms = {{{sums, 0, 1}, {more, 0, 1}}};
-    loop(Rule::add)(terms.data(), terms[0], {1, count});
+    loop(Rule::add, terms.data(), terms[0], {1, count});
   }
 
   void deliver(std::byte* values, const Target& target) {
@@ -170,11 +200,11 @@ class Walker {
     const auto& [out, extent, accumulate] = target;
     if (is_direct(out)) {
       const std::array<Block, 2> terms = {values, out};
-      loop(accumulate ? Rule::add : Rule::copy)(terms.data(), out, extent);
+      loop(accumulate ? Rule::add : Rule::copy, terms.data(), out, extent);
     } else if (accumulate) {
       const std::array<Block, 2> terms = {values, packed(expanded_[0].bytes.data(), extent)};
       loops_.read(out, terms[1], extent);
-      loop(Rule::add)(terms.data(), terms[1], extent);
+      loop(Rule::add, terms.data(), terms[1], extent);
       loops_.write(terms[1], out, extent);
     } else {
       loops_.write(values, out, extent);
@@ -189,7 +219,7 @@ class Walker {
       Blocks inputs = inputs_of(formula, extent);
       const Block out = cursor_.block(formula.out);
       if (is_direct(out) && !formula.accumulate) {
-        map(formula.rule, inputs, out, extent);
+        map(formula.rule, inputs, out, extent, stores_);
       } else {
         deliver(results_of(formula.rule, inputs, extent), {out, extent, formula.accumulate});
       }
@@ -216,7 +246,7 @@ class Walker {
       loops_.sum_down[form](terms.data(), extent, accumulate, sums);
     } else {
       terms[1] = packed(sums, extent);
-      loop(accumulate ? Rule::add : Rule::copy)(terms.data(), terms[1], extent);
+      loop(accumulate ? Rule::add : Rule::copy, terms.data(), terms[1], extent);
     }
   }
 
@@ -225,6 +255,7 @@ class Walker {
   const TileLoops& loops_;
   TileCursor cursor_;
   bool widens_;
+  Stores stores_;
   std::array<Buffer, inputs_max> staged_;
   /// Scratch within one call of map, deliver or sum_tile.
   std::array<Buffer, inputs_max> expanded_;
@@ -262,14 +293,15 @@ void run_pass(const Pass& pass, ThreadPool* pool) {
   }
   const std::size_t group_bytes =
       tiling.group_tiles * count_of(tiling.extent) * element_bytes(pass.dtype);
-  parallel_for(pool, tiling.groups, grain_for(group_bytes), [&](std::size_t begin, std::size_t end) {
-    Walker walker(pass, tiling, begin * tiling.group_tiles);
-    if (tiling.sums) {
-      for (std::size_t group = begin; group < end; ++group) walker.sum_group();
-    } else {
-      walker.map_tiles(end - begin);
-    }
-  });
+  parallel_for(pool, tiling.groups, grain_for(group_bytes),
+               [&](std::size_t begin, std::size_t end) {
+                 Walker walker(pass, tiling, begin * tiling.group_tiles);
+                 if (tiling.sums) {
+                   for (std::size_t group = begin; group < end; ++group) walker.sum_group();
+                 } else {
+                   walker.map_tiles(end - begin);
+                 }
+               });
 }
 
 }  // namespace gradsum::cpu

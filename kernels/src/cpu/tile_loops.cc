@@ -23,6 +23,12 @@ namespace {
 #define GRADSUM_ELEMENT_RULE HWY_INLINE
 #include "kernels/src/arithmetic_rules-inl.h"
 
+/// The narrowest streaming store, which needs only the alignment that malloc gives.
+constexpr std::size_t stream_bytes = 16;
+
+// Operations that Highway's scalar target lacks are left unqualified, so that they are only looked
+// up where vectors have the lanes for them.
+
 template <class D>
 struct Vector {
   using T = hn::TFromD<D>;
@@ -34,16 +40,30 @@ struct Vector {
   static HWY_INLINE V repeat(T value) { return hn::Set(D(), value); }
   static HWY_INLINE V negate(V value) { return hn::Neg(value); }
 
-  /// Adds the upper half to the lower until one lane is left. SumOfLanes promises no order.
-  static HWY_INLINE T fold(V value) {
-#if HWY_TARGET != HWY_SCALAR
-    if constexpr (lanes > 1) {
+  /// In pieces of stream_bytes, to which `to` is aligned.
+  static HWY_INLINE void stream(V value, T* to) {
+    if constexpr (lanes * sizeof(T) > stream_bytes) {
       const hn::Half<D> half;
-      return Vector<hn::Half<D>>::fold(hn::LowerHalf(half, value) + hn::UpperHalf(half, value));
+      Vector<hn::Half<D>>::stream(hn::LowerHalf(half, value), to);
+      Vector<hn::Half<D>>::stream(UpperHalf(half, value), to + lanes / 2);
+    } else {
+      hn::Stream(value, D(), to);
     }
-#endif
-    return hn::GetLane(value);
   }
+
+  /// Adds the upper half to the lower until `left` lanes are left. SumOfLanes promises no order.
+  template <std::size_t left>
+  static HWY_INLINE auto fold(V value) {
+    if constexpr (lanes > left) {
+      const hn::Half<D> half;
+      const auto sum = hn::LowerHalf(half, value) + UpperHalf(half, value);
+      return Vector<hn::Half<D>>::template fold<left>(sum);
+    } else {
+      return value;
+    }
+  }
+
+  static HWY_INLINE T total(V value) { return hn::GetLane(fold<1>(value)); }
 };
 
 template <class T>
@@ -55,7 +75,7 @@ struct Single {
   static HWY_INLINE void store(V value, T* to) { *to = value; }
   static HWY_INLINE V repeat(T value) { return value; }
   static HWY_INLINE V negate(V value) { return -value; }
-  static HWY_INLINE T fold(V value) { return value; }
+  static HWY_INLINE T total(V value) { return value; }
 };
 
 /// Calls body(ops) with the widest Vector that fits in `width`, or with a Single.
@@ -113,10 +133,31 @@ class Inputs {
   Block x_, y_, z_;
 };
 
+/// Whether each row is whole vectors at an address that allows streaming.
+template <class T>
+HWY_INLINE bool can_stream(const Block& out, std::size_t columns, std::size_t lanes) {
+  const auto starts = reinterpret_cast<std::uintptr_t>(out.data) |
+                      static_cast<std::uintptr_t>(out.row_stride) * sizeof(T);
+  return starts % stream_bytes == 0 && columns % lanes == 0;
+}
+
 template <class T, Rule rule, std::size_t repeated>
-void map(const Block* blocks, const Block& out_block, Extent extent) {
+void map(const Block* blocks, const Block& out_block, Extent extent, Stores stores) {
   const Inputs<T, rule, repeated> inputs(blocks);
   const Block out = out_block;
+  if constexpr (std::is_floating_point_v<T> && HWY_TARGET != HWY_SCALAR) {
+    const Vector<hn::ScalableTag<T>> ops;
+    if (stores == Stores::streaming && can_stream<T>(out, extent.columns, ops.lanes)) {
+      for (std::size_t row = 0; row < extent.rows; ++row) {
+        const auto result = inputs.row(ops, row);
+        T* to = row_of<T>(out, row);
+        for (std::size_t at = 0; at < extent.columns; at += ops.lanes) {
+          ops.stream(result(at), to + at);
+        }
+      }
+      return;
+    }
+  }
   with_ops<T>(extent.columns, [&](auto ops) HWY_ATTR {
     const std::size_t last = extent.columns - ops.lanes;
     for (std::size_t row = 0; row < extent.rows; ++row) {
@@ -144,28 +185,53 @@ HWY_INLINE auto chain_ops() {
   }
 }
 
+template <class T>
+using ChainOps = decltype(chain_ops<T>());
+
+/// One vector whose lanes add up to columns [begin, end) of a row, a multiple of the chains.
+template <class T, Rule rule>
+HWY_INLINE auto sum_chains(const Inputs<T, rule>& inputs, std::size_t row, std::size_t begin,
+                           std::size_t end) {
+  const ChainOps<T> ops;
+  constexpr std::size_t vectors = chains<T> / ops.lanes;
+  const auto term = inputs.row(ops, row);
+  typename ChainOps<T>::V sums[vectors];
+  for (std::size_t i = 0; i < vectors; ++i) sums[i] = term(begin + i * ops.lanes);
+  for (std::size_t at = begin + chains<T>; at < end; at += chains<T>) {
+    for (std::size_t i = 0; i < vectors; ++i) sums[i] = sums[i] + term(at + i * ops.lanes);
+  }
+  for (std::size_t half = vectors / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) sums[i] = sums[i] + sums[i + half];
+  }
+  return sums[0];
+}
+
 /// The sum of columns [begin, end) of a row; there are at most chain_length_max for each chain.
 template <class T, Rule rule>
 HWY_INLINE T sum_block(const Inputs<T, rule>& inputs, std::size_t row, std::size_t begin,
                        std::size_t end) {
-  T total{};
-  if (end - begin >= chains<T>) {
-    const auto ops = chain_ops<T>();
-    constexpr std::size_t vectors = chains<T> / ops.lanes;
-    const auto term = inputs.row(ops, row);
-    decltype(term(0)) sums[vectors];
-    for (std::size_t i = 0; i < vectors; ++i) sums[i] = term(begin + i * ops.lanes);
-    for (begin += chains<T>; begin + chains<T> <= end; begin += chains<T>) {
-      for (std::size_t i = 0; i < vectors; ++i) sums[i] = sums[i] + term(begin + i * ops.lanes);
-    }
-    for (std::size_t half = vectors / 2; half > 0; half /= 2) {
-      for (std::size_t i = 0; i < half; ++i) sums[i] = sums[i] + sums[i + half];
-    }
-    total = ops.fold(sums[0]);
-  }
+  const std::size_t odd = (end - begin) % chains<T>;
+  end -= odd;
+  T total = begin == end ? T{} : ChainOps<T>::total(sum_chains(inputs, row, begin, end));
   const auto term = inputs.row(Single<T>(), row);
-  for (std::size_t i = 0; i < (end - begin) % chains<T>; ++i) total = total + term(begin + i);
+  for (std::size_t i = 0; i < odd; ++i) total = total + term(end + i);
   return total;
+}
+
+/// sum_block of four rows that are whole chains. They share the shuffles, which on short rows cost
+/// more than the rest.
+template <class T, Rule rule>
+HWY_INLINE auto sum_four_rows(const Inputs<T, rule>& inputs, std::size_t first,
+                              std::size_t columns) {
+  const hn::CappedTag<T, 4> d;
+  const auto sum_two = [&](std::size_t row) HWY_ATTR {
+    const auto a = ChainOps<T>::template fold<4>(sum_chains(inputs, row, 0, columns));
+    const auto b = ChainOps<T>::template fold<4>(sum_chains(inputs, row + 1, 0, columns));
+    return InterleaveLower(d, a, b) + InterleaveUpper(d, a, b);
+  };
+  const auto low = sum_two(first);
+  const auto high = sum_two(first + 2);
+  return ConcatLowerLower(d, high, low) + ConcatUpperUpper(d, high, low);
 }
 
 template <class T, Rule rule>
@@ -182,7 +248,15 @@ void sum_across(const Block* blocks, Extent extent, bool accumulate, std::byte* 
   const Inputs<T, rule> inputs(blocks);
   auto* sums = reinterpret_cast<T*>(out);
   const bool one_block = extent.columns <= chains<T> * chain_length_max;
-  for (std::size_t row = 0; row < extent.rows; ++row) {
+  std::size_t row = 0;
+  if constexpr (std::is_same_v<T, float> && HWY_TARGET != HWY_SCALAR) {
+    const Vector<hn::CappedTag<T, 4>> ops;
+    for (; one_block && extent.columns % chains<T> == 0 && row + 4 <= extent.rows; row += 4) {
+      const auto four = sum_four_rows(inputs, row, extent.columns);
+      ops.store(accumulate ? ops.load(sums + row) + four : four, sums + row);
+    }
+  }
+  for (; row < extent.rows; ++row) {
     const T sum = one_block ? sum_block(inputs, row, 0, extent.columns)
                             : sum_pairwise(Inputs<T, rule>(blocks), row, 0, extent.columns);
     sums[row] = accumulate ? sums[row] + sum : sum;
@@ -214,8 +288,13 @@ void sum_down(const Block* blocks, Extent extent, bool accumulate, std::byte* ou
 
 template <class From, class To>
 void move(const Block& from_block, const Block& to_block, Extent extent) {
-  const Block from = from_block;
-  const Block to = to_block;
+  Block from = from_block;
+  Block to = to_block;
+  if (from.is_transposed() || to.is_transposed()) {
+    std::swap(from.row_stride, from.column_stride);
+    std::swap(to.row_stride, to.column_stride);
+    std::swap(extent.rows, extent.columns);
+  }
   for (std::size_t row = 0; row < extent.rows; ++row) {
     const From* source = row_of<From>(from, row);
     To* target = row_of<To>(to, row);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdlib>
 
 #include "kernels/src/broadcast.h"
 
@@ -20,7 +21,16 @@ struct Block {
   std::byte* data;
   std::ptrdiff_t row_stride;
   std::ptrdiff_t column_stride;
+
+  /// Whether neighbours in memory lie down the columns.
+  bool is_transposed() const {
+    return row_stride != 0 && std::abs(row_stride) < std::abs(column_stride);
+  }
 };
+
+/// Streaming stores bypass the caches, and save reading a line that is about to be overwritten.
+/// They are a wish that a loop may ignore, and their thread must call hwy::FlushStream afterwards.
+enum class Stores : bool { cached, streaming };
 
 /// The most rows that `sum_down` should get, as it adds them in only two chains.
 constexpr std::size_t summed_rows_max = 64;
@@ -30,7 +40,7 @@ constexpr std::size_t summed_rows_max = 64;
 struct TileLoops {
   using Move = void (*)(const Block& from, const Block& to, Extent extent);
   /// out = rule(inputs). `out` may be an input.
-  using Map = void (*)(const Block* inputs, const Block& out, Extent extent);
+  using Map = void (*)(const Block* inputs, const Block& out, Extent extent, Stores stores);
   using Sum = void (*)(const Block* inputs, Extent extent, bool accumulate, std::byte* sums);
 
   /// From elements with any strides to values, and back.

@@ -1,6 +1,5 @@
 #include "kernels/src/cpu/tiling.h"
 
-#include <cstdlib>
 #include <span>
 
 #include "core/src/dtypes.h"
@@ -27,14 +26,12 @@ int choose_row_axis(const Shape& shape) {
 
 bool has_transposed_tensor(const Pass& pass, int row_axis, int column_axis) {
   const auto transposed = [&](const Strided& operand) {
-    const std::int64_t row_step = std::abs(operand.strides[row_axis]);
-    return row_step != 0 && row_step < std::abs(operand.strides[column_axis]);
+    return Block{nullptr, operand.strides[row_axis], operand.strides[column_axis]}.is_transposed();
   };
-  return std::ranges::any_of(std::span(pass.formulas).first(pass.formula_count),
-                             [&](const Formula<Strided>& formula) {
-                               return transposed(formula.out) ||
-                                      std::ranges::any_of(formula.inputs, transposed);
-                             });
+  return std::ranges::any_of(
+      std::span(pass.formulas).first(pass.formula_count), [&](const Formula<Strided>& formula) {
+        return transposed(formula.out) || std::ranges::any_of(formula.inputs, transposed);
+      });
 }
 
 }  // namespace
