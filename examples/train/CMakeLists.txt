@@ -11,6 +11,8 @@ add_library(gradsum_train_data STATIC
   data/labels.cc
   data/layout.cc
   data/libsvm_parser.cc
+  data/notation.cc
+  data/number.cc
   data/numeric.cc
   data/planted.cc
   data/problem.cc
@@ -29,6 +31,8 @@ target_include_directories(gradsum_train_data SYSTEM
 target_link_libraries(gradsum_train_data PUBLIC gradsum::core PRIVATE ${GRADSUM_CSV_LIBRARY})
 
 add_library(gradsum_train STATIC
+  bags.cc
+  deepfm.cc
   fm.cc
   metrics.cc
   predictions.cc

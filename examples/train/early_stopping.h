@@ -20,7 +20,9 @@ struct EarlyStopping {
     return true;
   }
 
-  bool should_stop() const { return epochs_without_gain >= patience; }
+  /// If none of them brings a gain.
+  std::int64_t epochs_left() const { return patience - epochs_without_gain; }
+  bool should_stop() const { return epochs_left() <= 0; }
 };
 
 }  // namespace gradsum::train

@@ -1,6 +1,5 @@
 #include "examples/train/fm.h"
 
-#include <algorithm>
 #include <cstring>
 
 namespace gradsum::train {
@@ -34,7 +33,8 @@ void for_each_block(std::size_t dim, Body body) {
 
 }  // namespace
 
-std::span<const float> FmMath::forward(const Batch& batch, std::span<const float> rows) {
+std::span<const float> FmMath::forward(const Batch& batch, std::span<const float> rows,
+                                       float bias) {
   const std::size_t width = dim_ + 1;
   const std::span<const float> values = batch.values;
   scores_.resize(batch.size());
@@ -42,7 +42,7 @@ std::span<const float> FmMath::forward(const Batch& batch, std::span<const float
   for (std::size_t example = 0; example < batch.size(); ++example) {
     const std::size_t begin = batch.offsets[example];
     const std::size_t end = batch.offsets[example + 1];
-    float score = rows.back();
+    float score = bias;
     for (std::size_t i = begin; i < end; ++i) score += rows[i * width + dim_] * values[i];
     for_each_block(dim_, [&]<class T>(std::size_t first) {
       T sum{};
@@ -66,12 +66,10 @@ std::span<const float> FmMath::backward(const Batch& batch, std::span<const floa
   const std::span<const float> values = batch.values;
   if (gradients_.size() < rows.size()) gradients_.resize(rows.size());
   const std::span<float> gradients = std::span(gradients_).first(rows.size());
-  float bias_gradient = 0;
   for (std::size_t example = 0; example < batch.size(); ++example) {
     const std::size_t begin = batch.offsets[example];
     const std::size_t end = batch.offsets[example + 1];
     const float slope = score_gradients[example];
-    bias_gradient += slope;
     for (std::size_t i = begin; i < end; ++i) {
       gradients[i * width + dim_] = slope * values[i] + l2 * rows[i * width + dim_];
     }
@@ -84,35 +82,35 @@ std::span<const float> FmMath::backward(const Batch& batch, std::span<const floa
       }
     });
   }
-  std::fill_n(gradients.last(width).begin(), dim_, 0.0F);
-  gradients.back() = bias_gradient;
   return gradients;
 }
 
-Fm::Fm(Worker& worker, const FmOptions& options)
-    : options_(options),
-      table_(worker.table({.name = "fm",
-                           .dim = options.dim + 1,
-                           .optimizer = options.optimizer,
-                           .init = Normal{.std = options.init_std},
-                           .seed = options.seed})),
-      math_(static_cast<std::size_t>(options.dim)) {}
+Fm::Fm(Worker& worker, const Problem& problem, const Settings& settings)
+    : labels_(problem.labels),
+      l2_(static_cast<float>(settings.l2)),
+      table_(worker.table(settings.table("fm", settings.dim + 1))),
+      bias_(worker.parameter(settings.parameter("bias", {1}, Zeros{}))),
+      math_(static_cast<std::size_t>(settings.dim)) {}
 
 std::span<const float> Fm::forward(const Batch& batch) {
-  // Features' ids are hashes, so one meets this id no more often than it meets any other.
-  constexpr std::int64_t bias_id = 0;
-  ids_ = batch.ids;
-  ids_.push_back(bias_id);
-  rows_ = table_.pull(ids_);
-  const std::span<const float> scores = math_.forward(batch, rows());
-  scores_.assign(scores.begin(), scores.end());
-  for (float& score : scores_) score += options_.base_score;
+  const Future bias = bias_.pull_async();
+  rows_ = table_.pull(batch.ids);
+  // With the base score, training starts from the best constant.
+  scores_ = math_.forward(batch, rows(), labels_.base_score() + *bias.get().data<const float>());
   return scores_;
 }
 
-void Fm::backward(const Batch& batch, std::span<const float> score_gradients) {
-  table_.push(ids_,
-              math_.backward(batch, rows(), score_gradients, static_cast<float>(options_.l2)));
+void Fm::backward(const Batch& batch) {
+  score_gradients_.resize(batch.size());
+  float bias_gradient = 0;
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    const float output =
+        labels_.task() == Task::classification ? labels_.prediction(scores_[i]) : scores_[i];
+    score_gradients_[i] = output - labels_.target(batch.labels[i]);
+    bias_gradient += score_gradients_[i];
+  }
+  table_.push(batch.ids, math_.backward(batch, rows(), score_gradients_, l2_));
+  bias_.push(Tensor::borrow(&bias_gradient, {1}));
 }
 
 std::span<const float> Fm::rows() const {

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "examples/train/data/planted.h"
+#include "examples/train/deepfm.h"
 #include "examples/train/fm.h"
 #include "examples/train/options.h"
 #include "examples/train/report.h"
@@ -38,12 +39,11 @@ Result work(Worker& worker, const Options& options) {
   const Problem problem =
       read_problem(open_inputs(worker, options), options.layout, options.labels);
   const Settings settings = choose_settings(options, problem);
-  Fm model(worker, {.dim = settings.dim,
-                    .l2 = settings.l2,
-                    .init_std = settings.init_std,
-                    .base_score = problem.labels.base_score(),
-                    .optimizer = settings.optimizer,
-                    .seed = settings.seed});
+  if (options.model == ModelKind::deepfm) {
+    DeepFm model(worker, problem, settings);
+    return fit(worker, model, problem, settings);
+  }
+  Fm model(worker, problem, settings);
   return fit(worker, model, problem, settings);
 }
 

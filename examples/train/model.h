@@ -6,7 +6,7 @@
 
 namespace gradsum::train {
 
-/// A model whose parameters are on the servers.
+/// A model whose parameters belong to a job. A batch is one worker's share, and may be empty.
 class Model {
  public:
   virtual ~Model() = default;
@@ -14,8 +14,9 @@ class Model {
   /// One score for each example, valid until the next call.
   virtual std::span<const float> forward(const Batch& batch) = 0;
 
-  /// Pushes the gradient of the latest forward(), given the loss's derivative by each score.
-  virtual void backward(const Batch& batch, std::span<const float> score_gradients) = 0;
+  /// Pushes the gradient of the latest forward(). The loss is the log loss or half the squared
+  /// error, summed over the examples, plus l2 / 2 * |row|^2 for each use of a feature.
+  virtual void backward(const Batch& batch) = 0;
 };
 
 }  // namespace gradsum::train

@@ -10,7 +10,7 @@ namespace gradsum::train {
 namespace {
 
 constexpr const char* description =
-    "Trains a factorization machine on a parameter server, alone or under mpirun.\n"
+    "Trains a factorization machine or DeepFM on a parameter server, alone or under mpirun.\n"
     "Settings that are left out are chosen from the training data.\n";
 
 constexpr const char* footer = R"(Formats:
@@ -22,6 +22,7 @@ constexpr const char* footer = R"(Formats:
 Examples:
   mpirun -np 3 gradsum-train --servers 1
   mpirun -np 2 gradsum-train --train ratings.dat --test held-out.dat
+  mpirun -np 2 gradsum-train --model deepfm --dense allreduce --train clicks.tsv
   gradsum-train --train a.csv b.csv --test c.csv --label churn --predictions c.txt)";
 
 /// CLI::Range lets NaN through, and prints its bounds with six decimals.
@@ -42,14 +43,14 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, T& value, double
 }
 
 /// An option that takes the name of one of `values`.
-template <class Enum>
-void add_choice(CLI::App& app, const std::string& name, std::optional<Enum>& choice,
-                const std::vector<Enum>& values, const std::string& help) {
+template <class Choice, class Enum>
+void add_choice(CLI::App& app, const std::string& name, Choice& choice,
+                std::initializer_list<Enum> values, const std::string& help) {
   std::vector<std::string> names;
   names.reserve(values.size());
   for (const Enum value : values) names.emplace_back(to_string(value));
-  const auto choose = [&choice, values](const std::string& text) {
-    for (const Enum value : values) {
+  const auto choose = [&choice, all = std::vector(values)](const std::string& text) {
+    for (const Enum value : all) {
       if (to_string(value) == text) choice = value;
     }
   };
@@ -71,6 +72,8 @@ void add_data_options(CLI::App& app, Options& options) {
   app.add_option("--separator", options.layout.separator,
                  "Between fields; by default a comma, \\t, ;, |, :: or spaces")
       ->type_name("TEXT");
+  add_choice(app, "--decimal", options.layout.decimal, {Decimal::point, Decimal::comma},
+             "The decimal mark, for numbers such as 1.382; by default found in each file");
   app.add_option("--label", options.layout.label,
                  "The csv column to predict; by default label, target, class or y")
       ->type_name("COLUMN");
@@ -85,9 +88,8 @@ void add_data_options(CLI::App& app, Options& options) {
 
 void add_training_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Training");
-  app.add_option("--model", options.model, "fm is a factorization machine")
-      ->transform(CLI::IsMember({"fm"}, CLI::ignore_case))
-      ->type_name("NAME");
+  add_choice(app, "--model", options.model, {ModelKind::fm, ModelKind::deepfm},
+             "By default fm, a factorization machine; deepfm adds a small network");
   add_number(app, "--dim", options.dim, 0, 4096, "Factors for each feature; 0 is a linear model");
   add_number(app, "--epochs", options.epochs, 1, 1e6, "The most passes over the training data");
   add_number(app, "--batch", options.batch, 1, 1e7, "Examples in a step of the whole job");
@@ -109,6 +111,8 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
   app.option_defaults()->group("Job");
   add_number(app, "--servers", options.run.servers, 0, 65536,
              "Ranks that only serve; by default 0: every rank works and serves");
+  add_choice(app, "--dense", options.dense, {Dense::server, Dense::allreduce},
+             "Keep dense parameters on the servers (the default), or on every worker");
   add_number(app, "--threads", options.run.threads, 0, 4096,
              "Threads for each rank; by default its share of the processors");
   add_number(app, "--timeout", timeout_s, 0.001, 1e7,
@@ -139,6 +143,9 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     }
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
       throw CLI::RequiresError("--predictions", "--test");
+    }
+    if (options.model == ModelKind::deepfm && options.dim == 0) {
+      throw CLI::ValidationError("--dim", "expected 1 or more for --model deepfm, got 0");
     }
   } catch (const CLI::ParseError& error) {
     std::ostringstream text;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -13,13 +14,25 @@
 
 namespace gradsum::train {
 
+enum class ModelKind : std::uint8_t { fm, deepfm };
+/// Where dense parameters are kept: on the servers, or on every worker.
+enum class Dense : std::uint8_t { server, allreduce };
+
+constexpr std::string_view to_string(ModelKind model) {
+  return model == ModelKind::fm ? "fm" : "deepfm";
+}
+constexpr std::string_view to_string(Dense dense) {
+  return dense == Dense::server ? "server" : "allreduce";
+}
+
 /// The command line. What is absent is chosen from the data.
 struct Options {
   std::vector<std::string> train{};
   std::string test{};
   LayoutOptions layout{};
   LabelOptions labels{};
-  std::string model = "fm";
+  ModelKind model = ModelKind::fm;
+  Dense dense = Dense::server;
   std::string optimizer = "adagrad";
   std::optional<std::int64_t> dim{};
   std::optional<std::int64_t> epochs{};

@@ -21,6 +21,15 @@ std::string describe(Task task, const Quality& quality) {
   return fmt::format("{}log loss {:.4f}", auc, quality.loss);
 }
 
+std::string time_left(const Result& result, const EarlyStopping& stopping, double epoch_s) {
+  const std::int64_t allowed = result.settings.epochs - std::ssize(result.epochs);
+  const bool early = result.validation_rows > 0 && stopping.epochs_left() < allowed;
+  const std::int64_t epochs = early ? stopping.epochs_left() : allowed;
+  if (epochs <= 0) return "";
+  return fmt::format("{} left{}", duration(static_cast<double>(epochs) * epoch_s),
+                     early ? " unless it improves" : "");
+}
+
 void Progress::begin_job() const {
   if (!shown_) return;
   const Settings& settings = result_.settings;
@@ -57,16 +66,15 @@ void Progress::advance(std::int64_t rows_done) {
              duration(seconds * (rows - done) / done));
 }
 
-void Progress::end_epoch() const {
+void Progress::end_epoch(const EarlyStopping& stopping) const {
   if (!shown_) return;
   const Epoch& epoch = result_.epochs.back();
-  const auto epochs_left =
-      static_cast<double>(result_.settings.epochs - std::ssize(result_.epochs));
-  fmt::print(stderr, "epoch {}  train {}{}  {:.0f} examples/s  at most {} left\n",
-             result_.epochs.size(), describe(result_.task, {.loss = epoch.train_loss}),
+  const std::string left = time_left(result_, stopping, epoch_seconds());
+  fmt::print(stderr, "epoch {}  train {}{}  {:.0f} examples/s{}\n", result_.epochs.size(),
+             describe(result_.task, {.loss = epoch.train_loss}),
              epoch.validation ? "  validation " + describe(result_.task, *epoch.validation) : "",
              static_cast<double>(result_.train_rows) / epoch.seconds,
-             duration(epochs_left * epoch.seconds));
+             left.empty() ? "" : "  " + left);
 }
 
 }  // namespace gradsum::train

@@ -4,12 +4,17 @@
 #include <cstdint>
 #include <string>
 
+#include "examples/train/early_stopping.h"
 #include "examples/train/result.h"
 
 namespace gradsum::train {
 
 /// Such as "RMSE 0.8612" or "AUC 0.7512, log loss 0.4634".
 std::string describe(Task task, const Quality& quality);
+
+/// Such as "12 min left", for when the latest epoch of `result` took `epoch_s`. Where early
+/// stopping decides, it is the time until the stop that is now due. Empty after the last epoch.
+std::string time_left(const Result& result, const EarlyStopping& stopping, double epoch_s);
 
 /// Tells the user on stderr how a job is going. It borrows the result that the job is filling in.
 class Progress {
@@ -22,8 +27,8 @@ class Progress {
   /// Prints a line every few seconds.
   void advance(std::int64_t rows_done);
   double epoch_seconds() const;
-  /// After the epoch has been added to the result.
-  void end_epoch() const;
+  /// After the epoch has been added to the result, and recorded by `stopping`.
+  void end_epoch(const EarlyStopping& stopping) const;
 
  private:
   using Clock = std::chrono::steady_clock;

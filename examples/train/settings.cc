@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 namespace gradsum::train {
 namespace {
@@ -27,32 +28,54 @@ Pace pace_for(std::int64_t rows) {
   return {.epochs = 20, .patience = 1};
 }
 
-void choose_optimizer(const Options& options, double features, bool ratings, Settings& settings) {
+/// `adagrad_lr` suits Adagrad, and the other optimizers' default rates follow from it.
+double default_lr(const std::string& optimizer, double adagrad_lr, double features_in_batch) {
+  if (optimizer == "sgd") return adagrad_lr / std::sqrt(features_in_batch);
+  return optimizer == "adam" ? adagrad_lr / 20 : adagrad_lr;
+}
+
+Optimizer make_optimizer(const std::string& name, double lr, double accumulator) {
+  if (name == "sgd") return Sgd{.lr = lr};
+  if (name == "adam") return Adam{.lr = lr};
+  if (name == "ftrl") return Ftrl{.lr = lr, .beta = std::sqrt(accumulator)};
+  if (name == "rowwise-adagrad") {
+    return RowwiseAdagrad{.lr = lr, .initial_accumulator_value = accumulator};
+  }
+  return Adagrad{.lr = lr, .initial_accumulator_value = accumulator};
+}
+
+void choose_optimizers(const Options& options, double features, bool ratings, Settings& settings) {
+  const std::string& name = options.optimizer;
   // Every feature of an example moves its score, so wide examples need small steps.
-  const double lr = 0.2 / std::sqrt(features);
+  settings.lr = options.lr.value_or(
+      default_lr(name, 0.2 / std::sqrt(features), static_cast<double>(settings.batch) * features));
   // A large start keeps a rare feature's few gradients from moving it by the whole rate.
   const double accumulator = ratings ? 4 : 30;
-  if (options.optimizer == "sgd") {
-    settings.lr =
-        options.lr.value_or(lr / std::sqrt(static_cast<double>(settings.batch) * features));
-    settings.optimizer = Sgd{.lr = settings.lr};
-  } else if (options.optimizer == "adam") {
-    settings.lr = options.lr.value_or(lr / 20);
-    settings.optimizer = Adam{.lr = settings.lr};
-  } else if (options.optimizer == "ftrl") {
-    settings.lr = options.lr.value_or(lr);
-    settings.optimizer = Ftrl{.lr = settings.lr, .beta = std::sqrt(accumulator)};
-  } else if (options.optimizer == "rowwise-adagrad") {
-    settings.lr = options.lr.value_or(lr);
-    settings.optimizer =
-        RowwiseAdagrad{.lr = settings.lr, .initial_accumulator_value = accumulator};
-  } else {
-    settings.lr = options.lr.value_or(lr);
-    settings.optimizer = Adagrad{.lr = settings.lr, .initial_accumulator_value = accumulator};
-  }
+  settings.optimizer = make_optimizer(name, settings.lr, accumulator);
+  // A dense parameter has no rows.
+  settings.dense_optimizer =
+      make_optimizer(name == "rowwise-adagrad" ? "adagrad" : name, settings.lr, accumulator);
 }
 
 }  // namespace
+
+TableOptions Settings::table(std::string name, std::int64_t width) const {
+  return {.name = std::move(name),
+          .dim = width,
+          .optimizer = optimizer,
+          .init = Normal{.std = init_std},
+          .seed = seed};
+}
+
+ParameterOptions Settings::parameter(std::string name, const Shape& shape,
+                                     const Initializer& init) const {
+  return {.name = std::move(name),
+          .shape = shape,
+          .optimizer = dense_optimizer,
+          .init = init,
+          .seed = seed,
+          .replicated = dense == Dense::allreduce};
+}
 
 Settings choose_settings(const Options& options, const Problem& problem) {
   const std::int64_t rows = problem.train->rows();
@@ -72,7 +95,8 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.init_std = 0.015 / std::sqrt(problem.features);
   settings.seed = options.seed;
   settings.window_bytes = options.window_mib << 20;
-  choose_optimizer(options, problem.features, ratings, settings);
+  settings.dense = options.dense;
+  choose_optimizers(options, problem.features, ratings, settings);
   return settings;
 }
 

@@ -3,6 +3,7 @@
 #include <gradsum/gradsum.h>
 
 #include <cstdint>
+#include <string>
 
 #include "examples/train/data/problem.h"
 #include "examples/train/options.h"
@@ -21,8 +22,14 @@ struct Settings {
   double init_std = 0;
   double validation = 0;
   Optimizer optimizer{};
+  Optimizer dense_optimizer{};
+  Dense dense = Dense::server;
   std::uint64_t seed = 0;
   std::int64_t window_bytes = 0;
+
+  /// Declarations that follow these settings.
+  TableOptions table(std::string name, std::int64_t width) const;
+  ParameterOptions parameter(std::string name, const Shape& shape, const Initializer& init) const;
 };
 
 Settings choose_settings(const Options& options, const Problem& problem);

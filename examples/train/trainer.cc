@@ -46,12 +46,12 @@ class Trainer {
       Epoch epoch = train_epoch(number);
       if (validation_.rows() > 0) epoch.validation = validate();
       result_.epochs.push_back(epoch);
-      progress_.end_epoch();
       if (epoch.validation ? stopping_.record(epoch.validation->loss)
                            : number == settings_.epochs) {
         result_.best_epoch = number;
         keep_test_predictions();
       }
+      progress_.end_epoch(stopping_);
     }
     return std::move(result_);
   }
@@ -90,15 +90,10 @@ class Trainer {
     for (std::int64_t done = 0; done < train_.rows();) {
       done += train_.next(settings_.batch, batch_).rows;
       const std::span<const float> scores = score_batch();
-      score_gradients_.resize(scores.size());
       for (std::size_t i = 0; i < scores.size(); ++i) {
-        const float prediction = labels_.prediction(scores[i]);
-        loss_sum += example_loss(labels_.task(), prediction, batch_.labels[i]);
-        // The derivative of the log loss, or of half the squared error.
-        const float output = labels_.task() == Task::classification ? prediction : scores[i];
-        score_gradients_[i] = output - labels_.target(batch_.labels[i]);
+        loss_sum += example_loss(labels_.task(), labels_.prediction(scores[i]), batch_.labels[i]);
       }
-      model_.backward(batch_, score_gradients_);
+      model_.backward(batch_);
       worker_.step();
       progress_.advance(done);
     }
@@ -160,7 +155,6 @@ class Trainer {
   Result result_;
   Progress progress_;
   Batch batch_;
-  std::vector<float> score_gradients_;
 };
 
 }  // namespace

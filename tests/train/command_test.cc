@@ -97,8 +97,28 @@ TEST_F(Command, HandsBackTheBestEpochWhateverTheTestFile) {
 
 TEST_F(Command, EveryOptimizerLearnsAtItsDefaultRate) {
   for (const char* name : {"sgd", "rowwise-adagrad", "adam", "ftrl"}) {
-    EXPECT_GT(train_to_json(0, with_files({"--optimizer", name}))["test"]["auc"], 0.8) << name;
+    for (const char* model : {"fm", "deepfm"}) {
+      const Json report =
+          train_to_json(0, with_files({"--optimizer", name, "--model", model, "--epochs", "10"}));
+      EXPECT_GT(report["test"]["auc"], 0.8) << name << ", " << model;
+    }
   }
+}
+
+TEST_F(Command, DeepFmLearnsWhatPairsCannot) {
+  // No sum over single columns and pairs tells the parity of three.
+  std::string parity = "a,b,c,label\n";
+  for (int i = 0; i < 2000; ++i) {
+    parity += fmt::format("a{},b{},c{},{}\n", i & 1, i & 2, i & 4,
+                          (i + i / 2 + i / 4) % 2 == 0 ? "sí" : "no");
+  }
+  folder.write("train.csv", parity);
+  folder.write("test.csv", parity);
+  const auto loss = [&](const char* model) {
+    return train_to_json(0, with_files({"--model", model, "--epochs", "20"}))["test"]["log_loss"];
+  };
+  EXPECT_GT(loss("fm"), 0.69);
+  EXPECT_LT(loss("deepfm"), 0.1);
 }
 
 TEST_F(Command, SaysWhenTrainingDiverges) {
@@ -137,6 +157,27 @@ TEST_F(Command, ServersAndThreadsChangeNoByte) {
   ASSERT_EQ(numbers(expected).size(), 501);
   for (const int servers : {1, 3}) EXPECT_EQ(with(servers, "1"), expected) << servers;
   for (const int servers : {0, 1, 3}) EXPECT_EQ(with(servers, "2"), expected) << servers;
+}
+
+TEST_F(Command, WhereDenseParametersLiveChangesNoByte) {
+  for (const char* model : {"fm", "deepfm"}) {
+    const auto with = [&](int servers, const char* dense, const char* threads) {
+      return predictions(2 + servers, {"--model", model, "--epochs", "2", "--dense", dense,
+                                       "--servers", std::to_string(servers), "--threads", threads});
+    };
+    const std::string expected = with(0, "server", "1");
+    ASSERT_EQ(numbers(expected).size(), 501);
+    EXPECT_EQ(with(3, "server", "2"), expected) << model;
+    EXPECT_EQ(with(1, "allreduce", "1"), expected) << model;
+  }
+}
+
+TEST_F(Command, DeepFmTakesEmptyShares) {
+  folder.write("train.csv", table(200, 1));
+  const Words words = {"--model",  "deepfm", "--dense", "allreduce",
+                       "--epochs", "1",      "--batch", "2"};
+  EXPECT_THAT(numbers(predictions(3, words)),
+              testing::Pointwise(testing::FloatNear(1e-4F), numbers(predictions(0, words))));
 }
 
 TEST_F(Command, WorkersChangeOnlyTheRounding) {
@@ -178,23 +219,47 @@ struct Target {
   double bound;
 };
 
-TEST(PublicData, DefaultsReachTheTargets) {
-  const char* root = std::getenv("GRADSUM_DATA_DIR");
-  if (root == nullptr || *root == '\0') GTEST_SKIP() << "GRADSUM_DATA_DIR is not set";
-  for (const Target& target : std::vector<Target>{{"movietweetings", "dat", "rmse", 1.60},
-                                                  {"movielens-small", "csv", "rmse", 0.86},
-                                                  {"criteo", "tsv", "auc", 0.745},
-                                                  {"adult", "csv", "auc", 0.912},
-                                                  {"a9a", "txt", "auc", 0.90},
-                                                  {"libffm", "txt", "auc", 0}}) {
-    const auto path = [&](const char* name) {
-      return fmt::format("{}/{}/{}.{}", root, target.folder, name, target.extension);
-    };
-    const double value =
-        train_to_json(2, {"--train", path("train"), "--test", path("test")})["test"][target.metric];
+class PublicData : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (root_ == nullptr || *root_ == '\0') GTEST_SKIP() << "GRADSUM_DATA_DIR is not set";
+  }
+
+  /// Returns the test file's metric.
+  double expect_reached(const Target& target, Words words) const {
+    for (const std::string name : {"train", "test"}) {
+      words.push_back("--" + name);
+      words.push_back(fmt::format("{}/{}/{}.{}", root_, target.folder, name, target.extension));
+    }
+    const double value = train_to_json(2, words)["test"][target.metric];
     EXPECT_TRUE(target.metric == "rmse" ? value <= target.bound : value >= target.bound)
         << target.folder << ": " << value;
+    return value;
   }
+
+  const Target criteo{"criteo", "tsv", "auc", 0.745};
+  const std::vector<Target> others = {{"movietweetings", "dat", "rmse", 1.60},
+                                      {"movielens-small", "csv", "rmse", 0.86},
+                                      {"adult", "csv", "auc", 0.912},
+                                      {"a9a", "txt", "auc", 0.90},
+                                      {"libffm", "txt", "auc", 0}};
+
+ private:
+  const char* root_ = std::getenv("GRADSUM_DATA_DIR");
+};
+
+TEST_F(PublicData, DefaultsReachTheTargets) {
+  expect_reached(criteo, {});
+  for (const Target& target : others) expect_reached(target, {});
+}
+
+TEST_F(PublicData, DeepFmReachesTheCriteoTargetInBothDenseModes) {
+  EXPECT_NEAR(expect_reached(criteo, {"--model", "deepfm"}),
+              expect_reached(criteo, {"--model", "deepfm", "--dense", "allreduce"}), 0.002);
+}
+
+TEST_F(PublicData, DeepFmReachesTheOtherTargets) {
+  for (const Target& target : others) expect_reached(target, {"--model", "deepfm"});
 }
 
 #endif

@@ -13,17 +13,17 @@ class FmOfDim : public testing::TestWithParam<std::size_t> {
     Random random(3);
     const auto draw = [&] { return static_cast<float>(random.unit() - 0.5); };
     for (const int features : {4, 0, 1, 3}) {
-      for (int i = 0; i < features; ++i) batch.add_feature(0, 4 * draw());
+      for (int i = 0; i < features; ++i) batch.add_feature(0, 0, 4 * draw());
       batch.end_example(0);
       slopes.push_back(draw());
     }
-    rows.resize((batch.ids.size() + 1) * width);
+    rows.resize(batch.ids.size() * width);
     for (float& value : rows) value = draw();
   }
 
   /// By the definition, pair by pair.
   double score(std::size_t example) const {
-    double total = rows.back();
+    double total = bias;
     for (std::size_t i = batch.offsets[example]; i < batch.offsets[example + 1]; ++i) {
       total += double{rows[i * width + dim]} * batch.values[i];
       for (std::size_t j = batch.offsets[example]; j < i; ++j) {
@@ -39,10 +39,11 @@ class FmOfDim : public testing::TestWithParam<std::size_t> {
   double objective(double l2) const {
     double total = 0;
     for (std::size_t i = 0; i < batch.size(); ++i) total += slopes[i] * score(i);
-    for (std::size_t i = 0; i < rows.size() - width; ++i) total += l2 / 2 * rows[i] * rows[i];
+    for (std::size_t i = 0; i < rows.size(); ++i) total += l2 / 2 * rows[i] * rows[i];
     return total;
   }
 
+  float bias = 0.375F;
   std::size_t dim = GetParam();
   std::size_t width = dim + 1;
   FmMath math{dim};
@@ -52,7 +53,7 @@ class FmOfDim : public testing::TestWithParam<std::size_t> {
 };
 
 TEST_P(FmOfDim, ScoresFollowTheDefinition) {
-  const std::span<const float> scores = math.forward(batch, rows);
+  const std::span<const float> scores = math.forward(batch, rows, bias);
   ASSERT_EQ(scores.size(), batch.size());
   for (std::size_t i = 0; i < scores.size(); ++i) EXPECT_NEAR(scores[i], score(i), 1e-5);
 }
@@ -60,7 +61,7 @@ TEST_P(FmOfDim, ScoresFollowTheDefinition) {
 TEST_P(FmOfDim, GradientsAgreeWithFiniteDifferences) {
   constexpr float l2 = 0.25F;
   constexpr float step = 0.125F;
-  math.forward(batch, rows);
+  math.forward(batch, rows, bias);
   const std::span<const float> gradients = math.backward(batch, rows, slopes, l2);
   ASSERT_EQ(gradients.size(), rows.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {

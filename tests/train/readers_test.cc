@@ -21,6 +21,7 @@ std::string error_in(const std::string& text, const LayoutOptions& layout = {},
 void expect_same(const Batch& a, const Batch& b) {
   EXPECT_EQ(a.ids, b.ids);
   EXPECT_EQ(a.values, b.values);
+  EXPECT_EQ(a.fields, b.fields);
   EXPECT_EQ(a.offsets, b.offsets);
   EXPECT_EQ(a.labels, b.labels);
 }
@@ -40,13 +41,71 @@ std::string criteo_row(const std::string& label, const std::string& first_number
 TEST(Numbers, AreReadInTheirUsualSpellings) {
   EXPECT_EQ(parse_number("+1"), 1);
   EXPECT_EQ(parse_number("-2.5e-3"), -0.0025);
-  EXPECT_EQ(parse_number("1,234.5", Comma::grouping), 1234.5);
-  EXPECT_EQ(parse_number("0,125", Comma::grouping), 0.125);
-  EXPECT_EQ(parse_number("1,234", Comma::decimal), 1.234);
-  EXPECT_EQ(parse_number("1.234,5", Comma::decimal), 1234.5);
   for (const char* text : {"", "+", "+-1", "1x", "nan", "inf", "1e999", "1,5"}) {
     EXPECT_EQ(parse_number(text), std::nullopt) << text;
   }
+}
+
+TEST(Numbers, InCellsNeedTheDecimalMarkOnlyIfTheyAreAmbiguous) {
+  for (const Decimal decimal : {Decimal::point, Decimal::comma}) {
+    for (const char* text : {"-1,234.5", "-1.234,5", "\u22121234.5", "-1\u00a0234,5", "1 234,50-",
+                             "(1'234.5)", "-1,2345e3"}) {
+      EXPECT_EQ(parse_cell(text, decimal), -1234.5) << text;
+      EXPECT_FALSE(is_ambiguous(text)) << text;
+    }
+    EXPECT_EQ(parse_cell("0,125", decimal), 0.125);
+    EXPECT_EQ(parse_cell("1.234.567", decimal), 1234567);
+    for (const char* text : {"-", "--1", "(-1)", "1,2,3", "12 34", "1.2.2024", "2024-01", "1)"}) {
+      EXPECT_EQ(parse_cell(text, decimal), std::nullopt) << text;
+    }
+  }
+  EXPECT_EQ(parse_cell("1.382", Decimal::point), 1.382);
+  EXPECT_EQ(parse_cell("1.382", Decimal::comma), 1382);
+  EXPECT_EQ(parse_cell("1,382", Decimal::point), 1382);
+  EXPECT_EQ(parse_cell("1,382", Decimal::comma), 1.382);
+  EXPECT_EQ(decimal_shown("192.168.100.200"), Decimal::unknown);
+}
+
+TEST(Numbers, TakeTheDecimalMarkFromTheRestOfTheFile) {
+  expect_all_read_as("a,b,y\n1382,0.5,7\n900,1,1500\n2000,2,30\n",
+                     {"a;b;y\n1.382;0,5;7\n900;1;1.500\n2.000;2;30\n",
+                      "a;b;y\n1,382;0.5;7\n900;1;1,500\n2,000;2;30\n",
+                      "a\tb\ty\n1\u00a0382\t0,5\t7\u00a0\n900\t1\t1\u202f500\n2 000\t2\t30\n"});
+  expect_all_read_as("ann,1,3.125\nbob,2,4\n", {"ann\t1\t3.125\nbob\t2\t4.000\n"});
+  const auto criteo = [](const char* number) {
+    return criteo_row("0", number) + criteo_row("1", "900");
+  };
+  expect_all_read_as(criteo("1382"), {criteo("1.382"), criteo("1,382"), criteo("1\u00a0382")});
+
+  const Problem problem = read_problem({.train = {Source::memory("train", "a;b;1,5\n")},
+                                        .test = Source::memory("test", "a;b;1.382\n")});
+  EXPECT_THAT(parse_all(*problem.test, *problem.parser).labels, ElementsAre(1382));
+}
+
+TEST(Numbers, ThatNothingSettlesAreAnErrorUntilTheUserDoes) {
+  const std::string text = "ann;1;900\nbob;2;1.382\n";
+  EXPECT_EQ(error_in(text),
+            "data:2: \"1.382\" could be 1.382 or 1382; give --decimal point or --decimal comma");
+  EXPECT_THAT(batch_of(text, {.decimal = Decimal::comma}).labels, ElementsAre(900, 1382));
+  EXPECT_THAT(batch_of(text, {.decimal = Decimal::point}).labels, ElementsAre(900, 1.382));
+}
+
+TEST(Categories, SurviveASpreadsheet) {
+  expect_all_read_as("1046\ttrue\t1\n",
+                     {"1,046\tTRUE\t1\n", "1.046\tTrue\t1\n", "1\u00a0046\t\u00a0true\u00a0\t1\n"});
+}
+
+TEST(Categories, SpeltAnotherWayInTheTestFileGetANotice) {
+  std::string train = "day,y\n";
+  for (int i = 0; i < 20; ++i) train += "2024-01-13,0\n2024-01-14,1\n";
+  const auto notices = [&](const std::string& test) {
+    return read_problem(
+               {.train = {Source::memory("train", train)}, .test = Source::memory("test", test)})
+        .parser->notices();
+  };
+  EXPECT_THAT(notices(train + "2024-01-15,0\n"), testing::IsEmpty());
+  EXPECT_THAT(notices("day,y\n13/01/2024,0\n14/01/2024,1\n"),
+              ElementsAre(HasSubstr("test:2: the column \"day\" often has values")));
 }
 
 TEST(Splitter, FindsSeparatorsAtEveryOffset) {
@@ -85,6 +144,8 @@ TEST(Ratings, MalformedLinesAreNamed) {
   EXPECT_EQ(error_in("1,2,good\n1,2,3\n", ratings), "data:1: the label \"good\" is not a number");
   EXPECT_EQ(error_in("1,2,3\n1,2,nan\n", ratings), "data:2: the label is missing: \"nan\"");
   EXPECT_EQ(error_in("1,2,3\n1,,3\n", ratings), "data:2: the item is missing");
+  EXPECT_EQ(error_in("1\t2\t3\t99\n1\t2\t\t99\n"), "data:2: the label is missing: \"\"");
+  EXPECT_THAT(error_in("#REF!,2,x\n1,2,3\n", ratings), HasSubstr("data:1: "));
   EXPECT_THAT(error_in("user,item,time,rating\n1,2,3,4\n", ratings), HasSubstr("third column"));
 }
 
@@ -149,7 +210,7 @@ TEST(Csv, ColumnsThatOnlyTellRowsApartAreLeftOut) {
 }
 
 TEST(Csv, TextAmongNumbersGetsANotice) {
-  EXPECT_THAT(problem_of("a,y\n1,0\n(2),1\n3,0\n").parser->notices(),
+  EXPECT_THAT(problem_of("a,y\n1,0\nabout 2,1\n3,0\n").parser->notices(),
               ElementsAre(HasSubstr("data:3: the column \"a\" mixes")));
 }
 
@@ -172,6 +233,21 @@ TEST(Libsvm, FieldsKeepEqualIndexesApart) {
   EXPECT_THAT(batch.offsets, ElementsAre(0, 2, 3, 3));
   EXPECT_NE(batch.ids[0], batch.ids[1]);
   EXPECT_EQ(batch.ids[0], batch.ids[2]);
+}
+
+TEST(Fields, AreColumnsOrLibffmsOwnOrHashesOfIndexes) {
+  EXPECT_THAT(batch_of("a,b,y\n1,p,0\n2,p,1\n3,q,1\n?,q,0\n").fields,
+              ElementsAre(0, 0, 1, 0, 0, 1, 0, 0, 1, 0, 1));
+  EXPECT_THAT(batch_of("1 2:5:1 0:5:1\n0 2:6:1\n").fields, ElementsAre(2, 0, 2));
+
+  std::string row;
+  for (int i = 0; i < 300; ++i) row += fmt::format(" {}:1", i);
+  const Problem problem = problem_of("0" + row + "\n1" + row);
+  const Batch batch = parse_all(*problem.train, *problem.parser);
+  const std::set used(batch.fields.begin(), batch.fields.end());
+  EXPECT_EQ(std::ssize(used), problem.parser->fields());
+  EXPECT_EQ(*used.rbegin(), 15);
+  EXPECT_TRUE(std::equal(&batch.fields[0], &batch.fields[300], &batch.fields[300]));
 }
 
 TEST(Libsvm, MalformedFeaturesAreNamed) {

@@ -9,15 +9,18 @@ namespace gradsum::train {
 struct Batch {
   std::vector<std::int64_t> ids;
   std::vector<float> values;
+  /// Each is below Parser::fields().
+  std::vector<std::uint32_t> fields;
   std::vector<std::size_t> offsets = {0};
   /// As Labels::parse gives them; 0 where a file has none.
   std::vector<double> labels;
 
   std::size_t size() const { return labels.size(); }
 
-  void add_feature(std::uint64_t id, float value) {
+  void add_feature(std::uint32_t field, std::uint64_t id, float value) {
     ids.push_back(static_cast<std::int64_t>(id));
     values.push_back(value);
+    fields.push_back(field);
   }
 
   void end_example(double label) {
@@ -28,6 +31,7 @@ struct Batch {
   void clear() {
     ids.clear();
     values.clear();
+    fields.clear();
     offsets.resize(1);
     labels.clear();
   }

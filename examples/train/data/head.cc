@@ -43,7 +43,6 @@ std::vector<Head> read_heads(const Source& source, const std::string& separator)
   std::exception_ptr failure;
   for (const std::string& candidate : separators) {
     Head head{.syntax = {.newline = returns_only ? '\r' : '\n', .separator = candidate},
-              .comma = candidate == ";" ? Comma::decimal : Comma::grouping,
               .rows = {}};
     try {
       read_rows(source, begin, head);

@@ -18,7 +18,6 @@ struct Head {
   };
 
   Syntax syntax;
-  Comma comma = Comma::invalid;
   /// Never empty.
   std::vector<Row> rows;
 };

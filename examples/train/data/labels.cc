@@ -42,12 +42,9 @@ std::vector<Class> count_classes(const RowStore& sample, Format format) {
     const Row row = sample[i];
     const std::string_view label = label_text(row, format, splitter);
     require_present(label, row);
-    const auto [place, added] =
-        places.try_emplace(class_name(label, row.layout->comma), classes.size());
+    const auto [place, added] = places.try_emplace(class_name(label, row), classes.size());
     if (added) {
-      classes.push_back({.text = std::string(label),
-                         .number = parse_number(label, row.layout->comma),
-                         .first = row});
+      classes.push_back({.text = std::string(label), .number = row.number(label), .first = row});
     }
     ++classes[place->second].count;
   }
@@ -95,7 +92,7 @@ bool rarer_is_positive(const Class& commoner, const Class& rarer) {
   if (commoner.number && rarer.number) return rarer.number > commoner.number;
   constexpr std::array<std::string_view, 7> words = {"yes", "y",        "true", "t",
                                                      "pos", "positive", "+"};
-  const std::string name = class_name(commoner.text, Comma::invalid);
+  const std::string name = class_name(commoner.text, commoner.first);
   return std::find(words.begin(), words.end(), name) == words.end();
 }
 
@@ -105,9 +102,9 @@ std::string_view to_string(Task task) {
   return task == Task::classification ? "classification" : "regression";
 }
 
-std::string class_name(std::string_view label, Comma comma) {
+std::string class_name(std::string_view label, const Row& row) {
   // Adding 0 turns -0 into 0.
-  if (const auto number = parse_number(label, comma)) return fmt::to_string(*number + 0.0);
+  if (const auto number = row.number(label)) return fmt::to_string(*number + 0.0);
   return lower_case(without_full_stop(label));
 }
 
@@ -176,7 +173,7 @@ void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
 }
 
 double Labels::parse(std::string_view label, const Row& row) const {
-  const auto number = parse_number(label, row.layout->comma);
+  const auto number = row.number(label);
   if (task_ == Task::regression) {
     if (number && std::abs(*number) <= label_max) return *number;
     row.fail(fmt::format("the label {} is {}", quote(label),

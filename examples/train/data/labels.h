@@ -21,7 +21,7 @@ struct LabelOptions {
 };
 
 /// One spelling for the ways to write a label: "+1" and "1.0" give "1", and "Yes." gives "yes".
-std::string class_name(std::string_view label, Comma comma);
+std::string class_name(std::string_view label, const Row& row);
 
 /// Maps labels to targets, and a model's scores back to predictions. The target of a class is 0 or
 /// 1. That of a number is standardised, so that one learning rate suits every scale.

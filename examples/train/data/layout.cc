@@ -7,6 +7,7 @@
 #include <array>
 #include <map>
 #include <numeric>
+#include <tuple>
 #include <unordered_map>
 
 #include "examples/train/data/head.h"
@@ -74,7 +75,7 @@ std::optional<Header> find_header(const std::vector<Head>& heads, const Names& w
 
 bool looks_like(Format format, const Head& head, const Head::Row& row) {
   const Names& cells = row.cells;
-  if (format == Format::ratings) return cells.size() >= 3 && parse_number(cells[2], head.comma);
+  if (format == Format::ratings) return cells.size() >= 3 && parse_cell(cells[2]);
   if (format == Format::criteo) {
     return cells.size() >= criteo_cells && filled_cells(row) <= criteo_cells &&
            parse_number(cells[0]);
@@ -93,21 +94,28 @@ std::ptrdiff_t rows_like(Format format, const Head& head) {
 /// The head that best fits `format`; failing that, the one whose separator occurs most.
 const Head& best_head(Format format, const std::vector<Head>& heads) {
   const auto fit = [&](const Head& head) {
-    return std::pair(rows_like(format, head),
-                     head.syntax.separator == " " ? 1 : head.rows.back().cells.size());
+    const bool spaces = head.syntax.separator == " ";
+    const std::ptrdiff_t rows = rows_like(format, head);
+    // Spaces come last even if they fit more rows: they would close the gap of an empty cell.
+    return std::tuple(!spaces && 2 * rows >= std::ssize(head.rows), rows,
+                      spaces ? 1 : head.rows.back().cells.size());
   };
   return *std::max_element(heads.begin(), heads.end(),
                            [&](const Head& a, const Head& b) { return fit(a) < fit(b); });
+}
+
+/// A spreadsheet's errors, such as #DIV/0!, start like comments but stand for data.
+bool starts_comment(std::string_view cell) {
+  return cell.starts_with('#') && !cell.ends_with('!') && cell != "#NAME?" && cell != "#N/A";
 }
 
 /// The number of title and header rows in a format that needs none. A row that holds a number is
 /// taken for data, so that a malformed first row is reported and not passed over.
 std::size_t preamble_rows(const Source& source, const Head& head) {
   const auto first = std::find_if(head.rows.begin(), head.rows.end(), [&](const Head::Row& row) {
-    return !row.cells.front().starts_with('#') &&
-           std::any_of(row.cells.begin(), row.cells.end(), [&](const std::string& cell) {
-             return parse_number(cell, head.comma).has_value();
-           });
+    return !starts_comment(row.cells.front()) &&
+           std::any_of(row.cells.begin(), row.cells.end(),
+                       [&](const std::string& cell) { return parse_cell(cell).has_value(); });
   });
   if (first == head.rows.end()) {
     source.fail(head.rows.back().end.line - 1,
@@ -195,10 +203,7 @@ Layout csv_layout(const Source& source, const std::vector<Head>& heads, const Sc
   auto header = find_header(heads, {schema.label});
   if (!header) header = find_header(heads, {schema.features.back()});
   if (!header) source.fail("has no header with the columns of the first training file");
-  Layout layout{.source = source,
-                .syntax = header->head->syntax,
-                .comma = header->head->comma,
-                .begin = header->row->end};
+  Layout layout{.source = source, .syntax = header->head->syntax, .begin = header->row->end};
   if (const auto lacking = place_by_name(header->names, schema, layout)) {
     source.fail(layout.begin.line - 1,
                 fmt::format("the header lacks the column {}", quote(*lacking)));
@@ -250,6 +255,7 @@ Layout find_layout(const Source& source, const Schema& schema) {
     const Head head = read_heads(source, " ").front();
     return {.source = source,
             .syntax = {.newline = head.syntax.newline, .comments = true},
+            .decimal = Decimal::point,
             .begin = head.rows.front().begin,
             .label_cell = 0};
   }
@@ -259,7 +265,6 @@ Layout find_layout(const Source& source, const Schema& schema) {
   const Head& head = best_head(schema.format, heads);
   Layout layout{.source = source,
                 .syntax = head.syntax,
-                .comma = head.comma,
                 .begin = head.rows[preamble_rows(source, head)].begin};
   if (schema.format == Format::ratings) {
     place_ratings(optional_header(source, head), schema, layout);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "examples/train/data/number.h"
 #include "examples/train/data/records.h"
 #include "examples/train/data/source.h"
 #include "examples/train/data/text.h"
@@ -23,6 +24,7 @@ constexpr std::size_t criteo_cells = 40;
 struct LayoutOptions {
   std::optional<Format> format{};
   std::string separator{};
+  std::optional<Decimal> decimal{};
   std::string label{};
   std::vector<std::string> ignore{};
 };
@@ -40,7 +42,7 @@ struct Schema {
 struct Layout {
   Source source;
   Syntax syntax{};
-  Comma comma = Comma::invalid;
+  Decimal decimal = Decimal::unknown;
   /// The first row, below any title and header.
   Position begin{};
   /// Absent if the file has no labels.

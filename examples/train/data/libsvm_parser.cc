@@ -22,7 +22,14 @@ std::optional<std::uint64_t> take_index(std::string_view& word) {
   return index;
 }
 
-/// Calls visit(id, value) for each feature of the row that is not zero.
+struct Feature {
+  /// Only libffm has it.
+  std::optional<std::uint64_t> field;
+  std::uint64_t id;
+  double value;
+};
+
+/// Visits each feature of the row that is not zero.
 template <class Visit>
 void for_each_feature(const Row& row, Visit visit) {
   std::string_view text = row.text.substr(0, row.text.find('#'));
@@ -37,8 +44,9 @@ void for_each_feature(const Row& row, Visit visit) {
       row.fail(fmt::format(
           "expected index:value or field:index:value with a finite value, found {}", quote(word)));
     }
-    if (*value != 0)
-      visit(second ? hash_number(*first + 1, *second) : hash_number(0, *first), *value);
+    if (*value == 0) continue;
+    visit(second ? Feature{first, hash_number(*first + 1, *second), *value}
+                 : Feature{std::nullopt, hash_number(0, *first), *value});
   }
 }
 
@@ -52,6 +60,7 @@ double median_size(std::vector<double> values) {
 
 /// A feature that many rows have, with many values, is a column of a table and is encoded as one.
 /// The others, such as indicators and word counts, are only brought to a size near 1.
+/// Where rows name no fields, each index is hashed to one of about as many as a row has features.
 class LibsvmParser final : public Parser {
  public:
   LibsvmParser(Labels labels, const RowStore& sample, std::int64_t rows)
@@ -59,11 +68,15 @@ class LibsvmParser final : public Parser {
     std::unordered_map<std::uint64_t, std::vector<double>> seen;
     std::vector<double> all;
     for (std::size_t i = 0; i < sample.size(); ++i) {
-      for_each_feature(sample[i], [&](std::uint64_t id, double value) {
-        seen[id].push_back(value);
-        all.push_back(value);
+      for_each_feature(sample[i], [&](const Feature& feature) {
+        seen[feature.id].push_back(feature.value);
+        all.push_back(feature.value);
+        if (feature.field)
+          fields_ = std::max(fields_, std::min(*feature.field, fields_max - 1) + 1);
       });
     }
+    if (fields_ == 0)
+      fields_ = std::clamp<std::uint64_t>(all.size() / sample.size(), 1, hashed_fields_max);
     usual_size_ = median_size(std::move(all));
 
     const double rows_for_each = static_cast<double>(rows) / static_cast<double>(sample.size());
@@ -83,27 +96,37 @@ class LibsvmParser final : public Parser {
 
   void parse(const Row& row, Batch& batch) override {
     const double label = labels_.parse(label_text(row, Format::libsvm, splitter_), row);
-    for_each_feature(row, [&](std::uint64_t id, double value) {
+    for_each_feature(row, [&](const Feature& feature) {
+      const std::uint64_t id = feature.id;
+      const double value = feature.value;
+      const auto field = static_cast<std::uint32_t>(feature.field.value_or(id)) %
+                         static_cast<std::uint32_t>(fields_);
       const auto found = encodings_.find(id);
       if (found == encodings_.end()) {
-        batch.add_feature(id, squash(value / usual_size_));
+        batch.add_feature(field, id, squash(value / usual_size_));
       } else if (const auto& numeric = found->second.numeric; numeric.distinct() > 1) {
-        batch.add_feature(id + 1 + numeric.bucket(value), 1);
-        if (numeric.distinct() > 2) batch.add_feature(id, numeric.standard_score(value));
+        batch.add_feature(field, id + 1 + numeric.bucket(value), 1);
+        if (numeric.distinct() > 2) batch.add_feature(field, id, numeric.standard_score(value));
       } else {
-        batch.add_feature(id, squash(value / found->second.size));
+        batch.add_feature(field, id, squash(value / found->second.size));
       }
     });
     batch.end_example(label);
   }
 
+  std::int64_t fields() const override { return static_cast<std::int64_t>(fields_); }
+
  private:
+  static constexpr std::uint64_t fields_max = 128;
+  static constexpr std::uint64_t hashed_fields_max = 16;
+
   struct Encoding {
     double size = 1;
     NumericFeature numeric{};
   };
 
   Labels labels_;
+  std::uint64_t fields_ = 0;
   double usual_size_ = 1;
   std::unordered_map<std::uint64_t, Encoding> encodings_;
   Splitter splitter_;

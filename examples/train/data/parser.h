@@ -20,6 +20,12 @@ class Parser {
   /// Appends one example. Throws Error with the file, the line and the cause if `row` is malformed.
   virtual void parse(const Row& row, Batch& batch) = 0;
 
+  /// How many groups the features fall into, such as the columns of a table; at least 1.
+  virtual std::int64_t fields() const = 0;
+
+  /// Looks for signs that the test file is spelt unlike the training data. It only adds notices.
+  virtual void inspect(const RowStore& /*test_rows*/) {}
+
   /// Choices about columns that the user may not expect.
   virtual std::vector<std::string> notices() const { return {}; }
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "examples/train/data/notation.h"
 #include "examples/train/data/sample.h"
 
 namespace gradsum::train {
@@ -16,14 +17,30 @@ double mean_features(Parser& parser, const RowStore& sample) {
   return std::max(1.0, static_cast<double>(batch.ids.size()) / static_cast<double>(batch.size()));
 }
 
+RowStore top_rows(const Dataset& dataset) {
+  RowStore rows;
+  dataset.read_chunk(0, [&](const Row& row, std::int64_t /*number*/) { rows.add(row); });
+  return rows;
+}
+
 }  // namespace
 
 Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
                      const LabelOptions& label_options) {
   const Schema schema = find_schema(inputs.train.at(0), layout_options);
   std::vector<Layout> layouts;
+  const auto layout_of = [&](const Source& source) {
+    Layout layout = find_layout(source, schema);
+    if (layout.decimal != Decimal::unknown) return layout;
+    const bool like_first =
+        !layouts.empty() && layouts[0].syntax.separator == layout.syntax.separator;
+    const Decimal usual = like_first ? layouts[0].decimal : Decimal::unknown;
+    layout.decimal = layout_options.decimal ? *layout_options.decimal
+                                            : find_decimal(layout, schema.format, usual);
+    return layout;
+  };
   for (const Source& source : inputs.train) {
-    layouts.push_back(find_layout(source, schema));
+    layouts.push_back(layout_of(source));
     if (!layouts.back().label_cell) {
       source.fail(fmt::format("the header lacks the label column {}", quote(schema.label)));
     }
@@ -31,7 +48,7 @@ Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
   std::unique_ptr<Dataset> test;
   bool test_has_labels = false;
   if (inputs.test) {
-    const Layout layout = find_layout(*inputs.test, schema);
+    const Layout layout = layout_of(*inputs.test);
     test_has_labels = layout.label_cell.has_value();
     test = std::make_unique<Dataset>(std::vector{layout});
   }
@@ -43,6 +60,7 @@ Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
   auto parser = schema.format == Format::libsvm
                     ? make_libsvm_parser(labels, sample.rows(), train->rows())
                     : make_table_parser(schema, labels, sample.rows(), train->rows());
+  if (test) parser->inspect(top_rows(*test));
   const double features = mean_features(*parser, sample.rows());
   return {.format = schema.format,
           .train = std::move(train),

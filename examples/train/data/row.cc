@@ -4,6 +4,14 @@
 
 namespace gradsum::train {
 
+void Row::require_unambiguous(std::string_view cell) const {
+  if (is_ambiguous(cell)) {
+    fail(fmt::format("{} could be {} or {}; give --decimal point or --decimal comma", quote(cell),
+                     parse_cell(cell, Decimal::point).value(),
+                     parse_cell(cell, Decimal::comma).value()));
+  }
+}
+
 Cells split_row(const Row& row, Format format, Splitter& splitter) {
   const Layout& layout = *row.layout;
   Cells cells = splitter.split(row.text, layout.syntax.separator);

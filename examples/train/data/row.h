@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "examples/train/data/layout.h"
@@ -15,6 +16,18 @@ struct Row {
   std::int64_t line = 0;
 
   [[noreturn]] void fail(std::string_view cause) const { layout->source.fail(line, cause); }
+
+  /// The number that a cell of this row is. Throws Error if it could be two.
+  std::optional<double> number(std::string_view cell) const {
+    if (const std::int64_t value = parse_digits(cell); value >= 0)
+      return static_cast<double>(value);
+    if (cell.empty()) return std::nullopt;
+    if (layout->decimal == Decimal::unknown) require_unambiguous(cell);
+    return parse_cell(cell, layout->decimal);
+  }
+
+ private:
+  void require_unambiguous(std::string_view cell) const;
 };
 
 /// The cells of a row of any format but libsvm. Throws Error if their number is wrong.

@@ -18,7 +18,7 @@ void Sample::offer(const Row& row, std::int64_t number) {
 
 bool Sample::starts_class(const Row& row) {
   if (classes_.size() == 2) return false;
-  std::string name = class_name(label_text(row, format_, splitter_), row.layout->comma);
+  std::string name = class_name(label_text(row, format_, splitter_), row);
   if (!classes_.empty() && classes_.front() == name) return false;
   classes_.push_back(std::move(name));
   return true;

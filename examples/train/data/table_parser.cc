@@ -14,12 +14,16 @@ namespace {
 struct Column {
   /// Its place among the schema's features.
   std::size_t feature = 0;
+  /// Its place among the columns that are kept.
+  std::uint32_t field = 0;
   /// Seeds the hashes of its values. The ids just above it are its own.
   std::uint64_t key = 0;
   std::optional<NumericFeature> numeric{};
   bool linear = false;
   /// Whether each number is also a category, as a postcode or a product code is.
   bool exact = false;
+  /// Sorted, for a CSV column with a few categories.
+  std::vector<std::uint64_t> categories{};
 };
 
 constexpr std::uint64_t missing_id = 0;
@@ -45,10 +49,28 @@ bool names_an_id(std::string_view name) {
                      [&](const char* end) { return name.ends_with(end); });
 }
 
-/// Data frames write the id 7 as 7.0 in a file where its column has a gap.
-std::string_view without_zero_fraction(std::string_view cell) {
+std::uint64_t hash_grouped(std::uint64_t key, std::string_view cell) {
+  const auto number = parse_grouped(cell);
+  return number ? hash_text(key, fmt::format("{:.0f}", *number)) : hash_text(key, cell);
+}
+
+/// The hash of a category, whatever a spreadsheet or a data frame did to it: they write 7 as 7.0
+/// where its column has a gap, 1046 as 1,046, and true as TRUE.
+inline std::uint64_t hash_category(std::uint64_t key, std::string_view cell) {
   if (cell.ends_with(".0")) cell.remove_suffix(2);
-  return cell;
+  if (may_be_grouped(cell)) return hash_grouped(key, cell);
+  if (cell == "True" || cell == "TRUE") cell = "true";
+  if (cell == "False" || cell == "FALSE") cell = "false";
+  return hash_text(key, cell);
+}
+
+/// The distinct hashes, if they are so few that the sample has probably met every category.
+std::vector<std::uint64_t> all_categories(std::vector<std::uint64_t> hashes) {
+  const std::size_t count = hashes.size();
+  std::sort(hashes.begin(), hashes.end());
+  hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
+  if (hashes.size() * 10 > count) return {};
+  return {hashes.begin(), hashes.end()};
 }
 
 bool never_repeats(std::vector<std::uint64_t>& hashes) {
@@ -59,11 +81,13 @@ bool never_repeats(std::vector<std::uint64_t>& hashes) {
 class TableParser final : public Parser {
  public:
   TableParser(const Schema& schema, Labels labels, const RowStore& sample, std::int64_t rows)
-      : format_(schema.format), labels_(std::move(labels)) {
+      : format_(schema.format), names_(schema.features), labels_(std::move(labels)) {
     std::vector<Values> values = collect(schema, sample);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const std::string& name = schema.features[i];
-      Column column{.feature = i, .key = hash_number(1, i)};
+      Column column{.feature = i,
+                    .field = static_cast<std::uint32_t>(columns_.size()),
+                    .key = hash_number(1, i)};
       if (format_ == Format::criteo && i < criteo_numbers) {
         if (values[i].numbers.empty()) values[i].numbers = {0};
         column.numeric.emplace(std::move(values[i].numbers), rows);
@@ -87,10 +111,32 @@ class TableParser final : public Parser {
       } else if (cell.empty() && format_ == Format::ratings) {
         row.fail(column.feature == 0 ? "the user is missing" : "the item is missing");
       } else {
-        batch.add_feature(hash_text(column.key, without_zero_fraction(cell)), 1);
+        batch.add_feature(column.field, hash_category(column.key, cell), 1);
       }
     }
     batch.end_example(layout.label_cell ? labels_.parse(cells[*layout.label_cell], row) : 0);
+  }
+
+  std::int64_t fields() const override { return std::ssize(columns_); }
+
+  void inspect(const RowStore& test_rows) override {
+    std::vector<std::size_t> strangers(columns_.size());
+    for (std::size_t i = 0; i < test_rows.size(); ++i) {
+      const Row row = test_rows[i];
+      const Cells cells = split_row(row, format_, splitter_);
+      for (const Column& column : columns_) {
+        const std::string_view cell = cells[row.layout->feature_cells[column.feature]];
+        if (column.categories.empty() || is_missing(cell) ||
+            std::ranges::binary_search(column.categories, hash_category(0, cell)) ||
+            ++strangers[column.field] != test_rows.size() / 10 + 1) {
+          continue;
+        }
+        notices_.push_back(fmt::format(
+            "{}:{}: the column {} often has values that the training sample lacks, such as {}; "
+            "categories match only if they are spelt alike",
+            row.layout->source.name(), row.line, quote(names_[column.feature]), quote(cell)));
+      }
+    }
   }
 
   std::vector<std::string> notices() const override { return notices_; }
@@ -105,10 +151,10 @@ class TableParser final : public Parser {
       const Cells cells = split_row(row, format_, splitter_);
       for (std::size_t j = 0; j < columns; ++j) {
         const std::string_view cell = cells[row.layout->feature_cells[j]];
-        const auto number = parse_number(cell, row.layout->comma);
+        const auto number = row.number(cell);
         if (number) values[j].numbers.push_back(*number);
         if (!number && is_missing(cell)) continue;
-        values[j].hashes.push_back(hash_text(0, cell));
+        values[j].hashes.push_back(hash_category(0, cell));
         if (!number && values[j].text.empty()) {
           values[j].text = cell;
           values[j].text_row = row;
@@ -131,6 +177,7 @@ class TableParser final : public Parser {
           quote(values.text)));
     }
     if (2 * count <= values.hashes.size() || (whole && names_an_id(name))) {
+      column.categories = all_categories(values.hashes);
       if (!never_repeats(values.hashes)) return true;
       notices_.push_back(
           fmt::format("leaving out the column {}: its values never repeat", quote(name)));
@@ -145,22 +192,25 @@ class TableParser final : public Parser {
 
   void add_number(const Column& column, const NumericFeature& numeric, std::string_view cell,
                   const Row& row, Batch& batch) const {
-    if (const auto number = parse_number(cell, row.layout->comma)) {
-      batch.add_feature(column.key + first_bucket_id + numeric.bucket(*number), 1);
-      if (column.linear) batch.add_feature(column.key + linear_id, numeric.standard_score(*number));
+    if (const auto number = row.number(cell)) {
+      batch.add_feature(column.field, column.key + first_bucket_id + numeric.bucket(*number), 1);
+      if (column.linear)
+        batch.add_feature(column.field, column.key + linear_id, numeric.standard_score(*number));
       if (column.exact) {
-        batch.add_feature(hash_number(column.key, std::bit_cast<std::uint64_t>(*number)), 1);
+        batch.add_feature(column.field,
+                          hash_number(column.key, std::bit_cast<std::uint64_t>(*number)), 1);
       }
     } else if (is_missing(cell)) {
-      batch.add_feature(column.key + missing_id, 1);
+      batch.add_feature(column.field, column.key + missing_id, 1);
     } else if (format_ == Format::criteo) {
       row.fail(fmt::format("field {} is {}, not a number", column.feature + 2, quote(cell)));
     } else {
-      batch.add_feature(hash_text(column.key, cell), 1);
+      batch.add_feature(column.field, hash_text(column.key, cell), 1);
     }
   }
 
   Format format_;
+  std::vector<std::string> names_;
   Labels labels_;
   std::vector<Column> columns_;
   std::vector<std::string> notices_;

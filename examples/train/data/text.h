@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,9 +7,21 @@ namespace gradsum::train {
 
 constexpr bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 
+constexpr std::string_view no_break_space = "\u00a0";
+
+/// Without spaces at either end, non-breaking ones included.
 constexpr std::string_view trim(std::string_view text) {
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  // Printable ASCII at both ends is the usual case.
+  if (text.empty() || (static_cast<signed char>(text.front()) > ' ' &&
+                       static_cast<signed char>(text.back()) > ' ')) {
+    return text;
+  }
+  while (!text.empty() && (is_space(text.front()) || text.starts_with(no_break_space))) {
+    text.remove_prefix(is_space(text.front()) ? 1 : no_break_space.size());
+  }
+  while (!text.empty() && (is_space(text.back()) || text.ends_with(no_break_space))) {
+    text.remove_suffix(is_space(text.back()) ? 1 : no_break_space.size());
+  }
   return text;
 }
 
@@ -29,17 +39,6 @@ constexpr std::string_view take_word(std::string_view& text) {
 /// Both know ASCII letters only.
 std::string lower_case(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
-
-/// What a comma inside a number means.
-enum class Comma : std::uint8_t {
-  invalid,
-  decimal,
-  /// A thousands separator where the digits are grouped by three, otherwise a decimal mark.
-  grouping,
-};
-
-/// The finite number that is all of `text`.
-std::optional<double> parse_number(std::string_view text, Comma comma = Comma::invalid);
 
 /// Whether `text` is empty, or a usual marker such as "?" or "NA".
 bool is_missing(std::string_view text);

@@ -1,0 +1,81 @@
+#include "examples/train/deepfm.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "examples/train/bags.h"
+
+namespace gradsum::train {
+
+DeepFm::DeepFm(Worker& worker, const Problem& problem, const Settings& settings)
+    : labels_(problem.labels),
+      settings_(settings),
+      fields_(problem.parser->fields()),
+      weights_(worker.table(settings.table("weights", 1))),
+      factors_(worker.table(settings.table("factors", settings.dim))) {
+  std::int64_t inputs = fields_ * settings.dim;
+  for (const std::int64_t outputs : {64, 32, 1}) {
+    const std::string name = fmt::format("layer{}.", layers_.size());
+    // A network that starts quiet lets the pairs fit what they can before it starts to overfit.
+    const Normal init{.std = 0.5 / std::sqrt(static_cast<double>(inputs))};
+    layers_.push_back(
+        {.weights = worker.parameter(settings.parameter(name + "weights", {inputs, outputs}, init)),
+         .bias = worker.parameter(settings.parameter(name + "bias", {outputs}, Zeros{}))});
+    inputs = outputs;
+  }
+}
+
+std::span<const float> DeepFm::forward(const Batch& batch) {
+  const auto examples = static_cast<std::int64_t>(batch.size());
+  const std::int64_t dim = settings_.dim;
+
+  // Without a thread pool: a matrix product's bits may depend on the number of threads.
+  tape_ = Tape();
+  const Tensor ids = Tensor::from(batch.ids);
+  const Value weights = tape_.pull(weights_, ids);
+  const Value v = tape_.pull(factors_, ids);                   // (features, dim)
+  const Value w = reshape(weights, {-1});                      // (features)
+  const Value x = tape_.constant(Tensor::from(batch.values));  // (features)
+
+  // Examples differ in length, so their features are summed in bags, which multiply each by its x.
+  const Value fields = pooled_lookup(v, bags_by_field(batch, fields_));
+  const Value sums = sum(reshape(fields, {examples, fields_, dim}), 1);
+
+  // The products of all pairs are half of the squared sum, less each term's product with itself.
+  const Value norms = sum(v * v, 1);
+  const Value singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch));
+  const Value fm = singles + 0.5 * sum(sums * sums, 1);
+
+  const Value deep = network(reshape(fields, {examples, fields_ * dim}));
+  scores_ = fm + reshape(deep, {examples}) + labels_.base_score();
+  penalty_ = sum(w * w + norms);
+  return {scores_.tensor().data<const float>(), batch.size()};
+}
+
+Value DeepFm::network(Value activations) const {
+  // All the pulls first, so that they share a round trip.
+  std::vector<std::pair<Value, Value>> pulled;
+  for (const Layer& layer : layers_) {
+    pulled.emplace_back(tape_.pull(layer.weights), tape_.pull(layer.bias));
+  }
+  for (std::size_t i = 0; i < pulled.size(); ++i) {
+    const auto& [weights, bias] = pulled[i];
+    activations = dot(i == 0 ? activations : relu(activations), weights) + bias;
+  }
+  return activations;
+}
+
+void DeepFm::backward(const Batch& batch) {
+  std::vector<float> numbers;
+  for (const double label : batch.labels) numbers.push_back(labels_.target(label));
+  const Value targets = tape_.constant(Tensor::from(numbers));
+  const Value losses = labels_.task() == Task::classification
+                           ? logistic_loss(scores_, targets)
+                           : 0.5 * squared_loss(scores_, targets);
+  // A sum and not a mean, so that the workers' gradients add up to that of the job's batch.
+  tape_.backward(sum(losses) + settings_.l2 / 2 * penalty_);
+  tape_.push();
+}
+
+}  // namespace gradsum::train
