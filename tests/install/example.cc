@@ -15,7 +15,10 @@ int main(int argc, char** argv) {
     auto items = worker.table({.name = "items", .dim = 2, .optimizer = gradsum::Sgd{.lr = 1}});
     const std::vector<std::int64_t> ids = {7, 7, 9};
     const std::vector<float> gradients = {1, 2, 3, 4, 5, 6};
-    items.push(ids, gradients);
+    const gradsum::Tape tape;
+    const gradsum::Value pulled = tape.pull(items, gradsum::Tensor::from(ids));
+    tape.backward(sum(pulled * tape.constant(gradsum::Tensor::from(gradients, {3, 2}))));
+    tape.push();
     worker.step();
     const gradsum::Tensor rows = items.pull(ids);
 

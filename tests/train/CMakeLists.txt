@@ -1,7 +1,7 @@
 find_package(nlohmann_json 3 CONFIG REQUIRED)
 
 gradsum_test(train
-  SOURCES fm_test.cc metrics_test.cc progress_test.cc readers_test.cc stream_test.cc
+  SOURCES deepfm_test.cc fm_test.cc metrics_test.cc progress_test.cc readers_test.cc stream_test.cc
   LIBRARIES gradsum_train)
 
 gradsum_test(train_command
