@@ -143,6 +143,51 @@ TEST(Tape, PushesReachTablesAndParameters) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(Tape, RefusesANumberThatItsDtypeWouldLose) {
+  const Value x = Tape().leaf(floats({2}).astype(DType::float16));
+  EXPECT_EQ(error_of([&] { x / 100000.0; }),
+            "divide: expected a number that float16 can hold, got 100000");
+  EXPECT_THAT(error_of([&] { 1e-9 * x; }), HasSubstr("float16 can hold"));
+  EXPECT_THAT(numbers(x * 0.0), ElementsAre(0));
+  EXPECT_THAT(numbers(x / HUGE_VAL), ElementsAre(0));
+}
+
+TEST(Tape, NegatesAValue) {
+  const Tape tape;
+  const Value x = tape.leaf(floats({2, -3}));
+  EXPECT_THAT(numbers(-x), ElementsAre(-2, 3));
+  tape.backward(sum(-x));
+  EXPECT_THAT(numbers(tape.gradient(x)), ElementsAre(-1, -1));
+}
+
+TEST(Tape, AGradientIsTheCallersToChange) {
+  const Tape tape;
+  const Value a = tape.leaf(floats({1}));
+  const Value b = tape.leaf(floats({2}));
+  tape.backward(sum(add_n({a, b})));
+  *std::get<Tensor>(tape.gradient(a)).data<float>() = 7;
+  EXPECT_THAT(numbers(tape.gradient(a)), ElementsAre(1));
+  EXPECT_THAT(numbers(tape.gradient(b)), ElementsAre(1));
+}
+
+TEST(Tape, APullReadsARefilledBufferOfIdsAnew) {
+  const int status = run({}, [](Worker& worker) {
+    const Table table =
+        worker.table({.name = "a", .dim = 1, .optimizer = Sgd{.lr = 1}, .init = Normal{.std = 1}});
+    const Tensor buffer = ids({1});
+    const Tape tape;
+    const Value first = tape.pull(table, buffer);
+    *buffer.data<std::int64_t>() = 2;
+    const Value second = tape.pull(table, buffer);
+    EXPECT_EQ(numbers(first), numbers(table.pull(ids({1}))));
+    EXPECT_EQ(numbers(second), numbers(table.pull(ids({2}))));
+    tape.backward(sum(first));
+    EXPECT_THAT(std::get<IndexedSlices>(tape.gradient(first)).ids().to_vector<std::int64_t>(),
+                ElementsAre(1));
+  });
+  EXPECT_EQ(status, 0);
+}
+
 TEST(Tape, MisuseIsNamedAndLeavesTheTapeUsable) {
   const Tape tape;
   const Value a = tape.leaf(floats({1, 2}));

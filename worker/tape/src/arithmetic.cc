@@ -2,6 +2,9 @@
 #include <gradsum/kernels/elementwise.h>
 #include <gradsum/tape/tape.h>
 
+#include <cmath>
+
+#include "core/src/fail.h"
 #include "worker/tape/src/graph.h"
 
 namespace gradsum {
@@ -31,7 +34,16 @@ struct Binary {
 
   Value constant_like(const Value& model, double number) const {
     detail::Graph& graph = detail::Graph::of({&model, 1}, name);
+    require_in_range(number, model.tensor().dtype());
     return graph.add({.tensor = Tensor::full({}, number, model.tensor().dtype())});
+  }
+
+  void require_in_range(double number, DType dtype) const {
+    if (number == 0 || !std::isfinite(number)) return;
+    const double held =
+        Tensor::full({}, number, dtype).astype(DType::float64).to_vector<double>()[0];
+    if (held != 0 && std::isfinite(held)) return;
+    fail("{}: expected a number that {} can hold, got {}", name, to_string(dtype), number);
   }
 };
 
@@ -55,6 +67,7 @@ Value operator+(double a, const Value& b) { return plus(a, b); }
 Value operator-(double a, const Value& b) { return minus(a, b); }
 Value operator*(double a, const Value& b) { return times(a, b); }
 Value operator/(double a, const Value& b) { return over(a, b); }
+Value operator-(const Value& a) { return times(a, -1.0); }
 
 Value dot(const Value& a, const Value& b) { return product(a, b); }
 

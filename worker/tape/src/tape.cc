@@ -20,11 +20,24 @@ const Tensor& checked_input(const Tensor& tensor, std::string_view operation) {
   return tensor;
 }
 
+/// By contents, as the caller may have refilled a buffer. `known` is valid as ids.
+bool same_ids(const Tensor& known, const Tensor& ids) {
+  const auto numbers = [](const Tensor& tensor) {
+    return tensor.astype(DType::int64).to_vector<std::int64_t>();
+  };
+  return ids.defined() && ids.dtype() == known.dtype() && ids.shape() == known.shape() &&
+         numbers(ids) == numbers(known);
+}
+
 /// Tables that are pulled one after another with the same ids share a deduplication.
-Lookup lookup_for(const Graph& graph, const Table& table, const Tensor& ids) {
+PulledRows rows_for(const Graph& graph, const Table& table, const Tensor& ids) {
   const auto* last =
       graph.nodes().empty() ? nullptr : std::get_if<PulledRows>(&graph.nodes().back().origin);
-  return last != nullptr && same_elements(last->ids, ids) ? last->lookup : table.lookup(ids);
+  if (last != nullptr && same_ids(last->ids, ids)) {
+    return {.table = table, .ids = last->ids, .lookup = last->lookup};
+  }
+  Lookup lookup = table.lookup(ids);
+  return {.table = table, .ids = ids.clone(), .lookup = std::move(lookup)};
 }
 
 }  // namespace
@@ -46,7 +59,7 @@ Value Tape::pull(const Parameter& parameter) const {
 }
 
 Value Tape::pull(const Table& table, const Tensor& ids) const {
-  const PulledRows rows{.table = table, .ids = ids, .lookup = lookup_for(*graph_, table, ids)};
+  const PulledRows rows = rows_for(*graph_, table, ids);
   return graph_->add({.pull = table.pull_async(rows.lookup), .origin = rows, .wanted = true});
 }
 
@@ -63,14 +76,14 @@ Gradient Tape::gradient(const Value& leaf) const {
   }
   Gradient found = graph_->gradient(index, "gradient");
   if (detail::is_absent(found)) return found;
-  // Rules hand on strided and broadcast views, which would surprise a caller of data().
+  // Rules hand on shared, strided and read-only views, and the caller may write to the result.
   if (const auto* slices = std::get_if<IndexedSlices>(&found)) {
-    return IndexedSlices(slices->ids(), slices->values().contiguous(), slices->rows());
+    return IndexedSlices(slices->ids().clone(), slices->values().clone(), slices->rows());
   }
-  const Tensor dense = std::get<Tensor>(found).contiguous();
+  const Tensor dense = std::get<Tensor>(found).clone();
   const auto* rows = std::get_if<PulledRows>(&node.origin);
   if (rows == nullptr) return dense;
-  return IndexedSlices(rows->ids, dense, rows->table.options().rows);
+  return IndexedSlices(rows->ids.clone(), dense, rows->table.options().rows);
 }
 
 void Tape::push() const {

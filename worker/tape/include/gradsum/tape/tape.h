@@ -35,7 +35,8 @@ class Value {
 };
 
 /// A cheap handle to the record of one forward pass, for one thread at a time. It shares the
-/// tensors that it is given, ids included: they must stay as they are while it is in use.
+/// tensors that it is given, which must stay as they are while it is in use. Only pull() copies
+/// its ids.
 class Tape {
  public:
   /// `pool` goes to every kernel, and must outlive the use of the tape.
@@ -55,8 +56,8 @@ class Tape {
   void backward(const Value& root) const;
 
   /// Absent if the root does not depend on `leaf`. It is IndexedSlices for rows of a table, under
-  /// the table's ids, and for a leaf that only gather and pooled_lookup read. It may share memory
-  /// with other gradients.
+  /// the table's ids, and for a leaf that only gather and pooled_lookup read. Its ids may repeat.
+  /// It is a contiguous copy: changing it affects neither the tape nor push().
   Gradient gradient(const Value& leaf) const;
 
   /// Pushes the gradient of each pull that has one, once for each backward(). If a push throws,
@@ -67,7 +68,8 @@ class Tape {
   std::shared_ptr<detail::Graph> graph_;
 };
 
-/// Add, subtract, multiply and divide, with broadcasting. A number takes the value's dtype.
+/// Add, subtract, multiply and divide, with broadcasting. A number takes the value's dtype;
+/// one that would thereby become 0 or infinite throws Error.
 Value operator+(const Value& a, const Value& b);
 Value operator-(const Value& a, const Value& b);
 Value operator*(const Value& a, const Value& b);
@@ -80,6 +82,7 @@ Value operator+(double a, const Value& b);
 Value operator-(double a, const Value& b);
 Value operator*(double a, const Value& b);
 Value operator/(double a, const Value& b);
+Value operator-(const Value& a);
 
 /// As the kernels of the same names. `bags.weights` gets no gradient.
 Value dot(const Value& a, const Value& b);
