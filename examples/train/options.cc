@@ -35,11 +35,20 @@ CLI::Validator between(double low, double high) {
           ""};
 }
 
+/// CLI11 reads an integer with a leading zero as octal.
+std::string without_leading_zeros(const std::string& text) {
+  const std::size_t first = text.find_first_not_of("+0");
+  return first != std::string::npos && is_digit(text[first]) ? text.substr(first) : text;
+}
+
 template <class T>
 CLI::Option* add_number(CLI::App& app, const std::string& name, T& value, double low, double high,
                         const std::string& help) {
   const bool real = std::is_same_v<T, double> || std::is_same_v<T, std::optional<double>>;
-  return app.add_option(name, value, help)->check(between(low, high))->type_name(real ? "X" : "N");
+  return app.add_option(name, value, help)
+      ->transform(without_leading_zeros)
+      ->check(between(low, high))
+      ->type_name(real ? "X" : "N");
 }
 
 /// An option that takes the name of one of `values`.
@@ -64,7 +73,8 @@ void add_data_options(CLI::App& app, Options& options) {
   app.add_option("--train", options.train,
                  "Training files. Without any, planted ratings are generated")
       ->type_name("FILE");
-  app.add_option("--test", options.test, "A file to score; it never affects training")
+  app.add_option("--test", options.test,
+                 "A file to score, with or without its label column; it never affects training")
       ->type_name("FILE");
   add_choice(app, "--format", options.layout.format,
              {Format::csv, Format::ratings, Format::libsvm, Format::criteo},
@@ -78,6 +88,9 @@ void add_data_options(CLI::App& app, Options& options) {
                  "The csv column to predict; by default label, target, class or y")
       ->type_name("COLUMN");
   app.add_option("--ignore", options.layout.ignore, "csv columns to leave out")
+      ->type_name("COLUMN");
+  app.add_option("--categorical", options.layout.categorical,
+                 "csv columns whose numbers are ids or codes, not amounts")
       ->type_name("COLUMN");
   add_choice(app, "--task", options.labels.task, {Task::classification, Task::regression},
              "Inferred from the labels");
@@ -139,6 +152,11 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     for (const CLI::Option* option : app.get_options()) {
       if (option->get_group() == "Data" && option->count() > 0 && options.train.empty()) {
         throw CLI::RequiresError(option->get_name(), "--train");
+      }
+    }
+    for (const char* name : {"--test", "--predictions"}) {
+      if (app.count(name) > 0 && app.get_option(name)->results().front().empty()) {
+        throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }
     }
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {

@@ -33,8 +33,9 @@ std::string time_left(const Result& result, const EarlyStopping& stopping, doubl
 void Progress::begin_job() const {
   if (!shown_) return;
   const Settings& settings = result_.settings;
-  fmt::print(stderr, "{} {}{}: {} training, {} validation and {} test rows\n",
+  fmt::print(stderr, "{} {}{}{}: {} training, {} validation and {} test rows\n",
              to_string(result_.format), to_string(result_.task),
+             result_.label.empty() ? "" : " of " + quote(result_.label),
              result_.positive.empty() ? "" : ", positive class " + quote(result_.positive),
              result_.train_rows, result_.validation_rows, result_.test_rows);
   for (const std::string& notice : result_.notices) fmt::print(stderr, "{}\n", notice);

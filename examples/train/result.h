@@ -23,6 +23,7 @@ struct Epoch {
 struct Result {
   Format format = Format::csv;
   Task task = Task::classification;
+  std::string label{};
   std::string positive{};
   std::vector<std::string> notices{};
   Settings settings{};

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
+
+#include "examples/train/data/stream.h"
 
 namespace gradsum::train {
 namespace {
@@ -28,9 +31,33 @@ Pace pace_for(std::int64_t rows) {
   return {.epochs = 20, .patience = 1};
 }
 
-/// `adagrad_lr` suits Adagrad, and the other optimizers' default rates follow from it.
-double default_lr(const std::string& optimizer, double adagrad_lr, double features_in_batch) {
-  if (optimizer == "sgd") return adagrad_lr / std::sqrt(features_in_batch);
+/// The SGD rate above which the commonest features overshoot, their gradients being summed over
+/// the batch.
+double stable_sgd_lr(const Problem& problem, double batch) {
+  Stream stream(*problem.train, *problem.parser, {.window_bytes = 4 << 20});
+  stream.start(0);
+  Batch sample;
+  stream.next(4096, sample);
+  std::unordered_map<std::uint64_t, double> squares;
+  double most = 1;
+  for (std::size_t i = 0; i < sample.ids.size(); ++i) {
+    double& sum = squares[static_cast<std::uint64_t>(sample.ids[i])];
+    sum += sample.values[i] * sample.values[i];
+    most = std::max(most, sum);
+  }
+  const double curvature = problem.labels.task() == Task::regression ? 1 : 0.25;
+  return static_cast<double>(sample.size()) / (most * curvature * batch * problem.features);
+}
+
+double default_lr(const std::string& optimizer, const Problem& problem, bool ratings,
+                  double batch) {
+  // Every feature of an example moves its score, so wide examples need small steps.
+  const double adagrad_lr = 0.2 / std::sqrt(problem.features);
+  if (optimizer == "sgd") {
+    // A user or an item is in few rows of a batch, so its rate need not fall with the batch's size.
+    const double lr = adagrad_lr / (ratings ? 5 : std::sqrt(batch * problem.features));
+    return std::min(lr, stable_sgd_lr(problem, batch));
+  }
   return optimizer == "adam" ? adagrad_lr / 20 : adagrad_lr;
 }
 
@@ -44,17 +71,19 @@ Optimizer make_optimizer(const std::string& name, double lr, double accumulator)
   return Adagrad{.lr = lr, .initial_accumulator_value = accumulator};
 }
 
-void choose_optimizers(const Options& options, double features, bool ratings, Settings& settings) {
+void choose_optimizers(const Options& options, const Problem& problem, bool ratings,
+                       Settings& settings) {
   const std::string& name = options.optimizer;
-  // Every feature of an example moves its score, so wide examples need small steps.
-  settings.lr = options.lr.value_or(
-      default_lr(name, 0.2 / std::sqrt(features), static_cast<double>(settings.batch) * features));
+  const auto batch = static_cast<double>(settings.batch);
+  settings.lr = options.lr ? *options.lr : default_lr(name, problem, ratings, batch);
   // A large start keeps a rare feature's few gradients from moving it by the whole rate.
   const double accumulator = ratings ? 4 : 30;
   settings.optimizer = make_optimizer(name, settings.lr, accumulator);
+  // Every example adds to a bias's gradient, and SGD does not scale that sum down.
+  const double dense_lr = name == "sgd" ? std::min(settings.lr, 1 / batch) : settings.lr;
   // A dense parameter has no rows.
   settings.dense_optimizer =
-      make_optimizer(name == "rowwise-adagrad" ? "adagrad" : name, settings.lr, accumulator);
+      make_optimizer(name == "rowwise-adagrad" ? "adagrad" : name, dense_lr, accumulator);
 }
 
 }  // namespace
@@ -96,7 +125,7 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.seed = options.seed;
   settings.window_bytes = options.window_mib << 20;
   settings.dense = options.dense;
-  choose_optimizers(options, problem.features, ratings, settings);
+  choose_optimizers(options, problem, ratings, settings);
   return settings;
 }
 

@@ -25,8 +25,9 @@ class Trainer {
         stopping_{.patience = settings.patience},
         result_{.format = problem.format,
                 .task = labels_.task(),
+                .label = problem.label,
                 .positive = labels_.positive(),
-                .notices = problem.parser->notices(),
+                .notices = problem.notices,
                 .settings = settings,
                 .workers = worker.size(),
                 .train_rows = train_.rows(),
@@ -35,12 +36,19 @@ class Trainer {
                 .test_has_labels = problem.test_has_labels},
         progress_(result_, worker.rank() == 0) {
     if (train_.rows() == 0) throw Error("--validation leaves no rows to train on");
+    if (settings.validation > 0 && validation_.rows() == 0) {
+      throw Error(
+          fmt::format("--validation {} holds out none of the {} rows; give a larger share, or 0 to "
+                      "run every epoch",
+                      settings.validation, train_.rows()));
+    }
     if (problem.test) test_.emplace(stream(*problem.test, {}));
     if (problem.test && worker.rank() == 0) result_.test_predictions.emplace();
   }
 
   Result run() && {
     progress_.begin_job();
+    check_test_rows();
     for (std::int64_t number = 1; number <= settings_.epochs && !stopping_.should_stop();
          ++number) {
       Epoch epoch = train_epoch(number);
@@ -70,6 +78,19 @@ class Trainer {
              .window_bytes = settings_.window_bytes,
              .rank = worker_.rank(),
              .workers = worker_.size()}};
+  }
+
+  std::int64_t scoring_rows() const {
+    return static_cast<std::int64_t>(std::ceil(65536 / problem_.features));
+  }
+
+  /// Parses this worker's share, so that a malformed row costs no training.
+  void check_test_rows() {
+    if (!test_) return;
+    test_->start(std::nullopt);
+    for (std::int64_t done = 0; done < test_->rows();) {
+      done += test_->next(scoring_rows(), batch_).rows;
+    }
   }
 
   std::span<const float> score_batch() {
@@ -104,10 +125,9 @@ class Trainer {
 
   /// Shows every worker all predictions of `rows`, in the files' order, a batch at a time.
   void predict(Stream& rows, const std::function<void(std::span<const Prediction>)>& visit) {
-    const auto batch_rows = static_cast<std::int64_t>(std::ceil(65536 / problem_.features));
     std::vector<Prediction> predictions;
     rows.start(std::nullopt);
-    for (Share share; (share = rows.next(batch_rows, batch_)).rows > 0;) {
+    for (Share share; (share = rows.next(scoring_rows(), batch_)).rows > 0;) {
       // Each worker fills in its own rows and leaves zeros elsewhere, so the sum gathers exactly.
       const Tensor mine = Tensor::zeros({share.rows, 2}, DType::float64);
       double* out = mine.data<double>() + 2 * share.first;

@@ -274,7 +274,7 @@ TEST(Labels, ThePositiveClassIsAYesOrTheRarerOrTheOneNamed) {
 
 TEST(Labels, AmountsAreARegressionAndSeveralClassesAnError) {
   EXPECT_EQ(problem_of("0.5 1:1\n1.5 1:1\n7 1:1\n").labels.task(), Task::regression);
-  const std::string codes = "1 1:1\n2 1:1\n3 1:1\n";
+  const std::string codes = "1 1:1\n2 1:1\n3 1:1 2:1 3:1 4:1\n";
   EXPECT_THAT(error_in(codes), HasSubstr("more than two classes"));
   EXPECT_THAT(batch_of(codes, {}, {.task = Task::regression}).labels, ElementsAre(1, 2, 3));
   EXPECT_THAT(error_in("1 1:1\n1 2:1\n"), HasSubstr("two classes are needed"));
@@ -287,6 +287,123 @@ TEST(Labels, AClassOfOneRowIsFoundAndAStrayLabelReported) {
   for (int i = 0; i < 50; ++i) both += "0 1:1\n1 1:1\n";
   EXPECT_EQ(problem_of(zeros + "1 1:1\n").labels.positive(), "1");
   EXPECT_THAT(error_in(both + "0.5 1:1\n"), HasSubstr("data:101: the label \"0.5\" is neither"));
+}
+
+Problem with_test(const std::string& train, const std::string& test) {
+  return read_problem(
+      {.train = {Source::memory("train", train)}, .test = Source::memory("test", test)});
+}
+
+Batch test_batch(const Problem& problem) { return parse_all(*problem.test, *problem.parser); }
+
+/// A column of 300 integers, each in three rows.
+std::string repeated_integers(const std::string& name) {
+  std::string text = name + ",y\n";
+  for (int i = 0; i < 900; ++i) text += fmt::format("{},{}\n", i / 3, i % 2);
+  return text;
+}
+
+TEST(Csv, IntegersThatRepeatAlsoGetAFeatureForEachValue) {
+  for (const char* name : {"shop", "paid", "VALID"}) {
+    const Batch batch = batch_of(repeated_integers(name));
+    EXPECT_EQ(batch.ids.size(), 3 * 900) << name;
+    EXPECT_GT(std::set(batch.ids.begin(), batch.ids.end()).size(), 300) << name;
+  }
+}
+
+TEST(Csv, ColumnsNamedAsIdsOrByTheUserAreOnlyCategories) {
+  for (const char* name : {"user", "Item", "shopId", "AdID"}) {
+    EXPECT_EQ(batch_of(repeated_integers(name)).ids.size(), 900) << name;
+  }
+  const std::string text = repeated_integers("shop");
+  EXPECT_EQ(batch_of(text, {.categorical = {"Shop"}}).ids.size(), 900);
+  EXPECT_THAT(error_in(text, {.categorical = {"z"}}), HasSubstr("--categorical names \"z\""));
+  EXPECT_THAT(error_in(text, {.categorical = {"y"}}), HasSubstr("names the label"));
+}
+
+TEST(Csv, ARowOfNumbersIsAHeaderOnlyIfTheUserNamesItsLabel) {
+  const std::string text = "34,M,Y,5000,0\n49,M,Y,1100,1\n38,M,N,1700,1\n";
+  EXPECT_THAT(error_in(text), HasSubstr("data:1: this row holds too many numbers"));
+  EXPECT_EQ(problem_of(text, {.label = "y"}).label, "y");
+}
+
+TEST(Csv, AnEmptyRowCountsOnlyInATestFileWithoutLabels) {
+  const std::string train = "a,b,y\n1,p,0\n,,\n2,q,1\n";
+  EXPECT_EQ(with_test(train, train).test->rows(), 2);
+  const Problem problem = with_test(train, "a,b\n1,p\n,\n\n2,q\n");
+  EXPECT_EQ(test_batch(problem).size(), 3);
+  EXPECT_THAT(problem.notices, ElementsAre(HasSubstr("test:3: every cell is empty")));
+}
+
+TEST(Csv, AQuoteThatSwallowsRowsGetsANotice) {
+  const std::string top = "a,b,y\n1,p,0\n2,p,1\n";
+  EXPECT_THAT(problem_of(top + "3,\"big,0\n4,p,1\n5,big\",0\n").notices,
+              testing::Contains(HasSubstr("data:4: a quote joins lines")));
+  EXPECT_THAT(problem_of(top + "3,\"two\nlines\",0\n").notices, testing::IsEmpty());
+}
+
+TEST(Numbers, MayHaveOneCurrencyOrPercentSign) {
+  for (const char* text : {"-$1,234.5", "$-1234.5", "($1,234.50)", "-1.234,5 \u20ac", "-1234.5%"}) {
+    EXPECT_EQ(parse_cell(text), -1234.5) << text;
+  }
+  for (const char* text : {"$", "%", "%5", "$$5", "$5%", "$x"}) {
+    EXPECT_EQ(parse_cell(text), std::nullopt) << text;
+  }
+  expect_all_read_as("a,b,y\n1.5,2,0\n3,4.5,1\n9,7,1\n",
+                     {"a,b,y\n$1.50,2%,0\n$3,4.5%,1\n$9,7%,1\n"});
+}
+
+TEST(Ratings, InferredWithoutAHeaderGetANotice) {
+  EXPECT_THAT(problem_of("1,2,3\n").notices, ElementsAre(HasSubstr("data has no header")));
+  EXPECT_THAT(problem_of("1,2,3\n", {.format = Format::ratings}).notices, testing::IsEmpty());
+  EXPECT_THAT(problem_of("user,item,rating\n1,2,3\n").notices, testing::IsEmpty());
+}
+
+TEST(Ratings, AFirstRowWithoutItsRatingIsNoHeader) {
+  EXPECT_EQ(error_in("alice,matrix,NA\nbob,up,3\ncy,up,4\n"),
+            "data:1: the label is missing: \"NA\"");
+}
+
+TEST(Ratings, ATestFileOfTwoColumnsHasNoLabels) {
+  const std::string train = "who,what,rating\n1,7,4\n2,8,3\n";
+  for (const char* test :
+       {"1,7\n2,8\n", "1 7\n2 8\n", "u\ti\n1\t7\n2\t8\n", "what,who\n7,1\n8,2\n"}) {
+    const Problem problem = with_test(train, test);
+    EXPECT_FALSE(problem.test_has_labels) << test;
+    EXPECT_EQ(test_batch(problem).ids, batch_of(train).ids) << test;
+  }
+  EXPECT_THAT(test::error_of([&] { test_batch(with_test(train, "1,7\n2,8,3\n")); }),
+              HasSubstr("test:1: expected at least 3"));
+}
+
+TEST(Criteo, ATestFileWithoutTheFirstColumnHasNoLabels) {
+  const std::string first = criteo_row("0", "1");
+  const std::string second = criteo_row("1", "0");
+  const Problem problem = with_test(first + second, first.substr(2) + second.substr(2));
+  EXPECT_FALSE(problem.test_has_labels);
+  EXPECT_EQ(test_batch(problem).ids, batch_of(first + second).ids);
+
+  const std::string trimmed = first.substr(0, first.size() - 2);
+  EXPECT_THAT(test::error_of([&] { test_batch(with_test(first + second, trimmed)); }),
+              HasSubstr("expected 40 fields"));
+}
+
+TEST(Libsvm, NarrowRowsWithSeveralLabelsAreRatings) {
+  const Problem problem = problem_of("5 0:1 943:1\n1 1:1 944:1\n3 2:1 943:1\n");
+  EXPECT_EQ(problem.labels.task(), Task::regression);
+  EXPECT_THAT(problem.notices, ElementsAre(HasSubstr("read as amounts")));
+}
+
+TEST(Libsvm, SeveralLabelsInARowAreRefused) {
+  EXPECT_THAT(error_in("1 1:1\n2 1:1\n1,2 1:1\n"), HasSubstr("data:3: expected one label"));
+}
+
+TEST(Labels, ThatCountUpGetANoticeUnlessTheTaskIsGiven) {
+  std::string text = "a,y\n";
+  for (int i = 1; i <= 26; ++i) text += fmt::format("p,{}\n", i);
+  EXPECT_THAT(problem_of(text).notices, ElementsAre(HasSubstr("26 different integers")));
+  EXPECT_THAT(problem_of(text, {}, {.task = Task::regression}).notices, testing::IsEmpty());
+  EXPECT_THAT(problem_of(text + "p,40\n").notices, testing::IsEmpty());
 }
 
 TEST(Files, ThatHoldNoTextAreRefused) {

@@ -64,7 +64,35 @@ bool are_codes(const std::vector<Class>& classes) {
   return std::abs(low) <= 1;
 }
 
-Task infer_task(const std::vector<Class>& classes, const Schema& schema,
+bool all_numbers(const std::vector<Class>& classes) {
+  return std::ranges::all_of(classes, [](const Class& known) { return known.number.has_value(); });
+}
+
+/// Whether the labels are all of the integers from 0 or 1 up to some other.
+bool count_up(const std::vector<Class>& classes) {
+  std::vector<double> numbers;
+  numbers.reserve(classes.size());
+  for (const Class& known : classes) numbers.push_back(known.number.value_or(-1));
+  std::ranges::sort(numbers);
+  return (numbers.front() == 0 || numbers.front() == 1) &&
+         std::ranges::adjacent_find(numbers, [](double a, double b) { return b != a + 1; }) ==
+             numbers.end();
+}
+
+/// Whether libsvm rows have at most three features each, as libfm's ratings do.
+bool are_narrow(const RowStore& sample) {
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    std::string_view text = sample[i].text.substr(0, sample[i].text.find('#'));
+    take_word(text);
+    int features = 0;
+    for (auto word = take_word(text); !word.empty(); word = take_word(text)) {
+      if (!word.starts_with("qid:") && ++features > 3) return false;
+    }
+  }
+  return true;
+}
+
+Task infer_task(const std::vector<Class>& classes, const RowStore& sample, const Schema& schema,
                 const LabelOptions& options) {
   if (options.task) return *options.task;
   if (!options.positive.empty() || schema.format == Format::criteo) return Task::classification;
@@ -75,7 +103,11 @@ Task infer_task(const std::vector<Class>& classes, const Schema& schema,
   std::int64_t others = 0;
   for (std::size_t i = 2; i < classes.size(); ++i) others += classes[i].count;
   const bool stray = others * 20 < classes[1].count;
-  return stray || are_codes(classes) ? Task::classification : Task::regression;
+  if (stray) return Task::classification;
+  if (schema.format == Format::libsvm && all_numbers(classes) && are_narrow(sample)) {
+    return Task::regression;
+  }
+  return are_codes(classes) ? Task::classification : Task::regression;
 }
 
 [[noreturn]] void fail_many_classes(const std::vector<Class>& classes) {
@@ -111,7 +143,14 @@ std::string class_name(std::string_view label, const Row& row) {
 Labels::Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options)
     : low_(-label_max), high_(label_max) {
   std::vector<Class> classes = count_classes(sample, schema.format);
-  task_ = infer_task(classes, schema, options);
+  task_ = infer_task(classes, sample, schema, options);
+  const bool guessed = !options.task && schema.format != Format::ratings;
+  if (guessed && task_ == Task::regression && (are_codes(classes) || count_up(classes))) {
+    notice_ = fmt::format(
+        "the labels are {} different integers, read as amounts for a regression; if they are "
+        "classes, give --positive to set one against the rest",
+        classes.size());
+  }
   if (task_ == Task::classification) {
     fit_classes(std::move(classes), options.positive);
   } else if (options.positive.empty()) {

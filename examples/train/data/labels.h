@@ -38,6 +38,9 @@ class Labels {
   /// The size in the label's units of one unit of a regression's target.
   double scale() const { return scale_; }
 
+  /// Says why a regression was inferred from labels that could be classes; otherwise empty.
+  const std::string& notice() const { return notice_; }
+
   /// 0, 1 or the number. Throws Error for a label that the task does not have.
   double parse(std::string_view label, const Row& row) const;
   float target(double label) const;
@@ -57,6 +60,7 @@ class Labels {
   void fit_numbers(const std::vector<Class>& classes, bool bounded);
 
   Task task_;
+  std::string notice_;
   Class positive_;
   /// Absent if every other label is negative.
   std::optional<Class> negative_;

@@ -25,6 +25,12 @@ std::optional<std::size_t> index_of(const Names& names, const std::string& name)
   return found - names.begin();
 }
 
+bool is_number(const std::string& cell) { return parse_cell(cell).has_value(); }
+
+bool names_columns(const LayoutOptions& options) {
+  return !options.label.empty() || !options.ignore.empty() || !options.categorical.empty();
+}
+
 /// The number of cells, less the empty ones at the end.
 std::size_t filled_cells(const Head::Row& row) {
   std::size_t count = row.cells.size();
@@ -109,13 +115,16 @@ bool starts_comment(std::string_view cell) {
   return cell.starts_with('#') && !cell.ends_with('!') && cell != "#NAME?" && cell != "#N/A";
 }
 
-/// The number of title and header rows in a format that needs none. A row that holds a number is
-/// taken for data, so that a malformed first row is reported and not passed over.
+/// The number of title and header rows in a format that needs none. A row that holds a number, or
+/// two ids and a missing rating, is taken for data, so that a malformed first row is reported and
+/// not passed over.
 std::size_t preamble_rows(const Source& source, const Head& head) {
+  const auto lacks_rating = [](const Names& cells) {
+    return cells.size() >= 3 && !cells[0].empty() && !cells[1].empty() && is_missing(cells[2]);
+  };
   const auto first = std::find_if(head.rows.begin(), head.rows.end(), [&](const Head::Row& row) {
     return !starts_comment(row.cells.front()) &&
-           std::any_of(row.cells.begin(), row.cells.end(),
-                       [&](const std::string& cell) { return parse_cell(cell).has_value(); });
+           (std::ranges::any_of(row.cells, is_number) || lacks_rating(row.cells));
   });
   if (first == head.rows.end()) {
     source.fail(head.rows.back().end.line - 1,
@@ -132,7 +141,7 @@ Names optional_header(const Source& source, const Head& head) {
 
 Format infer_format(const Source& source, const std::vector<Head>& heads,
                     const LayoutOptions& options) {
-  if (!options.label.empty() || !options.ignore.empty()) return Format::csv;
+  if (names_columns(options)) return Format::csv;
   const auto fits = [&](Format format) {
     const Head& head = best_head(format, heads);
     return 2 * rows_like(format, head) >= std::ssize(head.rows);
@@ -154,6 +163,13 @@ Format infer_format(const Source& source, const std::vector<Head>& heads,
   source.fail("its format is not obvious; give --format, and for csv also --label");
 }
 
+/// As visitorId and AdID do. Only the letters' case tells them from paid and VALID.
+bool ends_in_id(std::string_view name) {
+  if (name.size() < 3 || !(name.ends_with("Id") || name.ends_with("ID"))) return false;
+  const char before = name[name.size() - 3];
+  return name.ends_with("Id") || (before >= 'a' && before <= 'z') || is_digit(before);
+}
+
 void find_csv_columns(const Source& source, const std::vector<Head>& heads,
                       const LayoutOptions& options, Schema& schema) {
   const Names wanted = options.label.empty() ? usual_labels() : Names{lower_case(options.label)};
@@ -165,6 +181,12 @@ void find_csv_columns(const Source& source, const std::vector<Head>& heads,
         fmt::join(wanted, "\" or \""),
         quote(fmt::to_string(fmt::join(head.rows.front().cells, head.syntax.separator)))));
   }
+  const auto numbers = std::ranges::count_if(header->row->cells, is_number);
+  if (options.label.empty() && 2 * numbers >= std::ssize(header->names) - 1) {
+    source.fail(
+        header->row->end.line - 1,
+        "this row holds too many numbers for a header; add a header, or give --label if it is one");
+  }
   schema.features = header->names;
   for (const std::string& name : wanted) {
     if (std::erase(schema.features, name) == 0) continue;
@@ -173,12 +195,25 @@ void find_csv_columns(const Source& source, const std::vector<Head>& heads,
     }
     schema.label = name;
   }
-  for (const std::string& name : options.ignore) {
+  const auto column = [&](std::string_view flag, const std::string& name) {
     if (!index_of(header->names, lower_case(name))) {
-      source.fail(fmt::format("--ignore names {}, but the columns are {}", quote(name),
+      source.fail(fmt::format("{} names {}, but the columns are {}", flag, quote(name),
                               fmt::join(header->names, ", ")));
     }
-    std::erase(schema.features, lower_case(name));
+    return lower_case(name);
+  };
+  for (const std::string& name : options.ignore) {
+    std::erase(schema.features, column("--ignore", name));
+  }
+  for (const std::string& name : options.categorical) {
+    schema.categorical.push_back(column("--categorical", name));
+    if (schema.categorical.back() == schema.label) {
+      source.fail(
+          fmt::format("--categorical names the label {}; use --task classification", quote(name)));
+    }
+  }
+  for (std::size_t i = 0; i < header->names.size(); ++i) {
+    if (ends_in_id(header->row->cells[i])) schema.categorical.push_back(header->names[i]);
   }
   if (schema.features.empty()) source.fail("no column is left to learn from");
 }
@@ -224,6 +259,50 @@ void place_ratings(const Names& names, const Schema& schema, Layout& layout) {
   }
 }
 
+/// Whether the first of a file's rows of users and items only names the columns.
+bool has_pair_header(const Head& head, const Schema& schema) {
+  const Names names = names_of(head.rows.front());
+  if (std::ranges::is_permutation(names, schema.features)) return true;
+  if (index_of({"user", "userid", "user_id", "user id"}, names.front())) return true;
+  return head.rows.size() > 1 && std::ranges::none_of(names, is_number) &&
+         std::all_of(head.rows.begin() + 1, head.rows.end(), [](const Head::Row& row) {
+           return std::ranges::all_of(row.cells, is_number);
+         });
+}
+
+/// Whether a row of 39 cells may have a label, and have lost an empty cell from its end. Its 14th
+/// cell is then an integer, and not a hash of 8 digits.
+bool may_be_trimmed(const Head::Row& row) {
+  return (row.cells[0] == "0" || row.cells[0] == "1") && row.cells[criteo_numbers].size() < 8;
+}
+
+std::optional<Layout> unlabelled_layout(const Source& source, const Schema& schema) {
+  const std::vector<Head> heads = read_heads(source, schema.separator);
+  const Head& labelled = best_head(schema.format, heads);
+  if (2 * rows_like(schema.format, labelled) >= std::ssize(labelled.rows)) return std::nullopt;
+  const std::size_t width = schema.features.size();
+  const auto head = std::ranges::find_if(heads, [&](const Head& one) {
+    return std::ranges::all_of(one.rows,
+                               [&](const Head::Row& row) { return row.cells.size() == width; });
+  });
+  if (head == heads.end()) return std::nullopt;
+
+  Layout layout{.source = source,
+                .syntax = head->syntax,
+                .begin = head->rows.front().begin,
+                .feature_cells = std::vector<std::size_t>(width),
+                .cell_count = width};
+  std::iota(layout.feature_cells.begin(), layout.feature_cells.end(), 0);
+  if (schema.format == Format::criteo) {
+    if (std::ranges::all_of(head->rows, may_be_trimmed)) return std::nullopt;
+    layout.begin = head->rows[preamble_rows(source, *head)].begin;
+  } else if (has_pair_header(*head, schema)) {
+    layout.begin = head->rows.front().end;
+    if (names_of(head->rows.front()).front() == schema.features[1]) layout.feature_cells = {1, 0};
+  }
+  return layout;
+}
+
 }  // namespace
 
 std::string_view to_string(Format format) {
@@ -237,8 +316,9 @@ Schema find_schema(const Source& source, const LayoutOptions& options) {
                 .separator = options.separator};
   if (schema.format == Format::csv) {
     find_csv_columns(source, heads, options, schema);
-  } else if (!options.label.empty() || !options.ignore.empty()) {
-    throw Error(fmt::format("--label and --ignore are for csv, not {}", to_string(schema.format)));
+  } else if (names_columns(options)) {
+    throw Error(fmt::format("--label, --ignore and --categorical are for csv, not {}",
+                            to_string(schema.format)));
   } else if (schema.format == Format::ratings) {
     Names names = optional_header(source, best_head(Format::ratings, heads));
     names.resize(3);
@@ -274,6 +354,15 @@ Layout find_layout(const Source& source, const Schema& schema) {
     std::iota(layout.feature_cells.begin(), layout.feature_cells.end(), 1);
     layout.cell_count = criteo_cells;
   }
+  return layout;
+}
+
+Layout find_test_layout(const Source& source, const Schema& schema) {
+  const bool by_place = schema.format == Format::ratings || schema.format == Format::criteo;
+  const auto unlabelled = by_place ? unlabelled_layout(source, schema) : std::nullopt;
+  Layout layout = unlabelled ? *unlabelled : find_layout(source, schema);
+  // Without a label, a row may lack every value and still be due a prediction.
+  layout.syntax.empty_rows = !layout.label_cell && schema.format != Format::ratings;
   return layout;
 }
 

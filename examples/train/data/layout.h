@@ -27,6 +27,7 @@ struct LayoutOptions {
   std::optional<Decimal> decimal{};
   std::string label{};
   std::vector<std::string> ignore{};
+  std::vector<std::string> categorical{};
 };
 
 /// What all files of a job share. It comes from the first training file.
@@ -36,6 +37,8 @@ struct Schema {
   /// Names are in lower case. They are empty for a ratings file without a header, and for criteo.
   std::string label{};
   std::vector<std::string> features{};
+  /// The features whose numbers are only names.
+  std::vector<std::string> categorical{};
 };
 
 /// A file, and where the schema's columns are in it.
@@ -52,8 +55,10 @@ struct Layout {
   std::size_t cell_count = 0;
 };
 
-/// Both read only the top of the file, and throw Error if it does not fit or is ambiguous.
+/// All read only the top of the file, and throw Error if it does not fit or is ambiguous.
 Schema find_schema(const Source& source, const LayoutOptions& options);
 Layout find_layout(const Source& source, const Schema& schema);
+/// Also takes a ratings or criteo file that is one column short, as one without labels.
+Layout find_test_layout(const Source& source, const Schema& schema);
 
 }  // namespace gradsum::train

@@ -40,7 +40,7 @@ Evidence collect_evidence(const Layout& layout, const std::vector<std::size_t>& 
     for (std::size_t i = 0; i < columns.size(); ++i) {
       const std::string_view cell = columns[i] < cells.size() ? cells[columns[i]] : "";
       if (cell.find_first_of(".,") == std::string_view::npos) {
-        bare[i] = bare[i] || parse_number(cell);
+        bare[i] = bare[i] || parse_cell(cell);
       } else if (is_ambiguous(cell)) {
         ambiguous[i] = true;
         (cell.find('.') == std::string_view::npos ? found.ambiguous_comma : found.ambiguous_point) =

@@ -25,6 +25,22 @@ bool take_sign(std::string_view& text) {
   return negative;
 }
 
+/// Removes one currency sign from either end, or a trailing %, and returns whether there was one.
+bool take_unit(std::string_view& text) {
+  constexpr std::array<std::string_view, 6> units = {"%",      "$",      "\u20ac",
+                                                     "\u00a3", "\u00a5", "\u20b9"};
+  for (const std::string_view unit : units) {
+    if (text.ends_with(unit)) {
+      text.remove_suffix(unit.size());
+    } else if (unit == "%" || !take_prefix(text, unit)) {
+      continue;
+    }
+    text = trim(text);
+    return true;
+  }
+  return false;
+}
+
 bool take_separator(std::string_view& text, std::string_view mark) {
   const std::array<std::string_view, 7> separators = {mark,     " ", no_break_space, "\u202f",
                                                       "\u2009", "'", "\u2019"};
@@ -43,7 +59,10 @@ std::optional<double> parse_under(std::string_view text, Decimal decimal) {
   std::array<char, 64> plain{};
   if (text.size() > plain.size()) return std::nullopt;
   const bool comma = decimal == Decimal::comma;
+  // The sign may be on either side of the unit: -$5 or $-5.
+  const bool had_unit = take_unit(text);
   const bool negative = take_sign(text);
+  if (!had_unit) take_unit(text);
   const std::string_view first = take_digits(text);
   char* end = std::ranges::copy(first, plain.data()).out;
   while (take_separator(text, comma ? "." : ",")) {
@@ -89,7 +108,9 @@ std::optional<double> parse_number(std::string_view text) {
 std::optional<double> parse_cell(std::string_view text, Decimal decimal) {
   const auto plain = parse_number(text);
   if (plain && decimal != Decimal::comma) return plain;
-  if (text.empty() || !(is_digit(text.back()) || text.back() == ')' || text.back() == '-')) {
+  std::string_view bare = text;
+  take_unit(bare);
+  if (bare.empty() || !(is_digit(bare.back()) || bare.back() == ')' || bare.back() == '-')) {
     return plain;
   }
   if (const auto value = parse_under(text, decimal)) return value;

@@ -33,7 +33,7 @@ Inputs planted_ratings(std::uint64_t seed) {
   const std::vector<Vector> users = draw_vectors(random, 2000);
   const std::vector<Vector> items = draw_vectors(random, 1000);
   const auto draw_rows = [&](std::string name, int rows) {
-    std::string text;
+    std::string text = "user,item,rating\n";
     for (int row = 0; row < rows; ++row) {
       const std::size_t user = random.below(users.size());
       const std::size_t item = random.below(items.size());

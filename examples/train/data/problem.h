@@ -17,7 +17,7 @@ struct Inputs {
 };
 
 /// A job's data and the means to parse it. Every worker makes the same one, and nothing in it but
-/// `test` depends on the test file.
+/// `test` and the notices depends on the test file.
 struct Problem {
   Format format;
   std::unique_ptr<Dataset> train;
@@ -28,6 +28,10 @@ struct Problem {
   std::unique_ptr<Parser> parser;
   /// The mean number of features in an example, at least 1.
   double features;
+  /// The name of the label's column, if it has one.
+  std::string label;
+  /// Choices that the user may not expect, the parser's among them.
+  std::vector<std::string> notices;
 };
 
 Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options = {},

@@ -62,6 +62,7 @@ std::size_t RecordReader::find_line_end(std::size_t from) {
 
 bool RecordReader::is_empty(std::string_view text) const {
   if (syntax_.comments && trim(text).starts_with('#')) return true;
+  if (syntax_.empty_rows && text.find(syntax_.separator) != std::string_view::npos) return false;
   // The last byte of an empty row may be the end-of-file mark of DOS programs.
   return std::all_of(text.begin(), text.end(), [&](char c) {
     return is_space(c) || c == '"' || c == '\x1a' ||

@@ -19,6 +19,8 @@ struct Syntax {
   std::string separator = " ";
   /// Whether lines that start with # are left out.
   bool comments = false;
+  /// Whether a line of separators alone is a record, all of whose cells are missing.
+  bool empty_rows = false;
 };
 
 struct Position {
@@ -32,8 +34,8 @@ struct Record {
   std::int64_t line = 0;
 };
 
-/// Reads the records of part of a source, leaving out those with nothing but spaces and separators.
-/// It borrows the source and the syntax.
+/// Reads the records of part of a source, leaving out those with nothing but spaces and separators
+/// unless the syntax keeps them. It borrows the source and the syntax.
 class RecordReader {
  public:
   RecordReader(const Source& source, const Syntax& syntax, Position begin, std::int64_t end);

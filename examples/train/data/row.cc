@@ -37,6 +37,10 @@ std::string_view label_text(const Row& row, Format format, Splitter& splitter) {
   if (label.find(':') != std::string_view::npos) {
     row.fail(fmt::format("expected a label, found {}", quote(label)));
   }
+  if (label.find(',') != std::string_view::npos) {
+    row.fail(fmt::format("expected one label, found {}; several labels in a row are not supported",
+                         quote(label)));
+  }
   return label;
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -40,13 +41,17 @@ struct Values {
 };
 
 bool names_an_id(std::string_view name) {
-  if (name.empty() || name == "id" || name == "unnamed: 0") return true;
+  const auto names = {"", "id", "uid", "iid", "sku", "unnamed: 0"};
+  const auto things = {"user",     "item",      "movie",   "product",
+                       "customer", "passenger", "visitor", "session"};
+  const auto is_name = [&](const char* word) { return name == word; };
+  if (std::ranges::any_of(names, is_name) || std::ranges::any_of(things, is_name)) return true;
+  if (name.starts_with("id_")) return true;
   if (!name.ends_with("id")) return false;
   name.remove_suffix(2);
-  const auto ends = {"_",    " ",     "-",       ".",        "user",
-                     "item", "movie", "product", "customer", "passenger"};
-  return std::any_of(ends.begin(), ends.end(),
-                     [&](const char* end) { return name.ends_with(end); });
+  const auto ends_name = [&](const char* end) { return name.ends_with(end); };
+  return std::ranges::any_of(std::array{"_", " ", "-", "."}, ends_name) ||
+         std::ranges::any_of(things, ends_name);
 }
 
 std::uint64_t hash_grouped(std::uint64_t key, std::string_view cell) {
@@ -81,7 +86,10 @@ bool never_repeats(std::vector<std::uint64_t>& hashes) {
 class TableParser final : public Parser {
  public:
   TableParser(const Schema& schema, Labels labels, const RowStore& sample, std::int64_t rows)
-      : format_(schema.format), names_(schema.features), labels_(std::move(labels)) {
+      : format_(schema.format),
+        names_(schema.features),
+        labels_(std::move(labels)),
+        sampled_share_(static_cast<double>(sample.size()) / static_cast<double>(rows)) {
     std::vector<Values> values = collect(schema, sample);
     for (std::size_t i = 0; i < values.size(); ++i) {
       const std::string& name = schema.features[i];
@@ -146,12 +154,16 @@ class TableParser final : public Parser {
     std::vector<Values> values(schema.features.size());
     if (format_ == Format::ratings) return values;
     const std::size_t columns = format_ == Format::criteo ? criteo_numbers : values.size();
+    std::vector<bool> categorical;
+    for (const std::string& name : schema.features) {
+      categorical.push_back(std::ranges::count(schema.categorical, name) > 0);
+    }
     for (std::size_t i = 0; i < sample.size(); ++i) {
       const Row row = sample[i];
       const Cells cells = split_row(row, format_, splitter_);
       for (std::size_t j = 0; j < columns; ++j) {
         const std::string_view cell = cells[row.layout->feature_cells[j]];
-        const auto number = row.number(cell);
+        const auto number = categorical[j] ? std::nullopt : row.number(cell);
         if (number) values[j].numbers.push_back(*number);
         if (!number && is_missing(cell)) continue;
         values[j].hashes.push_back(hash_category(0, cell));
@@ -185,8 +197,10 @@ class TableParser final : public Parser {
     }
     const NumericFeature& numeric = column.numeric.emplace(std::move(values.numbers), rows);
     column.linear = numeric.distinct() > 2;
-    column.exact =
-        whole && numeric.distinct() > 2 * numeric.buckets() && numeric.distinct() * 10 <= count;
+    // Values should be in two rows each on average. A sample meets only its share of the repeats.
+    const double repeats = static_cast<double>(count - numeric.distinct()) / sampled_share_;
+    column.exact = whole && numeric.distinct() > numeric.buckets() &&
+                   2 * repeats >= static_cast<double>(count);
     return true;
   }
 
@@ -212,6 +226,7 @@ class TableParser final : public Parser {
   Format format_;
   std::vector<std::string> names_;
   Labels labels_;
+  double sampled_share_;
   std::vector<Column> columns_;
   std::vector<std::string> notices_;
   Splitter splitter_;
