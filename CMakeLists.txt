@@ -13,6 +13,7 @@ set(GRADSUM_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,u
 
 include(GNUInstallDirs)
 include(cmake/targets.cmake)
+include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)
 # A parent project may build its own fmt.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 T = TypeVar("T")
@@ -21,16 +22,21 @@ class Array(ctypes.Structure):
         ("sizes", ctypes.POINTER(ctypes.c_int64)),
         ("rank", ctypes.c_int32),
         ("integer", ctypes.c_bool),
+        ("on_gpu", ctypes.c_bool),
         ("owner", ctypes.c_void_p),
     )
 
 
 def _argument(value: object) -> object:
     if isinstance(value, np.ndarray):
-        if value.dtype not in (np.int64, np.float32) or not value.flags.c_contiguous:
+        value = torch.from_numpy(value)
+    if isinstance(value, torch.Tensor):
+        if value.dtype not in (torch.int64, torch.float32) or not value.is_contiguous():
             raise TypeError(f"expected a contiguous int64 or float32 array, got {value.dtype}")
         sizes = (ctypes.c_int64 * value.ndim)(*value.shape)
-        value = Array(value.ctypes.data, sizes, value.ndim, value.dtype == np.int64)
+        value = Array(
+            value.data_ptr(), sizes, value.ndim, value.dtype == torch.int64, value.is_cuda
+        )
     if isinstance(value, Array):
         return ctypes.byref(value)
     return ctypes.c_double(value) if isinstance(value, float) else value

@@ -20,6 +20,7 @@ const char* run_deduplicate(ThreadPool* pool, const Array* ids, const Array* val
                             std::int32_t rows, Array* distinct, Array* sums) {
   return guarded([&] {
     const IndexedSlices result = deduplicate({ids->tensor(), values->tensor(), rows}, pool);
+    if (distinct == nullptr) return;
     *distinct = Array::of(result.ids());
     *sums = Array::of(result.values());
   });
@@ -52,7 +53,7 @@ const char* run_dot(ThreadPool* pool, const Array* a, const Array* b, const Arra
 const char* run_multiply_backward(ThreadPool* pool, const Array* gradient, const Array* a,
                                   const Array* b, Array* of_a, Array* of_b) {
   return guarded([&] {
-    const Gradients result =
+    const OperandGradients result =
         multiply_backward(gradient->tensor(), a->tensor(), b->tensor(), {.pool = pool});
     *of_a = Array::of(result.a);
     *of_b = Array::of(result.b);

@@ -1,5 +1,6 @@
 gradsum_library(kernels
   src/add_n.cc
+  src/backend.cc
   src/broadcast.cc
   src/checks.cc
   src/cpu/copy.cc
@@ -20,6 +21,11 @@ gradsum_library(kernels
   src/step_rule.cc
   src/update_rule.cc)
 target_link_libraries(gradsum_kernels PUBLIC gradsum::core PRIVATE hwy::hwy)
+gradsum_gpu_sources(gradsum_kernels
+  KERNELS src/gpu/backend.cc src/gpu/dense_sum.cu src/gpu/gather.cu src/gpu/grouping.cu
+          src/gpu/pass.cu src/gpu/product.cu src/gpu/segment_sum.cu src/gpu/update.cu
+  CUDA src/cuda/cub.cu src/cuda/cublas.cc
+  ABSENT src/cuda/absent.cc)
 
 # Every target compiles the loops once more. SSSE3 adds little to the baseline, and the loops keep
 # vectors in structs, which SVE's have no size for.

@@ -1,5 +1,6 @@
 gradsum_library(worker
   src/collectives/dense.cc
+  src/collectives/device_links.cc
   src/collectives/group.cc
   src/collectives/reduce.cc
   src/collectives/sparse.cc
@@ -20,6 +21,13 @@ if(GRADSUM_WITH_MPI)
   target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
 else()
   target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)
+endif()
+
+if(GRADSUM_WITH_CUDA AND GRADSUM_WITH_NCCL)
+  gradsum_gpu_sources(gradsum_worker CUDA src/cuda/nccl_communicator.cc)
+  target_include_directories(gradsum_worker_cuda SYSTEM PRIVATE ${GRADSUM_NCCL_INCLUDE_DIR})
+else()
+  target_sources(gradsum_worker PRIVATE src/cuda/absent.cc)
 endif()
 
 add_subdirectory(tape)

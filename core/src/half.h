@@ -3,30 +3,43 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/src/host_device.h"
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
 namespace gradsum {
 
-inline std::uint32_t bits_of(float value) {
+GRADSUM_HD std::uint32_t bits_of(float value) {
   std::uint32_t bits = 0;
   std::memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-inline float float_of(std::uint32_t bits) {
+GRADSUM_HD float float_of(std::uint32_t bits) {
   float value = 0;
   std::memcpy(&value, &bits, sizeof value);
   return value;
 }
 
-inline float widen_bfloat16(std::uint16_t bits) { return float_of(std::uint32_t{bits} << 16); }
+GRADSUM_HD float widen_bfloat16(std::uint16_t bits) { return float_of(std::uint32_t{bits} << 16); }
 
-inline std::uint16_t round_to_bfloat16(float value) {
+GRADSUM_HD std::uint16_t round_to_bfloat16(float value) {
   const std::uint32_t bits = bits_of(value);
   // Rounding could carry a NaN's payload into infinity, so a NaN is only made quiet.
   if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<std::uint16_t>((bits >> 16) | 0x40U);
   return static_cast<std::uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
 }
 
-inline float widen_float16(std::uint16_t bits) {
+#ifdef __CUDA_ARCH__
+// The GPU has instructions for these.
+GRADSUM_HD float widen_float16(std::uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+GRADSUM_HD std::uint16_t round_to_float16(float value) {
+  return __half_as_ushort(__float2half_rn(value));
+}
+#else
+GRADSUM_HD float widen_float16(std::uint16_t bits) {
   const std::uint32_t sign = (bits & 0x8000U) << 16;
   const std::uint32_t magnitude = bits & 0x7fffU;
   if (magnitude >= 0x7c00U) return float_of(sign | 0x7f800000U | (magnitude << 13));
@@ -34,7 +47,7 @@ inline float widen_float16(std::uint16_t bits) {
   return float_of(sign | bits_of(static_cast<float>(magnitude) * 0x1p-24F));
 }
 
-inline std::uint16_t round_to_float16(float value) {
+GRADSUM_HD std::uint16_t round_to_float16(float value) {
   const std::uint32_t sign = (bits_of(value) >> 16) & 0x8000U;
   const std::uint32_t magnitude = bits_of(value) & 0x7fffffffU;
   std::uint32_t result = 0;
@@ -50,5 +63,6 @@ inline std::uint16_t round_to_float16(float value) {
   }
   return static_cast<std::uint16_t>(sign | result);
 }
+#endif
 
 }  // namespace gradsum

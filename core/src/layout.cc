@@ -52,7 +52,7 @@ Shape axes(const Shape& shape, int begin, int end) {
 AddressRange::AddressRange(const Tensor& tensor) {
   if (tensor.size() == 0) return;
   const auto item = static_cast<std::intptr_t>(element_bytes(tensor.dtype()));
-  low = reinterpret_cast<std::intptr_t>(tensor.bytes());
+  low = reinterpret_cast<std::intptr_t>(tensor.address());
   high = low + item;
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     const std::intptr_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * item;
@@ -65,7 +65,7 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 }
 
 bool same_elements(const Tensor& a, const Tensor& b) {
-  if (a.bytes() != b.bytes() || a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (a.address() != b.address() || a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
   }
@@ -74,6 +74,14 @@ bool same_elements(const Tensor& a, const Tensor& b) {
 
 void require_defined(const Tensor& tensor, std::string_view operation, std::string_view role) {
   if (!tensor.defined()) fail("{}: expected a tensor for {}, got an absent one", operation, role);
+}
+
+void require_on(const Device& device, const Tensor& tensor, std::string_view operation,
+                std::string_view role) {
+  if (tensor.defined() && tensor.device() != device) {
+    fail("{}: expected {} on {}, got a tensor on {}", operation, role, to_string(device),
+         to_string(tensor.device()));
+  }
 }
 
 void require_writable(const Tensor& tensor, std::string_view operation, std::string_view role) {

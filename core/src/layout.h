@@ -33,6 +33,9 @@ bool same_elements(const Tensor& a, const Tensor& b);
 
 /// Throws Error if `tensor` is absent. `role` is its name in the message.
 void require_defined(const Tensor& tensor, std::string_view operation, std::string_view role);
+/// Throws Error if `tensor` is there, but not on `device`.
+void require_on(const Device& device, const Tensor& tensor, std::string_view operation,
+                std::string_view role);
 /// Throws Error if `tensor` is absent or read-only, or if two of its indices may share an element.
 void require_writable(const Tensor& tensor, std::string_view operation, std::string_view role);
 

@@ -7,6 +7,8 @@
 #include "core/src/convert.h"
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
+#include "core/src/gpu/runtime.h"
+#include "core/src/gpu/transfer.h"
 #include "core/src/layout.h"
 #include "core/src/memory.h"
 
@@ -22,24 +24,29 @@ void require_axis(const Tensor& tensor, int axis, std::string_view operation) {
 
 }  // namespace
 
-Tensor Tensor::empty(const Shape& shape, DType dtype) {
+Tensor Tensor::empty(const Shape& shape, DType dtype, const Device& device) {
   std::size_t bytes = 0;
   if (__builtin_mul_overflow(shape.elements(), element_bytes(dtype), &bytes)) {
     fail("allocate: shape {} of {} has more than 2^64 bytes", to_string(shape), to_string(dtype));
   }
-  std::shared_ptr<std::byte> memory = allocate(bytes);
+  std::shared_ptr<std::byte> memory =
+      device.is_cuda() ? gpu::runtime().allocate(bytes, device, device) : allocate(bytes);
   const std::byte* first = memory.get();
-  return borrow(first, shape, dtype, {.owner = std::move(memory)});
+  return borrow(first, shape, dtype, {.owner = std::move(memory), .device = device});
 }
 
-Tensor Tensor::zeros(const Shape& shape, DType dtype) {
-  Tensor tensor = empty(shape, dtype);
-  std::memset(tensor.bytes(), 0, size_bytes(tensor));
+Tensor Tensor::zeros(const Shape& shape, DType dtype, const Device& device) {
+  Tensor tensor = empty(shape, dtype, device);
+  if (device.is_cuda()) {
+    gpu::runtime().zero(tensor.address(), size_bytes(tensor), device);
+  } else {
+    std::memset(tensor.address(), 0, size_bytes(tensor));
+  }
   return tensor;
 }
 
-Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
-  Tensor tensor = empty(shape, dtype);
+Tensor Tensor::full(const Shape& shape, double value, DType dtype, const Device& device) {
+  Tensor tensor = empty(shape, dtype, device);
   tensor.copy_from(borrow(&value, {}));
   return tensor;
 }
@@ -56,12 +63,13 @@ Tensor Tensor::borrow(const void* data, const Shape& shape, DType dtype, BorrowO
   if (data == nullptr && tensor.size_ > 0) {
     fail("borrow: expected memory for shape {}, got a null pointer", to_string(shape));
   }
-  const std::size_t alignment = element_bytes(dtype) / (is_complex(dtype) ? 2 : 1);
+  const std::size_t alignment = element_bytes(options.device.is_cuda() ? dtype : real_dtype(dtype));
   if (tensor.size_ > 0 && reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
     fail("borrow: expected {} data aligned to {} bytes, got address {}", to_string(dtype),
          alignment, data);
   }
   tensor.data_ = {std::move(options.owner), static_cast<std::byte*>(const_cast<void*>(data))};
+  tensor.device_ = options.device;
   tensor.dtype_ = dtype;
   tensor.writable_ = options.writable;
   tensor.defined_ = true;
@@ -94,7 +102,7 @@ Tensor Tensor::view(const Shape& shape, const Strides& strides, std::int64_t off
   result.strides_ = strides;
   result.size_ = shape.elements();
   if (result.size_ > 0 && offset != 0) {
-    result.data_ = {data_, bytes() + offset * static_cast<std::int64_t>(element_bytes(dtype_))};
+    result.data_ = {data_, address() + offset * static_cast<std::int64_t>(element_bytes(dtype_))};
   }
   return result;
 }
@@ -166,7 +174,7 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
 
 Tensor Tensor::clone() const {
   require_defined(*this, "clone", "the input");
-  Tensor copy = empty(shape_, dtype_);
+  Tensor copy = empty(shape_, dtype_, device_);
   copy.copy_from(*this);
   return copy;
 }
@@ -176,9 +184,22 @@ Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 Tensor Tensor::astype(DType dtype) const {
   require_defined(*this, "astype", "the input");
   if (dtype == dtype_) return *this;
-  Tensor converted = empty(shape_, dtype);
+  Tensor converted = empty(shape_, dtype, device_);
   converted.copy_from(*this);
   return converted;
+}
+
+Tensor Tensor::to(const Device& device) const {
+  require_defined(*this, "to", "the input");
+  if (device == device_) return *this;
+  if (!device_.is_cuda()) return gpu::upload(contiguous(), device);
+  Tensor copy = empty(shape_, dtype_, device);
+  if (device.is_cuda()) {
+    gpu::copy_across(contiguous(), copy);
+  } else {
+    gpu::download(contiguous(), copy);
+  }
+  return copy;
 }
 
 void Tensor::copy_from(const Tensor& source) const {
@@ -189,7 +210,13 @@ void Tensor::copy_from(const Tensor& source) const {
          to_string(dtype_));
   }
   if (same_elements(*this, source)) return;
-  convert((may_overlap(*this, source) ? source.clone() : source).broadcast_to(shape_), *this);
+  const Tensor near = source.to(device_);
+  const Tensor input = (may_overlap(*this, near) ? near.clone() : near).broadcast_to(shape_);
+  if (device_.is_cuda()) {
+    gpu::runtime().convert(input, *this);
+  } else {
+    convert(input, *this);
+  }
 }
 
 }  // namespace gradsum

@@ -34,6 +34,7 @@ add_library(gradsum_train STATIC
   bags.cc
   deepfm.cc
   fm.cc
+  gpu_fm.cc
   metrics.cc
   predictions.cc
   progress.cc
@@ -42,7 +43,12 @@ add_library(gradsum_train STATIC
 gradsum_target(gradsum_train)
 target_link_libraries(gradsum_train PUBLIC gradsum_train_data gradsum::gradsum)
 
-gradsum_program(gradsum-train main.cc options.cc report.cc)
-target_link_libraries(gradsum-train
-  PRIVATE gradsum_train gradsum::gradsum CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Apart from the program, so that the tests can link it to their GPU emulator too.
+add_library(gradsum_train_main OBJECT main.cc options.cc report.cc)
+gradsum_target(gradsum_train_main)
+target_link_libraries(gradsum_train_main
+  PRIVATE gradsum_train CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+gradsum_program(gradsum-train $<TARGET_OBJECTS:gradsum_train_main>)
+target_link_libraries(gradsum-train PRIVATE gradsum_train)
 install(TARGETS gradsum-train RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -6,16 +6,16 @@
 
 namespace gradsum::train {
 
-Bags bags_by_example(const Batch& batch) {
+Bags bags_by_example(const Batch& batch, const Device& device) {
   std::vector<std::int64_t> places(batch.ids.size());
   std::iota(places.begin(), places.end(), 0);
   const std::vector<std::int64_t> starts(batch.offsets.begin(), batch.offsets.end() - 1);
-  return {.ids = Tensor::from(places),
+  return {.ids = Tensor::from(places).to(device),
           .offsets = Tensor::from(starts),
-          .weights = Tensor::from(batch.values)};
+          .weights = Tensor::from(batch.values).to(device)};
 }
 
-Bags bags_by_field(const Batch& batch, std::int64_t fields) {
+Bags bags_by_field(const Batch& batch, std::int64_t fields, const Device& device) {
   const auto width = static_cast<std::size_t>(fields);
   // A counting sort. Each bound is first its bag's end, and falls to its start as the bag fills.
   std::vector<std::int64_t> bounds(batch.size() * width);
@@ -34,9 +34,9 @@ Bags bags_by_field(const Batch& batch, std::int64_t fields) {
       weights[slot] = batch.values[i];
     }
   }
-  return {.ids = Tensor::from(places),
+  return {.ids = Tensor::from(places).to(device),
           .offsets = Tensor::from(bounds),
-          .weights = Tensor::from(weights)};
+          .weights = Tensor::from(weights).to(device)};
 }
 
 }  // namespace gradsum::train

@@ -12,9 +12,9 @@
 namespace gradsum::train {
 
 /// One bag for each example.
-Bags bags_by_example(const Batch& batch);
+Bags bags_by_example(const Batch& batch, const Device& device);
 
 /// `fields` bags for each example. That of a field which the example lacks is empty.
-Bags bags_by_field(const Batch& batch, std::int64_t fields);
+Bags bags_by_field(const Batch& batch, std::int64_t fields, const Device& device);
 
 }  // namespace gradsum::train

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "examples/train/bags.h"
+#include "examples/train/loss.h"
 
 namespace gradsum::train {
 
@@ -29,28 +30,30 @@ DeepFm::DeepFm(Worker& worker, const Problem& problem, const Settings& settings)
 std::span<const float> DeepFm::forward(const Batch& batch) {
   const auto examples = static_cast<std::int64_t>(batch.size());
   const std::int64_t dim = settings_.dim;
+  const Device& device = settings_.device;
 
   // Without a thread pool: a matrix product's bits may depend on the number of threads.
   tape_ = Tape();
-  const Tensor ids = Tensor::from(batch.ids);
+  const Tensor ids = Tensor::from(batch.ids).to(device);
   const Value weights = tape_.pull(weights_, ids);
-  const Value v = tape_.pull(factors_, ids);                   // (features, dim)
-  const Value w = reshape(weights, {-1});                      // (features)
-  const Value x = tape_.constant(Tensor::from(batch.values));  // (features)
+  const Value v = tape_.pull(factors_, ids);                              // (features, dim)
+  const Value w = reshape(weights, {-1});                                 // (features)
+  const Value x = tape_.constant(Tensor::from(batch.values).to(device));  // (features)
 
   // Examples differ in length, so their features are summed in bags, which multiply each by its x.
-  const Value fields = pooled_lookup(v, bags_by_field(batch, fields_));
+  const Value fields = pooled_lookup(v, bags_by_field(batch, fields_, device));
   const Value sums = sum(reshape(fields, {examples, fields_, dim}), 1);
 
   // The products of all pairs are half of the squared sum, less each term's product with itself.
   const Value norms = sum(v * v, 1);
-  const Value singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch));
+  const Value singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch, device));
   const Value fm = singles + 0.5 * sum(sums * sums, 1);
 
   const Value deep = network(reshape(fields, {examples, fields_ * dim}));
   scores_ = fm + reshape(deep, {examples}) + labels_.base_score();
   penalty_ = sum(w * w + norms);
-  return {scores_.tensor().data<const float>(), batch.size()};
+  host_scores_ = scores_.tensor().to_vector<float>();
+  return host_scores_;
 }
 
 Value DeepFm::network(Value activations) const {
@@ -67,14 +70,7 @@ Value DeepFm::network(Value activations) const {
 }
 
 void DeepFm::backward(const Batch& batch) {
-  std::vector<float> numbers;
-  for (const double label : batch.labels) numbers.push_back(labels_.target(label));
-  const Value targets = tape_.constant(Tensor::from(numbers));
-  const Value losses = labels_.task() == Task::classification
-                           ? logistic_loss(scores_, targets)
-                           : 0.5 * squared_loss(scores_, targets);
-  // A sum and not a mean, so that the workers' gradients add up to that of the job's batch.
-  tape_.backward(sum(losses) + settings_.l2 / 2 * penalty_);
+  tape_.backward(summed_loss(tape_, scores_, batch, labels_) + settings_.l2 / 2 * penalty_);
   tape_.push();
 }
 

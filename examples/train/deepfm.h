@@ -40,6 +40,7 @@ class DeepFm final : public Model {
   Tape tape_;
   Value penalty_;
   Value scores_;
+  std::vector<float> host_scores_;
 };
 
 }  // namespace gradsum::train

@@ -7,6 +7,7 @@
 #include "examples/train/data/planted.h"
 #include "examples/train/deepfm.h"
 #include "examples/train/fm.h"
+#include "examples/train/gpu_fm.h"
 #include "examples/train/options.h"
 #include "examples/train/report.h"
 #include "examples/train/trainer.h"
@@ -36,11 +37,17 @@ Result work(Worker& worker, const Options& options) {
     paths.push_back(options.test);
     check_predictions_path(options.predictions, paths);
   }
+  const Device device = options.device == Processor::cuda ? worker.cuda() : Device();
   const Problem problem =
       read_problem(open_inputs(worker, options), options.layout, options.labels);
-  const Settings settings = choose_settings(options, problem);
+  Settings settings = choose_settings(options, problem);
+  settings.device = device;
   if (options.model == ModelKind::deepfm) {
     DeepFm model(worker, problem, settings);
+    return fit(worker, model, problem, settings);
+  }
+  if (device.is_cuda()) {
+    GpuFm model(worker, problem, settings);
     return fit(worker, model, problem, settings);
   }
   Fm model(worker, problem, settings);

@@ -124,6 +124,9 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
   app.option_defaults()->group("Job");
   add_number(app, "--servers", options.run.servers, 0, 65536,
              "Ranks that only serve; by default 0: every rank works and serves");
+  add_choice(
+      app, "--device", options.device, {Processor::cpu, Processor::cuda},
+      "Where workers compute; by default cpu. With cuda, a host's workers take its GPUs in turn");
   add_choice(app, "--dense", options.dense, {Dense::server, Dense::allreduce},
              "Keep dense parameters on the servers (the default), or on every worker");
   add_number(app, "--threads", options.run.threads, 0, 4096,

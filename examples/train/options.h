@@ -16,10 +16,14 @@ namespace gradsum::train {
 
 enum class ModelKind : std::uint8_t { fm, deepfm };
 /// Where dense parameters are kept: on the servers, or on every worker.
+enum class Processor : std::uint8_t { cpu, cuda };
 enum class Dense : std::uint8_t { server, allreduce };
 
 constexpr std::string_view to_string(ModelKind model) {
   return model == ModelKind::fm ? "fm" : "deepfm";
+}
+constexpr std::string_view to_string(Processor processor) {
+  return processor == Processor::cpu ? "cpu" : "cuda";
 }
 constexpr std::string_view to_string(Dense dense) {
   return dense == Dense::server ? "server" : "allreduce";
@@ -33,6 +37,7 @@ struct Options {
   LabelOptions labels{};
   ModelKind model = ModelKind::fm;
   Dense dense = Dense::server;
+  Processor device = Processor::cpu;
   std::string optimizer = "adagrad";
   std::optional<std::int64_t> dim{};
   std::optional<std::int64_t> epochs{};

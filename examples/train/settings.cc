@@ -103,7 +103,8 @@ ParameterOptions Settings::parameter(std::string name, const Shape& shape,
           .optimizer = dense_optimizer,
           .init = init,
           .seed = seed,
-          .replicated = dense == Dense::allreduce};
+          .replicated = dense == Dense::allreduce,
+          .device = device};
 }
 
 Settings choose_settings(const Options& options, const Problem& problem) {

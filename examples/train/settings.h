@@ -24,6 +24,7 @@ struct Settings {
   Optimizer optimizer{};
   Optimizer dense_optimizer{};
   Dense dense = Dense::server;
+  Device device{};
   std::uint64_t seed = 0;
   std::int64_t window_bytes = 0;
 

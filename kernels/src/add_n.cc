@@ -7,8 +7,8 @@
 
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/tensors.h"
 
 namespace gradsum {
 namespace {
@@ -45,6 +45,7 @@ std::optional<std::int64_t> checked_rows(const std::vector<Gradient>& inputs,
   for (const Gradient& input : inputs) {
     const auto& first = std::get<IndexedSlices>(inputs.front());
     const auto& term = std::get<IndexedSlices>(input);
+    require_on(first.device(), term.ids(), operation, "all inputs");
     require_alike(first.row_shape(), first.values().dtype(), term.row_shape(),
                   term.values().dtype(), "rows", operation);
     const std::optional<std::int64_t> height = term.rows();
@@ -72,13 +73,16 @@ CheckedSum check_sum(std::vector<Gradient> inputs, const KernelOptions& options,
   }
   for (const Gradient& input : inputs) {
     if (const auto* dense = std::get_if<Tensor>(&input)) {
+      require_on(model.device(), *dense, operation, "all inputs");
       require_alike(model.shape(), model.dtype(), dense->shape(), dense->dtype(), "dense inputs",
                     operation);
     } else {
-      require_fit(std::get<IndexedSlices>(input), model.shape(), model.dtype(), operation);
+      require_fit(std::get<IndexedSlices>(input), model.shape(), model.dtype(), model.device(),
+                  operation);
     }
   }
-  return {std::move(inputs), output_for(options, model.shape(), model.dtype(), operation),
+  return {std::move(inputs),
+          output_for(options, model.shape(), model.dtype(), model.device(), operation),
           options.accumulate};
 }
 
@@ -89,16 +93,17 @@ Gradient run_sum(CheckedSum sum, ThreadPool* pool) {
     std::vector<IndexedSlices> terms;
     terms.reserve(inputs.size());
     for (const Gradient& input : inputs) terms.push_back(std::get<IndexedSlices>(input));
-    const IndexedSlices merged = cpu::merge(terms, cpu::Rounding::to_dtype, {}, pool);
+    const IndexedSlices merged =
+        backend(terms.front().device()).merge(terms, Rounding::to_dtype, {}, pool);
     return IndexedSlices(merged.ids(), merged.values(), sum.rows);
   }
   if (sum.accumulate) inputs.insert(inputs.begin(), sum.out);
   // out += slices has the same bits either way, and need not visit the other rows.
   if (inputs.size() == 2 && is_dense(inputs[0]) && !is_dense(inputs[1]) &&
       same_elements(std::get<Tensor>(inputs[0]), sum.out)) {
-    cpu::oneside_add(std::get<IndexedSlices>(inputs[1]), sum.out, pool);
+    backend(sum.out.device()).oneside_add(std::get<IndexedSlices>(inputs[1]), sum.out, pool);
   } else {
-    cpu::add_n(inputs, sum.out, pool);
+    backend(sum.out.device()).add_n(inputs, sum.out, pool);
   }
   return sum.out;
 }

@@ -31,7 +31,7 @@ class Axes {
     for (int axis = 0; axis < tensor.rank(); ++axis) {
       if (tensor.shape()[axis] != 1) operand.strides[axis + missing] = tensor.strides()[axis];
     }
-    operand.data = tensor.bytes();
+    operand.data = tensor.address();
     operands_[operand_count_++] = &operand;
   }
 

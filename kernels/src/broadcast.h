@@ -25,7 +25,7 @@ enum class Rule : std::uint8_t {
   divide,
   multiply_by_conjugate,
   divide_by_conjugate,
-  /// For integers. It gives zeros, and the pass throws Error if `divide` has no right result.
+  /// For integers. The pass throws Error if `divide` has no right result.
   check_division,
   divisor_gradient,
 };

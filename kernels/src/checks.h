@@ -16,22 +16,22 @@ void require_ids_in(const IndexedSlices& slices, std::optional<std::int64_t> row
                     std::string_view operation);
 
 /// `slices` can be added to a dense tensor of `shape` and `dtype`.
-void require_fit(const IndexedSlices& slices, const Shape& shape, DType dtype,
+void require_fit(const IndexedSlices& slices, const Shape& shape, DType dtype, const Device& device,
                  std::string_view operation);
 
 /// `options.out` if it can take such a result, or a new tensor if it is absent.
 Tensor output_for(const KernelOptions& options, const Shape& shape, DType dtype,
-                  std::string_view operation);
+                  const Device& device, std::string_view operation);
 
 /// The same for the gradient of `operand`; absent if it is not wanted.
 Tensor gradient_output(const GradientOptions& options, const Tensor& operand,
                        std::string_view operation);
 
-/// Both are present and have one dtype.
+/// Both are present and have one dtype and device.
 void require_operands(const Tensor& a, const Tensor& b, std::string_view operation);
 
 /// `gradient` is that of a result of `shape` and `dtype`.
-void require_gradient(const Tensor& gradient, const Shape& shape, DType dtype,
+void require_gradient(const Tensor& gradient, const Shape& shape, DType dtype, const Device& device,
                       std::string_view operation);
 
 }  // namespace gradsum

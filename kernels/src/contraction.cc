@@ -32,7 +32,7 @@ std::optional<Matrices> as_matrices(const Folded& folded, const Tensor& tensor) 
   const auto row = stride_of(tensor, folded.rows);
   const auto column = stride_of(tensor, folded.columns);
   if (!batch || !row || !column) return {};
-  return Matrices{tensor.bytes(), *batch, *row, *column,
+  return Matrices{tensor.address(), *batch, *row, *column,
                   folded.conjugate && is_complex(tensor.dtype())};
 }
 
@@ -51,7 +51,7 @@ Matrices place(const Folded& folded, Use use, Tensor& held) {
       (use == Use::read || is_row_major(*matrices) || is_row_major(matrices->transposed()))) {
     return *matrices;
   }
-  held = new_result(held.shape(), held.dtype());
+  held = new_result(held.shape(), held.dtype(), held.device());
   if (use != Use::overwrite) held.copy_from(folded.tensor);
   return as_matrices(folded, held).value_or(Matrices{});
 }

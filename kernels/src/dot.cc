@@ -7,9 +7,9 @@
 
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
 #include "kernels/src/contraction.h"
-#include "kernels/src/cpu/product.h"
 
 // With M for the leading axes of a, and P for those of b, dot takes (M, K) and (P, K, N) to
 // (M, P, N). So it is a matrix product for each P, and so is the gradient of b. That of a is one
@@ -76,7 +76,8 @@ Folded adjoint(const Folded& folded) {
 void contract(const Contraction& contraction, ThreadPool* pool) {
   if (contraction.out.tensor.size() == 0) return;
   const LoweredProduct lowered = lower(contraction);
-  cpu::multiply_matrices(lowered.product, pool);
+  const Device& device = lowered.out.device();
+  backend(device).multiply_matrices(lowered.product, device, pool);
   contraction.out.tensor.copy_from(lowered.out);
 }
 
@@ -99,7 +100,8 @@ Shape dot_shape(const Shape& a, const Shape& b) { return result_shape(a, b, "dot
 
 Tensor dot(const Tensor& a, const Tensor& b, const KernelOptions& options) {
   require_operands(a, b, "dot");
-  Tensor out = output_for(options, result_shape(a.shape(), b.shape(), "dot"), a.dtype(), "dot");
+  Tensor out =
+      output_for(options, result_shape(a.shape(), b.shape(), "dot"), a.dtype(), a.device(), "dot");
   if (a.rank() == 0 || b.rank() == 0) {
     return multiply(a, b, {.out = out, .accumulate = options.accumulate, .pool = options.pool});
   }
@@ -109,12 +111,14 @@ Tensor dot(const Tensor& a, const Tensor& b, const KernelOptions& options) {
   return out;
 }
 
-Gradients dot_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                       const BackwardOptions& options) {
+OperandGradients dot_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                              const BackwardOptions& options) {
   constexpr std::string_view operation = "dot_backward";
   require_operands(a, b, operation);
-  require_gradient(gradient, result_shape(a.shape(), b.shape(), operation), a.dtype(), operation);
-  Gradients out{gradient_output(options.a, a, operation), gradient_output(options.b, b, operation)};
+  require_gradient(gradient, result_shape(a.shape(), b.shape(), operation), a.dtype(), a.device(),
+                   operation);
+  OperandGradients out{gradient_output(options.a, a, operation),
+                       gradient_output(options.b, b, operation)};
   if (a.rank() == 0 || b.rank() == 0) {
     BackwardOptions checked = options;
     checked.a.out = out.a;

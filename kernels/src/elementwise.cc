@@ -8,9 +8,9 @@
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/broadcast.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/pass.h"
 
 namespace gradsum {
 namespace {
@@ -51,7 +51,8 @@ void evaluate(const Shape& shape, std::span<TensorFormula> formulas, ThreadPool*
   const std::int64_t elements = shape.elements();
   if (elements == 0) {
     for (const TensorFormula& formula : formulas) {
-      if (!formula.accumulate) formula.out->copy_from(Tensor::zeros({}, formula.out->dtype()));
+      if (!formula.accumulate)
+        formula.out->copy_from(Tensor::zeros({}, formula.out->dtype(), formula.out->device()));
     }
     return;
   }
@@ -60,21 +61,23 @@ void evaluate(const Shape& shape, std::span<TensorFormula> formulas, ThreadPool*
                         !may_overlap(*formulas[0].out, *formulas[1].out);
   if (one_pass && sums(formulas[1])) std::swap(formulas[0], formulas[1]);
   const std::vector<Tensor> copies = copy_endangered_inputs(formulas, elements);
+  const auto run = [&](std::span<const TensorFormula> together) {
+    const Device& device = together.front().out->device();
+    backend(device).run_pass(plan_pass(shape, together), device, pool);
+  };
   if (one_pass) {
-    cpu::run_pass(plan_pass(shape, formulas), pool);
+    run(formulas);
   } else {
-    for (const TensorFormula& formula : formulas) {
-      cpu::run_pass(plan_pass(shape, {&formula, 1}), pool);
-    }
+    for (const TensorFormula& formula : formulas) run({&formula, 1});
   }
 }
 
 Tensor forward(std::string_view operation, Rule rule, const Tensor& a, const Tensor& b,
                const KernelOptions& options) {
   const Shape shape = result_shape(operation, a, b);
-  Tensor out = output_for(options, shape, a.dtype(), operation);
+  Tensor out = output_for(options, shape, a.dtype(), a.device(), operation);
   if (rule == Rule::divide && is_integer(a.dtype())) {
-    const Tensor unused = Tensor::empty({}, a.dtype());
+    const Tensor unused = Tensor::empty({}, a.dtype(), a.device());
     TensorFormula check{Rule::check_division, {&a, &b}, &unused};
     evaluate(shape, {&check, 1}, options.pool);
   }
@@ -84,13 +87,13 @@ Tensor forward(std::string_view operation, Rule rule, const Tensor& a, const Ten
 }
 
 /// `derivatives` has the rules and inputs for the gradients of a and b.
-Gradients backward(std::string_view operation, const Tensor& gradient, const Tensor& a,
-                   const Tensor& b, const BackwardOptions& options,
-                   std::array<TensorFormula, 2> derivatives) {
+OperandGradients backward(std::string_view operation, const Tensor& gradient, const Tensor& a,
+                          const Tensor& b, const BackwardOptions& options,
+                          std::array<TensorFormula, 2> derivatives) {
   const Shape shape = result_shape(operation, a, b);
-  require_gradient(gradient, shape, a.dtype(), operation);
-  Gradients gradients{gradient_output(options.a, a, operation),
-                      gradient_output(options.b, b, operation)};
+  require_gradient(gradient, shape, a.dtype(), a.device(), operation);
+  OperandGradients gradients{gradient_output(options.a, a, operation),
+                             gradient_output(options.b, b, operation)};
   derivatives[0].out = &gradients.a;
   derivatives[0].accumulate = options.a.accumulate;
   derivatives[1].out = &gradients.b;
@@ -120,27 +123,27 @@ Tensor divide(const Tensor& a, const Tensor& b, const KernelOptions& options) {
   return forward("divide", Rule::divide, a, b, options);
 }
 
-Gradients add_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                       const BackwardOptions& options) {
+OperandGradients add_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                              const BackwardOptions& options) {
   return backward("add_backward", gradient, a, b, options,
                   {{{Rule::copy, {&gradient}}, {Rule::copy, {&gradient}}}});
 }
 
-Gradients subtract_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                            const BackwardOptions& options) {
+OperandGradients subtract_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                   const BackwardOptions& options) {
   return backward("subtract_backward", gradient, a, b, options,
                   {{{Rule::copy, {&gradient}}, {Rule::negate, {&gradient}}}});
 }
 
-Gradients multiply_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                            const BackwardOptions& options) {
+OperandGradients multiply_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                   const BackwardOptions& options) {
   return backward("multiply_backward", gradient, a, b, options,
                   {{{Rule::multiply_by_conjugate, {&gradient, &b}},
                     {Rule::multiply_by_conjugate, {&gradient, &a}}}});
 }
 
-Gradients divide_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                          const BackwardOptions& options) {
+OperandGradients divide_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                 const BackwardOptions& options) {
   if (is_integer(a.dtype())) {
     fail("divide_backward: expected a floating-point or complex dtype, got {}",
          to_string(a.dtype()));

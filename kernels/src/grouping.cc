@@ -49,10 +49,12 @@ void Grouping::find_first_positions(std::span<const std::int64_t> ids) {
   }
 }
 
+void Grouping::require_count(std::size_t ids) {
+  if (ids > ids_max) fail("deduplicate: expected at most {} ids in a batch, got {}", ids_max, ids);
+}
+
 void Grouping::build(std::span<const std::int64_t> ids) {
-  if (ids.size() > ids_max) {
-    fail("deduplicate: expected at most {} ids in a batch, got {}", ids_max, ids.size());
-  }
+  require_count(ids.size());
   segments_valid_ = false;
   find_first_positions(ids);
 

@@ -18,6 +18,9 @@ class Grouping {
  public:
   static constexpr std::size_t ids_max = (std::size_t{1} << 31) - 1;
 
+  /// Throws Error past `ids_max`.
+  static void require_count(std::size_t ids);
+
   /// Numbers the distinct ids in order of first appearance. Throws Error past `ids_max`.
   void build(std::span<const std::int64_t> ids);
   /// Moves group g to number `numbers[g]`, which is a permutation.

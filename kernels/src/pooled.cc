@@ -8,8 +8,8 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/tensors.h"
 #include "kernels/src/grouping.h"
 #include "kernels/src/results.h"
 
@@ -24,7 +24,7 @@ void require_indices(const Tensor& indices, std::string_view operation, std::str
   }
 }
 
-/// The offsets, followed by `id_count`.
+/// The offsets, followed by `id_count`, on the host.
 Tensor checked_bounds(const Tensor& offsets, std::int64_t id_count, std::string_view operation) {
   const std::int64_t bags = offsets.size();
   Tensor bounds = new_result({bags + 1}, DType::int64);
@@ -44,35 +44,38 @@ Tensor checked_bounds(const Tensor& offsets, std::int64_t id_count, std::string_
   return bounds;
 }
 
-cpu::PackedBags checked_bags(const Bags& bags, DType dtype, std::optional<std::int64_t> rows,
-                             std::string_view operation) {
+PackedBags checked_bags(const Bags& bags, DType dtype, const Device& device,
+                        std::optional<std::int64_t> rows, std::string_view operation) {
   require_indices(bags.ids, operation, "the ids");
   require_indices(bags.offsets, operation, "the offsets");
   if (static_cast<std::size_t>(bags.ids.size()) > Grouping::ids_max) {
     fail("{}: expected at most {} ids, got {}", operation, Grouping::ids_max, bags.ids.size());
   }
   const Tensor& weights = bags.weights;
+  require_on(device, bags.ids, operation, "the ids");
+  require_on(device, weights, operation, "the weights");
   if (weights.defined() && (weights.shape() != bags.ids.shape() || weights.dtype() != dtype)) {
     fail("{}: expected the weights to be {} of shape {}, got {} of shape {}", operation,
          to_string(dtype), to_string(bags.ids.shape()), to_string(weights.dtype()),
          to_string(weights.shape()));
   }
   const Tensor ids = bags.ids.astype(DType::int64).contiguous();
-  if (rows) require_ids_below(id_span(ids), *rows, operation);
-  return {ids, checked_bounds(bags.offsets, ids.size(), operation),
+  if (rows) backend(device).require_ids_below(ids, *rows, operation);
+  return {ids, checked_bounds(bags.offsets, ids.size(), operation).to(device),
           weights.defined() ? weights.astype(sum_dtype(dtype)).contiguous() : Tensor()};
 }
 
 /// What a mean divides by, to broadcast against `sums`, which has a row for each bag.
-Tensor divisors(const cpu::PackedBags& bags, const Tensor& sums) {
+Tensor divisors(const PackedBags& bags, const Tensor& sums) {
   Shape shape = {sums.shape()[0]};
   while (shape.rank() < sums.rank()) shape.push_back(1);
   const Tensor sizes = new_result(shape, DType::int64);
-  const std::span<const std::int64_t> bounds = id_span(bags.bounds);
+  const Tensor host_bounds = bags.bounds.to(Device());
+  const std::span<const std::int64_t> bounds = id_span(host_bounds);
   std::ranges::transform(
       bounds, bounds.subspan(1), sizes.data<std::int64_t>(),
       [](std::int64_t begin, std::int64_t end) { return std::max<std::int64_t>(end - begin, 1); });
-  return sizes.astype(sums.dtype());
+  return sizes.astype(sums.dtype()).to(sums.device());
 }
 
 }  // namespace
@@ -82,18 +85,18 @@ Tensor pooled_lookup(const Tensor& table, const Bags& bags, const KernelOptions&
   require_defined(table, operation, "the table");
   if (table.rank() == 0) fail("{}: expected a table with rows, got shape ()", operation);
   const DType dtype = table.dtype();
-  const cpu::PackedBags packed = checked_bags(bags, dtype, table.shape()[0], operation);
+  const PackedBags packed = checked_bags(bags, dtype, table.device(), table.shape()[0], operation);
   Shape shape = table.shape();
   shape[0] = bags.offsets.size();
-  Tensor out = output_for(options, shape, dtype, operation);
+  Tensor out = output_for(options, shape, dtype, table.device(), operation);
 
   const bool mean = bags.pooling == Pooling::mean;
   const bool direct = !options.accumulate && !(mean && is_half(dtype)) && out.is_contiguous() &&
                       !may_overlap(out, table) && !may_overlap(out, packed.ids) &&
                       !may_overlap(out, packed.weights);
-  const Tensor sums = direct ? out : new_result(shape, sum_dtype(dtype));
+  const Tensor sums = direct ? out : new_result(shape, sum_dtype(dtype), table.device());
   const KernelOptions in_place{.out = sums, .pool = options.pool};
-  cpu::sum_bags(table, packed, sums, options.pool);
+  backend(table.device()).sum_bags(table, packed, sums, options.pool);
   if (mean) divide(sums, divisors(packed, sums), in_place);
   if (options.accumulate) add(out.astype(sums.dtype()), sums, in_place);
   out.copy_from(sums);
@@ -106,7 +109,7 @@ IndexedSlices pooled_lookup_backward(const Tensor& gradient, const Bags& bags,
   require_defined(gradient, operation, "the gradient");
   if (rows && *rows < 0) fail("{}: expected 0 or more rows, got {}", operation, *rows);
   const DType dtype = gradient.dtype();
-  const cpu::PackedBags packed = checked_bags(bags, dtype, rows, operation);
+  const PackedBags packed = checked_bags(bags, dtype, gradient.device(), rows, operation);
   if (gradient.rank() == 0 || gradient.shape()[0] != bags.offsets.size()) {
     fail("{}: expected a row of the gradient for each of {} bags, got shape {}", operation,
          bags.offsets.size(), to_string(gradient.shape()));
@@ -121,7 +124,7 @@ IndexedSlices pooled_lookup_backward(const Tensor& gradient, const Bags& bags,
     shares = gradient.astype(sum_dtype(dtype));
     shares = divide(shares, divisors(packed, shares), {.pool = pool});
   }
-  const IndexedSlices sums = cpu::sum_bags_by_id(shares, packed, pool);
+  const IndexedSlices sums = backend(gradient.device()).sum_bags_by_id(shares, packed, pool);
   return {sums.ids(), sums.values().astype(dtype), rows};
 }
 

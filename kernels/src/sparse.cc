@@ -5,8 +5,8 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/tensors.h"
 #include "kernels/src/results.h"
 
 namespace gradsum {
@@ -15,7 +15,7 @@ namespace {
 IndexedSlices deduplicate_into(const IndexedSlices& slices, const Tensor& inverse,
                                ThreadPool* pool) {
   require_ids_in(slices, slices.rows(), "deduplicate");
-  return cpu::merge({&slices, 1}, cpu::Rounding::to_dtype, inverse, pool);
+  return backend(slices.device()).merge({&slices, 1}, Rounding::to_dtype, inverse, pool);
 }
 
 }  // namespace
@@ -25,30 +25,31 @@ IndexedSlices deduplicate(const IndexedSlices& slices, ThreadPool* pool) {
 }
 
 Deduplicated deduplicate_with_inverse(const IndexedSlices& slices, ThreadPool* pool) {
-  const Tensor inverse = new_result(slices.ids().shape(), DType::int64);
+  const Tensor inverse = new_result(slices.ids().shape(), DType::int64, slices.device());
   return {deduplicate_into(slices, inverse, pool), inverse};
 }
 
 void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* pool) {
   require_writable(dense, "oneside_add", "the dense tensor");
-  require_fit(slices, dense.shape(), dense.dtype(), "oneside_add");
-  cpu::oneside_add(slices, dense, pool);
+  require_fit(slices, dense.shape(), dense.dtype(), dense.device(), "oneside_add");
+  backend(dense.device()).oneside_add(slices, dense, pool);
 }
 
 Tensor gather(const Tensor& table, const Tensor& ids, const KernelOptions& options) {
   require_defined(table, "gather", "the table");
   if (table.rank() == 0) fail("gather: expected a table with rows, got shape ()");
   const Tensor packed_ids = widen_ids(ids, "gather").contiguous();
-  require_ids_below(id_span(packed_ids), table.shape()[0], "gather");
+  require_on(table.device(), ids, "gather", "the ids");
+  backend(table.device()).require_ids_below(packed_ids, table.shape()[0], "gather");
   const Shape shape = join(ids.shape(), axes(table.shape(), 1, table.rank()));
-  Tensor out = output_for(options, shape, table.dtype(), "gather");
+  Tensor out = output_for(options, shape, table.dtype(), table.device(), "gather");
 
   const bool direct = !options.accumulate && out.is_contiguous() && !may_overlap(out, table) &&
                       !may_overlap(out, packed_ids);
-  const Tensor rows = direct ? out : new_result(shape, table.dtype());
-  cpu::gather(table, packed_ids, rows, options.pool);
+  const Tensor rows = direct ? out : new_result(shape, table.dtype(), table.device());
+  backend(out.device()).gather(table, packed_ids, rows, options.pool);
   if (options.accumulate) {
-    cpu::add_n(std::array<Gradient, 2>{out, rows}, out, options.pool);
+    backend(out.device()).add_n(std::array<Gradient, 2>{out, rows}, out, options.pool);
   } else {
     out.copy_from(rows);
   }
@@ -63,11 +64,11 @@ Tensor to_dense(const IndexedSlices& slices, const KernelOptions& options) {
   const std::int64_t rows = slices.rows().value_or(out_has_rows ? options.out.shape()[0] : 0);
   const Shape shape = join({rows}, slices.row_shape());
   require_ids_in(slices, rows, "to_dense");
-  Tensor out = output_for(options, shape, slices.values().dtype(), "to_dense");
+  Tensor out = output_for(options, shape, slices.values().dtype(), slices.device(), "to_dense");
   if (options.accumulate) {
-    cpu::oneside_add(slices, out, options.pool);
+    backend(out.device()).oneside_add(slices, out, options.pool);
   } else {
-    cpu::add_n(std::array<Gradient, 1>{slices}, out, options.pool);
+    backend(out.device()).add_n(std::array<Gradient, 1>{slices}, out, options.pool);
   }
   return out;
 }

@@ -8,8 +8,8 @@
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/tensors.h"
 
 namespace gradsum {
 namespace {
@@ -39,15 +39,15 @@ int exponent_max(const Tensor& reals) {
 }
 
 Tensor times(const Tensor& reals, double factor, const KernelOptions& options) {
-  return multiply(reals, Tensor::full({}, factor, reals.dtype()), options);
+  return multiply(reals, Tensor::full({}, factor, reals.dtype(), reals.device()), options);
 }
 
 /// The gradient of a scalar factor is a sum of products, which needs no temporary.
 double sum_of_squares(const Tensor& reals, ThreadPool* pool) {
-  const Tensor scalar = Tensor::empty({}, reals.dtype());
+  const Tensor scalar = Tensor::empty({}, reals.dtype(), reals.device());
   const Tensor sum =
       multiply_backward(reals, reals, scalar, {.a = {.wanted = false}, .pool = pool}).b;
-  return *sum.astype(DType::float64).data<double>();
+  return *sum.to(Device()).astype(DType::float64).data<double>();
 }
 
 /// Where the squares overflow, or come near underflow, a second try with the values shifted by
@@ -96,7 +96,8 @@ IndexedSlices multiply(const IndexedSlices& slices, const Tensor& scalar, Thread
     fail("multiply: expected one element to multiply slices by, got shape {}",
          to_string(scalar.shape()));
   }
-  require_ids_in(slices, slices.rows(), "multiply");
+  // The ids are only passed on, so they are not worth waiting for a GPU.
+  if (!slices.device().is_cuda()) require_ids_in(slices, slices.rows(), "multiply");
   return {slices.ids(), multiply(slices.values(), scalar.reshape({}), {.pool = pool}),
           slices.rows()};
 }
@@ -109,10 +110,11 @@ IndexedSlices clip_by_norm(const IndexedSlices& slices, double max_norm, ThreadP
   if (!(max_norm >= 0)) fail("clip_by_norm: expected a max_norm of 0 or more, got {}", max_norm);
   require_ids_in(slices, slices.rows(), "clip_by_norm");
 
-  const IndexedSlices sums = cpu::merge({&slices, 1}, cpu::Rounding::none, {}, pool);
+  const IndexedSlices sums = backend(slices.device()).merge({&slices, 1}, Rounding::none, {}, pool);
   const Tensor& values = sums.values();
-  const Tensor reals = Tensor::borrow(values.bytes(), {values.size() * (is_complex(dtype) ? 2 : 1)},
-                                      real_dtype(values.dtype()), {});
+  const Tensor reals =
+      Tensor::borrow(values.address(), {values.size() * (is_complex(dtype) ? 2 : 1)},
+                     real_dtype(values.dtype()), {.device = values.device()});
   const Scaled norm = norm_of(reals, pool);
   if (!std::isfinite(norm.fraction)) {
     fail("clip_by_norm: expected finite values after deduplication, got {}",

@@ -44,7 +44,7 @@ TEST(Convert, KeepsSmallIntegersBetweenAllDtypesButRefusesComplexToReal) {
       }
       const Tensor converted = source.astype(to);
       EXPECT_EQ(converted.dtype(), to);
-      EXPECT_EQ(converted.bytes() == source.bytes(), from == to);
+      EXPECT_EQ(converted.address() == source.address(), from == to);
       EXPECT_THAT(converted.astype(DType::complex128).to_vector<std::complex<double>>(),
                   ElementsAre(0.0, 2.0, 1.0, 3.0));
     }

@@ -28,8 +28,8 @@ TEST(IndexedSlices, SharesInt64IdsAndItsValues) {
   const Tensor ids = Tensor::from<std::int64_t>({Int64::min(), Int64::max()});
   const Tensor values = counting({2, 3});
   const IndexedSlices slices(ids, values);
-  EXPECT_EQ(slices.ids().bytes(), ids.bytes());
-  EXPECT_EQ(slices.values().bytes(), values.bytes());
+  EXPECT_EQ(slices.ids().address(), ids.address());
+  EXPECT_EQ(slices.values().address(), values.address());
   EXPECT_FALSE(slices.rows().has_value());
 }
 

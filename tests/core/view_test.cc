@@ -52,7 +52,7 @@ TEST(Slice, TakesAnyStepButZero) {
 
 TEST(Transpose, IsAViewThatIsContiguousOnlyIfNoElementMoves) {
   const Tensor matrix = counting({2, 3});
-  EXPECT_EQ(matrix.transpose().bytes(), matrix.bytes());
+  EXPECT_EQ(matrix.transpose().address(), matrix.address());
   EXPECT_THAT(ints(matrix.transpose()), ElementsAre(0, 3, 1, 4, 2, 5));
   EXPECT_FALSE(matrix.transpose().is_contiguous());
   EXPECT_TRUE(counting({1, 3}).transpose().is_contiguous());
@@ -63,7 +63,7 @@ TEST(Transpose, IsAViewThatIsContiguousOnlyIfNoElementMoves) {
 TEST(Reshape, ViewsAContiguousTensorAndCopiesAnother) {
   const Tensor matrix = counting({2, 3});
   EXPECT_EQ(matrix.reshape({-1, 2}).shape(), (Shape{3, 2}));
-  EXPECT_EQ(matrix.reshape({-1, 2}).bytes(), matrix.bytes());
+  EXPECT_EQ(matrix.reshape({-1, 2}).address(), matrix.address());
   EXPECT_THAT(ints(matrix.transpose().reshape({6})), ElementsAre(0, 3, 1, 4, 2, 5));
 }
 

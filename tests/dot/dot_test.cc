@@ -56,7 +56,7 @@ void expect_plain_results(Random& random, const Shapes& shapes, DType dtype, boo
     const Tensor out = view(result.before.clone());
     dot(view(a), view(b), {.out = out, .accumulate = result.accumulate, .pool = pool});
     EXPECT_TRUE(same_values(out, result.after));
-    const Gradients outs{view(of_a.before.clone()), view(of_b.before.clone())};
+    const OperandGradients outs{view(of_a.before.clone()), view(of_b.before.clone())};
     dot_backward(view(gradient), view(a), view(b),
                  {.a = {.out = outs.a, .accumulate = of_a.accumulate},
                   .b = {.out = outs.b, .accumulate = of_b.accumulate},
@@ -100,7 +100,7 @@ TEST(Dot, GradientsAgreeWithFiniteDifferences) {
       const Tensor a = small_numbers(random, shapes.first, dtype);
       const Tensor b = small_numbers(random, shapes.second, dtype);
       const Tensor gradient = small_numbers(random, result, dtype);
-      const Gradients found = dot_backward(gradient, a, b);
+      const OperandGradients found = dot_backward(gradient, a, b);
       const auto of_a = [&](const Tensor& x) { return dot(x, b); };
       const auto of_b = [&](const Tensor& x) { return dot(a, x); };
       EXPECT_TRUE(same_values(found.a, finite_differences(of_a, a, gradient)));
@@ -209,12 +209,13 @@ TEST(Dot, ActsAsIfInputsWereReadFirst) {
       return all.reshape({60, 20}).slice(0, row, row + 20);
     };
     const Tensor product = dot(part(values, 0), part(values, 20));
-    const Gradients expected = dot_backward(part(values, 40), part(values, 0), part(values, 20));
+    const OperandGradients expected =
+        dot_backward(part(values, 40), part(values, 0), part(values, 20));
     for (const std::int64_t row : {0, 7, 20, 40}) {
       Tensor all = values.clone();
       EXPECT_TRUE(same_values(dot(part(all, 0), part(all, 20), {part(all, row)}), product));
       all = values.clone();
-      const Gradients found =
+      const OperandGradients found =
           dot_backward(part(all, 40), part(all, 0), part(all, 20),
                        {.a = {.out = part(all, row)}, .b = {.out = part(all, row < 40 ? 40 : 0)}});
       EXPECT_TRUE(same_values(found.a, expected.a));
@@ -234,10 +235,10 @@ TEST(DotBackward, JoinsBothGradientsOfAValueUsedTwice) {
 TEST(DotBackward, LeavesOutAnUnwantedGradient) {
   const Tensor a = Tensor::from<float>({1, 2});
   const Tensor b = Tensor::from<float>({3, 4});
-  const Gradients only_a = dot_backward(Tensor::full({}, 2), a, b, {.b = {.wanted = false}});
+  const OperandGradients only_a = dot_backward(Tensor::full({}, 2), a, b, {.b = {.wanted = false}});
   EXPECT_EQ(only_a.a.to_vector<float>(), (Floats{6, 8}));
   EXPECT_FALSE(only_a.b.defined());
-  const Gradients only_b = dot_backward(Tensor::full({}, 2), a, b, {.a = {.wanted = false}});
+  const OperandGradients only_b = dot_backward(Tensor::full({}, 2), a, b, {.a = {.wanted = false}});
   EXPECT_FALSE(only_b.a.defined());
   EXPECT_EQ(only_b.b.to_vector<float>(), (Floats{2, 4}));
 }

@@ -2,7 +2,7 @@
 # Usage: fetch_content.sh
 #
 # A project fetches gradsum from a git URL and builds it as a part of itself: first as if the
-# machine had no MPI, then with it. The second build reuses most of the first.
+# machine had no MPI, CUDA or oneDNN, then with MPI. The second build reuses most of the first.
 source "$(dirname "$0")/consumer.sh"
 
 # A repository of the working tree, so that uncommitted changes are tested too. The variables would
@@ -15,6 +15,7 @@ git=(git -C "$root" --git-dir="$work/gradsum.git" --work-tree="$root" -c commit.
 "${git[@]}" commit --quiet --no-verify --message "The working tree"
 
 build_project parent -DURL="file://$work/gradsum.git" -DGRADSUM_WITH_MPI=OFF \
+  -DGRADSUM_WITH_CUDA=OFF -DGRADSUM_WITH_DNNL=OFF \
   -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
 expect_correct 1
 

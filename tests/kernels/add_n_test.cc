@@ -40,7 +40,7 @@ void check_random_mix(Random& random, const Shape& shape, DType dtype, ThreadPoo
       inputs.emplace_back(dense);
     }
   }
-  EXPECT_EQ(dense_sum(inputs, options).bytes(), options.out.bytes());
+  EXPECT_EQ(dense_sum(inputs, options).address(), options.out.address());
   EXPECT_TRUE(same_bits(options.out, expected.rounded(dtype)));
 }
 
@@ -189,7 +189,7 @@ TEST(AddN, TakesScalarsEmptyTensorsAbsentInputsAndItsOwnResults) {
   EXPECT_EQ(dense_sum({Tensor::zeros({0, 3}), Tensor::zeros({0, 3})}).shape(), (Shape{0, 3}));
   EXPECT_FALSE(dense_sum({}).defined());
   EXPECT_FALSE(dense_sum({Gradient{}}).defined());
-  EXPECT_NE(dense_sum({two}).bytes(), two.bytes());
+  EXPECT_NE(dense_sum({two}).address(), two.address());
 }
 
 TEST(AddN, RefusesInputsThatDisagreeAndWritesNothing) {

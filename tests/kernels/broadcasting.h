@@ -18,7 +18,7 @@ using Number = std::complex<double>;
 struct Arithmetic {
   const char* name;
   Tensor (*forward)(const Tensor&, const Tensor&, const KernelOptions&);
-  Gradients (*backward)(const Tensor&, const Tensor&, const Tensor&, const BackwardOptions&);
+  OperandGradients (*backward)(const Tensor&, const Tensor&, const Tensor&, const BackwardOptions&);
   Number (*value)(Number a, Number b);
   /// By a and by b.
   std::array<Number, 2> (*derivatives)(Number a, Number b);

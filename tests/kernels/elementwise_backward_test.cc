@@ -20,7 +20,7 @@ struct Problem {
   Tensor a;
   Tensor b;
 
-  Gradients run(const BackwardOptions& options = {}) const {
+  OperandGradients run(const BackwardOptions& options = {}) const {
     return op.backward(gradient, a, b, options);
   }
 
@@ -40,8 +40,8 @@ struct Problem {
     const auto expected = [&](std::size_t operand, const GradientOptions& where) {
       return where.wanted ? plain(operand, where.accumulate ? where.out : Tensor{}) : Tensor{};
     };
-    const Gradients right{expected(0, options.a), expected(1, options.b)};
-    const Gradients got = run(options);
+    const OperandGradients right{expected(0, options.a), expected(1, options.b)};
+    const OperandGradients got = run(options);
     SCOPED_TRACE(op.name + to_string(a.shape()) + to_string(b.shape()));
     EXPECT_TRUE(options.a.wanted ? same_values(got.a, right.a)
                                  : testing::AssertionResult(!got.a.defined()));
@@ -129,7 +129,7 @@ std::vector<double> finite_differences(const Problem& problem, const Tensor& ope
   std::vector<double> slopes;
   const auto count =
       static_cast<std::size_t>(operand.size()) * (is_complex(operand.dtype()) ? 2 : 1);
-  for (double& part : std::span(reinterpret_cast<double*>(operand.bytes()), count)) {
+  for (double& part : std::span(reinterpret_cast<double*>(operand.address()), count)) {
     const double centre = part;
     part = centre + step;
     const double above = loss();
@@ -153,10 +153,10 @@ TEST(Backward, AgreesWithFiniteDifferences) {
     };
     problem.a = nudged(problem.a);
     problem.b = nudged(problem.b);
-    const Gradients gradients = problem.run();
+    const OperandGradients gradients = problem.run();
     for (const auto& [operand, gradient] :
          {std::pair{problem.a, gradients.a}, std::pair{problem.b, gradients.b}}) {
-      const auto* part = reinterpret_cast<const double*>(gradient.bytes());
+      const auto* part = reinterpret_cast<const double*>(gradient.address());
       for (const double slope : finite_differences(problem, operand)) {
         ASSERT_NEAR(*part++, slope, 1e-4 + 1e-6 * std::abs(slope)) << problem.op.name;
       }
@@ -241,10 +241,10 @@ TEST(Backward, GivesTheSameBitsForAnyThreadCountAndInstructionSet) {
   for (const auto& [a, b] : large_shapes) {
     const Problem problem{arithmetic[2], fractions(random, broadcast_shape(a, b)),
                           fractions(random, a), fractions(random, b)};
-    const Gradients alone = problem.run();
+    const OperandGradients alone = problem.run();
     on_every_instruction_set([&] {
       for (ThreadPool* pool : {&two, &five}) {
-        const Gradients shared = problem.run({.pool = pool});
+        const OperandGradients shared = problem.run({.pool = pool});
         EXPECT_TRUE(same_bits(shared.a, alone.a));
         EXPECT_TRUE(same_bits(shared.b, alone.b));
       }

@@ -90,7 +90,7 @@ TEST(Elementwise, AgreesWithAPlainLoopOnRandomShapesAndViews) {
       const Tensor out = random_view(random, whole_numbers(random, expected.shape(), dtype));
       const bool accumulate = below(random, 2) == 0;
       const Tensor total = accumulate ? plain(op, a, b, out) : expected;
-      EXPECT_EQ(op.forward(a, b, {.out = out, .accumulate = accumulate}).bytes(), out.bytes());
+      EXPECT_EQ(op.forward(a, b, {.out = out, .accumulate = accumulate}).address(), out.address());
       ASSERT_TRUE(same_values(out, total));
     }
   });

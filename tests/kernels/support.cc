@@ -128,7 +128,7 @@ testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected)
   const Tensor b = expected.contiguous();
   const std::size_t item = element_bytes(a.dtype());
   for (std::size_t at = 0; at < size_bytes(a); at += item) {
-    if (std::memcmp(a.bytes() + at, b.bytes() + at, item) != 0) {
+    if (std::memcmp(a.address() + at, b.address() + at, item) != 0) {
       return testing::AssertionFailure()
              << "element " << at / item << " of " << to_string(a.dtype()) << to_string(a.shape())
              << " differs";

@@ -1,7 +1,11 @@
 gradsum_test(worker SOURCES table_test.cc LIBRARIES gradsum::gradsum)
 
 if(GRADSUM_WITH_MPI)
+  add_library(gradsum_test_ranks STATIC ranks.cc)
+  gradsum_target(gradsum_test_ranks)
+  target_link_libraries(gradsum_test_ranks
+    PUBLIC gradsum::gradsum gradsum_test_support GTest::gmock MPI::MPI_CXX)
   gradsum_test(job
-    SOURCES collectives_test.cc failure_test.cc job_test.cc model_test.cc ranks.cc resource_test.cc
-    LIBRARIES gradsum::gradsum gradsum_test_support MPI::MPI_CXX)
+    SOURCES collectives_test.cc failure_test.cc job_test.cc model_test.cc resource_test.cc
+    LIBRARIES gradsum_test_ranks)
 endif()

@@ -158,7 +158,7 @@ TEST(Table, AFutureHoldsTheStepInWhichItWasAskedAndALookupServesManyTables) {
     worker.step();
     EXPECT_THAT(before.get().to_vector<float>(), ElementsAre(0, 0));
     EXPECT_THAT(b.pull(lookup).to_vector<float>(), ElementsAre(-7, -7));
-    EXPECT_EQ(before.get().bytes(), before.get().bytes());
+    EXPECT_EQ(before.get().address(), before.get().address());
   });
 }
 

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "worker/src/collectives/device_links.h"
+#include "worker/src/replica.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -14,10 +16,26 @@ Job::Job(ps::Roles roles, ps::Node& node, ThreadPool& pool, BufferPool buffers,
       node_(node),
       pool_(pool),
       buffers_(std::move(buffers)),
-      communicator_(std::move(communicator)),
-      replicas_(pool, buffers_) {}
+      communicator_(std::move(communicator)) {}
 
-Tensor Job::allocate(const Shape& shape, DType dtype) const {
+Communicator& Job::communicator(const Group& group, const Device& device) {
+  if (!device.is_cuda()) return *communicator_;
+  if (!gpu_communicator_) {
+    gpu_communicator_ = link_gpus(group, device, *communicator_);
+    linked_gpu_ = device.index();
+  }
+  return *gpu_communicator_;
+}
+
+void Job::require_linkable(const Device& device) const {
+  if (device.is_cuda() && gpu_communicator_ && device.index() != linked_gpu_) {
+    fail("collective: expected tensors on cuda:{}, as before, got {}", linked_gpu_,
+         to_string(device));
+  }
+}
+
+Tensor Job::allocate(const Shape& shape, DType dtype, const Device& device) const {
+  if (device.is_cuda()) return Tensor::empty(shape, dtype, device);
   std::shared_ptr<std::byte> memory =
       buffers_.allocate(static_cast<std::size_t>(shape.elements()) * element_bytes(dtype));
   const std::byte* first = memory.get();
@@ -59,15 +77,15 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
 
 void Job::end_step(bool leaving) {
   std::vector<ps::Step> steps(static_cast<std::size_t>(shards()), {.number = steps_});
-  std::vector<ps::Update> replicated;
+  std::vector<Replica*> replicas;
   std::size_t bytes = 0;
   for (const std::shared_ptr<Variable>& variable : variables_) {
+    if (Replica* replica = variable->replica()) replicas.push_back(replica);
     std::vector<ps::Update> updates = variable->end_step(*this);
     for (std::size_t shard = 0; shard < updates.size(); ++shard) {
       bytes +=
           updates[shard].ids.span().size_bytes() + updates[shard].gradients.span().size_bytes();
-      (variable->replica() ? replicated : steps[shard].updates)
-          .push_back(std::move(updates[shard]));
+      steps[shard].updates.push_back(std::move(updates[shard]));
     }
   }
   ps::Client::Outbox requests;
@@ -78,7 +96,7 @@ void Job::end_step(bool leaving) {
          .body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step)});
   }
   try {
-    if (!leaving) replicas_.step(*this, replicated);
+    if (!leaving) step_replicas(*this, replicas);
     complete(*node_.start(leaving ? "leave" : "step", std::move(requests), bytes));
   } catch (const Error& error) {
     // Other shards may have applied the step, so there is no state to go on from.
@@ -91,7 +109,7 @@ void Job::end_step(bool leaving) {
 void Job::leave() {
   // No shard can hold what is meant for the other workers' replicas.
   const auto needs_step = [](const auto& variable) {
-    return variable->replica() && variable->changed();
+    return variable->replica() != nullptr && variable->changed();
   };
   if (std::ranges::any_of(variables_, needs_step)) step();
   end_step(true);

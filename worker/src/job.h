@@ -11,10 +11,10 @@
 #include "ps/src/net/roles.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/lookup.h"
-#include "worker/src/replica.h"
 
 namespace gradsum::detail {
 
+class Group;
 class Variable;
 
 /// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
@@ -29,12 +29,16 @@ class Job : public std::enable_shared_from_this<Job> {
   int shards() const { return roles_.shards(); }
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
-  Communicator* communicator() const { return communicator_.get(); }
+  int local_rank() const { return roles_.local_rank; }
+  /// The first call for a GPU is made by all members of `group` together.
+  Communicator& communicator(const Group& group, const Device& device);
+  /// Throws Error if earlier collectives have used another GPU.
+  void require_linkable(const Device& device) const;
   LookupPool& lookups() { return lookups_; }
-  Replicas& replicas() { return replicas_; }
 
   /// A tensor from the pool of buffers.
-  Tensor allocate(const Shape& shape, DType dtype = DType::float32) const;
+  Tensor allocate(const Shape& shape, DType dtype = DType::float32,
+                  const Device& device = {}) const;
   /// Waits for `call`, and throws Error if a shard refused it.
   void complete(const ps::Call& call) const;
 
@@ -52,8 +56,9 @@ class Job : public std::enable_shared_from_this<Job> {
   ThreadPool& pool_;
   BufferPool buffers_;
   std::unique_ptr<Communicator> communicator_;
+  std::unique_ptr<Communicator> gpu_communicator_;
+  int linked_gpu_ = 0;
   LookupPool lookups_;
-  Replicas replicas_;
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
 };

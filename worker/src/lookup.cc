@@ -3,6 +3,8 @@
 #include <mutex>
 #include <vector>
 
+#include "core/src/ids.h"
+
 namespace gradsum::detail {
 
 bool LookupState::matches(std::span<const std::int64_t> ids) const {
@@ -32,8 +34,7 @@ LookupPool::LookupPool() : spares_(std::make_shared<Spares>()) {
   spares_->states.reserve(Spares::count_max);
 }
 
-std::shared_ptr<LookupState> LookupPool::make(std::span<const std::int64_t> ids, const Shape& shape,
-                                              int shards) {
+std::shared_ptr<LookupState> LookupPool::make(const Tensor& ids, int shards) {
   std::unique_ptr<LookupState> state;
   {
     const std::lock_guard lock(spares_->mutex);
@@ -43,12 +44,18 @@ std::shared_ptr<LookupState> LookupPool::make(std::span<const std::int64_t> ids,
     }
   }
   if (!state) state = std::make_unique<LookupState>();
-  state->shape = shape;
-  state->grouping.build(ids);
+  Tensor host_ids = ids;
+  if (ids.device().is_cuda()) {
+    state->on_gpu = {ids.shape(), gpu::backend().group(ids)};
+    host_ids = state->on_gpu->groups.distinct.to(Device());
+  }
+  state->shape = host_ids.shape();
+  state->grouping.build(id_span(host_ids));
   state->partition.build(state->grouping.distinct(), shards);
   if (shards > 1) state->grouping.renumber(state->partition.places);
   return {state.release(), [spares = spares_](LookupState* used) {
             std::unique_ptr<LookupState> owned(used);
+            owned->on_gpu.reset();
             const std::lock_guard lock(spares->mutex);
             if (spares->states.size() < Spares::count_max)
               spares->states.push_back(std::move(owned));

@@ -3,8 +3,10 @@
 #include <gradsum/core/shape.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 
+#include "kernels/src/gpu/backend.h"
 #include "kernels/src/grouping.h"
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/placement.h"
@@ -24,6 +26,14 @@ struct LookupState {
   Shape shape;
   Grouping grouping;
   ps::Partition partition;
+
+  struct OnGpu {
+    Shape shape;
+    gpu::Groups groups;
+  };
+  /// For ids on a GPU. They are deduplicated there, and the members above see only the distinct
+  /// ones.
+  std::optional<OnGpu> on_gpu;
 };
 
 /// The distinct ids that `shard` holds, kept alive.
@@ -33,8 +43,8 @@ ps::Array<std::int64_t> ids_for(const std::shared_ptr<LookupState>& lookup, int 
 class LookupPool {
  public:
   LookupPool();
-  std::shared_ptr<LookupState> make(std::span<const std::int64_t> ids, const Shape& shape,
-                                    int shards);
+  /// `ids` is contiguous int64, on any device.
+  std::shared_ptr<LookupState> make(const Tensor& ids, int shards);
 
  private:
   struct Spares;

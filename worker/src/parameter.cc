@@ -5,9 +5,10 @@
 #include <utility>
 
 #include "core/src/fail.h"
-#include "kernels/src/cpu/rows.h"
+#include "kernels/src/backend.h"
 #include "worker/src/future.h"
 #include "worker/src/job.h"
+#include "worker/src/replica.h"
 #include "worker/src/variable.h"
 
 namespace gradsum {
@@ -18,19 +19,16 @@ class ParameterState final : public Variable {
   ParameterState(const ParameterOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
       : Variable(options, number, std::move(job)),
         elements_(static_cast<std::size_t>(options.shape.elements())) {
-    if (options.replicated) replica_ = this->job()->replicas().declare(options);
+    if (options.replicated) replica_.emplace(options);
   }
 
   const ParameterOptions& options() const { return std::get<ParameterOptions>(declaration()); }
   bool pushed() const override { return gradient_.defined(); }
-  std::optional<std::uint32_t> replica() const override { return replica_; }
+  Replica* replica() override { return replica_ ? &*replica_ : nullptr; }
 
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
-    if (replica_) {
-      return std::make_shared<FutureState>(
-          view(owner->replicas().pull(*replica_), options().shape));
-    }
+    if (replica_) return std::make_shared<FutureState>(replica_->values());
     ps::Client::Outbox requests;
     for (int shard = 0; shard < owner->shards(); ++shard) {
       if (part(shard, owner->shards()).size() == 0) continue;
@@ -39,17 +37,20 @@ class ParameterState final : public Variable {
     // The job owns this object, and is alive whenever a future assembles.
     return std::make_shared<FutureState>(
         owner, owner->node().start("pull", std::move(requests), elements_ * sizeof(float)),
-        [this](Job& job, const ps::Call& call) { return assemble(job, call); });
+        [this](Job& job, const ps::Call& call) {
+          return assemble(job, call).to(options().device);
+        });
   }
 
   void push(const GradientView& gradient) {
     const std::shared_ptr<Job> owner = job();
-    const Tensor values = checked_gradient(gradient, options().shape);
+    const Tensor values =
+        checked_gradient(gradient, options().shape).to(replica_ ? options().device : Device());
     if (!finite(values)) {
       fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
     }
     if (!pushed()) {
-      gradient_ = owner->allocate(options().shape);
+      gradient_ = owner->allocate(options().shape, DType::float32, values.device());
       gradient_.copy_from(values);
       return;
     }
@@ -63,9 +64,7 @@ class ParameterState final : public Variable {
   }
 
  private:
-  bool finite(const Tensor& tensor) const {
-    return cpu::all_finite({tensor.data<const float>(), elements_});
-  }
+  static bool finite(const Tensor& tensor) { return backend(tensor.device()).all_finite(tensor); }
 
   ps::Range part(int shard, int shards) const {
     return ps::part_of(elements_, number(), shard, shards);
@@ -85,7 +84,12 @@ class ParameterState final : public Variable {
   }
 
   void take_gradient(std::vector<ps::Update>& updates) override {
-    const ps::Array<float> values = share(std::exchange(gradient_, {}).astype(DType::float32));
+    const Tensor total = std::exchange(gradient_, {}).astype(DType::float32);
+    if (replica_) {
+      replica_->gradient = total;
+      return;
+    }
+    const ps::Array<float> values = share(total);
     const auto shards = static_cast<int>(updates.size());
     for (int shard = 0; shard < shards; ++shard) {
       const ps::Range range = part(shard, shards);
@@ -94,7 +98,7 @@ class ParameterState final : public Variable {
   }
 
   std::size_t elements_;
-  std::optional<std::uint32_t> replica_;
+  std::optional<Replica> replica_;
   Tensor gradient_;
 };
 

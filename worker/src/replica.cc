@@ -1,16 +1,17 @@
 #include "worker/src/replica.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "core/src/fail.h"
-#include "kernels/src/cpu/rows.h"
+#include "kernels/src/backend.h"
+#include "kernels/src/update_rule.h"
+#include "ps/src/server/first_values.h"
 #include "worker/src/collectives/dense.h"
-#include "worker/src/variable.h"
 
 namespace gradsum::detail {
 namespace {
 
-/// The learning rate that the first member to set one has set.
+/// The learning rate of the first member that has set one.
 double agreed_lr(const Group& group, std::optional<double> own) {
   const Tensor rates = Tensor::zeros({group.size(), 2}, DType::float64);
   rates.slice(0, group.self(), group.self() + 1)
@@ -21,65 +22,72 @@ double agreed_lr(const Group& group, std::optional<double> own) {
   return rate[1];
 }
 
-}  // namespace
-
-Replicas::Replicas(ThreadPool& pool, const BufferPool& buffers)
-    : options_{.pool = &pool, .buffers = buffers}, catalog_(options_) {}
-
-std::uint32_t Replicas::declare(const ParameterOptions& options) {
-  ParameterOptions whole = options;
-  whole.replicated = false;
-  const auto number = static_cast<std::uint32_t>(declared_.size());
-  catalog_.declare({.table = number, .declaration = whole});
-  declared_.push_back(options);
-  return number;
+void apply(Replica& replica, const Tensor& gradient, ThreadPool& pool) {
+  const Device& device = replica.options.device;
+  if (!backend(device).all_finite(gradient)) {
+    fail("step: the workers' gradients for {} add up to infinity in float32",
+         ps::title_of(replica.options));
+  }
+  backend(device).update_rows(replica.options.optimizer, ++replica.optimizer_steps, replica.storage,
+                              Tensor::zeros({1}, DType::int64, device),
+                              gradient.reshape({1, gradient.size()}), &pool);
 }
 
-ps::Array<float> Replicas::pull(std::uint32_t number) { return catalog_.pull({.table = number}); }
+}  // namespace
 
-void Replicas::step(Job& job, std::span<const ps::Update> updates) {
-  if (declared_.empty()) return;
-  const Group group(job, "step", [] { return Group::Intent{"step"}; });
-  ps::Step step;
-  for (std::uint32_t number = 0; number < declared_.size(); ++number) {
-    step.updates.push_back({.table = number});
-  }
-  for (const ps::Update& update : updates) step.updates[update.table] = update;
+Replica::Replica(const ParameterOptions& declared) : options(declared) {
+  const auto count = static_cast<std::size_t>(options.shape.elements());
+  const Tensor first =
+      Tensor::empty({1, static_cast<std::int64_t>(count + state_width(options.optimizer, count))});
+  ps::FirstValues(options.init, options.seed, options.name).fill(0, {first.data<float>(), count});
+  initialise_state(options.optimizer, count, first.data<float>() + count);
+  storage = first.to(options.device);
+}
+
+Tensor Replica::values() const {
+  return storage.slice(1, 0, options.shape.elements()).clone().reshape(options.shape);
+}
+
+void step_replicas(Job& job, std::span<Replica* const> replicas) {
+  if (replicas.empty()) return;
+  const Group group(job, "step", [&] {
+    Group::Intent intent{"step"};
+    for (const Replica* replica : replicas) {
+      if (!replica->options.device.is_cuda()) continue;
+      intent.use(replica->options.device, "step");
+      intent.purpose += fmt::format(" with {} on a GPU", ps::title_of(replica->options));
+    }
+    return intent;
+  });
 
   // For each parameter, how many workers have pushed to it, and how many have set its rate.
   std::vector<std::int32_t> flags;
-  for (const ps::Update& update : step.updates) {
-    flags.insert(flags.end(), {update.pushed ? 1 : 0, update.lr ? 1 : 0});
+  for (const Replica* replica : replicas) {
+    flags.insert(flags.end(), {replica->gradient.defined() ? 1 : 0, replica->lr ? 1 : 0});
   }
   const Tensor own_flags = Tensor::from(flags);
   flags = allreduce_among(group, {&own_flags, 1}, 1).front().to_vector<std::int32_t>();
 
   for (const Reduce reduce : {Reduce::sum, Reduce::mean}) {
-    std::vector<ps::Update*> pushed;
+    std::vector<Replica*> pushed;
     std::vector<Tensor> gradients;
-    for (ps::Update& update : step.updates) {
-      const ParameterOptions& options = declared_[update.table];
+    for (std::size_t i = 0; i < replicas.size(); ++i) {
+      ParameterOptions& options = replicas[i]->options;
       if (options.reduce != reduce) continue;
-      const std::size_t first_flag = 2 * std::size_t{update.table};
-      if (flags[first_flag + 1] > 0) update.lr = agreed_lr(group, update.lr);
-      if (flags[first_flag] == 0) continue;
-      pushed.push_back(&update);
+      if (flags[2 * i + 1] > 0) {
+        const double lr = agreed_lr(group, std::exchange(replicas[i]->lr, std::nullopt));
+        options.optimizer = ps::with_lr(options.optimizer, lr, "set_lr");
+      }
+      if (flags[2 * i] == 0) continue;
+      pushed.push_back(replicas[i]);
+      const Tensor own = std::exchange(replicas[i]->gradient, {});
       // -0 + x is x for every x, so a worker without a gradient changes no bit of the sum.
-      gradients.push_back(update.pushed ? view(update.gradients, options.shape)
-                                        : Tensor::full(options.shape, -0.0));
+      gradients.push_back(
+          own.defined() ? own : Tensor::full(options.shape, -0.0, DType::float32, options.device));
     }
     gradients = allreduce_among(group, gradients, reduce == Reduce::mean ? group.size() : 1);
-    for (std::size_t i = 0; i < pushed.size(); ++i) {
-      pushed[i]->pushed = true;
-      pushed[i]->gradients = share(gradients[i]);
-      if (!cpu::all_finite(pushed[i]->gradients.span())) {
-        fail("step: the workers' gradients for {} add up to infinity in float32",
-             ps::title_of(declared_[pushed[i]->table]));
-      }
-    }
+    for (std::size_t i = 0; i < pushed.size(); ++i) apply(*pushed[i], gradients[i], job.pool());
   }
-  const ps::Step* const only = &step;
-  catalog_.apply({&only, 1}, 1);
 }
 
 }  // namespace gradsum::detail

@@ -5,32 +5,31 @@
 
 #include <optional>
 #include <span>
-#include <vector>
-
-#include "ps/src/server/catalog.h"
 
 namespace gradsum::detail {
 
 class Job;
 
-/// A worker's copies of the replicated parameters. They are kept by the servers' own code, and
-/// every worker applies the same sums, so all hold the bits that a server would.
-class Replicas {
- public:
-  Replicas(ThreadPool& pool, const BufferPool& buffers);
-  Replicas(const Replicas&) = delete;
-  Replicas& operator=(const Replicas&) = delete;
+/// A worker's copy of a replicated parameter, on the parameter's device. Every worker applies the
+/// same sums by the servers' rules, so all hold the bits that a server would.
+struct Replica {
+  explicit Replica(const ParameterOptions& declared);
 
-  /// Returns its number among the replicas.
-  std::uint32_t declare(const ParameterOptions& options);
-  ps::Array<float> pull(std::uint32_t number);
-  /// Collective, unless there are no replicas. `updates` are this worker's, numbered as by declare.
-  void step(Job& job, std::span<const ps::Update> updates);
+  /// A copy.
+  Tensor values() const;
 
- private:
-  ps::ShardOptions options_;
-  ps::Catalog catalog_;
-  std::vector<ParameterOptions> declared_;
+  /// With the learning rate of the moment.
+  ParameterOptions options;
+  /// One row: the values, and then their state.
+  Tensor storage;
+  std::int64_t optimizer_steps = 0;
+
+  // This worker's part in the step that is ending.
+  Tensor gradient;
+  std::optional<double> lr;
 };
+
+/// Collective, unless there are no replicas.
+void step_replicas(Job& job, std::span<Replica* const> replicas);
 
 }  // namespace gradsum::detail

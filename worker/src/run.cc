@@ -79,13 +79,14 @@ int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
   const auto abort = [&](const char* what) {
     node.abort(roles.ranks == 1 ? what : fmt::format("{} (on rank {})", what, roles.rank));
   };
+  // It lasts until all ranks have finished, because the others' NCCL may route through this one's.
+  std::shared_ptr<detail::Job> job;
   try {
     if (roles.rank >= roles.workers()) {
       node.serve();
     } else {
       if (ranks.allows_threads()) node.start_background();
-      const auto job =
-          std::make_shared<detail::Job>(roles, node, pool, buffers, ranks.communicator(node));
+      job = std::make_shared<detail::Job>(roles, node, pool, buffers, ranks.communicator(node));
       Worker worker(job);
       function(worker);
       job->leave();

@@ -22,7 +22,7 @@ namespace {
 Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::size_t width) {
   const std::size_t distinct = lookup.grouping.distinct().size();
   const Tensor scratch = job.allocate({static_cast<std::int64_t>(distinct)}, DType::int64);
-  const std::span rows(reinterpret_cast<const float**>(scratch.bytes()), distinct);
+  const std::span rows(reinterpret_cast<const float**>(scratch.address()), distinct);
   for (int shard = 0; shard < job.shards(); ++shard) {
     const ps::Range range = lookup.range(shard);
     const float* values = values_from(call, shard, range.size() * width).data();
@@ -30,7 +30,12 @@ Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::si
   }
   Tensor out = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
   cpu::expand_rows(rows, lookup.grouping.inverse(), width, out.data<float>(), &job.pool());
-  return out;
+  if (!lookup.on_gpu) return out;
+  const Tensor& inverse = lookup.on_gpu->groups.inverse;
+  Tensor result =
+      job.allocate(join(lookup.on_gpu->shape, {out.shape()[1]}), DType::float32, inverse.device());
+  gpu::backend().gather(out.to(inverse.device()), inverse, result, nullptr);
+  return result;
 }
 
 std::size_t first_not_finite(const Tensor& tensor) {
@@ -61,7 +66,7 @@ class TableState final : public Variable {
   std::shared_ptr<FutureState> pull(const IdView& ids) {
     const std::shared_ptr<Job> owner = job();
     const LookupPointer lookup = look_up(ids, pull_title());
-    latest_ = lookup;
+    if (!lookup->on_gpu) latest_ = lookup;
     ps::Client::Outbox requests;
     for (int shard = 0; shard < owner->shards(); ++shard) {
       if (lookup->range(shard).size() == 0) continue;
@@ -79,7 +84,7 @@ class TableState final : public Variable {
   void push(const IdView& given, const GradientView& gradients) {
     const std::shared_ptr<Job> owner = job();
     const LookupPointer lookup = look_up(given, push_title());
-    const Tensor rows = checked_gradient(gradients, join(lookup->shape, {options().dim}));
+    const Tensor rows = rows_on_host(*lookup, gradients);
     const std::span<const std::int64_t> ids = lookup->grouping.distinct();
     const Tensor sums = owner->allocate({static_cast<std::int64_t>(ids.size()), options().dim});
     // A NaN or infinity survives the sum, so checking the distinct rows is enough.
@@ -110,7 +115,7 @@ class TableState final : public Variable {
     const Tensor rows = checked_gradient(dense, {*options().rows, options().dim});
     std::vector<std::int64_t> ids(static_cast<std::size_t>(*options().rows));
     std::iota(ids.begin(), ids.end(), 0);
-    push(ids, rows);
+    push(ids, rows.to(Device()));
   }
 
  private:
@@ -123,13 +128,27 @@ class TableState final : public Variable {
         fail("{}: the lookup is not from this job", title);
     } else {
       const Tensor packed = widen_ids(ids.tensor_, title).contiguous();
-      const bool same =
-          latest_ && latest_->shape == packed.shape() && latest_->matches(id_span(packed));
-      lookup =
-          same ? latest_ : owner->lookups().make(id_span(packed), packed.shape(), owner->shards());
+      const bool same = latest_ && !packed.device().is_cuda() && latest_->shape == packed.shape() &&
+                        latest_->matches(id_span(packed));
+      lookup = same ? latest_ : owner->lookups().make(packed, owner->shards());
     }
     if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
     return lookup;
+  }
+
+  /// A gradient row for each id that the host sees: from a GPU, only the distinct rows' sums come.
+  Tensor rows_on_host(const LookupState& lookup, const GradientView& gradients) const {
+    const std::optional<LookupState::OnGpu>& on_gpu = lookup.on_gpu;
+    const std::int64_t dim = options().dim;
+    Tensor rows = checked_gradient(gradients, join(on_gpu ? on_gpu->shape : lookup.shape, {dim}));
+    const Device home = on_gpu ? on_gpu->groups.inverse.device() : Device();
+    // Another stream will do: a batch may be looked up and pulled beside the work on the last one.
+    if (rows.device().index() == home.index()) rows = rows.to(home);
+    require_on(home, rows, push_title(), "the gradient with its ids");
+    if (!on_gpu) return rows;
+    const Tensor sums = Tensor::empty({lookup.shape[0], dim}, DType::float32, rows.device());
+    gpu::backend().sum_groups(on_gpu->groups, rows.reshape({-1, dim}), sums);
+    return sums.to(Device());
   }
 
   [[noreturn]] void fail_overflow(std::int64_t id) const {

@@ -6,6 +6,7 @@
 #include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "worker/src/job.h"
+#include "worker/src/replica.h"
 
 namespace gradsum::detail {
 
@@ -32,9 +33,13 @@ void Variable::set_lr(double lr) {
 
 std::vector<ps::Update> Variable::end_step(Job& job) {
   if (!changed()) return {};
-  std::vector<ps::Update> updates(
-      static_cast<std::size_t>(replica() ? 1 : job.shards()),
-      {.table = replica().value_or(number_), .pushed = pushed(), .lr = lr_});
+  std::vector<ps::Update> updates;
+  if (replica() != nullptr) {
+    replica()->lr = lr_;
+  } else {
+    updates.assign(static_cast<std::size_t>(job.shards()),
+                   {.table = number_, .pushed = pushed(), .lr = lr_});
+  }
   lr_.reset();
   if (pushed()) take_gradient(updates);
   return updates;
@@ -53,7 +58,7 @@ Tensor Variable::checked_gradient(const GradientView& given, const Shape& shape)
          to_string(shape), to_string(gradient.dtype()), to_string(gradient.shape()));
   }
   if (gradient.dtype() == DType::float32 && gradient.is_contiguous()) return gradient;
-  Tensor packed = job()->allocate(shape);
+  Tensor packed = job()->allocate(shape, DType::float32, gradient.device());
   packed.copy_from(gradient);
   return packed;
 }

@@ -13,6 +13,7 @@
 namespace gradsum::detail {
 
 class Job;
+struct Replica;
 
 /// A worker's side of a table or parameter. Pushes are summed here and leave with the step, so a
 /// step is one message for each shard, and memory follows the distinct rows, not the pushes.
@@ -30,20 +31,21 @@ class Variable {
   void set_lr(double lr);
   virtual bool pushed() const = 0;
   bool changed() const { return pushed() || lr_; }
-  /// Its number among the job's replicas, if it is not on the servers.
-  virtual std::optional<std::uint32_t> replica() const { return std::nullopt; }
-  /// This step's update for each shard or for its replica, or none if it has nothing to say.
+  /// Null if it is on the servers.
+  virtual Replica* replica() { return nullptr; }
+  /// This step's update for each shard, or none if it has nothing to say. A replica is handed its
+  /// own.
   std::vector<ps::Update> end_step(Job& job);
 
  protected:
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
-  /// As a contiguous float32 tensor. Throws Error unless it fits `shape`.
+  /// As a contiguous float32 tensor on its device. Throws Error unless it fits `shape`.
   Tensor checked_gradient(const GradientView& given, const Shape& shape) const;
 
  private:
-  /// Moves the step's gradient into `updates`.
+  /// Moves the step's gradient into `updates`, or into the replica.
   virtual void take_gradient(std::vector<ps::Update>& updates) = 0;
 
   ps::Declaration declaration_;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/src/gpu/runtime.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
 
@@ -13,6 +14,12 @@ Worker::~Worker() = default;
 int Worker::rank() const { return job_->rank(); }
 int Worker::size() const { return job_->workers(); }
 ThreadPool& Worker::pool() const { return job_->pool(); }
+
+Device Worker::cuda(void* stream) const {
+  const int index = job_->local_rank() % gpu::runtime().count();
+  gpu::runtime().select(index);
+  return Device::cuda(index, stream);
+}
 
 Table Worker::table(const TableOptions& options) { return Table(job_->declare(options)); }
 

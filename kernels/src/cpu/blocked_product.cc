@@ -52,7 +52,7 @@ class BlockMultiplier {
         b_(new_result({depth_ * parts_, padded_width_}, real_)),
         sums_(new_result({height_, padded_width_}, real_)) {
     // Sums of a panel's padding are dropped, but subnormal leftovers in it would slow the loop.
-    if (width_ * parts_ % panel_ != 0) std::memset(b_.bytes(), 0, size_bytes(b_));
+    if (width_ * parts_ % panel_ != 0) std::memset(b_.address(), 0, size_bytes(b_));
   }
 
   void run() const {
@@ -73,10 +73,10 @@ class BlockMultiplier {
     const bool in_panels = blocking_ == Blocking::general;
     BlockProduct block{.rows = rows,
                        .columns = columns * parts_,
-                       .b = b_.bytes(),
+                       .b = b_.address(),
                        .b_stride = in_panels ? panel_ : padded_width_,
                        .panel_stride = in_panels ? panel_ * depth_ * parts_ : panel_,
-                       .sums = sums_.bytes(),
+                       .sums = sums_.address(),
                        .sums_stride = padded_width_};
     std::memset(block.sums, 0, static_cast<std::size_t>(rows * block.sums_stride * real_bytes_));
     for (std::int64_t at = 0; at < product_.depth; at += depth_) {
@@ -91,7 +91,7 @@ class BlockMultiplier {
     }
     const auto round_run = sum_loops(real_dtype(dtype)).round_run;
     for (std::int64_t i = 0; i < rows; ++i) {
-      round_run(sums_.bytes() + i * block.sums_stride * real_bytes_,
+      round_run(sums_.address() + i * block.sums_stride * real_bytes_,
                 static_cast<std::size_t>(block.columns), product_.accumulate,
                 product_.out.from(dtype, 0, row + i, column).first);
     }
@@ -104,14 +104,14 @@ class BlockMultiplier {
       block.a_stride = a.matrix.row_stride * parts_;
       return;
     }
-    block.a = a_.bytes();
+    block.a = a_.address();
     block.a_stride = a_.shape()[1];
-    pack(a, Side::left, {a_.bytes(), block.a_stride, 1});
+    pack(a, Side::left, {a_.address(), block.a_stride, 1});
   }
 
   void pack_b(const Block& b, const BlockProduct& block) const {
     if (narrow()) {
-      pack(b, Side::right, {b_.bytes(), 1, block.depth});
+      pack(b, Side::right, {b_.address(), 1, block.depth});
       return;
     }
     const std::int64_t step = blocking_ == Blocking::general ? panel_ / parts_ : b.columns;
@@ -119,7 +119,7 @@ class BlockMultiplier {
       pack({b.dtype, b.matrix.from(b.dtype, 0, 0, column), b.rows,
             std::min(step, b.columns - column)},
            Side::right,
-           {b_.bytes() + column / step * block.panel_stride * real_bytes_, block.b_stride, 1});
+           {b_.address() + column / step * block.panel_stride * real_bytes_, block.b_stride, 1});
     }
   }
 

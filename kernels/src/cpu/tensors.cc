@@ -87,7 +87,7 @@ SegmentSum sum_into(const Tensor& out, DType dtype, Segments segments) {
   return {.dtype = real_dtype(dtype),
           .width = real_count(axes(out.shape(), 1, out.rank()), dtype),
           .segments = segments,
-          .out = out.bytes(),
+          .out = out.address(),
           .out_stride_bytes = row_stride_bytes(out),
           .unrounded = out.dtype() != dtype};
 }
@@ -112,7 +112,7 @@ class Scratch {
   explicit Scratch(std::size_t count)
       : memory_(empty_rows((count * sizeof(T) + 7) / 8, {}, DType::int64)), count_(count) {}
 
-  std::span<T> span() const { return {reinterpret_cast<T*>(memory_.bytes()), count_}; }
+  std::span<T> span() const { return {reinterpret_cast<T*>(memory_.address()), count_}; }
 
  private:
   Tensor memory_;
@@ -124,17 +124,17 @@ class Scratch {
 void sum_weighted(SegmentSum sum, const Tensor& weights, bool conjugate, const Tensor& out,
                   ThreadPool* pool) {
   if (!weights.defined() || !is_complex(weights.dtype())) {
-    sum.weights = weights.bytes();
+    sum.weights = weights.address();
     sum_segments(sum, pool);
     return;
   }
   const Tensor parts =
-      Tensor::borrow(weights.bytes(), {weights.size(), 2}, sum.dtype, {}).transpose().clone();
-  sum.weights = parts.bytes();
+      Tensor::borrow(weights.address(), {weights.size(), 2}, sum.dtype, {}).transpose().clone();
+  sum.weights = parts.address();
   sum_segments(sum, pool);
   const Tensor by_imaginary = Tensor::zeros(out.shape(), out.dtype());
-  sum.weights = row_of(parts, 1).bytes();
-  sum.out = by_imaginary.bytes();
+  sum.weights = row_of(parts, 1).address();
+  sum.out = by_imaginary.address();
   sum_segments(sum, pool);
   const std::complex<double> unit(0, conjugate ? -1 : 1);
   multiply(by_imaginary, Tensor::borrow(&unit, {}).astype(out.dtype()), {out, true, pool});
@@ -156,14 +156,14 @@ IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding, co
   SegmentSum sum = sum_into(sums, dtype, grouping->segments());
   std::vector<Tensor> values;
   for (const IndexedSlices& input : inputs) values.push_back(input.values().contiguous());
-  sum.values = values.front().bytes();
+  sum.values = values.front().address();
   std::vector<const std::byte*> rows;
   if (inputs.size() > 1) {
     rows.reserve(grouping->inverse().size());
     const std::size_t bytes = sum.width * element_bytes(sum.dtype);
     for (const Tensor& part : values) {
-      const std::byte* end = part.bytes() + size_bytes(part);
-      for (const std::byte* row = part.bytes(); row != end; row += bytes) rows.push_back(row);
+      const std::byte* end = part.address() + size_bytes(part);
+      for (const std::byte* row = part.address(); row != end; row += bytes) rows.push_back(row);
     }
     sum.rows = rows.data();
   }
@@ -182,7 +182,7 @@ void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* p
   const Tensor out = in_place ? dense : empty_rows(ids.size(), slices.row_shape(), dense.dtype());
   if (!in_place) pack_rows(dense, ids, out);
   SegmentSum sum = sum_into(out, dense.dtype(), grouping->segments());
-  sum.values = values.bytes();
+  sum.values = values.address();
   sum.targets = in_place ? ids.data() : nullptr;
   sum.accumulate = true;
   sum_segments(sum, pool);
@@ -194,8 +194,8 @@ void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* p
 void gather(const Tensor& table, const Tensor& ids, const Tensor& out, ThreadPool* pool) {
   if (out.size() == 0) return;
   if (has_contiguous_rows(table)) {
-    gather_table(table.bytes(), row_stride_bytes(table), id_span(ids), row_bytes(table),
-                 out.bytes(), pool);
+    gather_table(table.address(), row_stride_bytes(table), id_span(ids), row_bytes(table),
+                 out.address(), pool);
   } else {
     Shape flat = table.shape();
     flat[0] = ids.size();
@@ -212,17 +212,18 @@ void add_n(std::span<const Gradient> inputs, const Tensor& out, ThreadPool* pool
   for (const Gradient& input : inputs) {
     if (const auto* dense = std::get_if<Tensor>(&input)) {
       const bool shifted = may_overlap(*dense, packed) && !same_elements(*dense, packed);
-      terms.push_back({held.emplace_back(shifted ? dense->clone() : dense->contiguous()).bytes()});
+      terms.push_back(
+          {held.emplace_back(shifted ? dense->clone() : dense->contiguous()).address()});
     } else {
       const IndexedSlices rows =
           merge({&std::get<IndexedSlices>(input), 1}, Rounding::none, {}, pool);
       width = real_count(rows.row_shape(), out.dtype());
       held.insert(held.end(), {rows.ids(), rows.values()});
-      terms.push_back({rows.values().bytes(), true, id_span(rows.ids())});
+      terms.push_back({rows.values().address(), true, id_span(rows.ids())});
     }
   }
   sum_terms(real_dtype(out.dtype()), terms, real_count(out.shape(), out.dtype()), width,
-            packed.bytes(), pool);
+            packed.address(), pool);
   out.copy_from(packed);
 }
 
@@ -235,7 +236,7 @@ void sum_bags(const Tensor& table, const PackedBags& bags, const Tensor& out, Th
   std::vector<std::int64_t> filled;
   for (std::size_t bag = 0; bag + 1 < bounds.size(); ++bag) {
     if (bounds[bag] == bounds[bag + 1]) {
-      std::memset(out.bytes() + bag * out_row_bytes, 0, out_row_bytes);
+      std::memset(out.address() + bag * out_row_bytes, 0, out_row_bytes);
     } else {
       offsets.push_back(static_cast<std::uint32_t>(bounds[bag + 1]));
       filled.push_back(static_cast<std::int64_t>(bag));
@@ -251,13 +252,13 @@ void sum_bags(const Tensor& table, const PackedBags& bags, const Tensor& out, Th
   Tensor packed;
   if (has_contiguous_rows(table)) {
     std::ranges::transform(ids, rows.span().begin(),
-                           [first = table.bytes(), stride = row_stride_bytes(table)](
+                           [first = table.address(), stride = row_stride_bytes(table)](
                                std::int64_t id) { return first + id * stride; });
     sum.rows = rows.span().data();
   } else {
     packed = empty_rows(ids.size(), axes(table.shape(), 1, table.rank()), table.dtype());
     pack_rows(table, ids, packed);
-    sum.values = packed.bytes();
+    sum.values = packed.address();
   }
   sum_weighted(sum, bags.weights, false, out, pool);
 }
@@ -275,7 +276,7 @@ IndexedSlices sum_bags_by_id(const Tensor& gradient, const PackedBags& bags, Thr
   const Scratch<const std::byte*> rows(grouping->inverse().size());
   for (std::size_t bag = 0; bag + 1 < bounds.size(); ++bag) {
     std::fill(rows.span().begin() + bounds[bag], rows.span().begin() + bounds[bag + 1],
-              packed.bytes() + bag * bytes);
+              packed.address() + bag * bytes);
   }
   SegmentSum sum = sum_into(sums, gradient.dtype(), grouping->segments());
   sum.rows = rows.span().data();

@@ -43,6 +43,7 @@ class Client {
 
   explicit Client(ClientOptions options);
 
+  std::chrono::milliseconds timeout() const { return options_.timeout; }
   int shards() const { return static_cast<int>(options_.shard_names.size()); }
 
   /// The call to wait for before one of `bytes` may start, or null if there is room.

@@ -25,6 +25,8 @@ class Node {
   Node(Transport& transport, std::optional<ClientOptions> client, std::optional<ShardOptions> shard,
        std::string label);
 
+  std::chrono::milliseconds timeout() const { return client_->timeout(); }
+
   void start_background();
   void stop_background();
 

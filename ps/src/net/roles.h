@@ -13,6 +13,8 @@ struct Roles {
   int rank = 0;
   int ranks = 1;
   int servers = 0;
+  /// How many lower ranks are on this one's host.
+  int local_rank = 0;
 };
 
 }  // namespace gradsum::ps

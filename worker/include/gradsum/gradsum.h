@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gradsum/core/device.h>
 #include <gradsum/core/dtype.h>
 #include <gradsum/core/error.h>
 #include <gradsum/core/indexed_slices.h>

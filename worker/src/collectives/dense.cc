@@ -15,20 +15,25 @@ namespace {
 constexpr std::size_t direct_bytes_max = std::size_t{32} << 10;
 /// What a member reduces in one round. It bounds the scratch memory, and keeps it in the cache.
 constexpr std::int64_t share_bytes_max = std::int64_t{1} << 20;
+constexpr std::int64_t gpu_share_bytes_max = std::int64_t{32} << 20;
 /// Smaller tensors of one dtype are copied into one buffer and travel together.
 constexpr std::size_t fused_bytes_max = std::size_t{256} << 10;
 constexpr std::size_t tensors_max = 4096;
+
+/// Shares of a multiple of 8 elements stay aligned for vectors.
+std::int64_t aligned(std::int64_t elements) { return (elements + 7) / 8 * 8; }
 
 /// Each member sends `parts(member)` to that member, and reduces what it gets in rank order.
 void reduce_at_members(const Group& group, const Group::Select& parts, int divisor,
                        const Tensor& out) {
   std::vector<Tensor> terms;
   terms.reserve(static_cast<std::size_t>(group.size()));
-  const Tensor received = group.job().allocate({group.size() * out.size()}, out.dtype());
+  const std::int64_t slot = aligned(out.size());
+  const Tensor received = group.job().allocate({group.size() * slot}, out.dtype(), out.device());
   for (int member = 0; member < group.size(); ++member) {
     terms.push_back(member == group.self()
                         ? parts(member)
-                        : received.slice(0, member * out.size(), (member + 1) * out.size()));
+                        : received.slice(0, member * slot, member * slot + out.size()));
   }
   group.exchange(parts, [&](int member) { return terms[member]; });
   reduce_terms(group.job(), terms, divisor, out);
@@ -37,19 +42,20 @@ void reduce_at_members(const Group& group, const Group::Select& parts, int divis
 /// Each member reduces one share of the elements and sends the result to the others. That moves as
 /// few bytes as a ring, but every element is added at one place and in rank order.
 Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
-  Tensor out = group.job().allocate(flat.shape(), flat.dtype());
+  Tensor out = group.job().allocate(flat.shape(), flat.dtype(), flat.device());
   if (size_bytes(flat) * static_cast<std::size_t>(group.size()) <= direct_bytes_max) {
     reduce_at_members(
         group, [&](int /*member*/) { return flat; }, divisor, out);
     return out;
   }
-  const std::int64_t round =
-      share_bytes_max / static_cast<std::int64_t>(element_bytes(flat.dtype())) * group.size();
+  const std::int64_t round = (flat.device().is_cuda() ? gpu_share_bytes_max : share_bytes_max) /
+                             static_cast<std::int64_t>(element_bytes(flat.dtype())) * group.size();
   for (std::int64_t begin = 0; begin < flat.size(); begin += round) {
     const std::int64_t length = std::min(round, flat.size() - begin);
+    const std::int64_t each = aligned((length + group.size() - 1) / group.size());
     const auto share = [&](const Tensor& whole, int member) {
-      return whole.slice(0, begin + length * member / group.size(),
-                         begin + length * (member + 1) / group.size());
+      return whole.slice(0, begin + std::min(length, each * member),
+                         begin + std::min(length, each * (member + 1)));
     };
     const Tensor own = share(out, group.self());
     reduce_at_members(
@@ -64,13 +70,15 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
   if (tensors.size() > tensors_max) {
     fail("allreduce: expected at most {} tensors, got {}", tensors_max, tensors.size());
   }
-  std::string purpose = fmt::format("allreduce({}", to_string(reduce));
+  Group::Intent intent{fmt::format("allreduce({}", to_string(reduce))};
   for (const Tensor& tensor : tensors) {
     require_defined(tensor, "allreduce", "the input");
     require_reducible(reduce, tensor.dtype());
-    purpose += ", " + describe(tensor.dtype(), tensor.shape());
+    intent.use(tensor.device(), "allreduce");
+    intent.purpose += ", " + describe(tensor.dtype(), tensor.shape(), tensor.device());
   }
-  return {purpose + ")"};
+  intent.purpose += ")";
+  return intent;
 }
 
 }  // namespace
@@ -83,26 +91,29 @@ std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce 
 std::vector<Tensor> allreduce_among(const Group& group, std::span<const Tensor> tensors,
                                     int divisor) {
   std::vector<Tensor> results(tensors.size());
-  std::map<DType, std::vector<std::size_t>> small;
+  std::map<std::pair<DType, bool>, std::vector<std::size_t>> small;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& tensor = tensors[i];
     if (tensors.size() > 1 && size_bytes(tensor) < fused_bytes_max) {
-      small[tensor.dtype()].push_back(i);
+      small[{tensor.dtype(), tensor.device().is_cuda()}].push_back(i);
     } else {
       results[i] =
           allreduce_flat(group, tensor.reshape({tensor.size()}), divisor).reshape(tensor.shape());
     }
   }
-  for (const auto& [dtype, indices] : small) {
+  for (const auto& [kind, indices] : small) {
     std::vector<std::int64_t> offsets = {0};
     for (const std::size_t i : indices) offsets.push_back(offsets.back() + tensors[i].size());
     const auto place = [&, &indices = indices](const Tensor& whole, std::size_t k) {
       return whole.slice(0, offsets[k], offsets[k + 1]).reshape(tensors[indices[k]].shape());
     };
-    const Tensor fused = group.job().allocate({offsets.back()}, dtype);
+    const Tensor fused =
+        group.job().allocate({offsets.back()}, kind.first, tensors[indices.front()].device());
     for (std::size_t k = 0; k < indices.size(); ++k) place(fused, k).copy_from(tensors[indices[k]]);
     const Tensor reduced = allreduce_flat(group, fused, divisor);
-    for (std::size_t k = 0; k < indices.size(); ++k) results[indices[k]] = place(reduced, k);
+    for (std::size_t k = 0; k < indices.size(); ++k) {
+      results[indices[k]] = place(reduced, k).to(tensors[indices[k]].device());
+    }
   }
   return results;
 }
@@ -113,7 +124,9 @@ void broadcast(Job& job, const Tensor& tensor, int root) {
       fail("broadcast: expected a root from 0 to {}, got {}", job.workers() - 1, root);
     }
     (job.rank() == root ? require_defined : require_writable)(tensor, "broadcast", "the tensor");
-    return {fmt::format("broadcast({}, root={})", describe(tensor.dtype(), tensor.shape()), root)};
+    return {fmt::format("broadcast({}, root={})",
+                        describe(tensor.dtype(), tensor.shape(), tensor.device()), root),
+            0, tensor.device()};
   });
   const auto source = std::ranges::find(group.workers(), root) - group.workers().begin();
   if (source == group.size()) fail("broadcast: its root, worker {}, has left", root);

@@ -8,11 +8,21 @@
 
 namespace gradsum::detail {
 
+void Group::Intent::use(const Device& device, const char* operation) {
+  if (!device.is_cuda()) return;
+  if (gpu.is_cuda() && gpu.index() != device.index()) {
+    fail("{}: expected tensors on one GPU, got {} and {}", operation, to_string(gpu),
+         to_string(device));
+  }
+  gpu = device;
+}
+
 Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare) : job_(job) {
   Intent intent;
   std::optional<Error> mistake;
   try {
     intent = prepare();
+    job.require_linkable(intent.gpu);
   } catch (const Error& error) {
     mistake = error;
     intent.purpose = fmt::format("{} wrongly ({})", operation, error.what());
@@ -27,6 +37,8 @@ Group::Group(Job& job, const char* operation, const std::function<Intent()>& pre
   if (self_ == size() || counts().size() != workers().size()) {
     fail("{}: server 0 sent a list of workers without this one", operation);
   }
+  // Here, where every member comes, and not in an exchange that some may have no part in.
+  if (size() > 1) job.communicator(*this, intent.gpu);
 }
 
 void Group::exchange(const Select& send, const Select& receive) const {
@@ -39,7 +51,9 @@ void Group::exchange(const Select& send, const Select& receive) const {
     if (Tensor data = receive(member); data.size() > 0)
       receives.push_back({workers()[member], data});
   }
-  if (!sends.empty() || !receives.empty()) job_.communicator()->exchange(sends, receives);
+  if (sends.empty() && receives.empty()) return;
+  const Device device = (sends.empty() ? receives : sends).front().data.device();
+  job_.communicator(*this, device).exchange(sends, receives);
 }
 
 }  // namespace gradsum::detail

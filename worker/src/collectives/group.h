@@ -20,6 +20,11 @@ class Group {
     /// Must be the same on all workers.
     std::string purpose;
     std::int64_t count = 0;
+    /// The GPU that its tensors are on, if any are.
+    Device gpu{};
+
+    /// Notes where a tensor is. Throws Error if that makes two GPUs.
+    void use(const Device& device, const char* operation);
   };
 
   /// Meets the other workers at the first shard, which knows who has left and who is late. If
@@ -34,7 +39,7 @@ class Group {
   std::span<const std::int32_t> workers() const { return met_.workers.span(); }
   std::span<const std::int64_t> counts() const { return met_.counts.span(); }
 
-  /// Tensors by member; absent ones stand for no transfer.
+  /// Tensors by member; absent ones stand for no transfer. Those of one exchange have one device.
   using Select = std::function<Tensor(int member)>;
   /// Sends `send(member)` to every other member and receives `receive(member)` from it.
   void exchange(const Select& send, const Select& receive) const;

@@ -20,10 +20,11 @@ class MpiCommunicator final : public Communicator {
     try {
       for (const auto& [worker, data] : receives) {
         open[worker].receive(channel_, worker, ps::Tag::collective,
-                             {data.bytes(), size_bytes(data)});
+                             {data.address(), size_bytes(data)});
       }
       for (const auto& [worker, data] : sends) {
-        open[worker].send(channel_, worker, ps::Tag::collective, {data.bytes(), size_bytes(data)});
+        open[worker].send(channel_, worker, ps::Tag::collective,
+                          {data.address(), size_bytes(data)});
       }
       const ps::Clock::time_point deadline = ps::Clock::now() + timeout_;
       stopping_.serve_until([&](ps::Backoff& backoff) { return advance(open, backoff, deadline); },

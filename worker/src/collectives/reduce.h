@@ -11,8 +11,8 @@
 
 namespace gradsum::detail {
 
-/// "float32 (3, 2)"
-std::string describe(DType dtype, const Shape& shape);
+/// "float32 (3, 2)", or "float32 (3, 2) on a GPU".
+std::string describe(DType dtype, const Shape& shape, const Device& device);
 /// Throws Error if `dtype` has no such reduction.
 void require_reducible(Reduce reduce, DType dtype);
 
@@ -20,8 +20,9 @@ void require_reducible(Reduce reduce, DType dtype);
 /// alike, and `out` is none of the terms. 16-bit floats are rounded once.
 void reduce_terms(Job& job, const std::vector<Tensor>& terms, int divisor, const Tensor& out);
 
-/// Divides `sum`, the contiguous values of add_n(terms), which are not 16-bit floats. A quotient
-/// that fits comes out right even where the sum has overflowed.
-void divide_sum(const Tensor& sum, int divisor, const std::vector<Gradient>& terms);
+/// add_n(terms) / divisor, for terms that are not 16-bit floats unless `divisor` is 1. A quotient
+/// that fits comes out right even where the sum would overflow. A dense result goes to `out`.
+Gradient divided_sum(Job& job, const std::vector<Gradient>& terms, int divisor,
+                     const Tensor& out = {});
 
 }  // namespace gradsum::detail

@@ -11,8 +11,8 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "core/src/layout.h"
+#include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
-#include "kernels/src/cpu/tensors.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/collectives/dense.h"
 #include "worker/src/collectives/reduce.h"
@@ -93,19 +93,20 @@ Edges cut_into_ranges(const Group& group, std::span<const std::int64_t> ids) {
   return cuts;
 }
 
-IndexedSlices allocate_slices(const Job& job, std::int64_t count, const Shape& row, DType dtype) {
-  return {job.allocate({count}, DType::int64), job.allocate(join({count}, row), dtype)};
+IndexedSlices allocate_like(const Job& job, const IndexedSlices& model, std::int64_t count,
+                            DType dtype) {
+  return {job.allocate({count}, DType::int64, model.device()),
+          job.allocate(join({count}, model.row_shape()), dtype, model.device())};
 }
 
 IndexedSlices reduce_at_owners(const Group& group, const IndexedSlices& own, int divisor,
                                DType dtype) {
   Job& job = group.job();
-  const Edges cuts = cut_into_ranges(group, id_span(own.ids()));
+  const Edges cuts = cut_into_ranges(group, id_span(own.ids().to(Device())));
   const Edges arrivals = swap_counts(group, [&](int member) {
     return member == group.self() ? 0 : cuts[member + 1] - cuts[member];
   });
-  const IndexedSlices received =
-      allocate_slices(job, arrivals.back(), own.row_shape(), own.values().dtype());
+  const IndexedSlices received = allocate_like(job, own, arrivals.back(), own.values().dtype());
   for (const auto part : {&IndexedSlices::ids, &IndexedSlices::values}) {
     group.exchange([&](int member) { return share((own.*part)(), cuts, member); },
                    [&](int member) { return share((received.*part)(), arrivals, member); });
@@ -116,11 +117,10 @@ IndexedSlices reduce_at_owners(const Group& group, const IndexedSlices& own, int
     terms.emplace_back(member == group.self() ? share(own, cuts, member)
                                               : share(received, arrivals, member));
   }
-  const auto sum = std::get<IndexedSlices>(add_n(terms, {.pool = &job.pool()}));
-  divide_sum(sum.values(), divisor, terms);
+  const auto sum = std::get<IndexedSlices>(divided_sum(job, terms, divisor));
 
   const Edges places = swap_counts(group, [&](int /*member*/) { return sum.ids().size(); });
-  IndexedSlices result = allocate_slices(job, places.back(), own.row_shape(), dtype);
+  IndexedSlices result = allocate_like(job, own, places.back(), dtype);
   allgather(group, sum.ids(), places, result.ids());
   allgather(group, sum.values().astype(dtype), places, result.values());
   return result;
@@ -143,10 +143,12 @@ IndexedSlices reduce_densely(const Group& group, const IndexedSlices& own, int d
   ThreadPool* pool = &group.job().pool();
   const std::int64_t rows = own.rows().value_or(0);
   // -0 + x is x for every x, so a member that lacks a row changes no bit of it.
-  const Tensor dense = Tensor::full(join({rows}, own.row_shape()), -0.0, own.values().dtype());
+  const Tensor dense =
+      Tensor::full(join({rows}, own.row_shape()), -0.0, own.values().dtype(), own.device());
   oneside_add(own, dense, pool);
   const Tensor has = Tensor::zeros({rows}, DType::int32);
-  for (const std::int64_t id : id_span(own.ids())) has.data<std::int32_t>()[id] = 1;
+  const Tensor own_ids = own.ids().to(Device());
+  for (const std::int64_t id : id_span(own_ids)) has.data<std::int32_t>()[id] = 1;
 
   const Tensor holders = allreduce_among(group, {&has, 1}, 1).front();
   const Tensor sum = allreduce_among(group, {&dense, 1}, divisor).front();
@@ -155,7 +157,7 @@ IndexedSlices reduce_densely(const Group& group, const IndexedSlices& own, int d
   for (std::int64_t id = 0; id < rows; ++id) {
     if (holder_counts[id] > 0) present.push_back(id);
   }
-  const Tensor ids = Tensor::from(present);
+  const Tensor ids = Tensor::from(present).to(own.device());
   return {ids, gather(sum, ids, {.pool = pool}).astype(dtype)};
 }
 
@@ -168,11 +170,11 @@ IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce) {
     require_reducible(reduce, dtype);
     require_ids_in(slices, slices.rows(), "allreduce");
     // 16-bit sums stay in float32 until their owner has all terms.
-    own = cpu::merge({&slices, 1}, cpu::Rounding::none, {}, &job.pool());
+    own = backend(slices.device()).merge({&slices, 1}, Rounding::none, {}, &job.pool());
     return {fmt::format("allreduce({}, slices of {} out of {} rows)", to_string(reduce),
-                        describe(dtype, own.row_shape()),
+                        describe(dtype, own.row_shape(), own.device()),
                         own.rows() ? std::to_string(*own.rows()) : "any number of"),
-            own.ids().size()};
+            own.ids().size(), own.device()};
   });
   if (group.size() == 1) return {own.ids(), own.values().astype(dtype), slices.rows()};
   const IndexedSlices result = (dense_is_cheaper(group, own) ? reduce_densely : reduce_at_owners)(

@@ -35,18 +35,21 @@ void finalize_at_exit() {
 struct Greeting {
   std::int64_t servers;
   std::int64_t chunk_bytes_max;
+  std::uint64_t host;
   std::uint64_t processors;
 };
 
-/// Equal for ranks with the same host and affinity mask.
-std::uint64_t processors_key() {
-  struct {
-    std::array<char, 256> host;
-    std::array<cpu_set_t, 8> mask;
-  } place{};
-  gethostname(place.host.data(), place.host.size());
-  sched_getaffinity(0, sizeof place.mask, place.mask.data());
-  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&place), sizeof place});
+template <class T>
+std::uint64_t hash_bytes(const T& value) {
+  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&value), sizeof value});
+}
+
+Greeting own_greeting(const RunOptions& options) {
+  std::array<char, 256> host{};
+  std::array<cpu_set_t, 8> mask{};
+  gethostname(host.data(), host.size());
+  sched_getaffinity(0, sizeof mask, mask.data());
+  return {options.servers, options.chunk_bytes_max, hash_bytes(host), hash_bytes(mask)};
 }
 
 class MpiRanks final : public Ranks {
@@ -67,6 +70,8 @@ class MpiRanks final : public Ranks {
             "servers={}, chunk_bytes_max={}",
             first.servers, first.chunk_bytes_max, rank, other.servers, other.chunk_bytes_max);
       }
+      if (other.host != greetings[roles_.rank].host) continue;
+      roles_.local_rank += rank < roles_.rank ? 1 : 0;
       neighbours_ += other.processors == greetings[roles_.rank].processors ? 1 : 0;
     }
     if (roles_.workers() < 1) {
@@ -132,7 +137,7 @@ class MpiRanks final : public Ranks {
     wait();
     check_mpi(MPI_Comm_set_errhandler(channel_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
 
-    const Greeting own = {options.servers, options.chunk_bytes_max, processors_key()};
+    const Greeting own = own_greeting(options);
     std::vector<Greeting> all(static_cast<std::size_t>(roles_.ranks));
     check_mpi(MPI_Iallgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE,
                              channel_.comm, requests.add()),

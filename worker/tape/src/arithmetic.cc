@@ -15,7 +15,7 @@ using detail::Operation;
 struct Binary {
   std::string_view name;
   Tensor (*forward)(const Tensor&, const Tensor&, const KernelOptions&);
-  Gradients (*backward)(const Tensor&, const Tensor&, const Tensor&, const BackwardOptions&);
+  OperandGradients (*backward)(const Tensor&, const Tensor&, const Tensor&, const BackwardOptions&);
 
   Value operator()(const Value& a, const Value& b) const {
     const Operation in(name, {a, b});
@@ -23,7 +23,7 @@ struct Binary {
         forward(in[0], in[1], {.pool = in.pool()}),
         [kernel = backward, x = in[0], y = in[1], pool = in.pool()](
             const Tensor& gradient, const std::vector<bool>& wanted) -> std::vector<Gradient> {
-          const Gradients both =
+          const OperandGradients both =
               kernel(gradient, x, y,
                      {.a = {.wanted = wanted[0]}, .b = {.wanted = wanted[1]}, .pool = pool});
           return {both.a, both.b};
@@ -35,7 +35,8 @@ struct Binary {
   Value constant_like(const Value& model, double number) const {
     detail::Graph& graph = detail::Graph::of({&model, 1}, name);
     require_in_range(number, model.tensor().dtype());
-    return graph.add({.tensor = Tensor::full({}, number, model.tensor().dtype())});
+    return graph.add(
+        {.tensor = Tensor::full({}, number, model.tensor().dtype(), model.tensor().device())});
   }
 
   void require_in_range(double number, DType dtype) const {

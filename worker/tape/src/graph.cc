@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "core/src/layout.h"
 #include "kernels/src/results.h"
 
 namespace gradsum::detail {
@@ -55,7 +56,7 @@ void Graph::backward(std::size_t root) {
   // Every use of a node comes after it, so its parts are complete when the walk gets there.
   std::vector<std::vector<Gradient>> parts(root + 1);
   std::vector<Gradient> gradients(root + 1);
-  parts[root].emplace_back(Tensor::full(result.shape(), 1, result.dtype()));
+  parts[root].emplace_back(Tensor::full(result.shape(), 1, result.dtype(), result.device()));
   std::vector<bool> wanted;
   for (std::size_t index = root + 1; index-- > 0;) {
     const std::vector<Gradient> uses = std::move(parts[index]);
@@ -94,8 +95,8 @@ Tensor Graph::dense_sum(std::size_t index, const std::vector<Gradient>& parts) c
   const auto* only = parts.size() == 1 ? std::get_if<Tensor>(&parts.front()) : nullptr;
   if (only != nullptr) return *only;
   const Tensor& model = nodes_[index].tensor;
-  return std::get<Tensor>(
-      add_n(parts, {.out = new_result(model.shape(), model.dtype()), .pool = pool_}));
+  return std::get<Tensor>(add_n(
+      parts, {.out = new_result(model.shape(), model.dtype(), model.device()), .pool = pool_}));
 }
 
 void Graph::require_backward(std::string_view operation) const {
@@ -107,6 +108,7 @@ Operation::Operation(std::string_view name, std::span<const Value> operands)
   for (const Value& value : operands) {
     operands_.push_back(graph_.index_of(value, name));
     inputs_.push_back(graph_.tensor(operands_.back()));
+    require_on(inputs_.front().device(), inputs_.back(), name, "all values");
     if (inputs_.back().dtype() != inputs_.front().dtype()) {
       fail("{}: expected values of one dtype, got {} and {}", name,
            to_string(inputs_.front().dtype()), to_string(inputs_.back().dtype()));

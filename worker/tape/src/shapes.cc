@@ -24,7 +24,7 @@ Shape without_axis(const Shape& shape, int axis) {
 
 /// A sum is the gradient of a broadcast, here from `kept`, which has the elements of `result`.
 Value sum_to(const Operation& in, const Shape& kept, const Shape& result) {
-  const Tensor model = Tensor::empty({}, in[0].dtype()).broadcast_to(kept);
+  const Tensor model = Tensor::empty({}, in[0].dtype(), in[0].device()).broadcast_to(kept);
   const Tensor total =
       add_backward(in[0], model, in[0], {.b = {.wanted = false}, .pool = in.pool()}).a;
   return in.record(total.reshape(result),
@@ -67,7 +67,7 @@ Value concatenate(const std::vector<Value>& values, int axis) {
     cuts.push_back(cuts.back() + part.shape()[axis]);
   }
   shape[axis] = cuts.back();
-  const Tensor whole = new_result(shape, in[0].dtype());
+  const Tensor whole = new_result(shape, in[0].dtype(), in[0].device());
   for (std::size_t i = 0; i < values.size(); ++i) {
     whole.slice(axis, cuts[i], cuts[i + 1]).copy_from(in[i]);
   }

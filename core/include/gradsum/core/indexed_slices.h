@@ -19,6 +19,7 @@ class IndexedSlices {
   const Tensor& ids() const { return ids_; }
   const Tensor& values() const { return values_; }
   std::optional<std::int64_t> rows() const { return rows_; }
+  const Device& device() const { return ids_.device(); }
   Shape row_shape() const;
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gradsum/core/device.h>
 #include <gradsum/core/dtype.h>
 #include <gradsum/core/shape.h>
 
@@ -20,6 +21,7 @@ struct BorrowOptions {
   /// Held until the tensor and all its views are gone. Without it the caller keeps the memory
   /// alive.
   std::shared_ptr<void> owner{};
+  Device device{};
 };
 
 /// A cheap handle to a strided array. Copies and views share elements, and `const` applies to the
@@ -30,9 +32,10 @@ class Tensor {
   Tensor() = default;
 
   /// Row-major, with unspecified elements.
-  static Tensor empty(const Shape& shape, DType dtype = DType::float32);
-  static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
-  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32, const Device& device = {});
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32, const Device& device = {});
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32,
+                     const Device& device = {});
 
   /// A copy of `values`: one-dimensional, or in row-major order of `shape`.
   template <class T>
@@ -53,6 +56,7 @@ class Tensor {
   }
 
   bool defined() const { return defined_; }
+  const Device& device() const { return device_; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
@@ -69,13 +73,13 @@ class Tensor {
   T* data() const {
     return static_cast<T*>(checked_data(dtype_of<T>(), !std::is_const_v<T>));
   }
-  /// The same address, unchecked.
-  std::byte* bytes() const { return data_.get(); }
+  /// The same address, unchecked. Both are addresses on device().
+  std::byte* address() const { return data_.get(); }
 
   /// A copy of the elements in row-major order. `T` must be the dtype.
   template <class T>
   std::vector<T> to_vector() const {
-    const Tensor packed = contiguous();
+    const Tensor packed = to(Device()).contiguous();
     const T* first = packed.data<const T>();
     return std::vector<T>(first, first + size_);
   }
@@ -98,7 +102,11 @@ class Tensor {
   /// This tensor if it has `dtype`, otherwise a converted copy. Floats round to nearest even, and
   /// become integers by truncation, saturating. Complex to real throws Error.
   Tensor astype(DType dtype) const;
-  /// Overwrites the elements with `source`, broadcast and converted. The two may overlap.
+  /// This tensor if it is on `device`, otherwise a row-major copy there. Only a copy to the host
+  /// waits for the GPU.
+  Tensor to(const Device& device) const;
+  /// Overwrites the elements with `source`, broadcast, converted and from any device. The two may
+  /// overlap.
   void copy_from(const Tensor& source) const;
 
  private:
@@ -106,6 +114,7 @@ class Tensor {
   Tensor view(const Shape& shape, const Strides& strides, std::int64_t offset) const;
 
   std::shared_ptr<std::byte> data_;
+  Device device_;
   Shape shape_;
   Strides strides_;
   std::int64_t size_ = 0;

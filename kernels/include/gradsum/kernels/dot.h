@@ -14,7 +14,7 @@ Shape dot_shape(const Shape& a, const Shape& b);
 Tensor dot(const Tensor& a, const Tensor& b, const KernelOptions& options = {});
 
 /// The gradients of the operands, given that of the result, by the rules of multiply_backward.
-Gradients dot_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                       const BackwardOptions& options = {});
+OperandGradients dot_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                              const BackwardOptions& options = {});
 
 }  // namespace gradsum

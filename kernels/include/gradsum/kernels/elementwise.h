@@ -22,15 +22,15 @@ Tensor divide(const Tensor& a, const Tensor& b, const KernelOptions& options = {
 /// The gradients of the operands, given that of the result. Complex gradients follow PyTorch: the
 /// derivative is conjugated. All inputs are read first, and where the two outs overlap, a's is
 /// written before b's. add_backward and subtract_backward read no element of `a` or `b`.
-Gradients add_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                       const BackwardOptions& options = {});
-Gradients subtract_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                            const BackwardOptions& options = {});
-Gradients multiply_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                            const BackwardOptions& options = {});
+OperandGradients add_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                              const BackwardOptions& options = {});
+OperandGradients subtract_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                   const BackwardOptions& options = {});
+OperandGradients multiply_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                   const BackwardOptions& options = {});
 /// Throws Error for integers, whose quotient has no gradient.
-Gradients divide_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
-                          const BackwardOptions& options = {});
+OperandGradients divide_backward(const Tensor& gradient, const Tensor& a, const Tensor& b,
+                                 const BackwardOptions& options = {});
 
 /// As add_n of the two: nothing is broadcast, and the sum of two slices is deduplicated.
 Tensor add(const Tensor& a, const IndexedSlices& b, const KernelOptions& options = {});

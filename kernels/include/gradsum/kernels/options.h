@@ -32,7 +32,7 @@ struct BackwardOptions {
 };
 
 /// Each has the shape and dtype of its operand.
-struct Gradients {
+struct OperandGradients {
   Tensor a;
   Tensor b;
 };

@@ -15,7 +15,8 @@ enum class Pooling : std::uint8_t { sum, mean };
 struct Bags {
   /// One-dimensional, int64 or int32.
   Tensor ids{};
-  /// Where each bag starts in `ids`: from 0, never falling. The last bag runs to the end.
+  /// Where each bag starts in `ids`: from 0, never falling. The last bag runs to the end. They are
+  /// checked on the host, and may be given there whatever the device of the ids.
   Tensor offsets{};
   /// A factor for each id, in the table's dtype; all 1 if absent.
   Tensor weights{};

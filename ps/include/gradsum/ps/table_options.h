@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gradsum/core/device.h>
 #include <gradsum/core/shape.h>
 #include <gradsum/kernels/optimizer.h>
 
@@ -57,6 +58,8 @@ struct ParameterOptions {
   /// Keep a copy on each worker instead, and allreduce its gradient at each step. The bits are the
   /// same either way.
   bool replicated = false;
+  /// Where this worker's pulls land, and where a replica lives.
+  Device device{};
 };
 
 }  // namespace gradsum

@@ -36,11 +36,11 @@ class Table {
   const TableOptions& options() const;
 
   /// Only needed to share the work between tables, or to keep several batches open: a push with the
-  /// ids of the table's latest pull reuses its deduplication anyway.
+  /// ids of the table's latest pull reuses its deduplication anyway, unless they are on a GPU.
   Lookup lookup(const IdView& ids) const;
 
-  /// One float32 row for each id: the ids' shape followed by `dim`. A row that was never pushed has
-  /// its first value, and pulling it stores nothing.
+  /// One float32 row for each id, on the ids' device: the ids' shape followed by `dim`. A row that
+  /// was never pushed has its first value, and pulling it stores nothing.
   Tensor pull(const IdView& ids) const;
   Future pull_async(const IdView& ids) const;
 

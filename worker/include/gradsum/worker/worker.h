@@ -32,6 +32,10 @@ class Worker {
   int size() const;
   /// This rank's threads, to pass to kernels.
   ThreadPool& pool() const;
+  /// This worker's GPU, with work queued on `stream`: the workers of a host take its GPUs in turn.
+  /// It becomes the calling thread's current one. A stream must outlive gradsum::run. Throws Error,
+  /// naming the cause, if there is none.
+  Device cuda(void* stream = nullptr) const;
 
   /// Collective. If workers' options differ, each gets an Error that shows both, and the job can go
   /// on. A name that this worker has declared before gives the same table, with no message.

@@ -1,0 +1,44 @@
+#include "examples/train/gpu_fm.h"
+
+#include "examples/train/bags.h"
+#include "examples/train/loss.h"
+
+namespace gradsum::train {
+
+GpuFm::GpuFm(Worker& worker, const Problem& problem, const Settings& settings)
+    : labels_(problem.labels),
+      settings_(settings),
+      table_(worker.table(settings.table("fm", settings.dim + 1))),
+      bias_(worker.parameter(settings.parameter("bias", {1}, Zeros{}))) {}
+
+std::span<const float> GpuFm::forward(const Batch& batch) {
+  const std::int64_t dim = settings_.dim;
+  const Bags bags = bags_by_example(batch, settings_.device);
+  tape_ = Tape();
+  const Value bias = tape_.pull(bias_);
+  lookup_ = table_.lookup(Tensor::from(batch.ids).to(settings_.device));
+  rows_ = table_.pull(*lookup_);
+  factors_ = tape_.leaf(rows_.slice(1, 0, dim));
+  weights_ = tape_.leaf(rows_.slice(1, dim, dim + 1));
+
+  // The products of all pairs are half of the squared sum, less each term's product with itself.
+  const Value sums = pooled_lookup(factors_, bags);
+  const Value own = 0.5 * tape_.constant(bags.weights) * sum(factors_ * factors_, 1);
+  scores_ = pooled_lookup(reshape(weights_, {-1}) - own, bags) + 0.5 * sum(sums * sums, 1) + bias +
+            labels_.base_score();
+  host_scores_ = scores_.tensor().to_vector<float>();
+  return host_scores_;
+}
+
+void GpuFm::backward(const Batch& batch) {
+  const std::int64_t dim = settings_.dim;
+  tape_.backward(summed_loss(tape_, scores_, batch, labels_));
+  const Tensor gradient =
+      multiply(rows_, Tensor::full({}, settings_.l2, DType::float32, settings_.device));
+  add_n({tape_.gradient(factors_)}, {.out = gradient.slice(1, 0, dim), .accumulate = true});
+  add_n({tape_.gradient(weights_)}, {.out = gradient.slice(1, dim, dim + 1), .accumulate = true});
+  table_.push(*lookup_, gradient);
+  tape_.push();
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <gradsum/gradsum.h>
+
+#include <optional>
+#include <vector>
+
+#include "examples/train/data/problem.h"
+#include "examples/train/model.h"
+#include "examples/train/settings.h"
+
+namespace gradsum::train {
+
+/// The model of Fm, with the same table and bias, made of kernels in place of the processor's
+/// loops. It borrows the problem and the settings.
+class GpuFm final : public Model {
+ public:
+  GpuFm(Worker& worker, const Problem& problem, const Settings& settings);
+
+  std::span<const float> forward(const Batch& batch) override;
+  void backward(const Batch& batch) override;
+
+ private:
+  const Labels& labels_;
+  const Settings& settings_;
+  Table table_;
+  Parameter bias_;
+
+  // Of the latest forward().
+  std::optional<Lookup> lookup_;
+  Tensor rows_;
+  Tape tape_;
+  Value factors_;
+  Value weights_;
+  Value scores_;
+  std::vector<float> host_scores_;
+};
+
+}  // namespace gradsum::train
