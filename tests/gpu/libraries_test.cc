@@ -11,8 +11,7 @@ namespace {
 using Libraries = Gpu;
 
 TEST(Loading, FindsEveryFunctionOfCublasAndNcclWithNoGpu) {
-  EXPECT_STREQ(cuda::Cublas().cublasGetStatusString(CUBLAS_STATUS_SUCCESS),
-               "CUBLAS_STATUS_SUCCESS");
+  EXPECT_STREQ(cuda::Cublas().cublasGetStatusString(CUBLAS_STATUS_SUCCESS), "success");
   EXPECT_STREQ(cuda::Nccl().ncclGetErrorString(ncclSuccess), "no error");
   EXPECT_THAT(error_of([] { cuda::Library("libmissing.so"); }),
               testing::HasSubstr("libmissing.so"));
