@@ -20,12 +20,14 @@ const Tensor& checked_input(const Tensor& tensor, std::string_view operation) {
   return tensor;
 }
 
-/// By contents, as the caller may have refilled a buffer. `known` is valid as ids.
+/// By contents, as the caller may have refilled a buffer. `known` is valid as ids. Ids on a GPU
+/// would have to cross the bus, which costs more than deduplicating them again.
 bool same_ids(const Tensor& known, const Tensor& ids) {
   const auto numbers = [](const Tensor& tensor) {
     return tensor.astype(DType::int64).to_vector<std::int64_t>();
   };
-  return ids.defined() && ids.dtype() == known.dtype() && ids.shape() == known.shape() &&
+  return !known.device().is_cuda() && !ids.device().is_cuda() && ids.defined() &&
+         ids.dtype() == known.dtype() && ids.shape() == known.shape() &&
          numbers(ids) == numbers(known);
 }
 
