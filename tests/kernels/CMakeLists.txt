@@ -5,3 +5,5 @@ gradsum_test(kernels
 # The tests go through the same instruction sets that the library was compiled for.
 target_compile_definitions(gradsum_kernels_test PRIVATE
   $<TARGET_PROPERTY:gradsum_kernels,COMPILE_DEFINITIONS>)
+
+add_subdirectory(dot)

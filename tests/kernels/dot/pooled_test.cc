@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/src/dtypes.h"
-#include "tests/dot/support.h"
+#include "tests/kernels/dot/support.h"
 
 namespace gradsum::test {
 namespace {

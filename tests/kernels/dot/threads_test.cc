@@ -6,7 +6,7 @@
 #include <iterator>
 #include <thread>
 
-#include "tests/dot/support.h"
+#include "tests/kernels/dot/support.h"
 
 namespace gradsum::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "tests/dot/support.h"
+#include "tests/kernels/dot/support.h"
 
 namespace gradsum::test {
 namespace {

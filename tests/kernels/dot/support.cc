@@ -1,4 +1,4 @@
-#include "tests/dot/support.h"
+#include "tests/kernels/dot/support.h"
 
 #include <cmath>
 
