@@ -19,7 +19,7 @@ TEST(BagsByField, SortEachExamplesFeaturesAndLeaveMissingFieldsEmpty) {
                     .fields = {1, 0, 1, 0},
                     .offsets = {0, 3, 3, 4},
                     .labels = {0, 0, 0}};
-  const Bags bags = bags_by_field(batch, 2);
+  const Bags bags = bags_by_field(batch, 2, {});
   EXPECT_THAT(bags.ids.to_vector<std::int64_t>(), ElementsAre(1, 0, 2, 3));
   EXPECT_THAT(bags.weights.to_vector<float>(), ElementsAre(2, 1, 3, 4));
   EXPECT_THAT(bags.offsets.to_vector<std::int64_t>(), ElementsAre(0, 1, 3, 3, 3, 4));

@@ -34,7 +34,7 @@ class StagedCommunicator final : public Communicator {
   Communicator& host_;
 };
 
-/// The same on all members.
+/// Either all members find one or none does.
 std::optional<std::string> obstacle_among(const Group& group, const Device& device) {
   const std::optional<std::string> own = nccl_obstacle();
   const std::size_t gpu = std::hash<std::string>{}(gpu::runtime().identity(device.index()));
@@ -43,16 +43,17 @@ std::optional<std::string> obstacle_among(const Group& group, const Device& devi
   const Tensor all = mine.broadcast_to({group.size(), 2}).clone();
   group.exchange([&](int /*member*/) { return mine; },
                  [&](int member) { return all.slice(0, member, member + 1); });
+  std::optional<std::string> lack;
   std::map<std::int64_t, int> users;
   const auto* facts = all.data<const std::int64_t>();
   for (const int worker : group.workers()) {
     if (const auto [user, is_first] = users.emplace(facts[0], worker); !is_first) {
       return fmt::format("workers {} and {} share a GPU", user->second, worker);
     }
-    if (facts[1] != 0) return own.value_or(fmt::format("worker {} has no NCCL", worker));
+    if (facts[1] != 0) lack = own.value_or(fmt::format("worker {} has no NCCL", worker));
     facts += 2;
   }
-  return std::nullopt;
+  return lack;
 }
 
 }  // namespace
