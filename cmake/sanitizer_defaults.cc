@@ -25,11 +25,13 @@ const char* __lsan_default_suppressions() {
 const char* __lsan_default_options() { return "print_suppressions=0"; }
 
 // Any thread inside Open MPI may move another thread's message, ordered by atomics that
-// ThreadSanitizer cannot see.
+// ThreadSanitizer cannot see. Its own lock order does no harm, as gradsum enters it from one thread
+// at a time.
 const char* __tsan_default_suppressions() {
   return "race:libopen-pal.so\n"
          "race:libpmix.so\n"
-         "race:/mca_*.so\n";
+         "race:/mca_*.so\n"
+         "deadlock:/mca_*.so\n";
 }
 
 // Open MPI unloads its plug-ins before the leak check, which then could not name them.

@@ -29,6 +29,9 @@ class Node {
 
   void start_background();
   void stop_background();
+  /// Keeps the background thread out while the caller makes MPI calls of its own. Open MPI 4.1's
+  /// shared memory takes two locks in either order, so two threads in it could deadlock.
+  std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }
 
   /// Sends a call, after waiting for room in the queue. This and the waits throw Error once the job
   /// has failed.
@@ -54,7 +57,7 @@ class Node {
   void fail_job(const std::string& reason);
   const std::optional<std::string>& first_failure() const;
 
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   Transport& transport_;
   std::optional<Client> client_;
   std::optional<Shard> shard_;

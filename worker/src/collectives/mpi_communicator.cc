@@ -16,6 +16,7 @@ class MpiCommunicator final : public Communicator {
       : channel_(channel), node_(node), timeout_(timeout), stopping_(node, channel.comm) {}
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
+    const auto held = node_.hold();
     std::map<int, ps::MpiRequests> open;
     try {
       for (const auto& [worker, data] : receives) {
