@@ -7,7 +7,7 @@ from sys import stderr
 
 import torch
 
-from benchmarks.batches import IDS, ROWS, Batch, covering_batches, standard_batch, warm_table
+from benchmarks.batches import IDS, ROWS, Batch, covering_batches, warm_table
 from benchmarks.bridge import Handle
 from benchmarks.setup import Setup
 from benchmarks.timing import Comparison, Results, compare, require_same

@@ -1,6 +1,11 @@
 find_package(GTest CONFIG REQUIRED)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
+set(timeout_s 600)
+if(GRADSUM_SANITIZE)
+  set(timeout_s 3600)
+endif()
+
 # A program of GoogleTest cases that CTest runs as one test.
 function(gradsum_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
@@ -8,7 +13,7 @@ function(gradsum_test name)
   gradsum_target(gradsum_${name}_test)
   target_link_libraries(gradsum_${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
   add_test(NAME ${name} COMMAND gradsum_${name}_test --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${timeout_s})
 endfunction()
 
 add_subdirectory(support)
