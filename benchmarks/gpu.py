@@ -98,9 +98,8 @@ def main() -> None:
     bench = Bench(given.bridge, given.device, given.rows, given.rounds)
     name = torch.cuda.get_device_name() if given.device == "cuda" else given.device
     print(f"{name}, PyTorch {torch.__version__}; medians of {given.rounds} rounds\n")
-    print(
-        "| Benchmark | gradsum, ms | PyTorch, ms | Ratio | Of a copy's bandwidth |\n|---|---|---|---|---|"
-    )
+    print("| Benchmark | gradsum, ms | PyTorch, ms | Ratio | Of a copy's bandwidth |")
+    print("|---|---|---|---|---|")
     bench.dense("add_n", "run_add_n", sum_first_axis, [bench.random(8, *bench.shape)], 9)
     bench.dense(
         "broadcast", "run_add", torch.add, [bench.random(*bench.shape), bench.random(1024)], 2
