@@ -57,7 +57,7 @@ Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
       return whole.slice(0, begin + std::min(length, each * member),
                          begin + std::min(length, each * (member + 1)));
     };
-    const Tensor own = share(out, group.self());
+    Tensor own = share(out, group.self());
     reduce_at_members(
         group, [&](int member) { return share(flat, member); }, divisor, own);
     group.exchange([&](int /*member*/) { return own; },

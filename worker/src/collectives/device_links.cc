@@ -38,7 +38,7 @@ class StagedCommunicator final : public Communicator {
 std::optional<std::string> obstacle_among(const Group& group, const Device& device) {
   const std::optional<std::string> own = nccl_obstacle();
   const std::size_t gpu = std::hash<std::string>{}(gpu::runtime().identity(device.index()));
-  const Tensor mine =
+  Tensor mine =
       Tensor::from(std::vector<std::int64_t>{static_cast<std::int64_t>(gpu), own ? 1 : 0});
   const Tensor all = mine.broadcast_to({group.size(), 2}).clone();
   group.exchange([&](int /*member*/) { return mine; },
