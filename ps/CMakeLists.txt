@@ -1,7 +1,9 @@
 gradsum_library(ps
+  src/checkpoint/file_system.cc
   src/client/client.cc
   src/net/node.cc
   src/protocol/codec.cc
+  src/protocol/consistency.cc
   src/protocol/declaration.cc
   src/protocol/frame.cc
   src/protocol/placement.cc

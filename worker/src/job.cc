@@ -10,9 +10,9 @@
 
 namespace gradsum::detail {
 
-Job::Job(ps::Roles roles, ps::Node& node, ThreadPool& pool, BufferPool buffers,
+Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffers,
          std::unique_ptr<Communicator> communicator)
-    : roles_(roles),
+    : options_(options),
       node_(node),
       pool_(pool),
       buffers_(std::move(buffers)),
@@ -107,6 +107,7 @@ void Job::end_step(bool leaving) {
 }
 
 void Job::leave() {
+  if (std::exchange(left_, true)) return;
   // No shard can hold what is meant for the other workers' replicas.
   const auto needs_step = [](const auto& variable) {
     return variable->replica() != nullptr && variable->changed();

@@ -8,7 +8,7 @@
 
 #include "core/src/memory.h"
 #include "ps/src/net/node.h"
-#include "ps/src/net/roles.h"
+#include "ps/src/protocol/consistency.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/lookup.h"
 
@@ -17,19 +17,30 @@ namespace gradsum::detail {
 class Group;
 class Variable;
 
+struct JobOptions {
+  int rank = 0;
+  int workers = 1;
+  int shards = 1;
+  /// How many lower ranks are on this one's host.
+  int local_rank = 0;
+  ps::Consistency consistency{};
+  /// Whether the servers are programs of their own, where a relative path means something else.
+  bool standalone = false;
+};
+
 /// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   /// `node` and `pool` outlive the job. A job of one worker needs no communicator.
-  Job(ps::Roles roles, ps::Node& node, ThreadPool& pool, BufferPool buffers,
+  Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffers,
       std::unique_ptr<Communicator> communicator);
 
-  int rank() const { return roles_.rank; }
-  int workers() const { return roles_.workers(); }
-  int shards() const { return roles_.shards(); }
+  int rank() const { return options_.rank; }
+  int workers() const { return options_.workers; }
+  int shards() const { return options_.shards; }
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
-  int local_rank() const { return roles_.local_rank; }
+  int local_rank() const { return options_.local_rank; }
   /// The first call for a GPU is made by all members of `group` together.
   Communicator& communicator(const Group& group, const Device& device);
   /// Throws Error if earlier collectives have used another GPU.
@@ -44,14 +55,17 @@ class Job : public std::enable_shared_from_this<Job> {
 
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
   void step() { end_step(false); }
-  /// Hands over what no step has carried, and tells the shards not to wait for this worker.
+  std::uint64_t steps() const { return steps_; }
+  /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
+  /// second call does nothing, even if the first threw.
   void leave();
+  bool left() const { return left_; }
 
  private:
   void end_step(bool leaving);
   ps::Client::Outbox to_all_shards(const ps::Request& request) const;
 
-  ps::Roles roles_;
+  JobOptions options_;
   ps::Node& node_;
   ThreadPool& pool_;
   BufferPool buffers_;
@@ -61,6 +75,7 @@ class Job : public std::enable_shared_from_this<Job> {
   LookupPool lookups_;
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
+  bool left_ = false;
 };
 
 }  // namespace gradsum::detail

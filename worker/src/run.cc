@@ -6,6 +6,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
+#include "ps/src/checkpoint/file_system.h"
 #include "worker/src/job.h"
 #include "worker/src/launch/ranks.h"
 
@@ -65,7 +66,7 @@ std::optional<ps::ShardOptions> shard_options(ps::Roles roles, ThreadPool& pool,
                                               const BufferPool& buffers) {
   const int shard = roles.shard_of_rank(roles.rank);
   if (shard < 0) return std::nullopt;
-  return ps::ShardOptions{shard, roles.shards(), roles.workers(), &pool, buffers};
+  return ps::ShardOptions{shard, roles.shards(), roles.workers(), &pool, buffers, ps::real_files()};
 }
 
 int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
@@ -86,7 +87,10 @@ int run_rank(const RunOptions& options, Ranks& ranks, const BufferPool& buffers,
       node.serve();
     } else {
       if (ranks.allows_threads()) node.start_background();
-      job = std::make_shared<detail::Job>(roles, node, pool, buffers, ranks.communicator(node));
+      const detail::JobOptions place = {roles.rank, roles.workers(), roles.shards(),
+                                        roles.local_rank,
+                                        ps::parse_consistency(options.consistency, "run")};
+      job = std::make_shared<detail::Job>(place, node, pool, buffers, ranks.communicator(node));
       Worker worker(job);
       function(worker);
       job->leave();

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/src/fail.h"
 #include "core/src/gpu/runtime.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
@@ -9,38 +10,50 @@
 namespace gradsum {
 
 Worker::Worker(std::shared_ptr<detail::Job> job) : job_(std::move(job)) {}
+Worker::Worker(Worker&& other) noexcept = default;
+Worker& Worker::operator=(Worker&& other) noexcept = default;
 Worker::~Worker() = default;
 
-int Worker::rank() const { return job_->rank(); }
-int Worker::size() const { return job_->workers(); }
-ThreadPool& Worker::pool() const { return job_->pool(); }
+detail::Job& Worker::job() const {
+  if (!job_) fail("worker: it has left its job");
+  return *job_;
+}
+
+void Worker::close() {
+  if (job_) std::exchange(job_, nullptr)->leave();
+}
+
+int Worker::rank() const { return job().rank(); }
+int Worker::size() const { return job().workers(); }
+ThreadPool& Worker::pool() const { return job().pool(); }
 
 Device Worker::cuda(void* stream) const {
-  const int index = job_->local_rank() % gpu::runtime().count();
+  const int index = job().local_rank() % gpu::runtime().count();
   gpu::runtime().select(index);
   return Device::cuda(index, stream);
 }
 
-Table Worker::table(const TableOptions& options) { return Table(job_->declare(options)); }
+Table Worker::table(const TableOptions& options) { return Table(job().declare(options)); }
 
 Parameter Worker::parameter(const ParameterOptions& options) {
-  return Parameter(job_->declare(options));
+  return Parameter(job().declare(options));
 }
 
-void Worker::step() { job_->step(); }
+void Worker::step() { job().step(); }
+std::int64_t Worker::steps() const { return static_cast<std::int64_t>(job().steps()); }
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
-  return detail::allreduce(*job_, std::span(&tensor, 1), reduce).front();
+  return detail::allreduce(job(), std::span(&tensor, 1), reduce).front();
 }
 
 std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
-  return detail::allreduce(*job_, tensors, reduce);
+  return detail::allreduce(job(), tensors, reduce);
 }
 
 IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {
-  return detail::allreduce(*job_, slices, reduce);
+  return detail::allreduce(job(), slices, reduce);
 }
 
-void Worker::broadcast(const Tensor& tensor, int root) { detail::broadcast(*job_, tensor, root); }
+void Worker::broadcast(const Tensor& tensor, int root) { detail::broadcast(job(), tensor, root); }
 
 }  // namespace gradsum

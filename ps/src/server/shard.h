@@ -30,6 +30,12 @@ class Shard {
   /// Fails the job, and tells the workers why, unless it has failed already.
   void abort(const std::string& reason, Outbox& outbox);
 
+  /// Saves this shard's part of a checkpoint in `folder` with no worker's help, for a server that
+  /// is stopping. The shard that finds all parts of that `job` and step there publishes them.
+  /// Returns a sentence for the log, or throws Error.
+  std::string save_alone(const std::string& folder, std::uint64_t job);
+
+  std::uint64_t steps_applied() const { return steps_applied_; }
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }

@@ -12,6 +12,8 @@
 
 namespace gradsum::ps {
 
+class FileSystem;
+
 /// A shard's place in the job and what it works with.
 struct ShardOptions {
   int shard = 0;
@@ -19,6 +21,13 @@ struct ShardOptions {
   int workers = 1;
   ThreadPool* pool = nullptr;
   BufferPool buffers{};
+  /// Where checkpoints go. With none, they are refused.
+  std::shared_ptr<FileSystem> files{};
+  /// For its tables and parameters together. A declaration past it is refused; a step fails the
+  /// job.
+  std::size_t memory_bytes_max = SIZE_MAX;
+  /// A pull of more is refused.
+  std::size_t reply_bytes_max = SIZE_MAX;
 };
 
 /// One step's work on a store.

@@ -16,6 +16,8 @@
 #include <gradsum/kernels/sparse.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/tape/tape.h>
+#include <gradsum/worker/checkpoint.h>
+#include <gradsum/worker/connect.h>
 #include <gradsum/worker/run.h>
 #include <gradsum/worker/table.h>
 #include <gradsum/worker/views.h>

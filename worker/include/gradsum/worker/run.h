@@ -5,12 +5,27 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace gradsum {
+
+enum class Transport : std::uint8_t { mpi, tcp };
 
 struct RunOptions {
   /// The last `servers` ranks only serve. With 0, every rank is a worker and also holds a shard.
   int servers = 0;
+  /// "sync", "stale:N" or "async".
+  std::string consistency = "sync";
+  /// What carries pulls and pushes between the ranks. Collectives always use MPI.
+  Transport transport = Transport::mpi;
+  /// For Transport::tcp: the network interface to listen on, such as "eth0".
+  std::string tcp_interface{};
+  /// "host:port" of standalone servers to use instead: every rank is then a worker only.
+  std::vector<std::string> connect{};
+  /// For `connect`, as in ConnectOptions.
+  std::string token{};
+  std::string tls_ca_file{};
   /// Threads for each rank. 0 shares out the processors of its affinity mask among the ranks that
   /// have the same mask.
   int threads = 0;
@@ -24,6 +39,8 @@ struct RunOptions {
   std::int64_t queue_bytes_max = std::int64_t{64} << 20;
   /// Larger transfers are cut into pieces of this size, from 8 bytes to 1 GiB.
   std::int64_t chunk_bytes_max = std::int64_t{1} << 20;
+  /// Asked about every 50 ms, on the waiting thread, during a long wait. True fails the job.
+  std::function<bool()> interrupted{};
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the

@@ -4,10 +4,14 @@
 #include <gradsum/core/tensor.h>
 #include <gradsum/core/thread_pool.h>
 #include <gradsum/ps/table_options.h>
+#include <gradsum/worker/checkpoint.h>
 #include <gradsum/worker/table.h>
 
+#include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace gradsum {
@@ -17,15 +21,20 @@ class Job;
 }
 
 /// One worker's part in a job, for one thread at a time. Calls marked "collective" are made by all
-/// workers that have not left, in the same order. A call that waits longer than the job's timeout
+/// workers that have not left, in the same order, and begin by waiting until all their steps are
+/// applied, whatever the consistency. A call that waits longer than the job's timeout
 /// throws Error naming who is missing, and the job has then failed.
 class Worker {
  public:
-  /// Made by gradsum::run.
+  /// Made by gradsum::run, connect and local.
   explicit Worker(std::shared_ptr<detail::Job> job);
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
+  Worker(Worker&& other) noexcept;
+  Worker& operator=(Worker&& other) noexcept;
   ~Worker();
+
+  /// Leaves the job, and the others go on. Any later call but this one throws. The destructor
+  /// leaves too, but can only print an error; while an exception unwinds, it fails the job instead.
+  void close();
 
   /// Among the workers; servers are not counted.
   int rank() const;
@@ -42,9 +51,23 @@ class Worker {
   Table table(const TableOptions& options);
   Parameter parameter(const ParameterOptions& options);
 
-  /// Ends this worker's step, and returns when the servers have applied that step of all workers.
-  /// Pushes that no step() follows join the others' next step when the worker's function returns.
+  /// Ends this worker's step. It returns when the servers have applied this step of all workers;
+  /// under stale:N, the step N before it; under async, this worker's. Pushes that no step() follows
+  /// join the others' next step when the worker leaves.
   void step();
+  /// How many steps this worker has ended, counting those of a checkpoint that it loaded.
+  std::int64_t steps() const;
+
+  /// Collective. Adds a checkpoint to `folder`, which all servers must see: every table and
+  /// parameter with its optimizer's state and rate, as of the steps ended so far. If it throws, the
+  /// folder's earlier checkpoints are whole and the job can go on.
+  void save(const std::string& folder, const SaveOptions& options = {});
+  /// Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is. Tables
+  /// may be declared before or after. If a file is missing or damaged, or a table does not fit, it
+  /// throws and nothing has changed.
+  Checkpoint load(const std::string& folder);
+  /// What load() would restore, if there is anything.
+  std::optional<Checkpoint> find_checkpoint(const std::string& folder);
 
   /// Collective. The sum or mean of the workers' tensors, added in rank order: the same bits on
   /// every worker.
@@ -63,6 +86,8 @@ class Worker {
   void broadcast(const Tensor& tensor, int root = 0);
 
  private:
+  detail::Job& job() const;
+
   std::shared_ptr<detail::Job> job_;
 };
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace gradsum {
+
+struct SaveOptions {
+  /// Write only the rows changed since this job last saved to or loaded from the folder. Where that
+  /// is not the folder's latest checkpoint, or 16 increments rest on it already, all are written.
+  bool incremental = false;
+  /// How many checkpoints the folder keeps, this one included.
+  int keep = 2;
+  /// Up to 16 MiB of UTF-8 text of the caller's, such as the position in the data. The lowest
+  /// rank's is saved.
+  std::string metadata{};
+};
+
+struct Checkpoint {
+  /// Worker::steps() when it was saved.
+  std::int64_t step = 0;
+  std::string metadata{};
+};
+
+}  // namespace gradsum
