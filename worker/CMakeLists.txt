@@ -6,6 +6,7 @@ gradsum_library(worker
   src/collectives/sparse.cc
   src/future.cc
   src/job.cc
+  src/launch/participant.cc
   src/lookup.cc
   src/parameter.cc
   src/replica.cc

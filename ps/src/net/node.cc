@@ -64,6 +64,7 @@ void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
     const bool finished = done(Clock::now() - start);
     flush();
     if (finished) return;
+    ask_interrupted();
     if (first_failure()) throw Error(*first_failure());
   }
 }
@@ -74,6 +75,7 @@ void Node::serve() {
 
 bool Node::poll() {
   const std::lock_guard lock(mutex_);
+  ask_interrupted();
   return pump();
 }
 
@@ -92,6 +94,17 @@ void Node::report() {
   if (first_failure() && !std::exchange(reported_, true)) {
     fmt::print(stderr, "{}{}\n", label_, *first_failure());
   }
+}
+
+void Node::ask_interrupted() {
+  if (!interrupted_ || first_failure()) return;
+  if (Clock::now() - asked_ < std::chrono::milliseconds(50)) return;
+  try {
+    if (interrupted_()) fail_job("interrupted");
+  } catch (const std::exception& error) {
+    fail_job(error.what());
+  }
+  asked_ = Clock::now();
 }
 
 bool Node::pump() {

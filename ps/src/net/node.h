@@ -27,6 +27,9 @@ class Node {
 
   std::chrono::milliseconds timeout() const { return client_->timeout(); }
 
+  /// Asked every 50 ms by a thread that waits. True fails the job.
+  void set_interrupted(std::function<bool()> interrupted) { interrupted_ = std::move(interrupted); }
+
   void start_background();
   void stop_background();
   /// Keeps the background thread out while the caller makes MPI calls of its own. Open MPI 4.1's
@@ -41,7 +44,7 @@ class Node {
   void wait(const Call& call);
   /// Serves until all workers have left the shard.
   void serve();
-  /// Serves what has arrived. Never throws: trouble fails the job.
+  /// For a thread that waits: serves what has arrived. Never throws: trouble fails the job.
   bool poll();
 
   void abort(const std::string& reason);
@@ -52,6 +55,7 @@ class Node {
  private:
   /// Serves until `done`, which gets the time waited.
   void wait_until(const std::function<bool(Clock::duration)>& done);
+  void ask_interrupted();
   bool pump();
   void flush();
   void fail_job(const std::string& reason);
@@ -64,6 +68,8 @@ class Node {
   Client::Outbox requests_;
   Shard::Outbox replies_;
   Backoff backoff_;
+  std::function<bool()> interrupted_;
+  Clock::time_point asked_ = Clock::now();
   std::string label_;
   bool reported_ = false;
   bool broken_ = false;

@@ -34,6 +34,20 @@ class Ranks {
   virtual void finish(ps::Node& node) = 0;
 };
 
+/// A job of one process.
+class Alone final : public Ranks {
+ public:
+  ps::Roles roles() const override { return {}; }
+  int neighbours() const override { return 1; }
+  bool allows_threads() const override { return false; }
+  ps::Transport& transport() override { return transport_; }
+  std::unique_ptr<Communicator> communicator(ps::Node& /*node*/) override { return nullptr; }
+  void finish(ps::Node& /*node*/) override {}
+
+ private:
+  ps::LocalTransport transport_;
+};
+
 /// Null if this process is a job of its own. Otherwise collective.
 std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& buffers);
 

@@ -1,0 +1,127 @@
+#include "worker/src/launch/participant.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "core/src/parallel.h"
+#include "ps/src/checkpoint/file_system.h"
+
+namespace gradsum::detail {
+namespace {
+
+std::optional<ps::ClientOptions> client_options(const RunOptions& options, const Ranks& ranks) {
+  const ps::Roles roles = ranks.roles();
+  if (roles.rank >= roles.workers()) return std::nullopt;
+  ps::ClientOptions client = {.timeout = std::chrono::milliseconds(options.timeout_ms),
+                              .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max)};
+  const char* caveat = ranks.allows_threads()
+                           ? ""
+                           : ", whose shard only answers inside gradsum's calls because MPI was "
+                             "initialised without MPI_THREAD_MULTIPLE";
+  for (int shard = 0; shard < roles.shards(); ++shard) {
+    client.shard_names.push_back(
+        roles.servers > 0 ? fmt::format("server {} (rank {})", shard, roles.rank_of_shard(shard))
+                          : fmt::format("worker {}{}", shard, caveat));
+  }
+  return client;
+}
+
+std::optional<ps::ShardOptions> shard_options(ps::Roles roles, ThreadPool& pool,
+                                              const BufferPool& buffers) {
+  const int shard = roles.shard_of_rank(roles.rank);
+  if (shard < 0) return std::nullopt;
+  return ps::ShardOptions{shard, roles.shards(), roles.workers(), &pool, buffers, ps::real_files()};
+}
+
+}  // namespace
+
+void validate(const RunOptions& options, const char* operation) {
+  const auto require = [&](const char* name, std::int64_t value, std::int64_t low,
+                           std::int64_t high) {
+    if (value < low || value > high) {
+      fail("{}: expected {} from {} to {}, got {}", operation, name, low, high, value);
+    }
+  };
+  require("servers", options.servers, 0, 1 << 20);
+  require("threads", options.threads, 0, 1024);
+  require("timeout_ms", options.timeout_ms, 1, std::int64_t{1} << 40);
+  require("queue_bytes_max", options.queue_bytes_max, 1, std::int64_t{1} << 40);
+  require("chunk_bytes_max", options.chunk_bytes_max, 8, 1 << 30);
+  ps::parse_consistency(options.consistency, operation);
+}
+
+Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks,
+                         BufferPool buffers)
+    : ranks_(std::move(ranks)),
+      roles_(ranks_->roles()),
+      consistency_(ps::parse_consistency(options.consistency, "run")),
+      buffers_(std::move(buffers)),
+      pool_(options.threads > 0 ? options.threads
+                                : std::max(1, allowed_processors() / ranks_->neighbours())),
+      node_(ranks_->transport(), client_options(options, *ranks_),
+            shard_options(roles_, pool_, buffers_),
+            roles_.ranks == 1 ? "gradsum: " : fmt::format("gradsum: rank {}: ", roles_.rank)) {
+  node_.set_interrupted(options.interrupted);
+}
+
+int Participant::run(const std::function<void(Worker&)>& function) {
+  attempt([&] {
+    if (roles_.rank >= roles_.workers()) return node_.serve();
+    start_job();
+    Worker worker(job_);
+    function(worker);
+    job_->leave();
+  });
+  node_.report();
+  finish();
+  node_.report();
+  return node_.failure() ? 1 : 0;
+}
+
+Worker Participant::into_worker(std::unique_ptr<Participant> participant) {
+  participant->start_job();
+  Job* const job = participant->job_.get();
+  const auto leave = [unwinding = std::uncaught_exceptions()](Participant* released) {
+    const std::unique_ptr<Participant> self(released);
+    // What went wrong before this point has been thrown to the caller.
+    const bool told = self->node_.failure().has_value();
+    self->attempt([&] {
+      if (!self->job_->left() && std::uncaught_exceptions() > unwinding) {
+        fail("the worker was destroyed by an exception");
+      }
+      self->job_->leave();
+    });
+    if (!told && std::uncaught_exceptions() <= unwinding) self->node_.report();
+    self->attempt([&] { self->finish(); });
+  };
+  return Worker({std::shared_ptr<Participant>(participant.release(), leave), job});
+}
+
+void Participant::start_job() {
+  if (ranks_->allows_threads()) node_.start_background();
+  const JobOptions place = {roles_.rank, roles_.workers(), roles_.shards(), roles_.local_rank,
+                            consistency_};
+  job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));
+}
+
+void Participant::attempt(const std::function<void()>& work) {
+  const auto abort = [&](const char* what) {
+    node_.abort(roles_.ranks == 1 ? what : fmt::format("{} (on rank {})", what, roles_.rank));
+  };
+  try {
+    work();
+  } catch (const std::exception& error) {
+    abort(error.what());
+  } catch (...) {
+    abort("the worker threw something that is not a std::exception");
+  }
+}
+
+void Participant::finish() {
+  node_.stop_background();
+  ranks_->finish(node_);
+}
+
+}  // namespace gradsum::detail

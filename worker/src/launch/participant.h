@@ -1,0 +1,43 @@
+#pragma once
+
+#include <gradsum/worker/run.h>
+
+#include <memory>
+
+#include "worker/src/job.h"
+#include "worker/src/launch/ranks.h"
+
+namespace gradsum::detail {
+
+/// Throws Error, starting with `operation`, for an option that is out of range.
+void validate(const RunOptions& options, const char* operation);
+
+/// All that one process holds for one job: its threads, its node and, on a worker, the Job.
+class Participant {
+ public:
+  /// `options` are valid.
+  Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks, BufferPool buffers);
+
+  /// Serves, or calls `function` and leaves. Returns an exit status when all ranks have finished.
+  int run(const std::function<void(Worker&)>& function);
+
+  /// A worker that owns `participant`, and leaves the job when it is destroyed.
+  static Worker into_worker(std::unique_ptr<Participant> participant);
+
+ private:
+  void start_job();
+  /// Fails the job if `work` throws.
+  void attempt(const std::function<void()>& work);
+  void finish();
+
+  std::unique_ptr<Ranks> ranks_;
+  ps::Roles roles_;
+  ps::Consistency consistency_;
+  BufferPool buffers_;
+  ThreadPool pool_;
+  ps::Node node_;
+  /// It lasts until all ranks have finished, because the others' NCCL may route through this one's.
+  std::shared_ptr<Job> job_;
+};
+
+}  // namespace gradsum::detail
