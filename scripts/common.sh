@@ -4,6 +4,8 @@
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 source "$root/scripts/packages.sh"
+# With paths relative to it, a build of another copy of the sources finds this one's objects.
+export CCACHE_BASEDIR=$root
 
 # A script's opening comment is its help text.
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then

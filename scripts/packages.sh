@@ -6,7 +6,7 @@ declare -rA packages=(
              libfmt-dev libdnnl-dev"
   [programs]="libcli11-dev nlohmann-json3-dev libxxhash-dev libcsv-dev"
   [tests]="libgtest-dev libgmock-dev git"
-  [lint]="clang-format clang-tidy shellcheck python3-venv git"
+  [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"
 )
 
 is_installed() {

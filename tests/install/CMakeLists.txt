@@ -16,7 +16,8 @@ if(NOT GRADSUM_SANITIZE)
   if(GRADSUM_INSTALL)
     gradsum_script_test(find_package ${PROJECT_BINARY_DIR} $<CONFIG>)
   endif()
-  gradsum_script_test(fetch_content)
+  gradsum_script_test(fetch_content -DCMAKE_BUILD_TYPE=$<CONFIG>
+    -DGRADSUM_WARNINGS_AS_ERRORS=${GRADSUM_WARNINGS_AS_ERRORS})
 endif()
 
 # Never built here: it gives clang-tidy and editors the flags for the example.

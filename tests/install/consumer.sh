@@ -14,20 +14,26 @@ fail() {
   exit 1
 }
 
-# build_project FOLDER CMAKE_OPTION... builds a copy of the project, outside the checkout.
-build_project() {
+build=$work/build
+
+# configure_project FOLDER CMAKE_OPTION... configures a copy of the project, outside the checkout.
+configure_project() {
   mkdir -p "$work/project"
   cp -pu "$root/tests/install/example.cc" "$root/tests/install/$1"/* "$work/project"
   shift
-  "$CMAKE" -S "$work/project" -B "$work/build" --log-level=WARNING "$@"
-  "$CMAKE" --build "$work/build" --parallel "$(nproc)"
+  "$CMAKE" -S "$work/project" -B "$build" --log-level=WARNING "$@"
+}
+
+build_project() {
+  configure_project "$@"
+  "$CMAKE" --build "$build" --parallel "$(nproc)"
 }
 
 # expect_correct WORKERS [LAUNCHER...]
 expect_correct() {
   local workers=$1 output
   shift
-  output=$(timeout --kill-after=5 120 "$@" "$work/build/example" "$workers")
+  output=$(timeout --kill-after=5 120 "$@" "$build/example" "$workers")
   [[ $(grep -cx correct <<<"$output") == "$workers" ]] ||
     fail "expected 'correct' from $workers worker(s), got: $output"
 }

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Usage: fetch_content.sh
+# Usage: fetch_content.sh [CMAKE_OPTION...]
 #
 # A project fetches gradsum from a git URL and builds it as a part of itself: first as if the
-# machine had no MPI, CUDA or oneDNN, then with MPI. The second build reuses most of the first.
+# machine had no MPI, CUDA or oneDNN, then with MPI. Given the options of a finished build, ccache
+# has most of the objects.
 source "$(dirname "$0")/consumer.sh"
 
 # A repository of the working tree, so that uncommitted changes are tested too. The variables would
@@ -14,9 +15,14 @@ git=(git -C "$root" --git-dir="$work/gradsum.git" --work-tree="$root" -c commit.
 "${git[@]}" add --all
 "${git[@]}" commit --quiet --no-verify --message "The working tree"
 
-build_project parent -DURL="file://$work/gradsum.git" -DGRADSUM_WITH_MPI=OFF \
-  -DGRADSUM_WITH_CUDA=OFF -DGRADSUM_WITH_DNNL=OFF \
-  -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
+bare=(-DURL="file://$work/gradsum.git" -DGRADSUM_WITH_MPI=OFF -DGRADSUM_WITH_CUDA=OFF
+  -DGRADSUM_WITH_DNNL=OFF -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON)
+configure_project parent "${bare[@]}"
+
+# ccache knows a source by its path from the build folder, so that goes where a checkout has it.
+fetched=$build/_deps/gradsum-src
+build=$fetched/build
+build_project parent "${bare[@]}" -DFETCHCONTENT_SOURCE_DIR_GRADSUM="$fetched" "$@"
 expect_correct 1
 
 if [[ -n $MPIEXEC ]]; then
@@ -24,5 +30,5 @@ if [[ -n $MPIEXEC ]]; then
   run_example
 fi
 
-"$CMAKE" --install "$work/build" --prefix "$work/prefix"
+"$CMAKE" --install "$build" --prefix "$work/prefix"
 [[ ! -e $work/prefix ]] || fail "gradsum added itself to what the parent installs"
