@@ -1,5 +1,13 @@
 gradsum_library(ps
+  src/checkpoint/archivist.cc
+  src/checkpoint/checksum.cc
   src/checkpoint/file_system.cc
+  src/checkpoint/folder.cc
+  src/checkpoint/loader.cc
+  src/checkpoint/manifest.cc
+  src/checkpoint/part.cc
+  src/checkpoint/safetensors.cc
+  src/checkpoint/saver.cc
   src/client/client.cc
   src/net/node.cc
   src/protocol/codec.cc
@@ -16,6 +24,9 @@ gradsum_library(ps
   src/server/store.cc
   src/server/table_store.cc)
 target_link_libraries(gradsum_ps PUBLIC gradsum::kernels PRIVATE Threads::Threads)
+# Both are only headers, so a program that links gradsum needs neither.
+target_include_directories(gradsum_ps SYSTEM PRIVATE ${GRADSUM_XXHASH_INCLUDE_DIR}
+  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_ps PRIVATE src/net/mpi_requests.cc src/net/mpi_transport.cc)

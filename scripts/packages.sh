@@ -3,8 +3,8 @@
 
 declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
-             libfmt-dev libdnnl-dev"
-  [programs]="libcli11-dev nlohmann-json3-dev libxxhash-dev libcsv-dev"
+             libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev"
+  [programs]="libcli11-dev libcsv-dev"
   [tests]="libgtest-dev libgmock-dev git"
   [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"
 )

@@ -1,4 +1,6 @@
 gradsum_library(worker
+  src/checkpoint.cc
+  src/checkpoint_leader.cc
   src/collectives/dense.cc
   src/collectives/device_links.cc
   src/collectives/group.cc

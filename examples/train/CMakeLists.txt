@@ -1,6 +1,4 @@
 find_package(CLI11 2 CONFIG REQUIRED)
-find_package(nlohmann_json 3 CONFIG REQUIRED)
-find_path(GRADSUM_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(GRADSUM_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(GRADSUM_CSV_LIBRARY csv REQUIRED)
 

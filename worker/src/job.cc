@@ -60,10 +60,10 @@ ps::Client::Outbox Job::to_all_shards(const ps::Request& request) const {
 std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   const auto known = std::ranges::find(variables_, ps::name_of(declaration), &Variable::name);
   if (known != variables_.end()) {
-    const std::string earlier = ps::describe((*known)->declaration());
-    if (ps::describe(declaration) == earlier) return *known;
-    fail("declare: {} already exists as {}", ps::describe(declaration), earlier);
+    (*known)->redeclare(declaration);
+    return *known;
   }
+  finish_steps();
   // The shards validate, after comparing, so that a mistake on one worker reaches all of them. A
   // name that is too long only has to stay so.
   ps::Declare request = {static_cast<std::uint32_t>(variables_.size()), declaration};
@@ -75,8 +75,36 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
       declaration));
 }
 
+void Job::inherit(const ps::Declaration& declaration) {
+  if (std::ranges::count(variables_, ps::name_of(declaration), &Variable::name) == 0) {
+    declare(declaration)->set_inherited();
+  }
+}
+
+void Job::finish_steps(std::size_t open_max) {
+  try {
+    for (; open_steps_.size() > open_max; open_steps_.pop_front()) complete(*open_steps_.front());
+  } catch (const Error& error) {
+    // Other shards may have applied the step, so there is no state to go on from.
+    node_.abort(error.what());
+    throw;
+  }
+}
+
+void Job::finish_calls() {
+  // A call of no requests that is too large to start beside any other.
+  node_.start("load", {}, SIZE_MAX / 2);
+}
+
+void Job::restart_at(std::uint64_t step) {
+  steps_ = step;
+  for (const std::shared_ptr<Variable>& variable : variables_) variable->forget_lr();
+}
+
 void Job::end_step(bool leaving) {
-  std::vector<ps::Step> steps(static_cast<std::size_t>(shards()), {.number = steps_});
+  if (leaving) finish_steps();
+  std::vector<ps::Step> steps(static_cast<std::size_t>(shards()),
+                              {.number = steps_, .consistency = options_.consistency});
   std::vector<Replica*> replicas;
   std::size_t bytes = 0;
   for (const std::shared_ptr<Variable>& variable : variables_) {
@@ -97,12 +125,12 @@ void Job::end_step(bool leaving) {
   }
   try {
     if (!leaving) step_replicas(*this, replicas);
-    complete(*node_.start(leaving ? "leave" : "step", std::move(requests), bytes));
   } catch (const Error& error) {
-    // Other shards may have applied the step, so there is no state to go on from.
     node_.abort(error.what());
     throw;
   }
+  open_steps_.push_back(node_.start(leaving ? "leave" : "step", std::move(requests), bytes));
+  finish_steps(leaving ? 0 : options_.consistency.slack);
   ++steps_;
 }
 

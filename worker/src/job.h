@@ -3,7 +3,9 @@
 #include <gradsum/core/tensor.h>
 #include <gradsum/core/thread_pool.h>
 
+#include <deque>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/src/memory.h"
@@ -38,6 +40,7 @@ class Job : public std::enable_shared_from_this<Job> {
   int rank() const { return options_.rank; }
   int workers() const { return options_.workers; }
   int shards() const { return options_.shards; }
+  bool standalone() const { return options_.standalone; }
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }
@@ -54,8 +57,18 @@ class Job : public std::enable_shared_from_this<Job> {
   void complete(const ps::Call& call) const;
 
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
+  /// Declares a table of a checkpoint, unless its name is taken.
+  void inherit(const ps::Declaration& declaration);
+  std::span<const std::shared_ptr<Variable>> variables() const { return variables_; }
+
   void step() { end_step(false); }
   std::uint64_t steps() const { return steps_; }
+  /// Waits until all but this worker's last `open_max` steps are applied.
+  void finish_steps(std::size_t open_max = 0);
+  /// Waits for the answers to all its calls.
+  void finish_calls();
+  /// After a load, which also overrides the rates that were set before it.
+  void restart_at(std::uint64_t step);
   /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
   /// second call does nothing, even if the first threw.
   void leave();
@@ -75,6 +88,8 @@ class Job : public std::enable_shared_from_this<Job> {
   LookupPool lookups_;
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
+  /// Steps that were sent and not waited for, oldest first.
+  std::deque<std::shared_ptr<const ps::Call>> open_steps_;
   bool left_ = false;
 };
 

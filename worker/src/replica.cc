@@ -11,17 +11,6 @@
 namespace gradsum::detail {
 namespace {
 
-/// The learning rate of the first member that has set one.
-double agreed_lr(const Group& group, std::optional<double> own) {
-  const Tensor rates = Tensor::zeros({group.size(), 2}, DType::float64);
-  rates.slice(0, group.self(), group.self() + 1)
-      .copy_from(Tensor::from(std::vector<double>{own ? 1.0 : 0.0, own.value_or(0)}));
-  const Tensor all = allreduce_among(group, {&rates, 1}, 1).front();
-  const auto* rate = all.data<const double>();
-  while (rate[0] == 0) rate += 2;
-  return rate[1];
-}
-
 void apply(Replica& replica, const Tensor& gradient, ThreadPool& pool) {
   const Device& device = replica.options.device;
   if (!backend(device).all_finite(gradient)) {
@@ -46,6 +35,24 @@ Replica::Replica(const ParameterOptions& declared) : options(declared) {
 
 Tensor Replica::values() const {
   return storage.slice(1, 0, options.shape.elements()).clone().reshape(options.shape);
+}
+
+std::vector<std::optional<double>> agreed_lrs(const Group& group,
+                                              std::span<const std::optional<double>> own) {
+  // For each member and place, whether it has set a rate and which. Others' entries add zero.
+  std::vector<double> rates(2 * own.size() * static_cast<std::size_t>(group.size()));
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    const std::size_t entry = static_cast<std::size_t>(group.self()) * own.size() + i;
+    rates[2 * entry] = own[i] ? 1 : 0;
+    rates[2 * entry + 1] = own[i].value_or(0);
+  }
+  const Tensor mine = Tensor::from(rates);
+  rates = allreduce_among(group, {&mine, 1}, 1).front().to_vector<double>();
+  std::vector<std::optional<double>> agreed(own.size());
+  for (std::size_t entry = rates.size() / 2; entry-- > 0;) {
+    if (rates[2 * entry] != 0) agreed[entry % own.size()] = rates[2 * entry + 1];
+  }
+  return agreed;
 }
 
 void step_replicas(Job& job, std::span<Replica* const> replicas) {
@@ -75,8 +82,9 @@ void step_replicas(Job& job, std::span<Replica* const> replicas) {
       ParameterOptions& options = replicas[i]->options;
       if (options.reduce != reduce) continue;
       if (flags[2 * i + 1] > 0) {
-        const double lr = agreed_lr(group, std::exchange(replicas[i]->lr, std::nullopt));
-        options.optimizer = ps::with_lr(options.optimizer, lr, "set_lr");
+        const std::optional<double> own = std::exchange(replicas[i]->lr, std::nullopt);
+        options.optimizer =
+            ps::with_lr(options.optimizer, agreed_lrs(group, {&own, 1})[0].value(), "set_lr");
       }
       if (flags[2 * i] == 0) continue;
       pushed.push_back(replicas[i]);

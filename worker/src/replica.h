@@ -5,9 +5,11 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace gradsum::detail {
 
+class Group;
 class Job;
 
 /// A worker's copy of a replicated parameter, on the parameter's device. Every worker applies the
@@ -28,6 +30,10 @@ struct Replica {
   Tensor gradient;
   std::optional<double> lr;
 };
+
+/// For each place in `own`, the learning rate of the first member that has set one. Collective.
+std::vector<std::optional<double>> agreed_lrs(const Group& group,
+                                              std::span<const std::optional<double>> own);
 
 /// Collective, unless there are no replicas.
 void step_replicas(Job& job, std::span<Replica* const> replicas);

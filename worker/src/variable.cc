@@ -5,6 +5,7 @@
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "ps/src/checkpoint/manifest.h"
 #include "worker/src/job.h"
 #include "worker/src/replica.h"
 
@@ -23,11 +24,32 @@ std::shared_ptr<Job> Variable::job() const {
   return job;
 }
 
+void Variable::redeclare(const ps::Declaration& declaration) {
+  if (ps::describe(declaration) != ps::describe(declaration_)) {
+    if (!inherited_) {
+      fail("declare: {} already exists as {}", ps::describe(declaration),
+           ps::describe(declaration_));
+    }
+    ps::validate(declaration);
+    if (ps::describe(ps::restored(declaration, declaration_)) != ps::describe(declaration_)) {
+      fail(
+          "declare: {} was loaded as {}; to change reduce or replicated, declare it before loading",
+          ps::describe(declaration), ps::describe(declaration_));
+    }
+  }
+  if (!inherited_) return;
+  if (Replica* copy = replica()) {
+    const Device& device = std::get<ParameterOptions>(declaration).device;
+    copy->storage = copy->storage.to(device);
+    copy->options.device = device;
+  }
+  declaration_ = declaration;
+  inherited_ = false;
+}
+
 void Variable::set_lr(double lr) {
   job();
-  const Optimizer optimizer =
-      std::visit([](const auto& options) { return options.optimizer; }, declaration_);
-  ps::with_lr(optimizer, lr, "set_lr of " + ps::title_of(declaration_));
+  ps::with_lr(ps::optimizer_of(declaration_), lr, "set_lr of " + ps::title_of(declaration_));
   lr_ = lr;
 }
 

@@ -28,7 +28,16 @@ class Variable {
   /// Throws Error if the job has ended.
   std::shared_ptr<Job> job() const;
 
+  /// It came with a checkpoint, and waits for the caller's declaration.
+  void set_inherited() { inherited_ = true; }
+  /// A later declaration of the same name. Throws Error unless it is the same; the first for an
+  /// inherited variable only has to fit.
+  void redeclare(const ps::Declaration& declaration);
+
   void set_lr(double lr);
+  /// The rate that the current step will set.
+  std::optional<double> lr() const { return lr_; }
+  void forget_lr() { lr_.reset(); }
   virtual bool pushed() const = 0;
   bool changed() const { return pushed() || lr_; }
   /// Null if it is on the servers.
@@ -54,6 +63,7 @@ class Variable {
   std::string push_title_;
   std::string pull_title_;
   std::optional<double> lr_;
+  bool inherited_ = false;
 };
 
 std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,

@@ -4,6 +4,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/gpu/runtime.h"
+#include "worker/src/checkpoint.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
 
@@ -41,6 +42,16 @@ Parameter Worker::parameter(const ParameterOptions& options) {
 
 void Worker::step() { job().step(); }
 std::int64_t Worker::steps() const { return static_cast<std::int64_t>(job().steps()); }
+
+void Worker::save(const std::string& folder, const SaveOptions& options) {
+  detail::save(job(), folder, options);
+}
+
+Checkpoint Worker::load(const std::string& folder) { return detail::load(job(), folder); }
+
+std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {
+  return detail::find_checkpoint(job(), folder);
+}
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
   return detail::allreduce(job(), std::span(&tensor, 1), reduce).front();

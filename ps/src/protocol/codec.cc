@@ -29,14 +29,24 @@ auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.o
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }
-auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates); }
+auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
+auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }
 auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
-auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count); }
+auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count, v.note); }
 auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Rows> auto& v) { return std::tie(v.values); }
-auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts); }
+auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
 auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Waiting> auto& v) { return std::tie(v.workers); }
+auto fields(Is<FindCheckpoint> auto& v) { return std::tie(v.folder); }
+auto fields(Is<OpenSave> auto& v) { return std::tie(v.folder, v.incremental); }
+auto fields(Is<Supplement> auto& v) { return std::tie(v.table, v.lr, v.optimizer_steps, v.replica); }
+auto fields(Is<WritePart> auto& v) { return std::tie(v.folder, v.number, v.incremental, v.supplements); }
+auto fields(Is<PublishSave> auto& v) { return std::tie(v.step, v.keep, v.metadata); }
+auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
+auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest); }
+auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental); }
+auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
 template <class T> requires std::is_empty_v<T>
 auto fields(T& /*nothing*/) { return std::tie(); }
 // clang-format on

@@ -79,6 +79,24 @@ const std::string& name_of(const Declaration& declaration) {
                     declaration);
 }
 
+const Optimizer& optimizer_of(const Declaration& declaration) {
+  return std::visit([](const auto& options) -> const Optimizer& { return options.optimizer; },
+                    declaration);
+}
+
+Optimizer& optimizer_of(Declaration& declaration) {
+  return std::visit([](auto& options) -> Optimizer& { return options.optimizer; }, declaration);
+}
+
+Reduce reduce_of(const Declaration& declaration) {
+  return std::visit([](const auto& options) { return options.reduce; }, declaration);
+}
+
+bool is_replicated(const Declaration& declaration) {
+  const auto* parameter = std::get_if<ParameterOptions>(&declaration);
+  return parameter != nullptr && parameter->replicated;
+}
+
 std::string title_of(const Declaration& declaration) {
   const bool is_table = std::holds_alternative<TableOptions>(declaration);
   return fmt::format("{} {:?}", is_table ? "table" : "parameter",

@@ -22,6 +22,11 @@ using Declaration = std::variant<TableOptions, ParameterOptions>;
 
 const std::string& name_of(const Declaration& declaration);
 
+const Optimizer& optimizer_of(const Declaration& declaration);
+Optimizer& optimizer_of(Declaration& declaration);
+Reduce reduce_of(const Declaration& declaration);
+bool is_replicated(const Declaration& declaration);
+
 /// How messages refer to it: `table "items"`.
 std::string title_of(const Declaration& declaration);
 

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "ps/src/protocol/array.h"
+#include "ps/src/protocol/checkpoint_messages.h"
+#include "ps/src/protocol/consistency.h"
 #include "ps/src/protocol/declaration.h"
 
 // What workers and shards say to each other. Between one worker and one shard, messages arrive in
@@ -36,10 +38,12 @@ struct Update {
   Array<float> gradients{};
 };
 
-/// Answered by Done, once that step of every worker is applied. Tables ascend.
+/// Answered by Done, once that step of every worker is applied; under async, at once. Tables
+/// ascend.
 struct Step {
   std::uint64_t number = 0;
   std::vector<Update> updates{};
+  Consistency consistency{};
 };
 
 /// Opens a collective. Once every worker has sent one, it is answered by Met if all purposes are
@@ -47,6 +51,7 @@ struct Step {
 struct Meet {
   std::string purpose{};
   std::int64_t count = 0;
+  std::string note{};
 };
 
 /// Answered at once by Done. Nothing waits for this worker from then on. Its last updates join the
@@ -69,10 +74,11 @@ struct Rows {
   Array<float> values{};
 };
 
-/// The workers that met, ascending, and each one's count.
+/// The workers that met, ascending, each one's count, and the first one's note.
 struct Met {
   Array<std::int32_t> workers{};
   Array<std::int64_t> counts{};
+  std::string note{};
 };
 
 /// The request changed nothing.
@@ -86,8 +92,8 @@ struct Waiting {
 };
 
 /// A type's place in these lists is its number on the wire.
-using Request = std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort>;
-using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort>;
+using Request = std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest>;
+using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

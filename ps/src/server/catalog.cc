@@ -1,7 +1,9 @@
 #include "ps/src/server/catalog.h"
 
 #include "core/src/fail.h"
-#include "core/src/overloaded.h"
+#include "ps/src/checkpoint/manifest.h"
+#include "ps/src/server/parameter_store.h"
+#include "ps/src/server/table_store.h"
 
 namespace gradsum::ps {
 
@@ -10,8 +12,19 @@ const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
   return entries_[table];
 }
 
+Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& declaration) {
+  std::unique_ptr<Store> store;
+  if (const auto* parameter = std::get_if<ParameterOptions>(&declaration)) {
+    store = std::make_unique<ParameterStore>(*parameter, table, options_, budget_);
+  } else {
+    store = std::make_unique<TableStore>(std::get<TableOptions>(declaration), options_, budget_);
+  }
+  return {declaration, title_of(declaration), std::move(store)};
+}
+
 void Catalog::declare(const Declare& request) {
   validate(request.declaration);
+  require_utf8(name_of(request.declaration), title_of(request.declaration) + ": its name");
   if (request.table >= tables_max) {
     fail("{}: a job has at most {} tables and parameters", title_of(request.declaration),
          tables_max);
@@ -20,19 +33,21 @@ void Catalog::declare(const Declare& request) {
   if (request.table != entries_.size() && request.table + 1 != entries_.size()) {
     fail("declare: expected table number {}, got {}", entries_.size(), request.table);
   }
-  std::unique_ptr<Store> store =
-      std::visit(Overloaded{[&](const TableOptions& table) { return make_store(table, options_); },
-                            [&](const ParameterOptions& parameter) {
-                              return make_store(parameter, request.table, options_);
-                            }},
-                 request.declaration);
   if (request.table < entries_.size()) entries_.pop_back();
-  std::visit(
-      [&](const auto& declared) {
-        entries_.push_back(
-            {title_of(request.declaration), declared.optimizer, declared.reduce, std::move(store)});
-      },
-      request.declaration);
+  entries_.push_back(make_entry(request.table, request.declaration));
+}
+
+void Catalog::reset(std::uint32_t table, const Declaration& declaration,
+                    std::int64_t optimizer_steps) {
+  entries_[table].store.reset();
+  entries_[table] = make_entry(table, declaration);
+  entries_[table].optimizer_steps = optimizer_steps;
+}
+
+void Catalog::forget_changes() {
+  for (const Entry& each : entries_) {
+    if (auto* table = dynamic_cast<TableStore*>(each.store.get())) table->rows().forget_changes();
+  }
 }
 
 Array<float> Catalog::pull(const Pull& request) {
@@ -46,7 +61,7 @@ void Catalog::check(const Step& step) const {
     if (update.table < least) fail("step: table number {} is out of order", update.table);
     least = update.table + 1;
     target.store->check(update);
-    if (update.lr) with_lr(target.optimizer, *update.lr, "set_lr");
+    if (update.lr) with_lr(optimizer_of(target.declaration), *update.lr, "set_lr");
   }
 }
 
@@ -54,7 +69,7 @@ void Catalog::apply(std::span<const Step* const> steps, int workers) {
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {
-      Optimizer& optimizer = entries_[update.table].optimizer;
+      Optimizer& optimizer = optimizer_of(entries_[update.table].declaration);
       if (update.lr) optimizer = with_lr(optimizer, *update.lr, "set_lr");
     }
   }
@@ -67,8 +82,8 @@ void Catalog::apply(std::span<const Step* const> steps, int workers) {
     if (target.pushes.empty()) continue;
     target.store->apply({.title = target.title,
                          .updates = target.pushes,
-                         .divisor = target.reduce == Reduce::mean ? workers : 1,
-                         .optimizer = target.optimizer,
+                         .divisor = reduce_of(target.declaration) == Reduce::mean ? workers : 1,
+                         .optimizer = optimizer_of(target.declaration),
                          .step = ++target.optimizer_steps});
     target.pushes.clear();
   }

@@ -1,3 +1,5 @@
+#include "ps/src/server/parameter_store.h"
+
 #include <gradsum/kernels/add_n.h>
 
 #include <algorithm>
@@ -6,82 +8,70 @@
 #include "core/src/fail.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
-#include "ps/src/protocol/placement.h"
 #include "ps/src/server/first_values.h"
-#include "ps/src/server/store.h"
 
 namespace gradsum::ps {
-namespace {
 
-class ParameterStore final : public Store {
- public:
-  ParameterStore(const ParameterOptions& parameter, Range part, const ShardOptions& options)
-      : options_(options),
-        memory_(allocate((part.size() + state_width(parameter.optimizer, part.size())) *
-                         sizeof(float))),
-        values_(reinterpret_cast<float*>(memory_.get()), part.size()) {
-    FirstValues(parameter.init, parameter.seed, parameter.name).fill(0, values_, part.begin);
-    initialise_state(parameter.optimizer, values_.size(), state());
+std::size_t planes_of(const ParameterOptions& parameter) {
+  return 1 + state_width(parameter.optimizer, 1);
+}
+
+ParameterStore::ParameterStore(const ParameterOptions& parameter, std::uint32_t number,
+                               const ShardOptions& options, MemoryBudget& budget)
+    : options_(options),
+      range_(
+          part_of(static_cast<std::size_t>(parameter.replicated ? 0 : parameter.shape.elements()),
+                  number, options.shard, options.shards)),
+      share_(budget, title_of(parameter)) {
+  const std::size_t bytes = range_.size() * planes_of(parameter) * sizeof(float);
+  share_.resize(bytes);
+  memory_ = allocate(bytes);
+  values_ = {reinterpret_cast<float*>(memory_.get()), range_.size()};
+  FirstValues(parameter.init, parameter.seed, parameter.name).fill(0, values_, range_.begin);
+  initialise_state(parameter.optimizer, values_.size(), state());
+}
+
+Array<float> ParameterStore::pull(std::span<const std::int64_t> ids) {
+  if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
+  require_reply_fits(values_.size(), options_);
+  const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
+  const std::span copy(reinterpret_cast<float*>(memory.get()), values_.size());
+  std::ranges::copy(values_, copy.begin());
+  return {memory, copy};
+}
+
+void ParameterStore::check(const Update& update) const {
+  const std::size_t expected = update.pushed ? values_.size() : 0;
+  if (update.ids.size() != 0 || update.gradients.size() != expected) {
+    fail("push: expected no ids and {} values, got {} and {}", expected, update.ids.size(),
+         update.gradients.size());
   }
+}
 
-  Array<float> pull(std::span<const std::int64_t> ids) override {
-    if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
-    const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
-    const std::span copy(reinterpret_cast<float*>(memory.get()), values_.size());
-    std::ranges::copy(values_, copy.begin());
-    return {memory, copy};
+void ParameterStore::apply(const Change& change) {
+  if (change.updates.size() == 1 && change.divisor == 1) {
+    update(change, change.updates[0]->gradients.data());
+    return;
   }
-
-  void check(const Update& update) const override {
-    const std::size_t expected = update.pushed ? values_.size() : 0;
-    if (update.ids.size() != 0 || update.gradients.size() != expected) {
-      fail("push: expected no ids and {} values, got {} and {}", expected, update.ids.size(),
-           update.gradients.size());
-    }
+  const Shape shape = {static_cast<std::int64_t>(values_.size())};
+  std::vector<Gradient> terms;
+  terms.reserve(change.updates.size());
+  for (const Update* update : change.updates) {
+    terms.emplace_back(Tensor::borrow(update->gradients.data(), shape));
   }
-
-  void apply(const Change& change) override {
-    if (change.updates.size() == 1 && change.divisor == 1) {
-      update(change, change.updates[0]->gradients.data());
-      return;
-    }
-    const Shape shape = {static_cast<std::int64_t>(values_.size())};
-    std::vector<Gradient> terms;
-    terms.reserve(change.updates.size());
+  const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
+  const std::span sum(reinterpret_cast<float*>(memory.get()), values_.size());
+  add_n(terms, {.out = Tensor::borrow(sum.data(), shape), .pool = options_.pool});
+  finish_sum(change, sum, [&](std::span<double> wide) {
     for (const Update* update : change.updates) {
-      terms.emplace_back(Tensor::borrow(update->gradients.data(), shape));
+      for (std::size_t i = 0; i < wide.size(); ++i) wide[i] += update->gradients.data()[i];
     }
-    const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
-    const std::span sum(reinterpret_cast<float*>(memory.get()), values_.size());
-    add_n(terms, {.out = Tensor::borrow(sum.data(), shape), .pool = options_.pool});
-    finish_sum(change, sum, [&](std::span<double> wide) {
-      for (const Update* update : change.updates) {
-        for (std::size_t i = 0; i < wide.size(); ++i) wide[i] += update->gradients.data()[i];
-      }
-    });
-    update(change, sum.data());
-  }
+  });
+  update(change, sum.data());
+}
 
- private:
-  float* state() const { return values_.data() + values_.size(); }
-
-  void update(const Change& change, const float* gradients) {
-    cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
-  }
-
-  const ShardOptions& options_;
-  std::shared_ptr<std::byte> memory_;
-  std::span<float> values_;
-};
-
-}  // namespace
-
-std::unique_ptr<Store> make_store(const ParameterOptions& parameter, std::uint32_t number,
-                                  const ShardOptions& options) {
-  const auto elements =
-      static_cast<std::size_t>(parameter.replicated ? 0 : parameter.shape.elements());
-  return std::make_unique<ParameterStore>(
-      parameter, part_of(elements, number, options.shard, options.shards), options);
+void ParameterStore::update(const Change& change, const float* gradients) {
+  cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
 }
 
 }  // namespace gradsum::ps

@@ -1,5 +1,7 @@
 #include "ps/src/server/row_index.h"
 
+#include <algorithm>
+
 #include "core/src/hash.h"
 #include "core/src/memory.h"
 
@@ -19,9 +21,13 @@ std::uint64_t hash_of(std::int64_t id) {
 }  // namespace
 
 ArrayIndex::ArrayIndex(std::int64_t rows, int shards)
-    : shards_(static_cast<std::uint64_t>(shards)) {
-  const std::size_t bytes = (static_cast<std::size_t>(rows) / shards_ + 1) * sizeof(std::uint32_t);
-  memory_ = map_zeros(bytes, bytes <= huge_index_bytes_max ? Pages::huge : Pages::small);
+    : shards_(static_cast<std::uint64_t>(shards)),
+      bytes_((static_cast<std::size_t>(rows) / shards_ + 1) * sizeof(std::uint32_t)),
+      memory_(map_zeros(bytes_, bytes_ <= huge_index_bytes_max ? Pages::huge : Pages::small)) {}
+
+std::size_t ArrayIndex::bytes_for(std::size_t ids) const {
+  constexpr std::size_t page_bytes = 4096;
+  return bytes_ <= huge_index_bytes_max ? bytes_ : std::min(bytes_, ids * page_bytes);
 }
 
 std::uint32_t* ArrayIndex::entry(std::int64_t id) const {
@@ -46,6 +52,11 @@ std::uint32_t ArrayIndex::insert(std::int64_t id, std::uint32_t slot) {
 HashIndex::HashIndex() {
   // Different first sizes keep the segments from all growing in the same step.
   for (std::size_t i = 0; i < segments_.size(); ++i) segments_[i].entries.resize(16 + i / 8);
+}
+
+std::size_t HashIndex::bytes_for(std::size_t ids) const {
+  // Just after it has grown by half, a segment is 7/15 full.
+  return ids * sizeof(Entry) * 15 / 7;
 }
 
 std::size_t HashIndex::Segment::probe(std::int64_t id, std::uint64_t hash) const {

@@ -17,6 +17,8 @@ class RowIndex {
   virtual void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const = 0;
   /// Gives `id` this slot unless it has one, and returns the one it has now.
   virtual std::uint32_t insert(std::int64_t id, std::uint32_t slot) = 0;
+  /// The most memory that it takes for so many ids.
+  virtual std::size_t bytes_for(std::size_t ids) const = 0;
 };
 
 /// For one shard's share of the ids from 0 to rows - 1: four bytes for each, in pages that exist
@@ -27,11 +29,13 @@ class ArrayIndex final : public RowIndex {
 
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
   std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+  std::size_t bytes_for(std::size_t ids) const override;
 
  private:
   std::uint32_t* entry(std::int64_t id) const;
 
   std::uint64_t shards_;
+  std::size_t bytes_;
   std::shared_ptr<std::byte> memory_;
 };
 
@@ -43,6 +47,7 @@ class HashIndex final : public RowIndex {
 
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
   std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+  std::size_t bytes_for(std::size_t ids) const override;
 
  private:
   struct __attribute__((packed, aligned(4))) Entry {

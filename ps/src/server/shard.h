@@ -1,22 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "ps/src/checkpoint/archivist.h"
 #include "ps/src/protocol/message.h"
 #include "ps/src/server/catalog.h"
 
 namespace gradsum::ps {
 
-/// One server's logic, with no I/O: requests go in and replies come out. For one thread at a time.
+/// One server's logic, with no I/O but through its options' files: requests go in and replies come
+/// out. For one thread at a time.
 ///
 /// A Declare, Step or Meet is held until every worker that has not left has sent one. Then they are
 /// settled together in rank order, so arrival order changes nothing. A worker waits for that
 /// answer, which gives sync its meaning with no further rule: a pull can be served at once, because
-/// the sender's last step is applied and its next is not. It also bounds what the shard holds to
-/// one request for each worker.
+/// the sender's last step is applied and its next is not. Under stale:N the worker waits for the
+/// answer of N steps before, so the shard holds up to N + 1 steps of each. Under async it holds
+/// none.
 class Shard {
  public:
   using Outbox = std::vector<Envelope<Reply>>;
@@ -35,33 +39,50 @@ class Shard {
   /// Returns a sentence for the log, or throws Error.
   std::string save_alone(const std::string& folder, std::uint64_t job);
 
+  /// Under async, those of the worker that is furthest.
   std::uint64_t steps_applied() const { return steps_applied_; }
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }
 
  private:
+  using Requests = std::vector<Envelope<Request>>;
+
   struct Member {
     bool left = false;
-    std::optional<Envelope<Request>> held;
+    /// How many it has sent.
+    std::uint64_t steps = 0;
+    /// Steps, or one other request.
+    std::deque<Envelope<Request>> held{};
     /// What it left with, until the next step.
-    Step last;
+    Step last{};
   };
 
   /// The reply, unless it has to wait.
-  std::optional<Reply> accept(Envelope<Request>& request);
+  std::optional<Reply> accept(Envelope<Request>& request, Outbox& outbox);
+  void admit(const Step& step, int worker);
+  Reply archive(const CheckpointRequest& request, Outbox& outbox);
   Waiting missing() const;
   void settle(Outbox& outbox);
-  Reply agree(const std::vector<Envelope<Request>>& requests);
-  /// Applies the held steps and what workers have left with. Trouble fails the job.
-  void apply_step(const std::vector<Envelope<Request>>& requests, Outbox& outbox);
+  Reply agree(const Requests& requests);
+  /// Applies the held steps and what workers have left with.
+  void apply_together(const Requests& requests, Outbox& outbox);
+  /// Trouble fails the job.
+  void apply(std::span<const Step* const> steps, int workers, Outbox& outbox);
 
   ShardOptions options_;
   Catalog catalog_;
+  Archivist archivist_;
   std::vector<Member> members_;
   int present_;
+  /// How many members have something held.
   int holding_ = 0;
+  /// That of the first step, and whose that was.
+  std::optional<Consistency> consistency_;
+  int first_to_step_ = 0;
   std::uint64_t steps_applied_ = 0;
+  /// Whether a step stopped halfway.
+  bool torn_ = false;
   std::optional<std::string> failure_;
 };
 

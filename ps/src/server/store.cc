@@ -8,6 +8,13 @@
 
 namespace gradsum::ps {
 
+void require_reply_fits(std::size_t floats, const ShardOptions& options) {
+  if (floats > options.reply_bytes_max / sizeof(float)) {
+    fail("pull: a server's limit for one reply is {} bytes, and this needs {}",
+         options.reply_bytes_max, floats * sizeof(float));
+  }
+}
+
 void finish_sum(const Change& change, std::span<float> sum,
                 const std::function<void(std::span<double>)>& add_terms) {
   const int divisor = change.divisor;

@@ -28,6 +28,8 @@ struct ShardOptions {
   std::size_t memory_bytes_max = SIZE_MAX;
   /// A pull of more is refused.
   std::size_t reply_bytes_max = SIZE_MAX;
+  /// About how much of a checkpoint is written or read for one request.
+  std::size_t slice_bytes = std::size_t{32} << 20;
 };
 
 /// One step's work on a store.
@@ -54,9 +56,7 @@ class Store {
   virtual void apply(const Change& change) = 0;
 };
 
-std::unique_ptr<Store> make_store(const TableOptions& table, const ShardOptions& options);
-std::unique_ptr<Store> make_store(const ParameterOptions& parameter, std::uint32_t number,
-                                  const ShardOptions& options);
+void require_reply_fits(std::size_t floats, const ShardOptions& options);
 
 /// Divides the sum of a change's pushes by its divisor. Where the sum has overflowed, which is
 /// rare, it asks `add_terms` to add the same terms to zeroed doubles. Throws Error if a result does

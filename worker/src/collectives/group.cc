@@ -18,6 +18,7 @@ void Group::Intent::use(const Device& device, const char* operation) {
 }
 
 Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare) : job_(job) {
+  job.finish_steps();
   Intent intent;
   std::optional<Error> mistake;
   try {
@@ -28,7 +29,10 @@ Group::Group(Job& job, const char* operation, const std::function<Intent()>& pre
     intent.purpose = fmt::format("{} wrongly ({})", operation, error.what());
   }
   const std::shared_ptr<const ps::Call> call = job.node().start(
-      operation, {{.peer = 0, .body = ps::Meet{std::move(intent.purpose), intent.count}}}, 0);
+      operation,
+      {{.peer = 0,
+        .body = ps::Meet{std::move(intent.purpose), intent.count, std::move(intent.note)}}},
+      0);
   job.complete(*call);
   if (mistake) throw Error(*mistake);
 

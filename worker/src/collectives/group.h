@@ -22,14 +22,16 @@ class Group {
     std::int64_t count = 0;
     /// The GPU that its tensors are on, if any are.
     Device gpu{};
+    /// The first member's reaches all.
+    std::string note{};
 
     /// Notes where a tensor is. Throws Error if that makes two GPUs.
     void use(const Device& device, const char* operation);
   };
 
-  /// Meets the other workers at the first shard, which knows who has left and who is late. If
-  /// their purposes differ, or `prepare` throws Error on any of them, it throws on all, and no
-  /// data has moved.
+  /// Waits for this worker's steps, and meets the other workers at the first shard, which knows who
+  /// has left and who is late. If their purposes differ, or `prepare` throws Error on any of them,
+  /// it throws on all, and no data has moved.
   Group(Job& job, const char* operation, const std::function<Intent()>& prepare);
 
   Job& job() const { return job_; }
@@ -38,6 +40,7 @@ class Group {
   int self() const { return self_; }
   std::span<const std::int32_t> workers() const { return met_.workers.span(); }
   std::span<const std::int64_t> counts() const { return met_.counts.span(); }
+  const std::string& note() const { return met_.note; }
 
   /// Tensors by member; absent ones stand for no transfer. Those of one exchange have one device.
   using Select = std::function<Tensor(int member)>;

@@ -1,0 +1,133 @@
+#include "ps/src/checkpoint/loader.h"
+
+#include <algorithm>
+
+#include "core/src/fail.h"
+#include "ps/src/checkpoint/folder.h"
+#include "ps/src/server/table_store.h"
+
+namespace gradsum::ps {
+
+Loader::Loader(const ShardOptions& options, const VerifyPart& request)
+    : options_(options), path_(request.path), manifest_(read_manifest(*options.files, path_)) {
+  if (manifest_.checksum != request.checksum) {
+    fail("server {} sees another {:?} than the first; all servers must share the folder",
+         options.shard, path_);
+  }
+  for (const SavedFile& file : manifest_.files) {
+    if (file.shard % options.shards == options.shard) {
+      plan_verification(*options.files, path_, manifest_, file, work_);
+    } else if (file.shards != options.shards || file.checkpoint == manifest_.number) {
+      require_size(*options.files, path_ + "/" + manifest_.path_of(file), file);
+    }
+  }
+}
+
+void Loader::require_ready(const Catalog& catalog) {
+  if (!work_.advance(0)) fail("{:?} has not been verified", path_);
+  for (const Catalog::Entry& entry : catalog.entries()) {
+    const SavedVariable* saved = manifest_.find(name_of(entry.declaration));
+    if (saved == nullptr) fail("the checkpoint has no {}", entry.title);
+    restored(entry.declaration, saved->declaration);
+  }
+}
+
+void Loader::restore(Catalog& catalog) {
+  for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
+    const Catalog::Entry& entry = catalog.entries()[table];
+    const SavedVariable& saved = *manifest_.find(name_of(entry.declaration));
+    catalog.reset(table, restored(entry.declaration, saved.declaration), saved.optimizer_steps);
+    targets_.push_back(make_target(entry));
+  }
+  plan_file(0, catalog);
+}
+
+Loader::Target Loader::make_target(const Catalog::Entry& entry) {
+  Target target = {&entry.declaration};
+  const auto* parameter = std::get_if<ParameterOptions>(&entry.declaration);
+  if (parameter == nullptr) {
+    target.table = static_cast<TableStore*>(entry.store.get());
+  } else if (parameter->replicated && options_.shard == 0) {
+    const auto elements = static_cast<std::size_t>(parameter->shape.elements());
+    const std::size_t floats = elements * planes_of(*parameter);
+    require_reply_fits(floats, options_);
+    const std::shared_ptr<std::byte> memory = allocate(floats * sizeof(float));
+    target.part = {{0, elements}, reinterpret_cast<float*>(memory.get())};
+    replicas_.emplace_back(memory, std::span(target.part.planes, floats));
+  } else {
+    target.part = static_cast<ParameterStore&>(*entry.store).part();
+  }
+  return target;
+}
+
+void Loader::plan_file(std::size_t index, Catalog& catalog) {
+  if (index == manifest_.files.size()) {
+    for (const Target& target : targets_) {
+      if (target.found == target.part.range.size()) continue;
+      fail("{:?} lacks a part of {}", path_, title_of(*target.declaration));
+    }
+    catalog.forget_changes();
+    return;
+  }
+  const SavedFile& file = manifest_.files[index];
+  // With as many shards as wrote it, rows lie where they did. Parameters take turns by their
+  // number, which may differ, and every save has all of them.
+  const bool has_rows = file.shards != options_.shards || file.shard == options_.shard;
+  const bool has_elements = file.checkpoint == manifest_.number;
+  if (has_rows || has_elements)
+    file_.emplace(*options_.files, path_ + "/" + manifest_.path_of(file));
+  for (Target& target : targets_) {
+    if (target.table != nullptr && has_rows) {
+      const SavedRows saved(*file_, std::get<TableOptions>(*target.declaration));
+      work_.add(saved.size(), 8 + (saved.width() + saved.state_width()) * sizeof(float),
+                [this, saved, &target](std::size_t begin, std::size_t end) {
+                  copy_rows(saved, begin, end, *target.table);
+                });
+    } else if (target.table == nullptr && has_elements) {
+      plan_elements({*file_, std::get<ParameterOptions>(*target.declaration)}, target);
+    }
+  }
+  work_.add([this, index, &catalog] { plan_file(index + 1, catalog); });
+}
+
+void Loader::copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end,
+                       TableStore& table) {
+  ids_.resize(end - begin);
+  saved.read_ids(begin, ids_);
+  own_.clear();
+  for (std::size_t i = 0; i < ids_.size(); ++i) {
+    if (shard_of(ids_[i], options_.shards) != options_.shard) continue;
+    ids_[own_.size()] = ids_[i];
+    own_.push_back(i);
+  }
+  if (own_.empty()) return;
+  const std::span<float* const> rows = table.place({ids_.data(), own_.size()});
+  const auto scatter = [&](std::size_t first_column, std::size_t columns) {
+    for (std::size_t i = 0; i < own_.size(); ++i) {
+      std::copy_n(floats_.data() + own_[i] * columns, columns, rows[i] + first_column);
+    }
+  };
+  floats_.resize((end - begin) * saved.width());
+  saved.read_rows(begin, floats_);
+  scatter(0, saved.width());
+  floats_.resize((end - begin) * saved.state_width());
+  saved.read_state(begin, floats_);
+  scatter(saved.width(), saved.state_width());
+}
+
+void Loader::plan_elements(const SavedElements& saved, Target& target) {
+  const Range own = target.part.range;
+  const Range both = {std::max(own.begin, saved.range().begin),
+                      std::min(own.end, saved.range().end)};
+  if (both.begin >= both.end) return;
+  target.found += both.size();
+  const std::size_t planes = planes_of(std::get<ParameterOptions>(*target.declaration));
+  for (std::size_t plane = 0; plane < planes; ++plane) {
+    float* out = target.part.planes + plane * own.size() + (both.begin - own.begin);
+    work_.add(both.size(), sizeof(float), [=](std::size_t begin, std::size_t end) {
+      saved.read(plane, both.begin + begin, {out + begin, end - begin});
+    });
+  }
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ps/src/checkpoint/part.h"
+#include "ps/src/server/catalog.h"
+
+namespace gradsum::ps {
+
+class TableStore;
+
+/// Reads a checkpoint into a shard. There is no room for two copies of the tables, so it reads
+/// twice: first the shards share out the files to verify, and only then does each replace its own.
+class Loader {
+ public:
+  /// Starts verifying.
+  Loader(const ShardOptions& options, const VerifyPart& request);
+
+  /// Reads about `bytes`, and returns whether verifying or restoring is done.
+  bool advance(std::size_t bytes) { return work_.advance(bytes); }
+  /// Throws Error unless verifying is done and the catalog has the checkpoint's tables.
+  void require_ready(const Catalog& catalog);
+  /// Empties the catalog's tables, and starts restoring.
+  void restore(Catalog& catalog);
+
+  const Manifest& manifest() const { return manifest_; }
+  /// On the first shard, in the catalog's order.
+  const std::vector<Array<float>>& replicas() const { return replicas_; }
+
+ private:
+  struct Target {
+    const Declaration* declaration = nullptr;
+    TableStore* table = nullptr;
+    ParameterPart part{};
+    /// How many elements of `part` the files have had.
+    std::size_t found = 0;
+  };
+
+  Target make_target(const Catalog::Entry& entry);
+  /// Plans the reading of the first file from `index` on that can hold something of this shard's.
+  void plan_file(std::size_t index, Catalog& catalog);
+  void copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end, TableStore& table);
+  void plan_elements(const SavedElements& saved, Target& target);
+
+  const ShardOptions& options_;
+  std::string path_;
+  Manifest manifest_;
+  Work work_;
+  std::vector<Target> targets_;
+  std::vector<Array<float>> replicas_;
+  std::optional<TensorReader> file_;
+  std::vector<std::int64_t> ids_;
+  std::vector<std::size_t> own_;
+  std::vector<float> floats_;
+};
+
+}  // namespace gradsum::ps

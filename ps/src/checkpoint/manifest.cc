@@ -1,0 +1,245 @@
+#include "ps/src/checkpoint/manifest.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "kernels/src/update_rule.h"
+#include "ps/src/checkpoint/checksum.h"
+#include "ps/src/checkpoint/json.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr const char* format_name = "gradsum-checkpoint";
+constexpr std::array optimizer_names = {"Sgd", "Adagrad", "RowwiseAdagrad", "Adam", "Ftrl"};
+constexpr std::array init_names = {"Zeros", "Constant", "Uniform", "Normal"};
+
+/// Calls `visit(name, member)` for each setting of an optimizer or initializer.
+template <class T, class Visit>
+void for_each_setting(T& of, const Visit& visit) {
+#define GRADSUM_SETTING(name) \
+  if constexpr (requires { of.name; }) visit(#name, of.name)
+  GRADSUM_SETTING(lr);
+  GRADSUM_SETTING(lr_decay);
+  GRADSUM_SETTING(momentum);
+  GRADSUM_SETTING(nesterov);
+  GRADSUM_SETTING(weight_decay);
+  GRADSUM_SETTING(initial_accumulator_value);
+  GRADSUM_SETTING(eps);
+  GRADSUM_SETTING(betas);
+  GRADSUM_SETTING(beta);
+  GRADSUM_SETTING(l1);
+  GRADSUM_SETTING(l2);
+  GRADSUM_SETTING(value);
+  GRADSUM_SETTING(low);
+  GRADSUM_SETTING(high);
+  GRADSUM_SETTING(mean);
+  GRADSUM_SETTING(std);
+#undef GRADSUM_SETTING
+}
+
+template <class... T>
+Json write_choice(const std::variant<T...>& choice, std::span<const char* const> names) {
+  Json json = {{"type", names[choice.index()]}};
+  const auto write = [&](const char* name, const auto& value) { json[name] = value; };
+  std::visit([&](const auto& chosen) { for_each_setting(chosen, write); }, choice);
+  return json;
+}
+
+template <class... T>
+void read_choice(const Json& json, std::span<const char* const> names, std::variant<T...>& choice) {
+  const auto type = json.at("type").get<std::string>();
+  const auto found = std::find(names.begin(), names.end(), type);
+  if (found == names.end()) fail("the type {:?} is unknown", type);
+  choice = std::array{std::variant<T...>(T{})...}[found - names.begin()];
+  const auto read = [&](const char* name, auto& value) { json.at(name).get_to(value); };
+  std::visit([&](auto& chosen) { for_each_setting(chosen, read); }, choice);
+}
+
+Json write_variable(const SavedVariable& variable) {
+  Json json = {{"optimizer_steps", variable.optimizer_steps}};
+  if (const auto* parameter = std::get_if<ParameterOptions>(&variable.declaration)) {
+    json["kind"] = "parameter";
+    json["shape"] = std::vector(parameter->shape.begin(), parameter->shape.end());
+    json["replicated"] = parameter->replicated;
+  } else {
+    const auto& table = std::get<TableOptions>(variable.declaration);
+    json["kind"] = "table";
+    json["dim"] = table.dim;
+    json["rows"] = table.rows ? Json(*table.rows) : Json();
+    json["stored_rows"] = variable.stored_rows;
+  }
+  std::visit(
+      [&](const auto& options) {
+        json["name"] = options.name;
+        json["optimizer"] = write_choice(options.optimizer, optimizer_names);
+        json["init"] = write_choice(options.init, init_names);
+        json["reduce"] = to_string(options.reduce);
+        json["seed"] = options.seed;
+      },
+      variable.declaration);
+  return json;
+}
+
+std::int64_t count_in(const Json& json) { return static_cast<std::int64_t>(whole_number(json)); }
+
+SavedVariable read_variable(const Json& json) {
+  SavedVariable variable = {.optimizer_steps = static_cast<std::int64_t>(
+                                whole_number(json.at("optimizer_steps"), INT64_MAX / 2))};
+  if (json.at("kind").get<std::string>() == "parameter") {
+    ParameterOptions parameter = {.replicated = json.at("replicated").get<bool>()};
+    for (const Json& size : json.at("shape")) parameter.shape.push_back(count_in(size));
+    variable.declaration = parameter;
+  } else {
+    TableOptions table = {.dim = count_in(json.at("dim"))};
+    if (!json.at("rows").is_null()) table.rows = count_in(json.at("rows"));
+    variable.stored_rows = whole_number(json.at("stored_rows"));
+    variable.declaration = table;
+  }
+  std::visit(
+      [&](auto& options) {
+        json.at("name").get_to(options.name);
+        read_choice(json.at("optimizer"), optimizer_names, options.optimizer);
+        read_choice(json.at("init"), init_names, options.init);
+        options.reduce =
+            json.at("reduce").get<std::string>() == "mean" ? Reduce::mean : Reduce::sum;
+        options.seed = whole_number(json.at("seed"), UINT64_MAX);
+      },
+      variable.declaration);
+  validate(variable.declaration);
+  return variable;
+}
+
+std::string hexadecimal(std::uint64_t value) { return fmt::format("{:016x}", value); }
+
+SavedFile read_file(const Json& json, const Manifest& manifest) {
+  const SavedFile file = {.checkpoint = whole_number(json.at("checkpoint"), manifest.number),
+                          .shard = static_cast<int>(whole_number(json.at("shard"), INT32_MAX)),
+                          .shards = static_cast<int>(whole_number(json.at("shards"), INT32_MAX)),
+                          .bytes = whole_number(json.at("bytes")),
+                          .checksum = std::stoull(json.at("xxh3").get<std::string>(), nullptr, 16)};
+  if (file.shard >= file.shards || json.at("path").get<std::string>() != manifest.path_of(file)) {
+    fail("it lists a file that is not a shard's");
+  }
+  return file;
+}
+
+/// The first line of a manifest holds the checksum of all the others.
+std::string first_line(std::uint64_t checksum) {
+  return fmt::format("{{\"xxh3\": \"{}\",", hexadecimal(checksum));
+}
+
+std::uint64_t checksum_of(std::string_view text) {
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(text)));
+  return checksum.value();
+}
+
+Manifest read_manifest(std::string_view text) {
+  const Json json = Json::parse(text);
+  if (json.at("format").get<std::string>() != format_name) fail("it is not from gradsum");
+  if (const std::uint64_t version = whole_number(json.at("version"));
+      version != checkpoint_version) {
+    fail("it has format version {}, and this gradsum reads version {}", version,
+         checkpoint_version);
+  }
+  const std::size_t line_end = std::min(text.find('\n'), text.size());
+  Manifest manifest = {.checksum = checksum_of(text.substr(line_end))};
+  if (text.substr(0, line_end) != first_line(manifest.checksum)) {
+    fail("it does not match its checksum, so it has been altered, if only in its line ends");
+  }
+  manifest.number = whole_number(json.at("checkpoint"));
+  manifest.step = whole_number(json.at("step"));
+  json.at("metadata").get_to(manifest.metadata);
+  std::set<std::string> names;
+  for (const Json& variable : json.at("variables")) {
+    const Declaration& read = manifest.variables.emplace_back(read_variable(variable)).declaration;
+    if (!names.insert(name_of(read)).second) fail("it lists {} twice", title_of(read));
+    if (names.size() > tables_max) fail("it lists more than {} tables", tables_max);
+  }
+  for (const Json& file : json.at("files")) manifest.files.push_back(read_file(file, manifest));
+  return manifest;
+}
+
+bool same_geometry(const TableOptions& a, const TableOptions& b) {
+  return a.dim == b.dim && a.rows == b.rows;
+}
+bool same_geometry(const ParameterOptions& a, const ParameterOptions& b) {
+  return a.shape == b.shape;
+}
+
+}  // namespace
+
+const SavedVariable* Manifest::find(const std::string& name) const {
+  const auto found = std::ranges::find_if(
+      variables, [&](const SavedVariable& each) { return name_of(each.declaration) == name; });
+  return found == variables.end() ? nullptr : &*found;
+}
+
+std::string Manifest::path_of(const SavedFile& file) const {
+  const std::string name = shard_name(file.shard) + ".safetensors";
+  if (file.checkpoint == number) return name;
+  return fmt::format("../{}/{}", checkpoint_name(file.checkpoint), name);
+}
+
+std::string to_json(const Manifest& manifest) {
+  Json json = {{"format", format_name},         {"version", checkpoint_version},
+               {"checkpoint", manifest.number}, {"step", manifest.step},
+               {"metadata", manifest.metadata}, {"variables", Json::array()},
+               {"files", Json::array()}};
+  for (const SavedVariable& variable : manifest.variables) {
+    json["variables"].push_back(write_variable(variable));
+  }
+  for (const SavedFile& file : manifest.files) {
+    json["files"].push_back({{"path", manifest.path_of(file)},
+                             {"checkpoint", file.checkpoint},
+                             {"shard", file.shard},
+                             {"shards", file.shards},
+                             {"bytes", file.bytes},
+                             {"xxh3", hexadecimal(file.checksum)}});
+  }
+  const std::string rest = json.dump(1).substr(1) + "\n";
+  return first_line(checksum_of(rest)) + rest;
+}
+
+Manifest parse_manifest(std::string_view text, const std::string& path) {
+  try {
+    return read_manifest(text);
+  } catch (const std::exception& error) {
+    fail("{:?} cannot be used: {:.1000}", path, error.what());
+  }
+}
+
+std::string checkpoint_name(std::uint64_t number) {
+  return fmt::format("checkpoint-{:06}", number);
+}
+std::string shard_name(int shard) { return fmt::format("shard-{}", shard); }
+
+void require_utf8(std::string_view text, const std::string& what) {
+  try {
+    Json(text).dump();
+  } catch (const Json::exception&) {
+    fail("{} is not UTF-8 text", what);
+  }
+}
+
+Declaration restored(const Declaration& declared, const Declaration& saved) {
+  return std::visit(
+      [&]<class Options>(Options options) -> Declaration {
+        const auto* old = std::get_if<Options>(&saved);
+        if (old == nullptr || !same_geometry(options, *old) ||
+            options.optimizer.index() != old->optimizer.index() ||
+            state_width(options.optimizer, 1) != state_width(old->optimizer, 1)) {
+          fail("the checkpoint has {}, which differs in size or kind of optimizer from {}",
+               describe(saved), describe(declared));
+        }
+        options.optimizer = old->optimizer;
+        options.init = old->init;
+        options.seed = old->seed;
+        return options;
+      },
+      declared);
+}
+
+}  // namespace gradsum::ps

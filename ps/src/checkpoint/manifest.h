@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ps/src/protocol/declaration.h"
+
+// docs/checkpoints.md describes the format.
+
+namespace gradsum::ps {
+
+constexpr int checkpoint_version = 1;
+constexpr std::size_t metadata_bytes_max = std::size_t{16} << 20;
+
+struct SavedVariable {
+  /// With the learning rate of the moment.
+  Declaration declaration{};
+  std::int64_t optimizer_steps = 0;
+  /// How many rows of a table exist.
+  std::uint64_t stored_rows = 0;
+};
+
+struct SavedFile {
+  /// The number of the checkpoint that wrote it.
+  std::uint64_t checkpoint = 0;
+  int shard = 0;
+  int shards = 1;
+  std::uint64_t bytes = 0;
+  std::uint64_t checksum = 0;
+};
+
+struct Manifest {
+  /// Null if it has none of that name.
+  const SavedVariable* find(const std::string& name) const;
+  /// Relative to the manifest's folder.
+  std::string path_of(const SavedFile& file) const;
+
+  std::uint64_t number = 0;
+  std::uint64_t step = 0;
+  std::string metadata{};
+  std::vector<SavedVariable> variables{};
+  /// Oldest first: a later file's row replaces an earlier one's.
+  std::vector<SavedFile> files{};
+  /// Of its own text, when it has been read.
+  std::uint64_t checksum = 0;
+};
+
+std::string to_json(const Manifest& manifest);
+/// Throws Error naming `path` if the text is damaged or of a later version.
+Manifest parse_manifest(std::string_view text, const std::string& path);
+
+/// "checkpoint-000012"
+std::string checkpoint_name(std::uint64_t number);
+/// "shard-3", to which an extension is added.
+std::string shard_name(int shard);
+
+/// Throws Error, starting with `what`, unless JSON can hold `text`.
+void require_utf8(std::string_view text, const std::string& what);
+
+/// What `declared` becomes when `saved` is loaded into it: it keeps only how the workers' gradients
+/// reach it. Throws Error showing both if the saved values do not fit.
+Declaration restored(const Declaration& declared, const Declaration& saved);
+
+}  // namespace gradsum::ps

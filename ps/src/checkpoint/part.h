@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ps/src/checkpoint/manifest.h"
+#include "ps/src/checkpoint/safetensors.h"
+#include "ps/src/server/parameter_store.h"
+#include "ps/src/server/row_store.h"
+
+// The tensors of a shard's file.
+
+namespace gradsum::ps {
+
+/// Adds the tensors of a table's rows: all, or the changed ones. `rows` must outlive them
+/// unchanged.
+void add_table(const TableOptions& table, const RowStore& rows, bool only_changed,
+               std::vector<TensorSource>& tensors);
+void add_parameter(const ParameterOptions& parameter, Range range, const float* planes,
+                   std::vector<TensorSource>& tensors);
+
+/// A table's rows in one file. `file` outlives it.
+class SavedRows {
+ public:
+  /// A table that the file lacks, having been declared after it was written, has no rows there.
+  SavedRows(const TensorReader& file, const TableOptions& table);
+
+  std::size_t size() const { return size_; }
+  std::size_t width() const { return width_; }
+  std::size_t state_width() const { return state_width_; }
+
+  // Each fills `out`, starting at row `first`.
+  void read_ids(std::size_t first, std::span<std::int64_t> out) const;
+  void read_rows(std::size_t first, std::span<float> out) const;
+  void read_state(std::size_t first, std::span<float> out) const;
+
+ private:
+  const TensorReader* file_;
+  std::size_t width_;
+  std::size_t state_width_;
+  std::size_t size_ = 0;
+  std::uint64_t ids_ = 0;
+  std::uint64_t rows_ = 0;
+  std::uint64_t state_ = 0;
+};
+
+/// A parameter's elements in one file, which may have none. `file` outlives it.
+class SavedElements {
+ public:
+  SavedElements(const TensorReader& file, const ParameterOptions& parameter);
+
+  Range range() const { return range_; }
+  /// Fills `out`, starting at element `first` of the parameter. Plane 0 has the values.
+  void read(std::size_t plane, std::size_t first, std::span<float> out) const;
+
+ private:
+  const TensorReader* file_;
+  Range range_;
+  std::uint64_t values_ = 0;
+  std::uint64_t state_ = 0;
+};
+
+/// Throws Error naming the file unless it has the size that its manifest gives.
+void require_size(FileSystem& files, const std::string& path, const SavedFile& file);
+
+/// Adds to `work` the check of one file of the checkpoint at `path`: its size, its checksum and the
+/// shapes of its tensors. `files` and `manifest` outlive the work.
+void plan_verification(FileSystem& files, const std::string& path, const Manifest& manifest,
+                       const SavedFile& file, Work& work);
+
+}  // namespace gradsum::ps

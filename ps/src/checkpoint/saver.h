@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ps/src/checkpoint/folder.h"
+#include "ps/src/checkpoint/safetensors.h"
+#include "ps/src/server/catalog.h"
+
+namespace gradsum::ps {
+
+/// Writes a shard's file and its receipt into a draft. The catalog must not change meanwhile.
+class Saver {
+ public:
+  Saver(const ShardOptions& options, Catalog& catalog, WritePart request, std::string draft);
+
+  /// Writes and syncs about `bytes`, and returns whether that was all.
+  bool advance(std::size_t bytes);
+
+ private:
+  Catalog& catalog_;
+  WritePart request_;
+  Folder folder_;
+  std::string draft_;
+  Manifest receipt_;
+  std::optional<TensorWriter> writer_;
+  Work work_;
+};
+
+}  // namespace gradsum::ps

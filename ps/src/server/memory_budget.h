@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "core/src/fail.h"
+
+namespace gradsum::ps {
+
+/// The memory that a shard's stores may take together.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(std::size_t bytes_max) : bytes_max_(bytes_max) {}
+
+  /// One store's part, which goes back when it ends.
+  class Share {
+   public:
+    Share(MemoryBudget& budget, std::string title) : budget_(budget), title_(std::move(title)) {}
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+    ~Share() { budget_.used_ -= bytes_; }
+
+    /// Throws Error, and stays as it is, if the others leave less than `bytes`.
+    void resize(std::size_t bytes) {
+      const std::size_t others = budget_.used_ - bytes_;
+      if (bytes > budget_.bytes_max_ - others) {
+        fail("{} needs {} bytes on a shard whose memory limit is {}, of which other tables use {}",
+             title_, bytes, budget_.bytes_max_, others);
+      }
+      bytes_ = bytes;
+      budget_.used_ = others + bytes;
+    }
+
+   private:
+    MemoryBudget& budget_;
+    std::string title_;
+    std::size_t bytes_ = 0;
+  };
+
+ private:
+  std::size_t bytes_max_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace gradsum::ps

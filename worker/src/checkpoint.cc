@@ -1,0 +1,177 @@
+#include "worker/src/checkpoint.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "ps/src/checkpoint/folder.h"
+#include "worker/src/checkpoint_leader.h"
+#include "worker/src/collectives/collectives.h"
+#include "worker/src/replica.h"
+#include "worker/src/variable.h"
+
+namespace gradsum::detail {
+namespace {
+
+constexpr std::size_t path_bytes_max = 4000;
+
+struct Located {
+  std::string path;
+  ps::Manifest manifest;
+};
+
+/// The folder as the servers are to see it. Those of this job may have another working directory.
+std::string for_servers(const Job& job, const std::string& folder, const char* operation) {
+  if (folder.empty() || folder.size() > path_bytes_max) {
+    fail("{}: expected a folder name of 1 to {} bytes, got {}", operation, path_bytes_max,
+         folder.size());
+  }
+  std::error_code error;
+  std::string path = job.standalone() ? folder : std::filesystem::absolute(folder, error).string();
+  if (error) fail("{}: cannot follow {:?}: {}", operation, folder, error.message());
+  while (path.size() > 1 && path.back() == '/') path.pop_back();
+  return path;
+}
+
+std::optional<Located> locate(Job& job, const std::string& folder, const char* operation) {
+  const ps::FindCheckpoint request = {for_servers(job, folder, operation)};
+  try {
+    const auto found = ask_first_shard<ps::Found>(job, operation, request);
+    if (found.path.empty()) return std::nullopt;
+    return Located{found.path, ps::parse_manifest({found.manifest.data(), found.manifest.size()},
+                                                  found.path + "/" + ps::manifest_name)};
+  } catch (const Error& error) {
+    fail("{}: {}", operation, error.what());
+  }
+}
+
+Checkpoint summary(const ps::Manifest& manifest) {
+  return {static_cast<std::int64_t>(manifest.step), manifest.metadata};
+}
+
+/// Rates that are set but not yet sent, and the replicated parameters. Collective.
+std::vector<ps::Supplement> gather_supplements(const Group& group) {
+  const std::span<const std::shared_ptr<Variable>> variables = group.job().variables();
+  std::vector<std::optional<double>> rates;
+  for (const std::shared_ptr<Variable>& variable : variables) rates.push_back(variable->lr());
+  rates = agreed_lrs(group, rates);
+  std::vector<ps::Supplement> supplements;
+  for (std::uint32_t table = 0; table < variables.size() && group.self() == 0; ++table) {
+    if (const Replica* replica = variables[table]->replica()) {
+      const double lr =
+          std::visit([](const auto& rule) { return rule.lr; }, replica->options.optimizer);
+      supplements.push_back({table, rates[table].value_or(lr), replica->optimizer_steps,
+                             share(replica->storage.to(Device()))});
+    } else if (rates[table]) {
+      supplements.push_back({table, rates[table]});
+    }
+  }
+  return supplements;
+}
+
+void require_fit(Job& job, const Located& checkpoint) {
+  for (const std::shared_ptr<Variable>& variable : job.variables()) {
+    const ps::SavedVariable* saved = checkpoint.manifest.find(variable->name());
+    if (saved == nullptr) {
+      fail("load: {:?} has no {}; declare what is new after loading", checkpoint.path,
+           ps::title_of(variable->declaration()));
+    }
+    ps::restored(variable->declaration(), saved->declaration);
+  }
+}
+
+/// `values` has the replicated parameters in order, on worker `leader`. Collective.
+void restore_replicas(Job& job, const ps::Manifest& manifest, int leader,
+                      std::span<const ps::Array<float>> values) {
+  for (const std::shared_ptr<Variable>& variable : job.variables()) {
+    Replica* replica = variable->replica();
+    if (replica == nullptr) continue;
+    const Shape shape = replica->storage.shape();
+    Tensor storage;
+    if (job.rank() != leader) {
+      storage = Tensor::empty(shape);
+    } else if (!values.empty() && std::ssize(values.front()) == shape.elements()) {
+      storage = view(values.front(), shape);
+      values = values.subspan(1);
+    }
+    broadcast(job, storage, leader);
+    const ps::SavedVariable& saved = *manifest.find(variable->name());
+    replica->storage.copy_from(storage.to(replica->options.device));
+    replica->options.optimizer = ps::optimizer_of(saved.declaration);
+    replica->optimizer_steps = saved.optimizer_steps;
+  }
+}
+
+}  // namespace
+
+void save(Job& job, const std::string& folder, const SaveOptions& options) {
+  std::string path;
+  const Group group(job, "save", [&]() -> Group::Intent {
+    path = for_servers(job, folder, "save");
+    if (options.keep < 1) fail("save: expected keep of at least 1, got {}", options.keep);
+    if (options.metadata.size() > ps::metadata_bytes_max) {
+      fail("save: expected at most {} bytes of metadata, got {}", ps::metadata_bytes_max,
+           options.metadata.size());
+    }
+    ps::require_utf8(options.metadata, "save: the metadata");
+    return {fmt::format("save({:?}, incremental={}, keep={})", folder, options.incremental,
+                        options.keep),
+            static_cast<std::int64_t>(job.steps())};
+  });
+  const std::vector<ps::Supplement> supplements = gather_supplements(group);
+  Leader::run(group, "save", [&](Leader& leader) {
+    const auto opened = leader.ask<ps::SaveOpened>(ps::OpenSave{path, options.incremental});
+    try {
+      leader.drive(ps::WritePart{path, opened.number, opened.incremental, supplements},
+                   ps::WritePart{path, opened.number, opened.incremental});
+      const auto published = leader.ask<ps::Progress>(ps::PublishSave{
+          static_cast<std::uint64_t>(std::ranges::max(group.counts())),
+          static_cast<std::uint32_t>(options.keep),
+          ps::Array(std::vector(options.metadata.begin(), options.metadata.end()))});
+      if (!published.warning.empty()) fmt::print(stderr, "gradsum: save: {}\n", published.warning);
+    } catch (const Error&) {
+      // A full disk gets its room back. If this is refused too, the next save clears up.
+      const ps::CheckpointRequest abandon = ps::AbandonSave{};
+      job.node().wait(*job.node().start("save", {{.peer = 0, .body = abandon}}, 0));
+      throw;
+    }
+  });
+}
+
+Checkpoint load(Job& job, const std::string& folder) {
+  job.finish_calls();
+  std::optional<Located> checkpoint;
+  const Group group(job, "load", [&]() -> Group::Intent {
+    checkpoint = locate(job, folder, "load");
+    if (!checkpoint) fail("load: there is no checkpoint in {:?}", folder);
+    require_fit(job, *checkpoint);
+    return {fmt::format("load({:?}), finding {:016x}", folder, checkpoint->manifest.checksum)};
+  });
+  const ps::Manifest& manifest = checkpoint->manifest;
+  Leader::run(group, "load", [&](Leader& leader) {
+    const ps::VerifyPart verify = {checkpoint->path, manifest.checksum};
+    leader.drive(verify, verify);
+  });
+  for (const ps::SavedVariable& saved : manifest.variables) job.inherit(saved.declaration);
+  try {
+    std::vector<ps::Array<float>> replicas;
+    Leader::run(group, "load", [&](Leader& leader) {
+      replicas = leader.drive(ps::RestorePart{}, ps::RestorePart{}).replicas;
+    });
+    restore_replicas(job, manifest, group.workers().front(), replicas);
+  } catch (const Error& error) {
+    // Some tables are replaced and some are not.
+    job.node().abort(error.what());
+    throw;
+  }
+  job.restart_at(manifest.step);
+  return summary(manifest);
+}
+
+std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder) {
+  const std::optional<Located> checkpoint = locate(job, folder, "find_checkpoint");
+  if (!checkpoint) return std::nullopt;
+  return summary(checkpoint->manifest);
+}
+
+}  // namespace gradsum::detail

@@ -1,0 +1,55 @@
+#include "worker/src/checkpoint_leader.h"
+
+namespace gradsum::detail {
+
+Group Leader::meet(State state, const std::string& note) {
+  return {job_, operation_, [&] {
+            return Group::Intent{
+                .purpose = operation_, .count = static_cast<std::int64_t>(state), .note = note};
+          }};
+}
+
+void Leader::run(const Group& group, const char* operation,
+                 const std::function<void(Leader&)>& direct) {
+  Leader leader(group.job(), operation);
+  State own = State::done;
+  std::string trouble;
+  try {
+    if (group.self() == 0) direct(leader);
+  } catch (const Error& error) {
+    own = State::failed;
+    trouble = fmt::format("{}: {:.16384}", operation, error.what());
+  }
+  while (true) {
+    const Group met = leader.meet(own, trouble);
+    const auto state = static_cast<State>(met.counts().front());
+    if (state == State::failed) throw Error(met.note());
+    if (state == State::done) return;
+  }
+}
+
+ps::Progress Leader::drive(const ps::CheckpointRequest& first,
+                           const ps::CheckpointRequest& others) {
+  ps::Client::Outbox requests;
+  requests.reserve(static_cast<std::size_t>(job_.shards()));
+  for (int shard = 0; shard < job_.shards(); ++shard) {
+    requests.push_back({.peer = shard, .body = shard == 0 ? first : others});
+  }
+  ps::Progress last;
+  while (!requests.empty()) {
+    const std::shared_ptr<const ps::Call> call = job_.node().start(operation_, requests, 0);
+    job_.complete(*call);
+    std::erase_if(requests, [&](const ps::Envelope<ps::Request>& request) {
+      const auto progress = answer_of<ps::Progress>(*call, request.peer);
+      if (request.peer == 0) last = progress;
+      return progress.done;
+    });
+    for (ps::Envelope<ps::Request>& request : requests) {
+      request.body = ps::CheckpointRequest(ps::NextSlice{});
+    }
+    meet(State::working);
+  }
+  return last;
+}
+
+}  // namespace gradsum::detail
