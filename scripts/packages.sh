@@ -6,6 +6,7 @@ declare -rA packages=(
              libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev"
   [programs]="libcli11-dev libcsv-dev"
   [tests]="libgtest-dev libgmock-dev git"
+  [python]="python3-dev python3-venv"
   [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"
 )
 

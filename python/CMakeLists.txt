@@ -1,0 +1,35 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "The Python package needs Python 3.10 or later and its headers (python3-dev)")
+endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 3.1 CONFIG REQUIRED)
+
+nanobind_add_module(gradsum_python NB_SUPPRESS_WARNINGS
+  src/arrays.cc src/kernels.cc src/module.cc src/worker.cc)
+gradsum_target(gradsum_python)
+target_compile_definitions(gradsum_python PRIVATE GRADSUM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(gradsum_python PRIVATE gradsum::worker)
+# The static libraries' symbols, the CUDA runtime's among them, must not meet PyTorch's.
+target_link_options(gradsum_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(gradsum_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsum)
+
+if(SKBUILD)
+  # Libraries from outside the system's folders are found where they were at build time.
+  set_target_properties(gradsum_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS gradsum_python DESTINATION gradsum COMPONENT python)
+else()
+  # With these links, this build folder on PYTHONPATH gives the whole package.
+  file(GLOB entries CONFIGURE_DEPENDS gradsum/*.py gradsum/*.pyi gradsum/torch)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsum)
+  foreach(entry IN LISTS entries)
+    cmake_path(GET entry FILENAME name)
+    file(CREATE_LINK ${entry} ${CMAKE_CURRENT_BINARY_DIR}/gradsum/${name} SYMBOLIC)
+  endforeach()
+endif()
+
+if(GRADSUM_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

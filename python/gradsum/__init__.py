@@ -1,0 +1,95 @@
+"""A parameter server for large embedding tables, and the kernels behind it.
+
+NumPy arrays and PyTorch tensors go in without a copy, and results come back in the same kind.
+gradsum.torch has modules and an optimizer wrapper for PyTorch.
+"""
+
+from gradsum._dense import (
+    add,
+    add_backward,
+    add_n,
+    add_n_lists,
+    broadcast_shape,
+    divide,
+    divide_backward,
+    dot,
+    dot_backward,
+    dot_shape,
+    multiply,
+    multiply_backward,
+    subtract,
+    subtract_backward,
+)
+from gradsum._jobs import connect, local, run
+from gradsum._native import Error, core
+from gradsum._options import (
+    Adagrad,
+    Adam,
+    Constant,
+    Ftrl,
+    Normal,
+    RowwiseAdagrad,
+    Sgd,
+    Uniform,
+    Zeros,
+)
+from gradsum._pool import ThreadPool
+from gradsum._slices import IndexedSlices
+from gradsum._sparse import (
+    clip_by_norm,
+    deduplicate,
+    deduplicate_with_inverse,
+    gather,
+    oneside_add,
+    pooled_lookup,
+    pooled_lookup_backward,
+)
+from gradsum._tables import Future, Lookup, Parameter, Table
+from gradsum._worker import Checkpoint, Worker
+
+__version__ = core.version
+
+__all__ = [
+    "Adagrad",
+    "Adam",
+    "Checkpoint",
+    "Constant",
+    "Error",
+    "Ftrl",
+    "Future",
+    "IndexedSlices",
+    "Lookup",
+    "Normal",
+    "Parameter",
+    "RowwiseAdagrad",
+    "Sgd",
+    "Table",
+    "ThreadPool",
+    "Uniform",
+    "Worker",
+    "Zeros",
+    "add",
+    "add_backward",
+    "add_n",
+    "add_n_lists",
+    "broadcast_shape",
+    "clip_by_norm",
+    "connect",
+    "deduplicate",
+    "deduplicate_with_inverse",
+    "divide",
+    "divide_backward",
+    "dot",
+    "dot_backward",
+    "dot_shape",
+    "gather",
+    "local",
+    "multiply",
+    "multiply_backward",
+    "oneside_add",
+    "pooled_lookup",
+    "pooled_lookup_backward",
+    "run",
+    "subtract",
+    "subtract_backward",
+]

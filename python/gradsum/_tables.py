@@ -1,0 +1,150 @@
+"""A worker's handles. Each keeps its worker alive, and raises Error once that has been closed."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradsum import _checks
+from gradsum._arrays import Array, ArrayLike, Call, as_dtype_of, is_literal
+from gradsum._native import Error, core
+from gradsum._options import Initializer, Optimizer
+from gradsum._slices import IndexedSlices, lend
+
+if TYPE_CHECKING:
+    from gradsum._worker import Worker
+
+_FLOAT32 = np.empty(0, np.float32)
+
+
+def _lend_gradient(call: Call, gradient: ArrayLike) -> tuple[core.Tensor, bool]:
+    """Also whether it is a flat list, which is read in row-major order."""
+    array = as_dtype_of(gradient, _FLOAT32, call.operation)
+    return call.input(array), is_literal(gradient) and array.ndim == 1
+
+
+class Lookup:
+    """A batch of ids, deduplicated once for any number of pulls and pushes. See Table.lookup."""
+
+    def __init__(self, worker: "Worker", handle: core.Lookup, gives_torch: bool) -> None:
+        self._worker = worker
+        self._core = handle
+        self._gives_torch = gives_torch
+
+
+class Future:
+    """A pull that is under way. It holds the values of the step in which it was asked for."""
+
+    def __init__(self, worker: "Worker", handle: core.Future, call: Call) -> None:
+        self._worker = worker
+        self._core = handle
+        self._call = call
+        self._values: core.Tensor | None = None
+
+    def get(self) -> Array:
+        """Waits for the values. It may be called again."""
+        if self._values is None:
+            self._values = self._worker._call(self._core.get)
+        return self._call.result(self._values)
+
+
+@dataclass(frozen=True, eq=False)
+class _Variable:
+    worker: "Worker" = field(repr=False)
+    _core: Any = field(repr=False)
+    name: str
+    optimizer: Optimizer
+    init: Initializer
+    reduce: str
+    seed: int
+
+    def __deepcopy__(self, memo: object) -> "_Variable":
+        """A handle has nothing to copy, so a model's copy shares the table."""
+        return self
+
+    def set_lr(self, lr: float) -> None:
+        """Holds from the current step on. One worker's call is enough; the lowest rank's wins."""
+        self.worker._call(self._core.set_lr, _checks.number(lr, "set_lr", "lr"))
+
+
+@dataclass(frozen=True, eq=False)
+class Table(_Variable):
+    """Float32 rows on the servers, from Worker.table. Its attributes are as declared.
+
+    Ids are a Lookup, or integers of any shape, in any order, with repeats, or none.
+    """
+
+    _core: core.Table = field(repr=False)
+    dim: int
+    rows: int | None
+
+    def lookup(self, ids: ArrayLike) -> Lookup:
+        """Deduplicates `ids` once, for pulls and pushes on any of this worker's tables.
+
+        A push with the ids of the table's latest pull reuses its work anyway, except on a GPU.
+        """
+        call = Call("lookup")
+        handle = self.worker._call(self._core.lookup, call.ids(ids))
+        return Lookup(self.worker, handle, call.gives_torch)
+
+    def pull(self, ids: ArrayLike | Lookup) -> Array:
+        """A row for each id, on the ids' device: the ids' shape followed by `dim`.
+
+        A row that was never pushed has its first value, and pulling it stores nothing.
+        """
+        return self.pull_async(ids).get()
+
+    def pull_async(self, ids: ArrayLike | Lookup) -> Future:
+        """Starts a pull. The ids are the caller's again at once."""
+        call = Call(f"pull from table {self.name!r}")
+        handle = self.worker._call(self._core.pull, self._lend_ids(call, ids))
+        return Future(self.worker, handle, call)
+
+    def push(
+        self, ids: ArrayLike | Lookup | IndexedSlices, gradients: ArrayLike | None = None
+    ) -> None:
+        """Adds a gradient row for each id to this step's, which takes effect at Worker.step.
+
+        One argument alone is IndexedSlices, or the dense gradient of a table with `rows`. A bad id,
+        a wrong shape, a NaN or an infinity raises Error and changes nothing.
+        """
+        call = Call(f"push to table {self.name!r}")
+        if gradients is not None:
+            lent = self._lend_ids(call, ids)
+            self.worker._call(self._core.push, lent, *_lend_gradient(call, gradients))
+        elif isinstance(ids, IndexedSlices):
+            self.worker._call(self._core.push_slices, lend(call, ids))
+        else:
+            self.worker._call(self._core.push_dense, _lend_gradient(call, ids)[0])
+
+    def _lend_ids(self, call: Call, ids: ArrayLike | Lookup) -> core.Tensor | core.Lookup:
+        if not isinstance(ids, Lookup):
+            return call.ids(ids)
+        if ids._worker is not self.worker:
+            raise Error(f"{call.operation}: the lookup is from another worker")
+        call.gives_torch = ids._gives_torch
+        return ids._core
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(_Variable):
+    """A dense float32 array, from Worker.parameter. Its attributes are as declared."""
+
+    _core: core.Parameter = field(repr=False)
+    shape: tuple[int, ...]
+    replicated: bool
+    device: str | None
+
+    def pull(self) -> Array:
+        """The values: a PyTorch tensor on `device`, or a NumPy array if that is None."""
+        return self.pull_async().get()
+
+    def pull_async(self) -> Future:
+        """Starts a pull."""
+        handle = self.worker._call(self._core.pull)
+        return Future(self.worker, handle, Call("pull", self.device is not None))
+
+    def push(self, gradient: ArrayLike) -> None:
+        """Adds to this step's gradient, by the rules of Table.push."""
+        lent = _lend_gradient(Call(f"push to parameter {self.name!r}"), gradient)
+        self.worker._call(self._core.push, *lent)

@@ -1,0 +1,213 @@
+"""One worker's part in a job."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+from gradsum import _checks
+from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
+from gradsum._native import core
+from gradsum._options import Initializer, Optimizer, Sgd, Zeros
+from gradsum._pool import ThreadPool
+from gradsum._session import Session
+from gradsum._slices import IndexedSlices, adopt, lend
+from gradsum._tables import Parameter, Table
+
+_SGD, _ZEROS = Sgd(), Zeros()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a checkpoint says of itself: Worker.steps() when it was saved, and the saver's text."""
+
+    step: int
+    metadata: str
+
+
+class Worker:
+    """One worker's part in a job, from run, local or connect.
+
+    Calls marked "collective" are made by all workers that have not left, in the same order. Threads
+    may share a worker: their calls take turns. A wait that passes the job's timeout raises Error
+    naming who is missing, and the job has then failed.
+    """
+
+    def __init__(self, handle: core.Session) -> None:
+        self._core = handle
+        self._session = Session(handle)
+        self._call = self._session.call
+        self._rank, self._size, self._threads = handle.rank(), handle.size(), handle.threads()
+        self._pool: ThreadPool | None = None
+
+    def __repr__(self) -> str:
+        return f"<gradsum.Worker {self._rank} of {self._size}>"
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._session.end(failed=is_failure(error))
+
+    def close(self) -> None:
+        """Leaves the job, and the others go on. Pushes that no step followed join their next."""
+        self._session.end()
+
+    def rank(self) -> int:
+        """This worker's number, from 0. Servers are not counted."""
+        return self._rank
+
+    def size(self) -> int:
+        """How many workers the job began with."""
+        return self._size
+
+    def pool(self) -> ThreadPool:
+        """A pool for kernels, with as many threads as this rank has."""
+        self._pool = self._pool or ThreadPool(self._threads)
+        return self._pool
+
+    def cuda(self) -> str:
+        """This worker's GPU, such as "cuda:1", which becomes the calling thread's current one.
+
+        The workers of a host take its GPUs in turn.
+        """
+        return f"cuda:{self._call(self._core.gpu)}"
+
+    def table(
+        self,
+        name: str,
+        dim: int,
+        rows: int | None = None,
+        optimizer: Optimizer = _SGD,
+        init: Initializer = _ZEROS,
+        reduce: str = "sum",
+        seed: int = 0,
+    ) -> Table:
+        """Collective. Declares a table of float32 rows of width `dim`, or returns it again.
+
+        With `rows` it takes ids 0 to rows - 1; without, any 64-bit id. `reduce`, "sum" or "mean",
+        is how the workers' gradients combine.
+        """
+        handle = self._call(
+            self._core.table,
+            name=name,
+            dim=dim,
+            rows=rows,
+            optimizer=optimizer,
+            init=init,
+            reduce=reduce,
+            seed=seed,
+        )
+        return Table(self, handle, name, optimizer, init, reduce, seed, dim, rows)
+
+    def parameter(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        optimizer: Optimizer = _SGD,
+        init: Initializer = _ZEROS,
+        reduce: str = "sum",
+        seed: int = 0,
+        *,
+        replicated: bool = False,
+        device: object = None,
+    ) -> Parameter:
+        """Collective. Declares a dense float32 parameter, or returns it again.
+
+        It is split over the servers or, if `replicated`, kept on each worker, with the same bits.
+        With a PyTorch `device` its pulls are tensors there, and a replica lives there.
+        """
+        sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        gpu, place = _torch_device(device)
+        handle = self._call(
+            self._core.parameter,
+            gpu,
+            stream_of(gpu) if gpu >= 0 else 0,
+            name=name,
+            shape=sizes,
+            optimizer=optimizer,
+            init=init,
+            reduce=reduce,
+            seed=seed,
+            replicated=replicated,
+        )
+        return Parameter(
+            self, handle, name, optimizer, init, reduce, seed, sizes, replicated, place
+        )
+
+    def step(self) -> None:
+        """Ends this worker's step, and waits for the other workers as the consistency asks."""
+        self._call(self._core.step)
+
+    def steps(self) -> int:
+        """How many steps this worker has ended, counting those of a checkpoint that it loaded."""
+        return self._call(self._core.steps)
+
+    def save(
+        self, folder: _checks.Path, *, incremental: bool = False, keep: int = 2, metadata: str = ""
+    ) -> None:
+        """Collective. Adds a checkpoint of all tables and parameters to `folder`.
+
+        All servers must see the folder, which keeps `keep` checkpoints. With `incremental` only
+        changed rows are written. `metadata` is text of the caller's; the lowest rank's is saved.
+        """
+        path = _checks.path(folder, "save")
+        self._call(self._core.save, path, incremental=incremental, keep=keep, metadata=metadata)
+
+    def load(self, folder: _checks.Path) -> Checkpoint:
+        """Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is.
+
+        Tables may be declared before or after. If it raises, nothing has changed.
+        """
+        return Checkpoint(*self._call(self._core.load, _checks.path(folder, "load")))
+
+    def find_checkpoint(self, folder: _checks.Path) -> Checkpoint | None:
+        """What load would restore, if there is anything."""
+        found = self._call(self._core.find_checkpoint, _checks.path(folder, "find_checkpoint"))
+        return None if found is None else Checkpoint(*found)
+
+    def allreduce(self, value: ArrayLike | IndexedSlices, reduce: str = "sum") -> Any:
+        """Collective. The "sum" or "mean" of the workers' values, with the same bits on each.
+
+        An array gives a new array, IndexedSlices give deduplicated ones, and a list of up to 4,096
+        arrays gives a list.
+        """
+        call = Call("allreduce")
+        mean = _checks.is_mean(reduce, call.operation, "reduce")
+        if isinstance(value, IndexedSlices):
+            return adopt(
+                call, self._call(self._core.allreduce_slices, lend(call, value), mean), [value.ids]
+            )
+        several = isinstance(value, list | tuple) and not any(map(is_literal, value))
+        lent = [call.input(each) for each in (value if several else [value])]
+        results = [call.result(each) for each in self._call(self._core.allreduce, lent, mean)]
+        return results if several else results[0]
+
+    def broadcast(self, array: Array, root: int = 0) -> None:
+        """Collective. Overwrites `array` with that of worker `root`."""
+        call = Call("broadcast")
+        source = _checks.integer(root, call.operation, "root", -(2**31), 2**31 - 1)
+        lent = call.output(array)
+        self._call(self._core.broadcast, lent, source)
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """sys.exit() and sys.exit(0) are ways to finish."""
+    return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+def _torch_device(device: Any) -> tuple[int, str | None]:
+    """The GPU's index or -1, and the device's name."""
+    if device is None:
+        return -1, None
+    import torch
+
+    try:
+        place = torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise _checks.refusal("parameter", "a usable PyTorch device", device) from error
+    if place.type not in ("cpu", "cuda"):
+        raise _checks.refusal("parameter", "the CPU or a CUDA device", device)
+    return (place.index if place.type == "cuda" else -1), str(place)

@@ -1,0 +1,210 @@
+#include <nanobind/stl/pair.h>
+#include <unistd.h>
+
+#include <memory>
+#include <utility>
+
+#include "python/src/bindings.h"
+#include "python/src/options.h"
+#include "worker/src/launch/participant.h"
+
+namespace gradsum::python {
+namespace {
+
+/// A worker that run() lends, or one that it owns.
+class Session {
+ public:
+  explicit Session(Worker& lent) : worker_(&lent) {}
+  explicit Session(Worker&& made)
+      : owned_(std::make_unique<Worker>(std::move(made))), worker_(owned_.get()) {}
+  Session(Session&&) noexcept = default;
+  /// A forked child has none of the worker's threads, and must not leave in its parent's name.
+  ~Session() {
+    if (getpid() != process_) static_cast<void>(owned_.release());
+  }
+
+  Worker* operator->() const {
+    if (worker_ == nullptr) fail("worker: it has left its job");
+    return worker_;
+  }
+  void end_loan() { worker_ = nullptr; }
+
+  /// Fails the job, which a Worker does when an exception destroys it. A lent one is left to run().
+  void abandon() {
+    worker_ = nullptr;
+    try {
+      const std::unique_ptr<Worker> doomed = std::move(owned_);
+      throw Error("abandoned");
+    } catch (const Error&) {
+      return;
+    }
+  }
+
+ private:
+  std::unique_ptr<Worker> owned_;
+  Worker* worker_;
+  pid_t process_ = getpid();
+};
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release release;
+  return function();
+}
+
+/// Runs Python's signal handlers during a wait. One's exception stays set, for the translator.
+std::function<bool()> signal_check() {
+  const nb::object main_thread = nb::module_::import_("threading").attr("main_thread")();
+  return [main = nb::cast<unsigned long>(main_thread.attr("ident"))] {
+    if (PyThread_get_thread_ident() != main) return false;
+    const nb::gil_scoped_acquire acquire;
+    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  };
+}
+
+/// `main` returns why it failed, or None.
+int run_job(const nb::callable& main, const nb::kwargs& keywords) {
+  const Keywords given("run", keywords);
+  auto options = job_options<RunOptions>(given);
+  given.read("servers", options.servers).read("communicator", options.communicator);
+  given.read("tcp_interface", options.tcp_interface).read("connect", options.connect);
+  given.read("queue_bytes_max", options.queue_bytes_max);
+  given.read("chunk_bytes_max", options.chunk_bytes_max);
+  options.transport = given.choose("transport", "mpi", "tcp") ? Transport::tcp : Transport::mpi;
+  options.interrupted = signal_check();
+  // run() would only print these errors.
+  detail::validate(options, "run");
+  const auto function = [&](Worker& worker) {
+    const nb::gil_scoped_acquire acquire;
+    const nb::object session = nb::cast(Session(worker));
+    const std::unique_ptr<Session, void (*)(Session*)> loan(
+        nb::cast<Session*>(session), [](Session* lent) { lent->end_loan(); });
+    const nb::object failure = main(session);
+    if (!failure.is_none()) throw Error(nb::cast<std::string>(failure));
+  };
+  const int status = without_gil([&] { return run(options, function); });
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return status;
+}
+
+Session connect_job(const nb::kwargs& keywords) {
+  const Keywords given("connect", keywords);
+  auto options = job_options<ConnectOptions>(given);
+  given.read("servers", options.servers).read("rank", options.rank).read("size", options.size);
+  options.interrupted = signal_check();
+  return without_gil([&] { return Session(connect(options)); });
+}
+
+Session local_job(const nb::kwargs& keywords) {
+  LocalOptions options;
+  Keywords("local", keywords).read("threads", options.threads);
+  return Session(local(options));
+}
+
+Table declare_table(const Session& self, const nb::kwargs& keywords) {
+  const Keywords given("table", keywords);
+  auto options = variable_options<TableOptions>(given);
+  given.read("dim", options.dim).read("rows", options.rows);
+  return without_gil([&] { return self->table(options); });
+}
+
+Parameter declare_parameter(const Session& self, int gpu, std::uintptr_t stream,
+                            const nb::kwargs& keywords) {
+  const Keywords given("parameter", keywords);
+  auto options = variable_options<ParameterOptions>(given);
+  std::vector<std::int64_t> sizes;
+  given.read("shape", sizes).read("replicated", options.replicated);
+  options.shape = Shape(sizes);
+  if (gpu >= 0) options.device = Device::cuda(gpu, reinterpret_cast<void*>(stream));
+  return without_gil([&] { return self->parameter(options); });
+}
+
+std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+void bind_checkpoints(nb::class_<Session>& session) {
+  session.def("save", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
+    SaveOptions options;
+    const Keywords given("save", keywords);
+    given.read("incremental", options.incremental).read("keep", options.keep);
+    given.read("metadata", options.metadata);
+    without_gil([&, folder = to_path(path)] { self->save(folder, options); });
+  });
+  session.def("load", [](const Session& self, const nb::bytes& path) {
+    const Checkpoint loaded = without_gil([&, at = to_path(path)] { return self->load(at); });
+    return std::pair(loaded.step, loaded.metadata);
+  });
+  session.def("find_checkpoint", [](const Session& self, const nb::bytes& path) {
+    const auto found = without_gil([&, at = to_path(path)] { return self->find_checkpoint(at); });
+    return found ? std::optional(std::pair(found->step, found->metadata)) : std::nullopt;
+  });
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session> session(module, "Session");
+  const auto def = [&](const char* name, auto method) { session.def(name, method, WithoutGil()); };
+  def("rank", [](const Session& self) { return self->rank(); });
+  def("size", [](const Session& self) { return self->size(); });
+  def("threads", [](const Session& self) { return self->pool().size(); });
+  def("gpu", [](const Session& self) { return self->cuda().index(); });
+  def("step", [](const Session& self) { self->step(); });
+  def("steps", [](const Session& self) { return self->steps(); });
+  def("close", [](const Session& self) { self->close(); });
+  def("abandon", &Session::abandon);
+  def("allreduce", [](const Session& self, const std::vector<Tensor>& tensors, bool mean) {
+    return self->allreduce(tensors, mean ? Reduce::mean : Reduce::sum);
+  });
+  def("allreduce_slices", [](const Session& self, const IndexedSlices& slices, bool mean) {
+    return self->allreduce(slices, mean ? Reduce::mean : Reduce::sum);
+  });
+  def("broadcast",
+      [](const Session& self, const Tensor& tensor, int root) { self->broadcast(tensor, root); });
+  session.def("table", declare_table).def("parameter", declare_parameter);
+  bind_checkpoints(session);
+}
+
+using Ids = std::variant<Tensor, Lookup>;
+
+IdView view(const Ids& ids) {
+  return std::visit([](const auto& held) { return IdView(held); }, ids);
+}
+
+/// `flat` is for a list of floats, whose shape is not checked.
+GradientView view(const Tensor& values, bool flat) {
+  if (!flat) return values;
+  return std::span(values.data<const float>(), static_cast<std::size_t>(values.size()));
+}
+
+void bind_handles(nb::module_& module) {
+  const nb::class_<Lookup> lookup(module, "Lookup");
+  nb::class_<Future>(module, "Future").def("get", &Future::get, WithoutGil());
+
+  nb::class_<Table> table(module, "Table");
+  const auto def = [](auto& type, const char* name, auto method) {
+    type.def(name, method, WithoutGil());
+  };
+  def(table, "lookup", [](const Table& self, const Tensor& ids) { return self.lookup(ids); });
+  def(table, "pull", [](const Table& self, const Ids& ids) { return self.pull_async(view(ids)); });
+  def(table, "push", [](const Table& self, const Ids& ids, const Tensor& gradients, bool flat) {
+    self.push(view(ids), view(gradients, flat));
+  });
+  def(table, "push_slices", nb::overload_cast<const IndexedSlices&>(&Table::push, nb::const_));
+  def(table, "push_dense", nb::overload_cast<const Tensor&>(&Table::push, nb::const_));
+  def(table, "set_lr", &Table::set_lr);
+
+  nb::class_<Parameter> parameter(module, "Parameter");
+  def(parameter, "pull", &Parameter::pull_async);
+  def(parameter, "push", [](const Parameter& self, const Tensor& gradient, bool flat) {
+    self.push(view(gradient, flat));
+  });
+  def(parameter, "set_lr", &Parameter::set_lr);
+}
+
+}  // namespace
+
+void bind_worker(nb::module_& module) {
+  bind_handles(module);
+  bind_session(module);
+  module.def("run", run_job).def("connect", connect_job).def("local", local_job);
+}
+
+}  // namespace gradsum::python

@@ -1,0 +1,170 @@
+"""gradsum.torch against the PyTorch modules that it replaces."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.optim import lr_scheduler
+from torch.testing import assert_close
+
+import gradsum as gs
+import gradsum.torch as gt
+
+ROWS = 12
+EVERY_ID = torch.arange(ROWS)
+
+
+def make_table(worker, lr=0.1):
+    torch.manual_seed(1)
+    return worker.table("t", 3, ROWS, gs.Sgd(lr), gs.Normal())
+
+
+def train_both(worker, ours, theirs, make_arguments):
+    optimizers = [
+        gt.DistributedOptimizer(torch.optim.SGD(ours.parameters(), 0.1), worker),
+        torch.optim.SGD(theirs.parameters(), 0.1),
+    ]
+    for _ in range(5):
+        arguments = make_arguments()
+        results = [module(*arguments) for module in (ours, theirs)]
+        assert_close(*results)
+        for optimizer, result in zip(optimizers, results, strict=True):
+            optimizer.zero_grad()
+            result.sin().sum().backward()
+            optimizer.step()
+    assert_close(ours.table.pull(EVERY_ID), theirs.weight)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (4, 5)])
+def test_embedding_learns_as_pytorchs(worker, shape):
+    table = make_table(worker)
+    theirs = nn.Embedding.from_pretrained(table.pull(EVERY_ID), freeze=False)
+    train_both(worker, gt.Embedding(table), theirs, lambda: [torch.randint(ROWS, shape).int()])
+
+
+def test_padding_gives_zeros_and_is_not_updated(worker):
+    table = make_table(worker)
+    before = table.pull(EVERY_ID)
+    rows = gt.Embedding(table, padding_idx=-1)(torch.tensor([[ROWS - 1, 2]]))
+    assert_close(rows[0], torch.stack([torch.zeros(3), before[2]]))
+    rows.sum().backward()
+    worker.step()
+    before[2] -= 0.1
+    assert_close(table.pull(EVERY_ID), before)
+
+
+@pytest.mark.parametrize(
+    ("options", "offsets", "weighted"),
+    [
+        ({}, None, False),
+        ({"mode": "sum"}, [0, 3, 3], True),
+        ({"mode": "max"}, [0, 3, 3], False),
+        ({"padding_idx": 2, "include_last_offset": True}, [0, 3, 20], False),
+    ],
+)
+def test_embedding_bag_learns_as_pytorchs(worker, options, offsets, weighted):
+    table = make_table(worker)
+    theirs = nn.EmbeddingBag.from_pretrained(table.pull(EVERY_ID), freeze=False, **options)
+
+    def arguments():
+        if offsets is None:
+            return [torch.randint(ROWS, (4, 5))]
+        return (
+            torch.randint(ROWS, (20,)),
+            torch.tensor(offsets),
+            torch.rand(20) if weighted else None,
+        )
+
+    train_both(worker, gt.EmbeddingBag(table, **options), theirs, arguments)
+
+
+def test_bags_may_all_be_empty(worker):
+    bags = gt.EmbeddingBag(make_table(worker))(torch.empty(0, dtype=int), torch.tensor([0, 0]))
+    bags.sum().backward()
+    assert_close(bags, torch.zeros(2, 3))
+
+
+def test_a_module_follows_freezing_and_dtype(worker):
+    module = gt.Embedding(make_table(worker))
+    assert module.bfloat16()(EVERY_ID).dtype == torch.bfloat16
+    assert not module.requires_grad_(False)(EVERY_ID).requires_grad
+    assert_close(copy.deepcopy(module)(EVERY_ID), module(EVERY_ID))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        lambda optimizer: lr_scheduler.StepLR(optimizer, 2, 0.5),
+        lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda step: step / 4),
+        lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.3, 9, cycle_momentum=False),
+    ],
+)
+def test_tables_follow_schedulers_in_proportion(worker, schedule):
+    table = make_table(worker, lr=0.3)
+    weights = table.pull(EVERY_ID)
+    plain = nn.Sequential(nn.Embedding.from_pretrained(weights, freeze=False), nn.Linear(3, 1))
+    plain[0].weight.register_hook(lambda gradient: 3 * gradient)
+    ours = nn.Sequential(gt.Embedding(table), copy.deepcopy(plain[1]))
+    for model in (ours, plain):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if model is ours:
+            optimizer = gt.DistributedOptimizer(optimizer, worker)
+        scheduler = schedule(optimizer)
+        for step in range(8):
+            optimizer.zero_grad()
+            optimizer.step(lambda model=model: model(EVERY_ID[:5]).square().mean().backward())
+            scheduler.step()
+            if step == 3:
+                optimizer.load_state_dict(optimizer.state_dict())
+    assert_close(table.pull(EVERY_ID), plain[0].weight)
+    assert_close(ours[1].weight, plain[1].weight)
+    assert worker.steps() == 8
+
+
+def test_tables_that_reduce_differently_need_an_explicit_choice(worker):
+    model = nn.ModuleList(gt.Embedding(worker.table(how, 1, reduce=how)) for how in ("sum", "mean"))
+    with pytest.raises(gs.Error, match="give `reduce`"):
+        gt.DistributedOptimizer(torch.optim.SGD(model.parameters()), worker)
+
+
+def test_two_workers_match_one_process_with_unused_sparse_and_clipped_gradients(execute):
+    def script():
+        import torch
+
+        import gradsum.torch
+
+        def make(seed):
+            torch.manual_seed(seed)
+            layers = [
+                torch.nn.Embedding(6, 2, sparse=True),
+                *(torch.nn.Linear(2, 2) for _ in "abc"),
+            ]
+            model = torch.nn.ModuleList(layers)
+            return model, torch.optim.SGD(model.parameters(), 0.1)
+
+        def loss(model, rank):
+            rows = model[0](torch.tensor([1, 1, 4])) if rank == 0 else model[2](torch.ones(1, 2))
+            return model[1](rows).square().sum()
+
+        def main(worker):
+            (model, inner), (plain, theirs) = make(worker.rank()), make(0)
+            ours = gradsum.torch.DistributedOptimizer(inner, worker)
+            for _ in range(3):
+                ours.zero_grad()
+                theirs.zero_grad()
+                loss(model, worker.rank()).backward()
+                ((loss(plain, 0) + loss(plain, 1)) / 2).backward()
+                ours.synchronize()
+                for each in (model, plain):
+                    torch.nn.utils.clip_grad_norm_(each[1].parameters(), 0.5)
+                ours.step()
+                theirs.step()
+            torch.testing.assert_close(model.state_dict(), plain.state_dict())
+            assert model[0].weight.grad.is_sparse and model[3].weight.grad is None
+            print("compared")
+
+        gs.run(main)
+
+    assert execute(script, ranks=2).count("compared") == 2
