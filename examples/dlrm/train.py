@@ -49,7 +49,10 @@ def train(options: argparse.Namespace, worker: gs.Worker) -> None:
         torch.optim.Adagrad(model.parameters(), options.lr, initial_accumulator_value=ACCUMULATOR),
         worker,
     )
-    report = partial(print, flush=True) if worker.rank() == 0 else lambda _: None
+
+    def report(line: str) -> None:
+        if worker.rank() == 0:
+            print(line, flush=True)
 
     for epoch in range(1, options.epochs + 1):
         for batch in batches(options.train, options.batch, worker.rank(), worker.size()):

@@ -34,6 +34,14 @@ def is_literal(value: object) -> bool:
     return isinstance(value, list | tuple | range) or type(value) in (int, float, complex)
 
 
+def _dtype_name(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.") if is_torch(array) else str(array.dtype.name)
+
+
+def _bad_dtype(dtype: object, operation: str) -> Error:
+    return Error(f"{operation}: expected {', '.join(_DTYPES)} or PyTorch's bfloat16, got {dtype}")
+
+
 def stream_of(gpu: int) -> int:
     return int(_torch().cuda.current_stream(gpu).cuda_stream)
 
@@ -49,27 +57,32 @@ def as_array(value: ArrayLike, operation: str) -> Array:
         raise Error(f"{refusal(operation, 'an array', value)}: {error}") from None
 
 
-def as_dtype_of(value: ArrayLike, other: Array, operation: str) -> Array:
-    """A number or list in the dtype of `other` and on its device. Arrays stay as they are."""
-    array = as_array(value, operation)
-    if not is_literal(value):
-        return array
-    name = str(other.dtype).removeprefix("torch.")
-    dtype = np.dtype("float32" if name == "bfloat16" else name) if is_torch(other) else other.dtype
-    fits = array.size == 0 or np.can_cast(array.dtype, dtype, "same_kind")
+def convert(numbers: Array, other: Array, operation: str) -> Array:
+    """A NumPy array in the dtype of `other` and on its device, if only rounding is lost."""
+    name = _dtype_name(other)
+    if name not in (*_DTYPES, "bfloat16"):
+        raise _bad_dtype(other.dtype, operation)
+    dtype = np.dtype("float32" if name == "bfloat16" else name)
+    fits = numbers.size == 0 or np.can_cast(numbers.dtype, dtype, "same_kind")
     if fits:
         with np.errstate(over="ignore"):
-            converted = array.astype(dtype)
-        fits = dtype.kind != "i" or np.array_equal(converted, array)
+            converted = numbers.astype(dtype)
+        fits = dtype.kind != "i" or np.array_equal(converted, numbers)
     if not fits:
-        raise refusal(operation, f"numbers that {name} can hold", value)
+        raise refusal(operation, f"numbers that {name} can hold", numbers.tolist())
     return _torch().from_numpy(converted).to(other) if is_torch(other) else converted
+
+
+def as_dtype_of(value: ArrayLike, other: Array, operation: str) -> Array:
+    """A number or list converted to suit `other`. An array stays as it is."""
+    array = as_array(value, operation)
+    return convert(array, other, operation) if is_literal(value) else array
 
 
 def as_ids(value: ArrayLike, operation: str) -> Array:
     """An int32, int64 or uint64 array."""
     ids = as_array(value, operation)
-    kind = str(ids.dtype).removeprefix("torch.") if is_torch(ids) else ids.dtype.name
+    kind = _dtype_name(ids)
     if kind in ("int64", "int32", "uint64"):
         return ids
     if kind.startswith(("int", "uint")):
@@ -157,14 +170,14 @@ class Call:
 
     def _borrow_numpy(self, array: Array, writable: bool) -> core.Tensor:
         if array.dtype not in _NUMPY_DTYPES:
-            raise self._bad_dtype(array.dtype)
+            raise _bad_dtype(array.dtype, self.operation)
         self._check_rank(array)
         return core.borrow(array, writable, 0)
 
     def _borrow_torch(self, tensor: Array, writable: bool) -> core.Tensor:
         torch = _torch()
         if str(tensor.dtype) not in _TORCH_DTYPES:
-            raise self._bad_dtype(tensor.dtype)
+            raise _bad_dtype(tensor.dtype, self.operation)
         if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
             raise Error(
                 f"{self.operation}: expected a strided tensor on the CPU or a CUDA device, got a "
@@ -179,10 +192,6 @@ class Call:
     def _check_rank(self, array: Array) -> None:
         if array.ndim > 8:
             raise Error(f"{self.operation}: expected at most 8 axes, got {tuple(array.shape)}")
-
-    def _bad_dtype(self, dtype: object) -> Error:
-        names = ", ".join(_DTYPES)
-        return Error(f"{self.operation}: expected {names} or PyTorch's bfloat16, got {dtype}")
 
 
 def _is_plain(array: Array) -> bool:

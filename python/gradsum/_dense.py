@@ -19,29 +19,32 @@ Gradients = tuple[Array | None, Array | None]
 Shape = Sequence[int | None]
 
 
-def _lend_all(call: Call, values: Sequence[Any]) -> list[core.Tensor | core.Slices]:
-    """None is absent, and numbers and lists take the dtype of the first array."""
-    typed = [value for value in values if value is not None and not is_literal(value)]
-    if not typed:
-        arrays = [as_array(value, call.operation) for value in values if value is not None]
-        numbers = [array.dtype for array in arrays if array.dtype.kind in "ifc"]
-        first = np.empty(0, np.result_type(np.int32, *numbers))
-    elif isinstance(typed[0], IndexedSlices):
-        first = typed[0].values
-    else:
-        first = as_array(typed[0], call.operation)
-        call.input(first)  # So that a bad dtype is refused as such.
+def _leader(values: Sequence[Any], operation: str) -> Array:
+    """The array whose dtype the numbers and lists among `values` take."""
+    dtypes = []
+    for value in values:
+        sparse = isinstance(value, IndexedSlices)
+        if value is not None:
+            array = as_array(value.values if sparse else value, operation)
+            if not (value._untyped if sparse else is_literal(value)):
+                return array
+            dtypes += [array.dtype] if array.dtype.kind in "ifc" else []
+    return np.empty(0, np.result_type(np.int32, *dtypes))
+
+
+def _lend_all(call: Call, values: Sequence[Any], out: Any) -> list[core.Tensor | core.Slices]:
+    leader = _leader([*values, out], call.operation)
 
     def lend_one(value: Any) -> core.Tensor | core.Slices:
         if isinstance(value, IndexedSlices):
-            return lend(call, value)
-        return ABSENT if value is None else call.input(as_dtype_of(value, first, call.operation))
+            return lend(call, value, leader)
+        return ABSENT if value is None else call.input(as_dtype_of(value, leader, call.operation))
 
     return [lend_one(value) for value in values]
 
 
-def _lend_dense(call: Call, *values: ArrayLike) -> list[core.Tensor]:
-    tensors = [each for each in _lend_all(call, values) if isinstance(each, core.Tensor)]
+def _lend_dense(call: Call, *values: ArrayLike, out: Array | None = None) -> list[core.Tensor]:
+    tensors = [each for each in _lend_all(call, values, out) if isinstance(each, core.Tensor)]
     if len(tensors) < len(values):
         raise Error(f"{call.operation}: expected dense arrays, got IndexedSlices")
     return tensors
@@ -52,7 +55,7 @@ def _forward(
 ) -> Array:
     call = Call(name)
     kernel: core.Forward = getattr(core, name)
-    left, right = _lend_dense(call, a, b)
+    left, right = _lend_dense(call, a, b, out=out)
     return call.result(kernel(left, right, call.options(pool, out, accumulate)), out)
 
 
@@ -63,7 +66,7 @@ def _sum_result(call: Call, total: core.Tensor | core.Slices, inputs: list[Any],
 
 
 def _sum(call: Call, inputs: list[Any], out: Any, accumulate: bool, pool: ThreadPool | None) -> Any:
-    total = core.add_n(_lend_all(call, inputs), call.options(pool, out, accumulate))
+    total = core.add_n(_lend_all(call, inputs, out), call.options(pool, out, accumulate))
     return _sum_result(call, total, inputs, out)
 
 
@@ -106,7 +109,8 @@ def multiply(
         a, b = b, a
     if isinstance(a, IndexedSlices) and out is None and not accumulate:
         call = Call("multiply")
-        slices, (_, scalar) = lend(call, a), _lend_dense(call, a.values, b)
+        leader = _leader([a, b], call.operation)
+        slices, scalar = lend(call, a, leader), call.input(as_dtype_of(b, leader, call.operation))
         scaled = core.scale(slices, scalar, call.options(pool))
         return IndexedSlices(a.ids, call.result(scaled.values()), a.rows)
     return _forward("multiply", a, b, out, accumulate, pool)
@@ -164,7 +168,7 @@ def add_n_lists(
     outs = [] if out is None else _checks.items(out, name, "out")
     call = Call(name)
     totals = core.add_n_lists(
-        [[_lend_all(call, [value])[0] for value in row] for row in rows],
+        [[_lend_all(call, [value], None)[0] for value in row] for row in rows],
         [call.optional_output(each) for each in outs],
         call.options(pool, accumulate=accumulate),
     )

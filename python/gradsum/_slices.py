@@ -5,7 +5,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from gradsum import _checks
-from gradsum._arrays import Array, ArrayLike, Call, as_array, as_ids, is_unsigned, namespace
+from gradsum._arrays import (
+    Array,
+    ArrayLike,
+    Call,
+    as_array,
+    as_ids,
+    convert,
+    is_literal,
+    is_unsigned,
+    namespace,
+)
 from gradsum._native import core
 from gradsum._pool import ThreadPool
 
@@ -18,12 +28,13 @@ class IndexedSlices:
     is an id. Arrays are kept, not copied, and ids are checked against `rows` when they are used.
     """
 
-    __slots__ = ("_ids", "_rows", "_values")
+    __slots__ = ("_ids", "_rows", "_untyped", "_values")
 
     def __init__(self, ids: ArrayLike, values: ArrayLike, rows: int | None = None) -> None:
         name = "IndexedSlices"
         self._ids = as_ids(ids, name)
         self._values = as_array(values, name)
+        self._untyped = is_literal(values)
         self._rows = None if rows is None else _checks.integer(rows, name, "rows")
         if getattr(self._values, "is_cuda", False) and isinstance(self._ids, np.ndarray):
             self._ids = namespace(self._values).tensor(self._ids, device=self._values.device)
@@ -49,17 +60,21 @@ class IndexedSlices:
     ) -> Array:
         """The dense array. Its height is `rows`, or else that of `out`."""
         call = Call("to_dense")
-        dense = core.to_dense(lend(call, self), call.options(pool, out, accumulate))
+        dense = core.to_dense(lend(call, self, out), call.options(pool, out, accumulate))
         return call.result(dense, out)
 
     def __repr__(self) -> str:
         return f"IndexedSlices(ids={self._ids!r}, values={self._values!r}, rows={self._rows})"
 
 
-def lend(call: Call, slices: IndexedSlices) -> core.Slices:
+def lend(call: Call, slices: IndexedSlices, beside: ArrayLike | None = None) -> core.Slices:
+    """Values that were given as a list take the dtype of the array `beside`."""
     if not isinstance(slices, IndexedSlices):
         raise _checks.refusal(call.operation, "IndexedSlices", slices)
-    return core.Slices(call.ids(slices.ids), call.input(slices.values), slices.rows)
+    values = slices.values
+    if slices._untyped and beside is not None:
+        values = convert(values, as_array(beside, call.operation), call.operation)
+    return core.Slices(call.ids(slices.ids), call.input(values), slices.rows)
 
 
 def adopt(call: Call, result: core.Slices, id_sources: Iterable[Array]) -> IndexedSlices:

@@ -39,7 +39,7 @@ def deduplicate_with_inverse(
 def oneside_add(slices: IndexedSlices, dense: Array, *, pool: ThreadPool | None = None) -> None:
     """Adds the sum of each id's rows to that row of `dense`, in place."""
     call = Call("oneside_add")
-    core.oneside_add(lend(call, slices), call.output(dense), call.options(pool))
+    core.oneside_add(lend(call, slices, dense), call.output(dense), call.options(pool))
 
 
 def gather(

@@ -113,7 +113,7 @@ class Table(_Variable):
             lent = self._lend_ids(call, ids)
             self.worker._call(self._core.push, lent, *_lend_gradient(call, gradients))
         elif isinstance(ids, IndexedSlices):
-            self.worker._call(self._core.push_slices, lend(call, ids))
+            self.worker._call(self._core.push_slices, lend(call, ids, _FLOAT32))
         else:
             self.worker._call(self._core.push_dense, _lend_gradient(call, ids)[0])
 

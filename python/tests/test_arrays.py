@@ -74,6 +74,9 @@ def test_arrays_that_dlpack_cannot_describe_are_read_but_not_written():
 def test_numbers_and_lists_take_the_dtype_of_the_arrays():
     assert gs.add(np.float16([1]), 2).dtype == np.float16
     assert gs.multiply([2], np.int32([3])).dtype == np.int32
+    slices, dense = gs.IndexedSlices([0], [[2]]), np.float32([[1]])
+    gs.oneside_add(slices, dense)
+    assert gs.add_n([slices, dense]).tolist() == [[5]] and gs.multiply(slices, 0.25).values == 0.5
     assert gs.add([1, 2], 0.5).tolist() == [1.5, 2.5]
     assert gs.add(np.float32(1), np.float32(2)).shape == ()
 

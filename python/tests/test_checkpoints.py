@@ -1,6 +1,7 @@
 """Checkpoints between Python, C++ and the safetensors package."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
