@@ -1,4 +1,12 @@
-"""What the Python package adds to a standard step."""
+"""What the Python package adds to a standard step. After scripts/test:
+
+PYTHONPATH=build/python build/python-venv/bin/python -m benchmarks.python_step
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
 
 import gradsum as gs
 from benchmarks.batches import ROWS, Batch, covering_batches
@@ -30,3 +38,16 @@ def python_step(setup: Setup) -> list[Comparison]:
 
     with worker:
         return setup.bridge.within("with_table", setup.threads, ROWS, setup.width, LR, body=in_job)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bridge", type=Path, default="build/benchmarks/libgradsum_bridge.so")
+    (result,) = python_step(Setup(parser.parse_args().bridge, threads=1, rounds=101, width=32))
+    print(
+        f"From Python {np.median(result.ours_ms):.2f} ms, from C++ "
+        f"{np.median(result.peer_ms):.2f} ms: {1 / result.ratio - 1:+.1%}"
+    )
+
+
+main()
