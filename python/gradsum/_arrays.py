@@ -18,6 +18,8 @@ ArrayLike: TypeAlias = Any
 _DTYPES = ("float16", "float32", "float64", "int32", "int64", "complex64", "complex128")
 _NUMPY_DTYPES = frozenset(map(np.dtype, _DTYPES))
 _TORCH_DTYPES = frozenset(f"torch.{name}" for name in (*_DTYPES, "bfloat16"))
+_SEQUENCES = (list, tuple, range)
+_INT64 = np.dtype(np.int64)
 ABSENT = core.Tensor()
 
 
@@ -26,12 +28,12 @@ def _torch() -> Any:
 
 
 def is_torch(value: object) -> bool:
-    return isinstance(value, getattr(_torch(), "Tensor", ()))
+    return type(value) is not np.ndarray and isinstance(value, getattr(_torch(), "Tensor", ()))
 
 
 def is_literal(value: object) -> bool:
     """Whether it is a Python number or sequence, and so has no dtype of its own."""
-    return isinstance(value, list | tuple | range) or type(value) in (int, float, complex)
+    return isinstance(value, _SEQUENCES) or type(value) in (int, float, complex)
 
 
 def _dtype_name(array: Array) -> str:
@@ -47,7 +49,7 @@ def stream_of(gpu: int) -> int:
 
 
 def as_array(value: ArrayLike, operation: str) -> Array:
-    if is_torch(value):
+    if type(value) is np.ndarray or is_torch(value):
         return value
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -81,6 +83,8 @@ def as_dtype_of(value: ArrayLike, other: Array, operation: str) -> Array:
 
 def as_ids(value: ArrayLike, operation: str) -> Array:
     """An int32, int64 or uint64 array."""
+    if type(value) is np.ndarray and value.dtype == _INT64:
+        return value
     ids = as_array(value, operation)
     kind = _dtype_name(ids)
     if kind in ("int64", "int32", "uint64"):

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 // gradsum._core mirrors the C++ calls on opaque tensors. The package around it converts arrays,
 // supplies the defaults, and lets one thread at a time use a worker.
@@ -13,7 +14,27 @@ namespace gradsum::python {
 
 namespace nb = nanobind;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+/// As nb::gil_scoped_release. But at exit, Python before 3.14 ends a daemon thread that asks for
+/// the GIL by unwinding its stack, which would abort the process here; so that thread sleeps
+/// instead.
+class ReleasedGil {
+ public:
+  ReleasedGil() = default;
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 void bind_arrays(nb::module_& module);
 void bind_kernels(nb::module_& module);

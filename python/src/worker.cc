@@ -48,7 +48,7 @@ class Session {
 
 template <class Function>
 auto without_gil(const Function& function) {
-  const nb::gil_scoped_release release;
+  const ReleasedGil released;
   return function();
 }
 

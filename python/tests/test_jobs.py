@@ -151,6 +151,21 @@ def test_a_forked_child_leaves_the_worker_alone_and_exit_closes_it(execute):
     ]
 
 
+def test_a_daemon_thread_in_a_kernel_does_not_spoil_the_exit(execute):
+    def script():
+        import threading
+
+        def work(a):
+            while True:
+                gs.add(a, a)
+
+        threading.Thread(target=work, args=[np.ones(100_000)], daemon=True).start()
+        time.sleep(0.05)
+        print("done")
+
+    assert execute(script) == "done\n"
+
+
 def test_pytorch_may_be_imported_after_onednn_has_run(execute):
     """The other tests import it first."""
 
