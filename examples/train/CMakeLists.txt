@@ -30,16 +30,20 @@ target_link_libraries(gradsum_train_data PUBLIC gradsum::core PRIVATE ${GRADSUM_
 
 add_library(gradsum_train STATIC
   bags.cc
+  checkpoints.cc
   deepfm.cc
   fm.cc
   gpu_fm.cc
   metrics.cc
+  plan.cc
   predictions.cc
   progress.cc
+  saved_job.cc
   settings.cc
   trainer.cc)
 gradsum_target(gradsum_train)
-target_link_libraries(gradsum_train PUBLIC gradsum_train_data gradsum::gradsum)
+target_link_libraries(gradsum_train PUBLIC gradsum_train_data gradsum::gradsum
+  PRIVATE nlohmann_json::nlohmann_json)
 
 # Apart from the program, so that the tests can link it to their GPU emulator too.
 add_library(gradsum_train_main OBJECT main.cc options.cc report.cc)

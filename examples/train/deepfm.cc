@@ -27,17 +27,27 @@ DeepFm::DeepFm(Worker& worker, const Problem& problem, const Settings& settings)
   }
 }
 
+void DeepFm::fetch(const Batch& batch) {
+  const Tensor ids = Tensor::from(batch.ids).to(settings_.device);
+  Pulls pulls;
+  pulls.weights = pulls.tape.pull(weights_, ids);
+  pulls.factors = pulls.tape.pull(factors_, ids);
+  for (const Layer& layer : layers_) {
+    pulls.layers.emplace_back(pulls.tape.pull(layer.weights), pulls.tape.pull(layer.bias));
+  }
+  fetched_.push(std::move(pulls));
+}
+
 std::span<const float> DeepFm::forward(const Batch& batch) {
   const auto examples = static_cast<std::int64_t>(batch.size());
   const std::int64_t dim = settings_.dim;
   const Device& device = settings_.device;
 
-  // Without a thread pool: a matrix product's bits may depend on the number of threads.
-  tape_ = Tape();
-  const Tensor ids = Tensor::from(batch.ids).to(device);
-  const Value weights = tape_.pull(weights_, ids);
-  const Value v = tape_.pull(factors_, ids);                              // (features, dim)
-  const Value w = reshape(weights, {-1});                                 // (features)
+  const Pulls pulls = std::move(fetched_.front());
+  fetched_.pop();
+  tape_ = pulls.tape;
+  const Value& v = pulls.factors;                                         // (features, dim)
+  const Value w = reshape(pulls.weights, {-1});                           // (features)
   const Value x = tape_.constant(Tensor::from(batch.values).to(device));  // (features)
 
   // Examples differ in length, so their features are summed in bags, which multiply each by its x.
@@ -49,21 +59,16 @@ std::span<const float> DeepFm::forward(const Batch& batch) {
   const Value singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch, device));
   const Value fm = singles + 0.5 * sum(sums * sums, 1);
 
-  const Value deep = network(reshape(fields, {examples, fields_ * dim}));
+  const Value deep = network(pulls, reshape(fields, {examples, fields_ * dim}));
   scores_ = fm + reshape(deep, {examples}) + labels_.base_score();
   penalty_ = sum(w * w + norms);
   host_scores_ = scores_.tensor().to_vector<float>();
   return host_scores_;
 }
 
-Value DeepFm::network(Value activations) const {
-  // All the pulls first, so that they share a round trip.
-  std::vector<std::pair<Value, Value>> pulled;
-  for (const Layer& layer : layers_) {
-    pulled.emplace_back(tape_.pull(layer.weights), tape_.pull(layer.bias));
-  }
-  for (std::size_t i = 0; i < pulled.size(); ++i) {
-    const auto& [weights, bias] = pulled[i];
+Value DeepFm::network(const Pulls& pulls, Value activations) {
+  for (std::size_t i = 0; i < pulls.layers.size(); ++i) {
+    const auto& [weights, bias] = pulls.layers[i];
     activations = dot(i == 0 ? activations : relu(activations), weights) + bias;
   }
   return activations;

@@ -2,6 +2,8 @@
 
 #include <gradsum/gradsum.h>
 
+#include <queue>
+#include <utility>
 #include <vector>
 
 #include "examples/train/data/problem.h"
@@ -17,6 +19,7 @@ class DeepFm final : public Model {
  public:
   DeepFm(Worker& worker, const Problem& problem, const Settings& settings);
 
+  void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   void backward(const Batch& batch) override;
 
@@ -26,8 +29,17 @@ class DeepFm final : public Model {
     Parameter bias;
   };
 
+  struct Pulls {
+    /// Without a thread pool: a matrix product's bits may depend on the number of threads.
+    Tape tape = Tape();
+    Value weights;
+    Value factors;
+    /// The weights and the bias of each.
+    std::vector<std::pair<Value, Value>> layers;
+  };
+
   /// From (examples, fields * dim) to (examples, 1).
-  Value network(Value activations) const;
+  static Value network(const Pulls& pulls, Value activations);
 
   const Labels& labels_;
   const Settings& settings_;
@@ -35,6 +47,7 @@ class DeepFm final : public Model {
   Table weights_;
   Table factors_;
   std::vector<Layer> layers_;
+  std::queue<Pulls> fetched_;
 
   // Of the latest forward().
   Tape tape_;

@@ -92,11 +92,20 @@ Fm::Fm(Worker& worker, const Problem& problem, const Settings& settings)
       bias_(worker.parameter(settings.parameter("bias", {1}, Zeros{}))),
       math_(static_cast<std::size_t>(settings.dim)) {}
 
-std::span<const float> Fm::forward(const Batch& batch) {
+void Fm::fetch(const Batch& batch) {
   const Future bias = bias_.pull_async();
-  rows_ = table_.pull(batch.ids);
+  const Lookup lookup = table_.lookup(batch.ids);
+  fetched_.push({.bias = bias, .lookup = lookup, .rows = table_.pull_async(lookup)});
+}
+
+std::span<const float> Fm::forward(const Batch& batch) {
+  const Pulls pulls = std::move(fetched_.front());
+  fetched_.pop();
+  lookup_ = pulls.lookup;
+  rows_ = pulls.rows.get();
   // With the base score, training starts from the best constant.
-  scores_ = math_.forward(batch, rows(), labels_.base_score() + *bias.get().data<const float>());
+  scores_ =
+      math_.forward(batch, rows(), labels_.base_score() + *pulls.bias.get().data<const float>());
   return scores_;
 }
 
@@ -109,7 +118,7 @@ void Fm::backward(const Batch& batch) {
     score_gradients_[i] = output - labels_.target(batch.labels[i]);
     bias_gradient += score_gradients_[i];
   }
-  table_.push(batch.ids, math_.backward(batch, rows(), score_gradients_, l2_));
+  table_.push(*lookup_, math_.backward(batch, rows(), score_gradients_, l2_));
   bias_.push(Tensor::borrow(&bias_gradient, {1}));
 }
 

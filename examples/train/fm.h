@@ -3,6 +3,8 @@
 #include <gradsum/gradsum.h>
 
 #include <cstdint>
+#include <optional>
+#include <queue>
 #include <span>
 #include <vector>
 
@@ -42,10 +44,17 @@ class Fm final : public Model {
  public:
   Fm(Worker& worker, const Problem& problem, const Settings& settings);
 
+  void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   void backward(const Batch& batch) override;
 
  private:
+  struct Pulls {
+    Future bias;
+    Lookup lookup;
+    Future rows;
+  };
+
   std::span<const float> rows() const;
 
   const Labels& labels_;
@@ -53,6 +62,10 @@ class Fm final : public Model {
   Table table_;
   Parameter bias_;
   FmMath math_;
+  std::queue<Pulls> fetched_;
+
+  // Of the latest forward().
+  std::optional<Lookup> lookup_;
   Tensor rows_;
   std::span<const float> scores_;
   std::vector<float> score_gradients_;

@@ -11,21 +11,29 @@ GpuFm::GpuFm(Worker& worker, const Problem& problem, const Settings& settings)
       table_(worker.table(settings.table("fm", settings.dim + 1))),
       bias_(worker.parameter(settings.parameter("bias", {1}, Zeros{}))) {}
 
+void GpuFm::fetch(const Batch& batch) {
+  const Tape tape;
+  const Value bias = tape.pull(bias_);
+  const Lookup lookup = table_.lookup(Tensor::from(batch.ids).to(settings_.device));
+  fetched_.push({.tape = tape, .bias = bias, .lookup = lookup, .rows = table_.pull_async(lookup)});
+}
+
 std::span<const float> GpuFm::forward(const Batch& batch) {
   const std::int64_t dim = settings_.dim;
   const Bags bags = bags_by_example(batch, settings_.device);
-  tape_ = Tape();
-  const Value bias = tape_.pull(bias_);
-  lookup_ = table_.lookup(Tensor::from(batch.ids).to(settings_.device));
-  rows_ = table_.pull(*lookup_);
+  const Pulls pulls = std::move(fetched_.front());
+  fetched_.pop();
+  tape_ = pulls.tape;
+  lookup_ = pulls.lookup;
+  rows_ = pulls.rows.get();
   factors_ = tape_.leaf(rows_.slice(1, 0, dim));
   weights_ = tape_.leaf(rows_.slice(1, dim, dim + 1));
 
   // The products of all pairs are half of the squared sum, less each term's product with itself.
   const Value sums = pooled_lookup(factors_, bags);
   const Value own = 0.5 * tape_.constant(bags.weights) * sum(factors_ * factors_, 1);
-  scores_ = pooled_lookup(reshape(weights_, {-1}) - own, bags) + 0.5 * sum(sums * sums, 1) + bias +
-            labels_.base_score();
+  scores_ = pooled_lookup(reshape(weights_, {-1}) - own, bags) + 0.5 * sum(sums * sums, 1) +
+            pulls.bias + labels_.base_score();
   host_scores_ = scores_.tensor().to_vector<float>();
   return host_scores_;
 }

@@ -3,6 +3,7 @@
 #include <gradsum/gradsum.h>
 
 #include <optional>
+#include <queue>
 #include <vector>
 
 #include "examples/train/data/problem.h"
@@ -17,14 +18,23 @@ class GpuFm final : public Model {
  public:
   GpuFm(Worker& worker, const Problem& problem, const Settings& settings);
 
+  void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   void backward(const Batch& batch) override;
 
  private:
+  struct Pulls {
+    Tape tape;
+    Value bias;
+    Lookup lookup;
+    Future rows;
+  };
+
   const Labels& labels_;
   const Settings& settings_;
   Table table_;
   Parameter bias_;
+  std::queue<Pulls> fetched_;
 
   // Of the latest forward().
   std::optional<Lookup> lookup_;

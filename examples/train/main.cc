@@ -9,26 +9,21 @@
 #include "examples/train/fm.h"
 #include "examples/train/gpu_fm.h"
 #include "examples/train/options.h"
+#include "examples/train/plan.h"
 #include "examples/train/report.h"
 #include "examples/train/trainer.h"
 
 namespace gradsum::train {
 namespace {
 
-Inputs open_inputs(const Worker& worker, const Options& options) {
-  if (options.train.empty()) {
-    if (worker.rank() == 0) {
-      fmt::print(
-          stderr,
-          "no --train, so generating ratings with a planted structure and noise of RMSE {}\n",
-          planted_noise);
-    }
-    return planted_ratings(options.seed);
-  }
-  Inputs inputs;
-  for (const std::string& path : options.train) inputs.train.push_back(Source::file(path));
-  if (!options.test.empty()) inputs.test = Source::file(options.test);
-  return inputs;
+std::string describe_start(const std::string& folder, const std::optional<SavedJob>& saved) {
+  if (!saved)
+    return fmt::format("{} holds no checkpoint yet, so starting from the beginning", folder);
+  const History& history = saved->history;
+  if (history.finished)
+    return fmt::format("the model in {} is finished, so it is not trained again", folder);
+  return fmt::format("resuming from {}, after {} epoch(s) and {} rows", folder,
+                     history.epochs.size(), history.current.rows);
 }
 
 Result work(Worker& worker, const Options& options) {
@@ -38,20 +33,40 @@ Result work(Worker& worker, const Options& options) {
     check_predictions_path(options.predictions, paths);
   }
   const Device device = options.device == Processor::cuda ? worker.cuda() : Device();
-  const Problem problem =
-      read_problem(open_inputs(worker, options), options.layout, options.labels);
-  Settings settings = choose_settings(options, problem);
+  std::unique_ptr<Checkpoints> checkpoints;
+  std::optional<SavedJob> saved;
+  if (!options.checkpoint.empty()) {
+    checkpoints =
+        std::make_unique<Checkpoints>(worker, options.checkpoint, options.checkpoint_steps);
+    saved = checkpoints->find();
+    if (saved && !options.resume) {
+      throw Error(
+          fmt::format("{} holds a checkpoint; give --resume to go on from it, or another folder",
+                      options.checkpoint));
+    }
+  }
+  const std::string start = describe_start(options.checkpoint, saved);
+  auto [problem, job] = make_plan(options, std::move(saved));
+  if (worker.rank() == 0 && options.resume) fmt::print(stderr, "{}\n", start);
+  if (worker.rank() == 0 && job.generated) {
+    fmt::print(stderr,
+               "no --train, so generating ratings with a planted structure and noise of RMSE {}\n",
+               planted_noise);
+  }
+
+  Settings& settings = job.settings;
+  settings.dense = options.dense;
   settings.device = device;
-  if (options.model == ModelKind::deepfm) {
-    DeepFm model(worker, problem, settings);
-    return fit(worker, model, problem, settings);
+  settings.prefetch = options.prefetch;
+  std::unique_ptr<Model> model;
+  if (settings.model == ModelKind::deepfm) {
+    model = std::make_unique<DeepFm>(worker, problem, settings);
+  } else if (device.is_cuda()) {
+    model = std::make_unique<GpuFm>(worker, problem, settings);
+  } else {
+    model = std::make_unique<Fm>(worker, problem, settings);
   }
-  if (device.is_cuda()) {
-    GpuFm model(worker, problem, settings);
-    return fit(worker, model, problem, settings);
-  }
-  Fm model(worker, problem, settings);
-  return fit(worker, model, problem, settings);
+  return fit(worker, *model, problem, job, checkpoints.get());
 }
 
 void print(std::FILE* file, const std::string& text) {

@@ -11,6 +11,9 @@ class Model {
  public:
   virtual ~Model() = default;
 
+  /// Starts the pulls for a batch. Batches go to forward() in the order of these calls.
+  virtual void fetch(const Batch& batch) = 0;
+
   /// One score for each example, valid until the next call.
   virtual std::span<const float> forward(const Batch& batch) = 0;
 

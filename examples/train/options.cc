@@ -4,7 +4,10 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <fstream>
 #include <sstream>
+
+#include "ps/src/protocol/consistency.h"
 
 namespace gradsum::train {
 namespace {
@@ -23,7 +26,9 @@ Examples:
   mpirun -np 3 gradsum-train --servers 1
   mpirun -np 2 gradsum-train --train ratings.dat --test held-out.dat
   mpirun -np 2 gradsum-train --model deepfm --dense allreduce --train clicks.tsv
-  gradsum-train --train a.csv b.csv --test c.csv --label churn --predictions c.txt)";
+  gradsum-train --train a.csv b.csv --test c.csv --label churn --predictions c.txt
+  gradsum-train --train clicks.tsv --checkpoint model --resume
+  gradsum-train --checkpoint model --resume --test new.tsv --predictions new.txt)";
 
 /// CLI::Range lets NaN through, and prints its bounds with six decimals.
 CLI::Validator between(double low, double high) {
@@ -133,7 +138,67 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
              "Threads for each rank; by default its share of the processors");
   add_number(app, "--timeout", timeout_s, 0.001, 1e7,
              "Seconds to wait for another rank; by default 60");
+  const auto set_consistency = [&options](const std::string& text) {
+    try {
+      options.prefetch = ps::parse_consistency(text, "--consistency") != ps::Consistency{};
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+    options.run.consistency = text;
+  };
+  app.add_option_function<std::string>(
+         "--consistency", set_consistency,
+         "sync (the default); stale:N, where a worker may run N steps ahead; or async")
+      ->type_name("NAME");
+}
+
+/// Its first line, without the spaces around it.
+std::string read_token(const std::string& path) {
+  std::ifstream file(path);
+  std::string line;
+  if (!std::getline(file, line) || trim(line).empty()) {
+    throw CLI::ValidationError("--token-file", fmt::format("cannot read a token from {}", path));
+  }
+  return std::string(trim(line));
+}
+
+void add_network_options(CLI::App& app, RunOptions& run) {
+  app.option_defaults()->group("Network");
+  const auto set_transport = [&run](const std::string& name) {
+    run.transport = name == "tcp" ? Transport::tcp : Transport::mpi;
+  };
+  app.add_option_function<std::string>("--transport", set_transport,
+                                       "What carries rows between the ranks; by default mpi")
+      ->transform(CLI::IsMember({"mpi", "tcp"}, CLI::ignore_case))
+      ->type_name("NAME");
+  app.add_option("--interface", run.tcp_interface, "The network interface for --transport tcp")
+      ->type_name("NAME");
+  app.add_option("--connect", run.connect, "Use these gradsum-servers; every rank is then a worker")
+      ->delimiter(',')
+      ->excludes("--servers", "--transport")
+      ->type_name("HOST:PORT,...");
+  app.add_option_function<std::string>(
+         "--token-file", [&run](const std::string& path) { run.token = read_token(path); },
+         "Holds the servers' token; by default that is taken from GRADSUM_TOKEN")
+      ->needs("--connect")
+      ->type_name("FILE");
+  app.add_option("--tls-ca", run.tls_ca_file,
+                 "Use TLS, and trust the certificates in this PEM file")
+      ->needs("--connect")
+      ->type_name("FILE");
+}
+
+void add_output_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Output");
+  app.add_option("--checkpoint", options.checkpoint,
+                 "Save the job here as it goes, and at the end the model that is kept")
+      ->type_name("DIR");
+  add_number(app, "--checkpoint-steps", options.checkpoint_steps, 1, 1e18,
+             "Steps between saves, beside that after each epoch; by default 50000")
+      ->needs("--checkpoint");
+  app.add_flag("--resume", options.resume,
+               "Go on from the checkpoint; a finished model scores --test, and needs no --train")
+      ->needs("--checkpoint");
   app.add_option("--predictions", options.predictions,
                  "Write a rating or probability for each test row")
       ->type_name("FILE");
@@ -150,20 +215,29 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
   add_data_options(app, options);
   add_training_options(app, options);
   add_job_options(app, options, timeout_s);
+  add_network_options(app, options.run);
+  add_output_options(app, options);
   try {
     app.parse(argc, argv);
     for (const CLI::Option* option : app.get_options()) {
-      if (option->get_group() == "Data" && option->count() > 0 && options.train.empty()) {
+      if (option->count() == 0) continue;
+      options.given.insert(option->get_name());
+      if (option->get_group() != "Data") continue;
+      options.names_data = true;
+      if (options.train.empty() && !options.resume) {
         throw CLI::RequiresError(option->get_name(), "--train");
       }
     }
-    for (const char* name : {"--test", "--predictions"}) {
+    for (const char* name : {"--test", "--predictions", "--checkpoint", "--tls-ca"}) {
       if (app.count(name) > 0 && app.get_option(name)->results().front().empty()) {
         throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }
     }
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
       throw CLI::RequiresError("--predictions", "--test");
+    }
+    if (app.count("--interface") > 0 && options.run.transport != Transport::tcp) {
+      throw CLI::RequiresError("--interface", "--transport tcp");
     }
     if (options.model == ModelKind::deepfm && options.dim == 0) {
       throw CLI::ValidationError("--dim", "expected 1 or more for --model deepfm, got 0");

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -15,8 +16,8 @@
 namespace gradsum::train {
 
 enum class ModelKind : std::uint8_t { fm, deepfm };
-/// Where dense parameters are kept: on the servers, or on every worker.
 enum class Processor : std::uint8_t { cpu, cuda };
+/// Where dense parameters are kept: on the servers, or on every worker.
 enum class Dense : std::uint8_t { server, allreduce };
 
 constexpr std::string_view to_string(ModelKind model) {
@@ -48,8 +49,16 @@ struct Options {
   std::uint64_t seed = 0;
   std::int64_t window_mib = 64;
   RunOptions run{};
+  /// Whether the consistency lets workers drift apart.
+  bool prefetch = false;
+  std::string checkpoint{};
+  std::int64_t checkpoint_steps = 50'000;
+  bool resume = false;
   std::string predictions{};
   bool json = false;
+  /// The names of the flags on the command line, and whether any of them is about data files.
+  std::set<std::string> given{};
+  bool names_data = false;
 };
 
 /// Help or a usage error, to print instead of training.

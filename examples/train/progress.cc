@@ -22,8 +22,8 @@ std::string describe(Task task, const Quality& quality) {
 }
 
 std::string time_left(const Result& result, const EarlyStopping& stopping, double epoch_s) {
-  const std::int64_t allowed = result.settings.epochs - std::ssize(result.epochs);
-  const bool early = result.validation_rows > 0 && stopping.epochs_left() < allowed;
+  const std::int64_t allowed = result.settings.epochs - std::ssize(result.history.epochs);
+  const bool early = result.history.validation_rows > 0 && stopping.epochs_left() < allowed;
   const std::int64_t epochs = early ? stopping.epochs_left() : allowed;
   if (epochs <= 0) return "";
   return fmt::format("{} left{}", duration(static_cast<double>(epochs) * epoch_s),
@@ -37,7 +37,7 @@ void Progress::begin_job() const {
              to_string(result_.format), to_string(result_.task),
              result_.label.empty() ? "" : " of " + quote(result_.label),
              result_.positive.empty() ? "" : ", positive class " + quote(result_.positive),
-             result_.train_rows, result_.validation_rows, result_.test_rows);
+             result_.history.train_rows, result_.history.validation_rows, result_.test_rows);
   for (const std::string& notice : result_.notices) fmt::print(stderr, "{}\n", notice);
   if (result_.test_rows > 0 && !result_.test_has_labels) {
     fmt::print(stderr, "the test file has no label column, so it gets predictions only\n");
@@ -47,8 +47,9 @@ void Progress::begin_job() const {
 }
 
 void Progress::begin_epoch() {
-  epoch_began_ = Clock::now();
-  printed_at_s_ = 0;
+  printed_at_s_ = result_.history.current.seconds;
+  epoch_began_ = Clock::now() -
+                 std::chrono::round<Clock::duration>(std::chrono::duration<double>(printed_at_s_));
 }
 
 double Progress::epoch_seconds() const {
@@ -61,20 +62,20 @@ void Progress::advance(std::int64_t rows_done) {
   if (!shown_ || seconds < printed_at_s_ + interval_s) return;
   printed_at_s_ = seconds;
   const auto done = static_cast<double>(rows_done);
-  const auto rows = static_cast<double>(result_.train_rows);
+  const auto rows = static_cast<double>(result_.history.train_rows);
   fmt::print(stderr, "epoch {}  {:.0f}%  {:.0f} examples/s  {} left in this epoch\n",
-             result_.epochs.size() + 1, std::floor(100 * done / rows), done / seconds,
+             result_.history.epochs.size() + 1, std::floor(100 * done / rows), done / seconds,
              duration(seconds * (rows - done) / done));
 }
 
 void Progress::end_epoch(const EarlyStopping& stopping) const {
   if (!shown_) return;
-  const Epoch& epoch = result_.epochs.back();
+  const Epoch& epoch = result_.history.epochs.back();
   const std::string left = time_left(result_, stopping, epoch_seconds());
-  fmt::print(stderr, "epoch {}  train {}{}  {:.0f} examples/s{}\n", result_.epochs.size(),
+  fmt::print(stderr, "epoch {}  train {}{}  {:.0f} examples/s{}\n", result_.history.epochs.size(),
              describe(result_.task, {.loss = epoch.train_loss}),
              epoch.validation ? "  validation " + describe(result_.task, *epoch.validation) : "",
-             static_cast<double>(result_.train_rows) / epoch.seconds,
+             static_cast<double>(result_.history.train_rows) / epoch.seconds,
              left.empty() ? "" : "  " + left);
 }
 

@@ -23,6 +23,7 @@ class Progress {
   Progress(const Result& result, bool shown) : result_(result), shown_(shown) {}
 
   void begin_job() const;
+  /// Or goes on with the one that the result has under way.
   void begin_epoch();
   /// Prints a line every few seconds.
   void advance(std::int64_t rows_done);

@@ -12,7 +12,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 const Epoch& best_epoch(const Result& result) {
-  return result.epochs.at(static_cast<std::size_t>(result.best_epoch - 1));
+  return result.history.epochs.at(static_cast<std::size_t>(result.history.best_epoch - 1));
 }
 
 Json quality_json(Task task, const std::optional<Quality>& quality) {
@@ -24,8 +24,9 @@ Json quality_json(Task task, const std::optional<Quality>& quality) {
 }  // namespace
 
 std::string text_report(const Result& result, const std::optional<Quality>& test) {
-  std::string text = fmt::format("epoch {} of {} kept, {:.0f} examples/s\n", result.best_epoch,
-                                 result.epochs.size(), result.examples_per_second());
+  std::string text =
+      fmt::format("epoch {} of {} kept, {:.0f} examples/s\n", result.history.best_epoch,
+                  result.history.epochs.size(), result.history.examples_per_second());
   if (const auto& validation = best_epoch(result).validation) {
     text += fmt::format("validation {}\n", describe(result.task, *validation));
   }
@@ -36,7 +37,7 @@ std::string text_report(const Result& result, const std::optional<Quality>& test
 std::string json_report(const Options& options, const Result& result,
                         const std::optional<Quality>& test) {
   Json epochs = Json::array();
-  for (const Epoch& epoch : result.epochs) {
+  for (const Epoch& epoch : result.history.epochs) {
     epochs.push_back({{"train_loss", epoch.train_loss},
                       {"validation", quality_json(result.task, epoch.validation)},
                       {"seconds", epoch.seconds}});
@@ -45,28 +46,29 @@ std::string json_report(const Options& options, const Result& result,
   const Json report = {
       {"format", to_string(result.format)},
       {"task", to_string(result.task)},
-      {"generated", options.train.empty()},
+      {"generated", result.generated},
       {"positive", result.task == Task::classification ? Json(result.positive) : Json()},
       {"notices", result.notices},
       {"rows",
-       {{"train", result.train_rows},
-        {"validation", result.validation_rows},
+       {{"train", result.history.train_rows},
+        {"validation", result.history.validation_rows},
         {"test", result.test_rows}}},
       {"settings",
-       {{"model", to_string(options.model)},
-        {"dense", to_string(options.dense)},
+       {{"model", to_string(settings.model)},
+        {"dense", to_string(settings.dense)},
         {"dim", settings.dim},
         {"epochs", settings.epochs},
         {"batch", settings.batch},
-        {"optimizer", options.optimizer},
+        {"optimizer", settings.optimizer_name},
         {"lr", settings.lr},
         {"l2", settings.l2},
         {"validation", settings.validation},
         {"seed", settings.seed}}},
+      {"consistency", options.run.consistency},
       {"workers", result.workers},
       {"epochs", epochs},
-      {"best_epoch", result.best_epoch},
-      {"examples_per_second", result.examples_per_second()},
+      {"best_epoch", result.history.best_epoch},
+      {"examples_per_second", result.history.examples_per_second()},
       {"validation", quality_json(result.task, best_epoch(result).validation)},
       {"test", quality_json(result.task, test)}};
   // Labels and column names come from the user's files, which need not be UTF-8.

@@ -19,30 +19,45 @@ struct Epoch {
   double seconds = 0;
 };
 
-/// What a job has done so far.
-struct Result {
-  Format format = Format::csv;
-  Task task = Task::classification;
-  std::string label{};
-  std::string positive{};
-  std::vector<std::string> notices{};
-  Settings settings{};
-  int workers = 0;
+/// An epoch that is under way.
+struct PartEpoch {
+  std::int64_t rows = 0;
+  double loss_sum = 0;
+  double seconds = 0;
+};
+
+/// How far training has come.
+struct History {
   std::int64_t train_rows = 0;
   std::int64_t validation_rows = 0;
-  std::int64_t test_rows = 0;
   std::vector<Epoch> epochs{};
   /// Counted from 1: the epoch with the lowest validation loss, or the last.
   std::int64_t best_epoch = 0;
-  bool test_has_labels = false;
-  /// Those of the best epoch, on worker 0 of a job with a test file.
-  std::optional<PredictionStore> test_predictions{};
+  PartEpoch current{};
+  bool finished = false;
 
   double examples_per_second() const {
     double seconds = 0;
     for (const Epoch& epoch : epochs) seconds += epoch.seconds;
     return static_cast<double>(train_rows * std::ssize(epochs)) / seconds;
   }
+};
+
+/// What a job has done so far.
+struct Result {
+  Format format = Format::csv;
+  Task task = Task::classification;
+  bool generated = false;
+  std::string label{};
+  std::string positive{};
+  std::vector<std::string> notices{};
+  Settings settings{};
+  int workers = 0;
+  History history{};
+  std::int64_t test_rows = 0;
+  bool test_has_labels = false;
+  /// Those of the best epoch, on worker 0 of a job with a test file.
+  std::optional<PredictionStore> test_predictions{};
 };
 
 }  // namespace gradsum::train

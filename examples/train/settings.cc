@@ -77,16 +77,21 @@ void choose_optimizers(const Options& options, const Problem& problem, bool rati
   const auto batch = static_cast<double>(settings.batch);
   settings.lr = options.lr ? *options.lr : default_lr(name, problem, ratings, batch);
   // A large start keeps a rare feature's few gradients from moving it by the whole rate.
-  const double accumulator = ratings ? 4 : 30;
-  settings.optimizer = make_optimizer(name, settings.lr, accumulator);
+  settings.accumulator = ratings ? 4 : 30;
   // Every example adds to a bias's gradient, and SGD does not scale that sum down.
-  const double dense_lr = name == "sgd" ? std::min(settings.lr, 1 / batch) : settings.lr;
-  // A dense parameter has no rows.
-  settings.dense_optimizer =
-      make_optimizer(name == "rowwise-adagrad" ? "adagrad" : name, dense_lr, accumulator);
+  settings.dense_lr = name == "sgd" ? std::min(settings.lr, 1 / batch) : settings.lr;
+  settings.optimizer_name = name;
+  settings.make_optimizers();
 }
 
 }  // namespace
+
+void Settings::make_optimizers() {
+  optimizer = make_optimizer(optimizer_name, lr, accumulator);
+  // A dense parameter has no rows.
+  dense_optimizer = make_optimizer(optimizer_name == "rowwise-adagrad" ? "adagrad" : optimizer_name,
+                                   dense_lr, accumulator);
+}
 
 TableOptions Settings::table(std::string name, std::int64_t width) const {
   return {.name = std::move(name),
@@ -114,6 +119,7 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   const double validation = rows < 50 ? 0 : std::clamp(4000 / static_cast<double>(rows), 0.01, 0.1);
 
   Settings settings;
+  settings.model = options.model;
   settings.dim = options.dim.value_or(ratings ? 32 : 8);
   settings.batch = options.batch.value_or(default_batch(rows, ratings));
   settings.validation = options.validation.value_or(validation);
@@ -125,7 +131,6 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.init_std = 0.015 / std::sqrt(problem.features);
   settings.seed = options.seed;
   settings.window_bytes = options.window_mib << 20;
-  settings.dense = options.dense;
   choose_optimizers(options, problem, ratings, settings);
   return settings;
 }

@@ -12,12 +12,17 @@ namespace gradsum::train {
 
 /// The options, with the gaps filled from the task and the size of the training data.
 struct Settings {
+  ModelKind model = ModelKind::fm;
   std::int64_t dim = 0;
   std::int64_t epochs = 0;
   /// Training stops after this many epochs without a clear gain.
   std::int64_t patience = 0;
   std::int64_t batch = 0;
+  std::string optimizer_name{};
   double lr = 0;
+  double dense_lr = 0;
+  /// Where Adagrad's sum of squares starts.
+  double accumulator = 0;
   double l2 = 0;
   double init_std = 0;
   double validation = 0;
@@ -27,7 +32,11 @@ struct Settings {
   Device device{};
   std::uint64_t seed = 0;
   std::int64_t window_bytes = 0;
+  /// Whether a batch's rows are asked for a step early.
+  bool prefetch = false;
 
+  /// Sets both optimizers from their name, rates and accumulator.
+  void make_optimizers();
   /// Declarations that follow these settings.
   TableOptions table(std::string name, std::int64_t width) const;
   ParameterOptions parameter(std::string name, const Shape& shape, const Initializer& init) const;

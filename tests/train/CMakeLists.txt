@@ -5,9 +5,10 @@ gradsum_test(train
   LIBRARIES gradsum_train)
 
 gradsum_test(train_command
-  SOURCES command_test.cc
+  SOURCES command_test.cc resume_test.cc
   LIBRARIES gradsum_train gradsum_test_support nlohmann_json::nlohmann_json)
 add_dependencies(gradsum_train_command_test gradsum-train)
 target_compile_definitions(gradsum_train_command_test PRIVATE
+  GRADSUM_TRAIN_TESTS="${CMAKE_CURRENT_SOURCE_DIR}"
   GRADSUM_TRAIN="$<TARGET_FILE:gradsum-train>"
   $<$<BOOL:${GRADSUM_WITH_MPI}>:GRADSUM_WITH_MPI>)

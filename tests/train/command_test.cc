@@ -1,73 +1,12 @@
-#include <fmt/format.h>
-#include <gmock/gmock.h>
-
-#include <cmath>
-#include <iterator>
-#include <nlohmann/json.hpp>
+#include "tests/train/command.h"
 
 #include "examples/train/data/planted.h"
 #include "examples/train/metrics.h"
-#include "tests/support/process.h"
-#include "tests/train/support.h"
 
 namespace gradsum::train {
 namespace {
 
-using Json = nlohmann::json;
-using Words = std::vector<std::string>;
 using testing::HasSubstr;
-
-/// With no ranks, it runs without mpirun.
-test::Outcome train(int ranks, Words words) {
-  words.insert(words.begin(), GRADSUM_TRAIN);
-  return ranks == 0 ? test::run_process(words) : test::run_mpi(ranks, words);
-}
-
-Json train_to_json(int ranks, Words words) {
-  words.emplace_back("--json");
-  const test::Outcome outcome = train(ranks, words);
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
-  return Json::parse(outcome.out);
-}
-
-/// The label needs a pair of categories and a heavy-tailed number, and has noise.
-std::string table(int rows, std::uint64_t seed) {
-  Random random(seed);
-  std::string text = "colour,shape,size,noise,label\n";
-  for (int row = 0; row < rows; ++row) {
-    const std::size_t colour = random.below(4);
-    const std::size_t shape = random.below(4);
-    const double size = random.unit();
-    const double score = (colour % 2 == shape % 2 ? 0.3 : 0) + 0.7 * size;
-    text += fmt::format("c{},s{},{},n{},{}\n", colour, shape, std::exp(20 * size),
-                        random.below(200), score + 0.4 * random.unit() > 0.7 ? "sí" : "no");
-  }
-  return text;
-}
-
-class Command : public testing::Test {
- protected:
-  Words with_files(Words words) const {
-    words.insert(words.end(), {"--train", train_path, "--test", test_path, "--positive", "sí",
-                               "--predictions", folder.path("out")});
-    return words;
-  }
-
-  std::string predictions(int ranks, const Words& words) const {
-    std::filesystem::remove(folder.path("out"));
-    train_to_json(ranks, with_files(words));
-    return folder.read("out");
-  }
-
-  static std::vector<float> numbers(const std::string& text) {
-    std::istringstream stream(text);
-    return {std::istream_iterator<float>(stream), {}};
-  }
-
-  Folder folder;
-  std::string train_path = folder.write("train.csv", table(2000, 1));
-  std::string test_path = folder.write("test.csv", table(501, 2));
-};
 
 TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
   const Json report = train_to_json(0, with_files({}));
@@ -144,6 +83,21 @@ TEST_F(Command, RefusesFlagsThatWouldDoNothing) {
   }
 }
 
+TEST_F(Command, RefusesFlagsThatDoNotGoTogether) {
+  const std::vector<std::pair<Words, std::string>> cases = {
+      {{"--resume"}, "--resume requires --checkpoint"},
+      {{"--checkpoint", ""}, "--checkpoint: expected a file name"},
+      {{"--consistency", "stale"}, "--consistency: expected consistency sync, async or stale:N"},
+      {{"--interface", "lo"}, "--interface requires --transport tcp"},
+      {{"--connect", "127.0.0.1:0", "--servers", "1"}, "excludes"},
+      {{"--connect", "127.0.0.1:0", "--token-file", folder.path("absent")}, "cannot read a token"}};
+  for (const auto& [words, message] : cases) {
+    const test::Outcome outcome = train(0, words);
+    EXPECT_EQ(outcome.status, 2) << message;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+}
+
 TEST_F(Command, DeepFmLearnsWhatPairsCannot) {
   // No sum over single columns and pairs tells the parity of three.
   std::string parity = "a,b,c,label\n";
@@ -208,6 +162,19 @@ TEST_F(Command, WhereDenseParametersLiveChangesNoByte) {
     ASSERT_EQ(numbers(expected).size(), 501);
     EXPECT_EQ(with(3, "server", "2"), expected) << model;
     EXPECT_EQ(with(1, "allreduce", "1"), expected) << model;
+  }
+}
+
+TEST_F(Command, LearnsUnderEveryConsistency) {
+  for (const char* model : {"fm", "deepfm"}) {
+    const auto auc = [&](const char* consistency) -> double {
+      return train_to_json(
+          3, with_files({"--model", model, "--epochs", "8", "--batch", "100", "--servers", "1",
+                         "--consistency", consistency}))["test"]["auc"];
+    };
+    const double sync = auc("sync");
+    EXPECT_NEAR(auc("stale:4"), sync, 0.02) << model;
+    EXPECT_NEAR(auc("async"), sync, 0.02) << model;
   }
 }
 

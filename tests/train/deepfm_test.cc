@@ -45,6 +45,7 @@ TEST(DeepFm, IsAFactorizationMachineWhileItsLastLayerIsZero) {
     FmMath math(3);
     const auto expected =
         math.forward(batch, rows.tensor().to_vector<float>(), problem.labels.base_score());
+    model.fetch(batch);
     const auto scores = model.forward(batch);
     ASSERT_EQ(scores.size(), 4);
     for (std::size_t i = 0; i < scores.size(); ++i) EXPECT_NEAR(scores[i], expected[i], 1e-5);

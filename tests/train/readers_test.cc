@@ -260,7 +260,7 @@ TEST(Libsvm, MalformedFeaturesAreNamed) {
 
 TEST(Criteo, HasThirtyNineFeaturesWithEmptyCellsAmongThem) {
   const std::string rows = criteo_row("0", "-1") + criteo_row("1", "");
-  EXPECT_EQ(problem_of(rows).format, Format::criteo);
+  EXPECT_EQ(problem_of(rows).schema.format, Format::criteo);
   EXPECT_THAT(batch_of(rows).offsets, ElementsAre(0, 39, 78));
   EXPECT_EQ(error_in(rows + criteo_row("1", "x")), "data:3: field 2 is \"x\", not a number");
   EXPECT_EQ(error_in(rows + "1\t2\n"), "data:3: expected 40 fields separated by tabs, found 2");
@@ -324,7 +324,7 @@ TEST(Csv, ColumnsNamedAsIdsOrByTheUserAreOnlyCategories) {
 TEST(Csv, ARowOfNumbersIsAHeaderOnlyIfTheUserNamesItsLabel) {
   const std::string text = "34,M,Y,5000,0\n49,M,Y,1100,1\n38,M,N,1700,1\n";
   EXPECT_THAT(error_in(text), HasSubstr("data:1: this row holds too many numbers"));
-  EXPECT_EQ(problem_of(text, {.label = "y"}).label, "y");
+  EXPECT_EQ(problem_of(text, {.label = "y"}).schema.label, "y");
 }
 
 TEST(Csv, AnEmptyRowCountsOnlyInATestFileWithoutLabels) {

@@ -141,17 +141,17 @@ std::string class_name(std::string_view label, const Row& row) {
 }
 
 Labels::Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options)
-    : low_(-label_max), high_(label_max) {
+    : state_{.low = -label_max, .high = label_max} {
   std::vector<Class> classes = count_classes(sample, schema.format);
-  task_ = infer_task(classes, sample, schema, options);
+  state_.task = infer_task(classes, sample, schema, options);
   const bool guessed = !options.task && schema.format != Format::ratings;
-  if (guessed && task_ == Task::regression && (are_codes(classes) || count_up(classes))) {
+  if (guessed && state_.task == Task::regression && (are_codes(classes) || count_up(classes))) {
     notice_ = fmt::format(
         "the labels are {} different integers, read as amounts for a regression; if they are "
         "classes, give --positive to set one against the rest",
         classes.size());
   }
-  if (task_ == Task::classification) {
+  if (state_.task == Task::classification) {
     fit_classes(std::move(classes), options.positive);
   } else if (options.positive.empty()) {
     fit_numbers(classes, schema.format == Format::ratings);
@@ -178,13 +178,14 @@ void Labels::fit_classes(std::vector<Class> classes, const std::string& positive
                               quote(positive), quote(classes[0].text), quote(classes[1].text)));
     }
   }
-  positive_ = *chosen;
+  state_.positive = *chosen;
   classes.erase(chosen);
-  if (classes.size() == 1) negative_ = classes.front();
+  if (classes.size() == 1) state_.negative = classes.front();
 
   double negatives = 0;
   for (const Class& known : classes) negatives += static_cast<double>(known.count);
-  base_score_ = static_cast<float>(std::log(static_cast<double>(positive_.count) / negatives));
+  state_.base_score =
+      static_cast<float>(std::log(static_cast<double>(state_.positive.count) / negatives));
 }
 
 void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
@@ -199,41 +200,44 @@ void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
     low = std::min(low, number);
     high = std::max(high, number);
   }
-  mean_ = sum / rows;
+  state_.mean = sum / rows;
   double squares = 0;
   for (const Class& known : classes) {
-    squares += static_cast<double>(known.count) * std::pow(known.number.value_or(0) - mean_, 2);
+    squares +=
+        static_cast<double>(known.count) * std::pow(known.number.value_or(0) - state_.mean, 2);
   }
-  if (squares > 0) scale_ = std::sqrt(squares / rows);
+  if (squares > 0) state_.scale = std::sqrt(squares / rows);
   if (bounded) {
-    low_ = low;
-    high_ = high;
+    state_.low = low;
+    state_.high = high;
   }
 }
 
 double Labels::parse(std::string_view label, const Row& row) const {
   const auto number = row.number(label);
-  if (task_ == Task::regression) {
+  if (state_.task == Task::regression) {
     if (number && std::abs(*number) <= label_max) return *number;
     row.fail(fmt::format("the label {} is {}", quote(label),
                          number ? "too large for float32" : "not a number"));
   }
-  if (matches(positive_, label, number)) return 1;
-  if (negative_ && matches(*negative_, label, number)) return 0;
+  if (matches(state_.positive, label, number)) return 1;
+  if (state_.negative && matches(*state_.negative, label, number)) return 0;
   require_present(label, row);
-  if (!negative_) return 0;
-  row.fail(fmt::format("the label {} is neither {} nor {}", quote(label), quote(negative_->text),
-                       quote(positive_.text)));
+  if (!state_.negative) return 0;
+  row.fail(fmt::format("the label {} is neither {} nor {}", quote(label),
+                       quote(state_.negative->text), quote(state_.positive.text)));
 }
 
 float Labels::target(double label) const {
   // The sample may have missed an outlier, which must not overflow a gradient.
-  return static_cast<float>(std::clamp((label - mean_) / scale_, -1e3, 1e3));
+  return static_cast<float>(std::clamp((label - state_.mean) / state_.scale, -1e3, 1e3));
 }
 
 float Labels::prediction(float score) const {
-  if (task_ == Task::classification) return static_cast<float>(1 / (1 + std::exp(-double{score})));
-  return static_cast<float>(std::clamp(mean_ + scale_ * score, low_, high_));
+  if (state_.task == Task::classification)
+    return static_cast<float>(1 / (1 + std::exp(-double{score})));
+  return static_cast<float>(
+      std::clamp(state_.mean + state_.scale * score, state_.low, state_.high));
 }
 
 }  // namespace gradsum::train

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "examples/train/data/row_store.h"
@@ -27,16 +28,39 @@ std::string class_name(std::string_view label, const Row& row);
 /// 1. That of a number is standardised, so that one learning rate suits every scale.
 class Labels {
  public:
+  struct Class {
+    std::string text{};
+    std::optional<double> number{};
+    std::int64_t count = 0;
+    /// Its first row; only valid during construction.
+    Row first{};
+  };
+
+  struct State {
+    Task task = Task::classification;
+    Class positive{};
+    /// Absent if every other label is negative.
+    std::optional<Class> negative{};
+    float base_score = 0;
+    double mean = 0;
+    double scale = 1;
+    /// The bounds of a regression's predictions.
+    double low = 0;
+    double high = 0;
+  };
+
+  explicit Labels(State state) : state_(std::move(state)) {}
   /// Throws Error, with the place of a label that shows it, if the labels fit no task.
   Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options);
 
-  Task task() const { return task_; }
+  const State& state() const { return state_; }
+  Task task() const { return state_.task; }
   /// As the training data or the user spelt it; empty for a regression.
-  const std::string& positive() const { return positive_.text; }
+  const std::string& positive() const { return state_.positive.text; }
   /// The score of the best constant prediction.
-  float base_score() const { return base_score_; }
+  float base_score() const { return state_.base_score; }
   /// The size in the label's units of one unit of a regression's target.
-  double scale() const { return scale_; }
+  double scale() const { return state_.scale; }
 
   /// Says why a regression was inferred from labels that could be classes; otherwise empty.
   const std::string& notice() const { return notice_; }
@@ -47,28 +71,12 @@ class Labels {
   /// The probability of the positive class, or a number in the label's units.
   float prediction(float score) const;
 
-  struct Class {
-    std::string text{};
-    std::optional<double> number{};
-    std::int64_t count = 0;
-    /// Its first row; only valid during construction.
-    Row first{};
-  };
-
  private:
   void fit_classes(std::vector<Class> classes, const std::string& positive);
   void fit_numbers(const std::vector<Class>& classes, bool bounded);
 
-  Task task_;
+  State state_;
   std::string notice_;
-  Class positive_;
-  /// Absent if every other label is negative.
-  std::optional<Class> negative_;
-  float base_score_ = 0;
-  double mean_ = 0;
-  double scale_ = 1;
-  double low_;
-  double high_;
 };
 
 }  // namespace gradsum::train

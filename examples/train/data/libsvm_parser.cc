@@ -72,27 +72,32 @@ class LibsvmParser final : public Parser {
         seen[feature.id].push_back(feature.value);
         all.push_back(feature.value);
         if (feature.field)
-          fields_ = std::max(fields_, std::min(*feature.field, fields_max - 1) + 1);
+          encoding_.fields =
+              std::max(encoding_.fields, std::min(*feature.field, fields_max - 1) + 1);
       });
     }
-    if (fields_ == 0)
-      fields_ = std::clamp<std::uint64_t>(all.size() / sample.size(), 1, hashed_fields_max);
-    usual_size_ = median_size(std::move(all));
+    if (encoding_.fields == 0)
+      encoding_.fields =
+          std::clamp<std::uint64_t>(all.size() / sample.size(), 1, hashed_fields_max);
+    encoding_.usual_size = median_size(std::move(all));
 
     const double rows_for_each = static_cast<double>(rows) / static_cast<double>(sample.size());
     for (const auto& [id, values] : seen) {
-      Encoding encoding{.size = median_size(values)};
+      SpecialFeature special{.size = median_size(values)};
       if (values.size() * 4 >= sample.size()) {
         const double having = rows_for_each * static_cast<double>(values.size());
-        encoding.numeric = NumericFeature(values, static_cast<std::int64_t>(having));
+        special.numeric = NumericFeature(values, static_cast<std::int64_t>(having));
       }
       // A rare feature's own size is trusted only when it is plainly in another unit.
-      const double ratio = encoding.size / usual_size_;
-      if (encoding.numeric.distinct() > 1 || ratio > 4 || ratio < 0.25) {
-        encodings_.emplace(id, std::move(encoding));
+      const double ratio = special.size / encoding_.usual_size;
+      if (special.numeric.distinct() > 1 || ratio > 4 || ratio < 0.25) {
+        encoding_.special.emplace(id, std::move(special));
       }
     }
   }
+
+  LibsvmParser(Labels labels, Encoding encoding)
+      : labels_(std::move(labels)), encoding_(std::move(encoding)) {}
 
   void parse(const Row& row, Batch& batch) override {
     const double label = labels_.parse(label_text(row, Format::libsvm, splitter_), row);
@@ -100,10 +105,10 @@ class LibsvmParser final : public Parser {
       const std::uint64_t id = feature.id;
       const double value = feature.value;
       const auto field = static_cast<std::uint32_t>(feature.field.value_or(id)) %
-                         static_cast<std::uint32_t>(fields_);
-      const auto found = encodings_.find(id);
-      if (found == encodings_.end()) {
-        batch.add_feature(field, id, squash(value / usual_size_));
+                         static_cast<std::uint32_t>(encoding_.fields);
+      const auto found = encoding_.special.find(id);
+      if (found == encoding_.special.end()) {
+        batch.add_feature(field, id, squash(value / encoding_.usual_size));
       } else if (const auto& numeric = found->second.numeric; numeric.distinct() > 1) {
         batch.add_feature(field, id + 1 + numeric.bucket(value), 1);
         if (numeric.distinct() > 2) batch.add_feature(field, id, numeric.standard_score(value));
@@ -114,21 +119,15 @@ class LibsvmParser final : public Parser {
     batch.end_example(label);
   }
 
-  std::int64_t fields() const override { return static_cast<std::int64_t>(fields_); }
+  std::int64_t fields() const override { return static_cast<std::int64_t>(encoding_.fields); }
+  Encoding encoding() const override { return encoding_; }
 
  private:
   static constexpr std::uint64_t fields_max = 128;
   static constexpr std::uint64_t hashed_fields_max = 16;
 
-  struct Encoding {
-    double size = 1;
-    NumericFeature numeric{};
-  };
-
   Labels labels_;
-  std::uint64_t fields_ = 0;
-  double usual_size_ = 1;
-  std::unordered_map<std::uint64_t, Encoding> encodings_;
+  Encoding encoding_;
   Splitter splitter_;
 };
 
@@ -137,6 +136,10 @@ class LibsvmParser final : public Parser {
 std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const RowStore& sample,
                                            std::int64_t rows) {
   return std::make_unique<LibsvmParser>(labels, sample, rows);
+}
+
+std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const Encoding& encoding) {
+  return std::make_unique<LibsvmParser>(labels, encoding);
 }
 
 }  // namespace gradsum::train

@@ -57,8 +57,9 @@ NumericFeature::NumericFeature(std::vector<double> values, std::int64_t rows) {
   std::sort(values.begin(), values.end());
   const std::vector<Run> runs = runs_of(values);
   const auto total = static_cast<double>(values.size());
-  distinct_ = runs.size();
-  edges_ = find_edges(runs, total, std::clamp(std::cbrt(static_cast<double>(rows)), 4.0, 100.0));
+  state_.distinct = runs.size();
+  state_.edges =
+      find_edges(runs, total, std::clamp(std::cbrt(static_cast<double>(rows)), 4.0, 100.0));
 
   // The moments leave out the outer hundredths, unless nothing else varies.
   std::size_t tail = values.size() / 100;
@@ -71,18 +72,18 @@ NumericFeature::NumericFeature(std::vector<double> values, std::int64_t rows) {
   for (const Run& run : runs) {
     variance += std::pow(std::clamp(run.value, low, high) - mean, 2) * (run.count / total);
   }
-  centre_ = mean;
-  if (variance > 0 && std::isfinite(variance)) spread_ = std::sqrt(variance);
+  state_.centre = mean;
+  if (variance > 0 && std::isfinite(variance)) state_.spread = std::sqrt(variance);
 }
 
 std::uint64_t NumericFeature::bucket(double value) const {
-  if (edges_.empty()) return 0;
+  if (state_.edges.empty()) return 0;
   // std::upper_bound branches on each comparison, and these are unpredictable.
   std::size_t first = 0;
-  for (std::size_t count = edges_.size(); count > 1; count -= count / 2) {
-    first += static_cast<std::size_t>(edges_[first + count / 2] <= value) * (count / 2);
+  for (std::size_t count = state_.edges.size(); count > 1; count -= count / 2) {
+    first += static_cast<std::size_t>(state_.edges[first + count / 2] <= value) * (count / 2);
   }
-  return first + static_cast<std::size_t>(edges_[first] <= value);
+  return first + static_cast<std::size_t>(state_.edges[first] <= value);
 }
 
 }  // namespace gradsum::train

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "examples/train/data/batch.h"
+#include "examples/train/data/encoding.h"
 #include "examples/train/data/labels.h"
 #include "examples/train/data/row_store.h"
 
@@ -23,6 +24,8 @@ class Parser {
   /// How many groups the features fall into, such as the columns of a table; at least 1.
   virtual std::int64_t fields() const = 0;
 
+  virtual Encoding encoding() const = 0;
+
   /// Looks for signs that the test file is spelt unlike the training data. It only adds notices.
   virtual void inspect(const RowStore& /*test_rows*/) {}
 
@@ -35,5 +38,10 @@ std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& la
                                           const RowStore& sample, std::int64_t rows);
 std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const RowStore& sample,
                                            std::int64_t rows);
+
+/// Parsers that do what those with this encoding() did.
+std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
+                                          const Encoding& encoding);
+std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const Encoding& encoding);
 
 }  // namespace gradsum::train

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "examples/train/data/notation.h"
+#include "examples/train/data/random.h"
 #include "examples/train/data/sample.h"
 
 namespace gradsum::train {
@@ -66,11 +67,88 @@ class RowWatch {
   std::set<std::pair<std::string, std::string>> noted_;
 };
 
+Layout with_decimal(Layout layout, Format format, const Notation& notation) {
+  if (layout.decimal != Decimal::unknown) return layout;
+  const bool like_first = notation.first_separator == layout.syntax.separator;
+  layout.decimal =
+      notation.given
+          ? *notation.given
+          : find_decimal(layout, format, like_first ? notation.first_decimal : Decimal::unknown);
+  return layout;
+}
+
+std::uint64_t hash_layout(std::uint64_t hash, const Layout& layout) {
+  for (const std::size_t cell : layout.feature_cells) hash = hash_number(hash, cell);
+  hash = hash_number(hash, layout.label_cell.value_or(0));
+  // The size decides the chunks, and so the order of the rows.
+  return hash_number(hash, static_cast<std::uint64_t>(layout.source.size()));
+}
+
+struct Files {
+  std::unique_ptr<Dataset> train;
+  std::uint64_t fingerprint = 0;
+  std::unique_ptr<Dataset> test;
+  bool test_has_labels = false;
+};
+
+/// Reads the files through once. It fills in `notation`, and offers training rows to `sample`.
+Files read_files(const Inputs& inputs, const Schema& schema, Notation& notation, Sample* sample,
+                 std::vector<std::string>& notices) {
+  Files files;
+  RowWatch watch(notices);
+  std::vector<Layout> layouts;
+  for (const Source& source : inputs.train) {
+    const Layout& layout =
+        layouts.emplace_back(with_decimal(find_layout(source, schema), schema.format, notation));
+    if (!layout.label_cell) {
+      source.fail(fmt::format("the header lacks the label column {}", quote(schema.label)));
+    }
+    if (layouts.size() == 1) {
+      notation.first_separator = layout.syntax.separator;
+      notation.first_decimal = layout.decimal;
+    }
+    files.fingerprint = hash_layout(files.fingerprint, layout);
+  }
+  if (inputs.test) {
+    const Layout layout =
+        with_decimal(find_test_layout(*inputs.test, schema), schema.format, notation);
+    files.test_has_labels = layout.label_cell.has_value();
+    files.test = std::make_unique<Dataset>(
+        std::vector{layout}, [&](const Row& row, std::int64_t /*number*/) { watch.offer(row); });
+  }
+  if (layouts.empty()) return files;
+  files.train =
+      std::make_unique<Dataset>(std::move(layouts), [&](const Row& row, std::int64_t number) {
+        watch.offer(row);
+        if (sample != nullptr) sample->offer(row, number);
+        files.fingerprint = hash_text(files.fingerprint, row.text);
+      });
+  return files;
+}
+
+Problem assemble(Files files, const Learnt& learnt, std::unique_ptr<Parser> parser,
+                 std::vector<std::string> notices) {
+  if (files.test) parser->inspect(top_rows(*files.test));
+  for (const std::string& notice : parser->notices()) notices.push_back(notice);
+  return {.schema = learnt.schema,
+          .notation = learnt.notation,
+          .train = std::move(files.train),
+          .fingerprint = files.fingerprint,
+          .test = std::move(files.test),
+          .test_has_labels = files.test_has_labels,
+          .labels = Labels(learnt.labels),
+          .parser = std::move(parser),
+          .features = learnt.features,
+          .notices = std::move(notices)};
+}
+
 }  // namespace
 
 Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
                      const LabelOptions& label_options) {
-  const Schema schema = find_schema(inputs.train.at(0), layout_options);
+  Learnt learnt{.schema = find_schema(inputs.train.at(0), layout_options),
+                .notation = {.given = layout_options.decimal}};
+  const Schema& schema = learnt.schema;
   std::vector<std::string> notices;
   if (!layout_options.format && schema.format == Format::ratings && schema.label.empty()) {
     notices.push_back(
@@ -78,55 +156,35 @@ Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
                     "are not, add a header and give --label",
                     inputs.train[0].name()));
   }
-  RowWatch watch(notices);
-  std::vector<Layout> layouts;
-  const auto with_decimal = [&](Layout layout) {
-    if (layout.decimal != Decimal::unknown) return layout;
-    const bool like_first =
-        !layouts.empty() && layouts[0].syntax.separator == layout.syntax.separator;
-    const Decimal usual = like_first ? layouts[0].decimal : Decimal::unknown;
-    layout.decimal = layout_options.decimal ? *layout_options.decimal
-                                            : find_decimal(layout, schema.format, usual);
-    return layout;
-  };
-  for (const Source& source : inputs.train) {
-    layouts.push_back(with_decimal(find_layout(source, schema)));
-    if (!layouts.back().label_cell) {
-      source.fail(fmt::format("the header lacks the label column {}", quote(schema.label)));
-    }
-  }
-  std::unique_ptr<Dataset> test;
-  bool test_has_labels = false;
-  if (inputs.test) {
-    const Layout layout = with_decimal(find_test_layout(*inputs.test, schema));
-    test_has_labels = layout.label_cell.has_value();
-    test = std::make_unique<Dataset>(
-        std::vector{layout}, [&](const Row& row, std::int64_t /*number*/) { watch.offer(row); });
-  }
-
   Sample sample(schema.format);
-  auto train =
-      std::make_unique<Dataset>(std::move(layouts), [&](const Row& row, std::int64_t number) {
-        watch.offer(row);
-        sample.offer(row, number);
-      });
-  Labels labels(sample.rows(), schema, label_options);
+  Files files = read_files(inputs, schema, learnt.notation, &sample, notices);
+  const Labels labels(sample.rows(), schema, label_options);
   auto parser = schema.format == Format::libsvm
-                    ? make_libsvm_parser(labels, sample.rows(), train->rows())
-                    : make_table_parser(schema, labels, sample.rows(), train->rows());
-  if (test) parser->inspect(top_rows(*test));
-  const double features = mean_features(*parser, sample.rows());
+                    ? make_libsvm_parser(labels, sample.rows(), files.train->rows())
+                    : make_table_parser(schema, labels, sample.rows(), files.train->rows());
+  learnt.labels = labels.state();
+  learnt.features = mean_features(*parser, sample.rows());
   if (!labels.notice().empty()) notices.push_back(labels.notice());
-  for (const std::string& notice : parser->notices()) notices.push_back(notice);
-  return {.format = schema.format,
-          .train = std::move(train),
-          .test = std::move(test),
-          .test_has_labels = test_has_labels,
-          .labels = std::move(labels),
-          .parser = std::move(parser),
-          .features = features,
-          .label = schema.label,
-          .notices = std::move(notices)};
+  return assemble(std::move(files), learnt, std::move(parser), std::move(notices));
+}
+
+Learnt learnt_from(const Problem& problem) {
+  return {.schema = problem.schema,
+          .notation = problem.notation,
+          .labels = problem.labels.state(),
+          .encoding = problem.parser->encoding(),
+          .features = problem.features};
+}
+
+Problem reread_problem(const Inputs& inputs, const Learnt& learnt) {
+  std::vector<std::string> notices;
+  Notation notation = learnt.notation;
+  Files files = read_files(inputs, learnt.schema, notation, nullptr, notices);
+  const Labels labels(learnt.labels);
+  auto parser = learnt.schema.format == Format::libsvm
+                    ? make_libsvm_parser(labels, learnt.encoding)
+                    : make_table_parser(learnt.schema, labels, learnt.encoding);
+  return assemble(std::move(files), learnt, std::move(parser), std::move(notices));
 }
 
 }  // namespace gradsum::train

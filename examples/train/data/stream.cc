@@ -36,10 +36,7 @@ Share Stream::next(std::int64_t rows, Batch& batch) {
   constexpr std::size_t ahead = 4;
   batch.clear();
   for (std::int64_t i = 0; i < rows; ++i, ++next_row_) {
-    if (next_row_ == row_order_.size()) {
-      fill_window();
-      order_window();
-    }
+    reach_row();
     if (i < first || i >= last) continue;
     if (next_row_ + ahead < row_order_.size()) {
       const std::string_view text = window_[row_order_[next_row_ + ahead]].text.substr(0, 512);
@@ -48,6 +45,16 @@ Share Stream::next(std::int64_t rows, Batch& batch) {
     parser_.parse(window_[row_order_[next_row_]], batch);
   }
   return {.rows = rows, .first = first};
+}
+
+void Stream::skip(std::int64_t rows) {
+  for (; rows > 0 && rows_left_ > 0; --rows, --rows_left_, ++next_row_) reach_row();
+}
+
+void Stream::reach_row() {
+  if (next_row_ < row_order_.size()) return;
+  fill_window();
+  order_window();
 }
 
 void Stream::fill_window() {

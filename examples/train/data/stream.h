@@ -54,8 +54,12 @@ class Stream {
 
   /// Moves past the next `rows` rows, or what is left, and parses this worker's share of them.
   Share next(std::int64_t rows, Batch& batch);
+  /// Moves past them without parsing any.
+  void skip(std::int64_t rows);
 
  private:
+  /// Makes `next_row_` a row of the window.
+  void reach_row();
   void fill_window();
   void order_window();
 

@@ -12,21 +12,6 @@
 namespace gradsum::train {
 namespace {
 
-struct Column {
-  /// Its place among the schema's features.
-  std::size_t feature = 0;
-  /// Its place among the columns that are kept.
-  std::uint32_t field = 0;
-  /// Seeds the hashes of its values. The ids just above it are its own.
-  std::uint64_t key = 0;
-  std::optional<NumericFeature> numeric{};
-  bool linear = false;
-  /// Whether each number is also a category, as a postcode or a product code is.
-  bool exact = false;
-  /// Sorted, for a CSV column with a few categories.
-  std::vector<std::uint64_t> categories{};
-};
-
 constexpr std::uint64_t missing_id = 0;
 constexpr std::uint64_t linear_id = 1;
 constexpr std::uint64_t first_bucket_id = 2;
@@ -109,6 +94,12 @@ class TableParser final : public Parser {
     }
   }
 
+  TableParser(const Schema& schema, Labels labels, const Encoding& encoding)
+      : format_(schema.format),
+        names_(schema.features),
+        labels_(std::move(labels)),
+        columns_(encoding.columns) {}
+
   void parse(const Row& row, Batch& batch) override {
     const Layout& layout = *row.layout;
     const Cells cells = split_row(row, format_, splitter_);
@@ -126,6 +117,8 @@ class TableParser final : public Parser {
   }
 
   std::int64_t fields() const override { return std::ssize(columns_); }
+
+  Encoding encoding() const override { return {.columns = columns_}; }
 
   void inspect(const RowStore& test_rows) override {
     std::vector<std::size_t> strangers(columns_.size());
@@ -226,7 +219,7 @@ class TableParser final : public Parser {
   Format format_;
   std::vector<std::string> names_;
   Labels labels_;
-  double sampled_share_;
+  double sampled_share_ = 1;
   std::vector<Column> columns_;
   std::vector<std::string> notices_;
   Splitter splitter_;
@@ -237,6 +230,11 @@ class TableParser final : public Parser {
 std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
                                           const RowStore& sample, std::int64_t rows) {
   return std::make_unique<TableParser>(schema, labels, sample, rows);
+}
+
+std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
+                                          const Encoding& encoding) {
+  return std::make_unique<TableParser>(schema, labels, encoding);
 }
 
 }  // namespace gradsum::train

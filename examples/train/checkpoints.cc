@@ -1,0 +1,63 @@
+#include "examples/train/checkpoints.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+namespace gradsum::train {
+
+Checkpoints::Checkpoints(Worker& worker, const std::string& folder, std::int64_t interval_steps)
+    : worker_(worker),
+      folder_(folder),
+      best_folder_(folder + (folder.ends_with('/') ? "best" : "/best")),
+      interval_steps_(interval_steps) {}
+
+std::optional<SavedJob> Checkpoints::find() {
+  std::optional<SavedJob> job;
+  const std::optional<Checkpoint> latest = worker_.find_checkpoint(folder_);
+  if (latest) {
+    job = from_metadata(latest->metadata, folder_);
+    found_in_ = folder_;
+    if (job->history.finished) return job;
+  }
+  const std::optional<Checkpoint> best = worker_.find_checkpoint(best_folder_);
+  if (best && (!latest || best->step > latest->step)) {
+    found_in_ = best_folder_;
+    return from_metadata(best->metadata, best_folder_);
+  }
+  if (job && !best && job->history.best_epoch > 0) {
+    throw Error(fmt::format("{} is missing; it held the model of epoch {}, the best so far",
+                            best_folder_, job->history.best_epoch));
+  }
+  return job;
+}
+
+void Checkpoints::begin(SavedJob job) {
+  job_ = std::move(job);
+  if (found_in_) {
+    worker_.load(*found_in_);
+  } else {
+    save(job_.history);
+  }
+}
+
+void Checkpoints::save(const History& history) {
+  // An epoch changes every row, so only a save within one gains from being an increment.
+  worker_.save(folder_, {.incremental = history.current.rows > 0, .metadata = metadata(history)});
+}
+
+void Checkpoints::save_best(const History& history) {
+  worker_.save(best_folder_, {.keep = 1, .metadata = metadata(history)});
+}
+
+void Checkpoints::finish(const History& history) {
+  if (history.best_epoch < std::ssize(history.epochs)) worker_.load(best_folder_);
+  worker_.save(folder_, {.keep = 1, .metadata = metadata(history)});
+}
+
+std::string Checkpoints::metadata(const History& history) {
+  job_.history = history;
+  return worker_.rank() == 0 ? to_metadata(job_) : "";
+}
+
+}  // namespace gradsum::train

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "examples/train/data/problem.h"
+#include "examples/train/result.h"
+#include "examples/train/settings.h"
+
+namespace gradsum::train {
+
+/// Values by the flag's name, as text. That of a flag which was left out is empty.
+using Flags = std::map<std::string, std::string>;
+
+/// What a checkpoint holds beside the tables: all that is needed to go on, or to score a file.
+struct SavedJob {
+  /// Those that shape the model, with the values that were chosen for any that were left out.
+  Flags flags{};
+  /// Without the device and the place of dense parameters, which a later run may change.
+  Settings settings{};
+  Learnt learnt{};
+  bool generated = false;
+  std::uint64_t fingerprint = 0;
+  History history{};
+};
+
+/// Versioned JSON, from which every number and every byte of text comes back exactly.
+std::string to_metadata(const SavedJob& job);
+/// Throws Error, naming `folder`, for text of another program or a later version.
+SavedJob from_metadata(const std::string& text, const std::string& folder);
+
+}  // namespace gradsum::train
