@@ -1,6 +1,7 @@
 gradsum_library(ps
   src/checkpoint/archivist.cc
   src/checkpoint/checksum.cc
+  src/checkpoint/export.cc
   src/checkpoint/file_system.cc
   src/checkpoint/folder.cc
   src/checkpoint/loader.cc
@@ -31,4 +32,11 @@ target_include_directories(gradsum_ps SYSTEM PRIVATE ${GRADSUM_XXHASH_INCLUDE_DI
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_ps PRIVATE src/net/mpi_requests.cc src/net/mpi_transport.cc)
   target_link_libraries(gradsum_ps PRIVATE MPI::MPI_CXX)
+endif()
+
+if(GRADSUM_BUILD_PROGRAMS)
+  find_package(CLI11 2 CONFIG REQUIRED)
+  gradsum_program(gradsum-checkpoint tools/checkpoint.cc)
+  target_link_libraries(gradsum-checkpoint PRIVATE gradsum::ps CLI11::CLI11)
+  install(TARGETS gradsum-checkpoint RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 endif()

@@ -96,6 +96,16 @@ TEST(Shard, SenselessRequestsAreRefusedAndChangeNothing) {
   EXPECT_EQ(harness.row(3), -1);
 }
 
+TEST(Shard, ItHoldsNoMoreStepsThanTheSlackAndAllMustHaveTheSame) {
+  Harness harness(2);
+  const auto stale = [](std::uint64_t number) { return Step{number, {}, {.slack = 1}}; };
+  EXPECT_TRUE(harness.send(0, stale(0)).empty());
+  EXPECT_TRUE(harness.send(0, stale(1)).empty());
+  EXPECT_THAT(harness.refusal(0, stale(2)), HasSubstr("already waiting"));
+  EXPECT_THAT(harness.refusal(1, Step{}), AllOf(HasSubstr("stale:1"), HasSubstr("has sync")));
+  EXPECT_EQ(harness.send(1, Leave{stale(0)}).size(), 3U);
+}
+
 TEST(Shard, WorkersThatWaitForEachOtherFailAtOnce) {
   Harness harness(2);
   harness.send(0, Step{});

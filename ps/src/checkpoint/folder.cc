@@ -22,11 +22,6 @@ std::optional<std::uint64_t> number_of(std::string_view name) {
   return number;
 }
 
-bool is_ours(const std::string& name) {
-  return name == manifest_name || (name.starts_with("shard-") &&
-                                   (name.ends_with(".safetensors") || name.ends_with(".json")));
-}
-
 std::string receipt_of(const std::string& draft, int shard) {
   return fmt::format("{}/{}.json", draft, shard_name(shard));
 }
@@ -39,6 +34,11 @@ std::unique_ptr<OutputFile> write_text(FileSystem& files, const std::string& pat
 }
 
 }  // namespace
+
+bool is_checkpoint_file(const std::string& name) {
+  return name == manifest_name || (name.starts_with("shard-") &&
+                                   (name.ends_with(".safetensors") || name.ends_with(".json")));
+}
 
 std::string read_text(FileSystem& files, const std::string& path) {
   const std::unique_ptr<InputFile> file = files.open(path);
@@ -83,7 +83,7 @@ std::string Folder::draft(const std::string& name) const {
 std::optional<std::string> Folder::latest() const {
   if (const std::vector<std::uint64_t> all = numbers(); !all.empty()) return checkpoint(all.back());
   // Also if it has lost its manifest, so that the error names that.
-  if (std::ranges::any_of(files_.list(path_), is_ours)) return path_;
+  if (std::ranges::any_of(files_.list(path_), is_checkpoint_file)) return path_;
   return std::nullopt;
 }
 
@@ -156,9 +156,9 @@ void Folder::sweep() const {
     const std::string folder = path_ + "/" + name;
     const std::vector<std::string> inside = files_.list(folder);
     for (const std::string& file : inside) {
-      if (is_ours(file)) files_.remove(fmt::format("{}/{}", folder, file));
+      if (is_checkpoint_file(file)) files_.remove(fmt::format("{}/{}", folder, file));
     }
-    if (std::ranges::all_of(inside, is_ours)) files_.remove(folder);
+    if (std::ranges::all_of(inside, is_checkpoint_file)) files_.remove(folder);
   }
 }
 

@@ -12,6 +12,9 @@ namespace gradsum::ps {
 
 constexpr const char* manifest_name = "manifest.json";
 
+/// Whether a save writes files of that name.
+bool is_checkpoint_file(const std::string& name);
+
 /// The text of a manifest.
 std::string read_text(FileSystem& files, const std::string& path);
 /// That of the checkpoint at `path`.

@@ -1,0 +1,7 @@
+gradsum_test(checkpoint
+  SOURCES fault_test.cc files_test.cc memory_files.cc save_test.cc support.cc
+  LIBRARIES gradsum::gradsum gradsum_test_support)
+add_dependencies(gradsum_checkpoint_test gradsum-checkpoint)
+target_compile_definitions(gradsum_checkpoint_test PRIVATE
+  GRADSUM_CHECKPOINT_PROGRAM="$<TARGET_FILE:gradsum-checkpoint>"
+  GRADSUM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
