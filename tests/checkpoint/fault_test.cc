@@ -48,7 +48,11 @@ std::vector<std::string> actions_of(const SaveOptions& options) {
   return actions;
 }
 
-class Faults : public testing::TestWithParam<bool> {};
+/// It keeps the warnings that old checkpoints stay out of the log.
+class Faults : public testing::TestWithParam<bool> {
+  void SetUp() override { testing::internal::CaptureStderr(); }
+  void TearDown() override { testing::internal::GetCapturedStderr(); }
+};
 INSTANTIATE_TEST_SUITE_P(FullAndIncremental, Faults, testing::Bool());
 
 TEST_P(Faults, ACrashAtAnyPointLeavesTheOldCheckpointOrTheNew) {

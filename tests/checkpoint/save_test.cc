@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include <cmath>
 #include <fstream>
 #include <numeric>
 
@@ -181,6 +182,25 @@ TEST(Save, AnIncrementHasOnlyTheChangedRows) {
   EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(10'050));
   for (int i = 0; i < 16; ++i) EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(1));
   EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(10'050));
+}
+
+TEST(Assign, ItOverwritesRowsKeepsTheirStateAndIsInTheNextIncrement) {
+  Cluster cluster(3, on(std::make_shared<MemoryFiles>()));
+  Worker& worker = cluster.worker();
+  const Table table =
+      worker.table({.name = "t", .dim = 1, .rows = 9, .optimizer = Adagrad{.lr = 1, .eps = 0}});
+  table.push({1}, {3});
+  worker.step();
+  worker.save("/c");
+  table.assign({1, 2, 3, 2}, {10, 0, 30, 20});
+  EXPECT_THAT(error_of([&] { table.assign({3, 9}, {0, 0}); }), HasSubstr("id 9"));
+  EXPECT_THAT(error_of([&] { table.assign({3, 4}, {0, NAN}); }), HasSubstr("for id 4"));
+  EXPECT_THAT(error_of([&] { table.assign({3, 4}, {0}); }), HasSubstr("expected 2"));
+  worker.save("/c", {.incremental = true});
+  worker.load("/c");
+  table.push({1, 2}, {4, 4});
+  worker.step();
+  EXPECT_THAT(rows(table, {1, 2, 3, 4}), ElementsAre(testing::FloatEq(9.2F), 19, 30, 0));
 }
 
 TEST(Save, OldCheckpointsGoUnlessAKeptOneRestsOnThem) {

@@ -38,6 +38,31 @@ Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::si
   return result;
 }
 
+/// In pieces, so that no message grows with the table.
+void assign_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids,
+                 const float* rows, std::size_t width) {
+  job.finish_steps();
+  const std::size_t piece =
+      (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
+  for (std::size_t first = 0; first < ids.size(); first += piece) {
+    std::vector<std::vector<std::int64_t>> dealt_ids(static_cast<std::size_t>(job.shards()));
+    std::vector<std::vector<float>> dealt_rows(dealt_ids.size());
+    for (std::size_t i = first; i < std::min(first + piece, ids.size()); ++i) {
+      const int shard = ps::shard_of(ids[i], job.shards());
+      dealt_ids[shard].push_back(ids[i]);
+      dealt_rows[shard].insert(dealt_rows[shard].end(), rows + i * width, rows + (i + 1) * width);
+    }
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      if (dealt_ids[shard].empty()) continue;
+      requests.push_back({.peer = shard,
+                          .body = ps::Assign{table, ps::Array(std::move(dealt_ids[shard])),
+                                             ps::Array(std::move(dealt_rows[shard]))}});
+    }
+    job.complete(*job.node().start("assign", std::move(requests), 0));
+  }
+}
+
 std::size_t first_not_finite(const Tensor& tensor) {
   const std::span values(tensor.data<const float>(), static_cast<std::size_t>(tensor.size()));
   return std::ranges::find_if(values, [](float x) { return !std::isfinite(x); }) - values.begin();
@@ -118,6 +143,20 @@ class TableState final : public Variable {
     push(ids, rows.to(Device()));
   }
 
+  void assign(const IdView& given, const GradientView& values) const {
+    const std::string title = "assign to " + ps::title_of(declaration());
+    if (given.lookup_ != nullptr) fail("{}: expected ids, got a lookup", title);
+    const Tensor ids = widen_ids(given.tensor_, title).to(Device()).contiguous();
+    const Tensor rows =
+        checked(values, join(ids.shape(), {options().dim}), title, "block").to(Device());
+    if (options().rows) require_ids_below(id_span(ids), *options().rows, title);
+    if (const std::size_t bad = first_not_finite(rows); bad < share(rows).size()) {
+      fail("{}: expected finite float32 rows, got a NaN or infinity for id {}", title,
+           id_span(ids)[bad / width_]);
+    }
+    assign_rows(*job(), number(), id_span(ids), rows.data<const float>(), width_);
+  }
+
  private:
   LookupPointer look_up(const IdView& ids, const std::string& title) const {
     const std::shared_ptr<Job> owner = job();
@@ -184,6 +223,8 @@ void Table::push(const IdView& ids, const GradientView& gradients) const {
 }
 void Table::push(const IndexedSlices& gradients) const { state_->push_slices(gradients); }
 void Table::push(const Tensor& dense) const { state_->push_dense(dense); }
+
+void Table::assign(const IdView& ids, const GradientView& rows) const { state_->assign(ids, rows); }
 
 void Table::set_lr(double lr) const { state_->set_lr(lr); }
 

@@ -67,21 +67,22 @@ std::vector<ps::Update> Variable::end_step(Job& job) {
   return updates;
 }
 
-Tensor Variable::checked_gradient(const GradientView& given, const Shape& shape) const {
-  const Tensor& gradient = given.tensor_;
+Tensor Variable::checked(const GradientView& given, const Shape& shape, const std::string& title,
+                         const char* noun) const {
+  const Tensor& values = given.tensor_;
   if (given.flat_) {
-    if (gradient.size() == shape.elements()) return gradient.reshape(shape);
-    fail("{}: expected {} gradient values, for shape {}, got {}", push_title_, shape.elements(),
-         to_string(shape), gradient.size());
+    if (values.size() == shape.elements()) return values.reshape(shape);
+    fail("{}: expected {} {} values, for shape {}, got {}", title, shape.elements(), noun,
+         to_string(shape), values.size());
   }
-  require_defined(gradient, push_title_, "the gradient");
-  if (gradient.shape() != shape || !is_real_float(gradient.dtype())) {
-    fail("{}: expected a float gradient of shape {}, got {} of shape {}", push_title_,
-         to_string(shape), to_string(gradient.dtype()), to_string(gradient.shape()));
+  require_defined(values, title, noun);
+  if (values.shape() != shape || !is_real_float(values.dtype())) {
+    fail("{}: expected a float {} of shape {}, got {} of shape {}", title, noun, to_string(shape),
+         to_string(values.dtype()), to_string(values.shape()));
   }
-  if (gradient.dtype() == DType::float32 && gradient.is_contiguous()) return gradient;
-  Tensor packed = job()->allocate(shape, DType::float32, gradient.device());
-  packed.copy_from(gradient);
+  if (values.dtype() == DType::float32 && values.is_contiguous()) return values;
+  Tensor packed = job()->allocate(shape, DType::float32, values.device());
+  packed.copy_from(values);
   return packed;
 }
 

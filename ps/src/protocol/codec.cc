@@ -28,6 +28,7 @@ auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v
 auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
+auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }
 auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }

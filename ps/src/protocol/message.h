@@ -28,6 +28,13 @@ struct Pull {
   Array<std::int64_t> ids{};
 };
 
+/// Answered at once by Done.
+struct Assign {
+  std::uint32_t table = 0;
+  Array<std::int64_t> ids{};
+  Array<float> rows{};
+};
+
 /// One worker's step for one table on one shard. Ids are distinct. Every shard hears of a push,
 /// with rows or not, so that all count the same optimizer steps.
 struct Update {
@@ -92,7 +99,8 @@ struct Waiting {
 };
 
 /// A type's place in these lists is its number on the wire.
-using Request = std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest>;
+using Request =
+    std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a

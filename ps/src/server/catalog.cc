@@ -54,6 +54,13 @@ Array<float> Catalog::pull(const Pull& request) {
   return entry(request.table).store->pull(request.ids.span());
 }
 
+void Catalog::assign(const Assign& request) {
+  const Entry& target = entry(request.table);
+  auto* table = dynamic_cast<TableStore*>(target.store.get());
+  if (table == nullptr) fail("assign: {} is not a table", target.title);
+  table->assign(request, optimizer_of(target.declaration));
+}
+
 void Catalog::check(const Step& step) const {
   std::uint32_t least = 0;
   for (const Update& update : step.updates) {

@@ -31,6 +31,7 @@ class Catalog {
 
   void declare(const Declare& request);
   Array<float> pull(const Pull& request);
+  void assign(const Assign& request);
   void check(const Step& step) const;
   /// Checked steps in rank order. A mean divides by `workers`.
   void apply(std::span<const Step* const> steps, int workers);

@@ -79,6 +79,11 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
   }
   if (const auto* pull = std::get_if<Pull>(&request.body)) return Rows{catalog_.pull(*pull)};
   if (std::holds_alternative<Probe>(request.body)) return missing();
+  if (const auto* assign = std::get_if<Assign>(&request.body)) {
+    archivist_.interrupt();
+    catalog_.assign(*assign);
+    return Done{};
+  }
   if (const auto* order = std::get_if<CheckpointRequest>(&request.body)) {
     return archive(*order, outbox);
   }

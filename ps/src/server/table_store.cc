@@ -125,6 +125,17 @@ void TableStore::update(const Change& change, std::span<const std::int64_t> ids,
   cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_, options_.pool);
 }
 
+void TableStore::assign(const Assign& request, const Optimizer& optimizer) {
+  check({.ids = request.ids, .gradients = request.rows});
+  locate_or_create(request.ids.span(), [&](std::int64_t /*id*/, float* row) {
+    initialise_state(optimizer, width_, row + width_);
+  });
+  rows_.mark_changed(slots_);
+  for (std::size_t i = 0; i < addresses_.size(); ++i) {
+    std::copy_n(request.rows.data() + i * width_, width_, addresses_[i]);
+  }
+}
+
 std::span<float* const> TableStore::place(std::span<const std::int64_t> ids) {
   if (height_) require_ids_below(ids, *height_, "load");
   locate_or_create(ids, [](std::int64_t /*id*/, float* /*row*/) {});

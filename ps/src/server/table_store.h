@@ -21,6 +21,7 @@ class TableStore final : public Store {
   Array<float> pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
   void apply(const Change& change) override;
+  void assign(const Assign& request, const Optimizer& optimizer);
 
   RowStore& rows() { return rows_; }
   /// Where the rows of `ids` are, until the next call, for the caller to overwrite with their

@@ -52,6 +52,11 @@ class Table {
   /// A gradient for every row of an array table, of shape (rows, dim).
   void push(const Tensor& dense) const;
 
+  /// Overwrites rows, to fill a table from existing weights; their optimizer state stays. For a
+  /// repeated id the last row holds. It is no part of a step: it has happened when it returns, so
+  /// other workers should pull those rows only after the next step or collective.
+  void assign(const IdView& ids, const GradientView& rows) const;
+
   /// Holds from the current step on. One worker's call is enough; if several set different rates in
   /// one step, the lowest rank's holds.
   void set_lr(double lr) const;
