@@ -23,11 +23,29 @@ gradsum_library(ps
   src/server/row_store.cc
   src/server/shard.cc
   src/server/store.cc
-  src/server/table_store.cc)
+  src/server/table_store.cc
+  src/tcp/address.cc
+  src/tcp/connection.cc
+  src/tcp/handshake.cc
+  src/tcp/join.cc
+  src/tcp/reactor.cc
+  src/tcp/secrets.cc
+  src/tcp/server.cc
+  src/tcp/session.cc
+  src/tcp/shard_host.cc
+  src/tcp/tcp_transport.cc)
 target_link_libraries(gradsum_ps PUBLIC gradsum::kernels PRIVATE Threads::Threads)
 # Both are only headers, so a program that links gradsum needs neither.
 target_include_directories(gradsum_ps SYSTEM PRIVATE ${GRADSUM_XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(gradsum_ps PRIVATE OpenSSL::SSL $<BUILD_INTERFACE:Boost::headers>)
+
+if(GRADSUM_BUILD_PROGRAMS)
+  find_package(CLI11 2 CONFIG REQUIRED)
+  gradsum_program(gradsum-server tools/server.cc)
+  target_link_libraries(gradsum-server PRIVATE gradsum::ps CLI11::CLI11)
+  install(TARGETS gradsum-server RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+endif()
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_ps PRIVATE src/net/mpi_requests.cc src/net/mpi_transport.cc)

@@ -3,14 +3,16 @@
 
 declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
-             libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev"
+             libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev libboost-dev libssl-dev"
   [programs]="libcli11-dev libcsv-dev"
-  [tests]="libgtest-dev libgmock-dev git"
+  [tests]="libgtest-dev libgmock-dev git iproute2 openssl"
   [python]="python3-dev python3-venv"
   [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"
 )
 
 is_installed() {
+  # Any version of Boost will do, and installing the default one would remove another.
+  if [[ $1 == libboost-dev && -e /usr/include/boost/asio.hpp ]]; then return; fi
   dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
 }
 

@@ -9,6 +9,8 @@ gradsum_library(worker
   src/future.cc
   src/job.cc
   src/launch/participant.cc
+  src/launch/relay.cc
+  src/launch/standalone.cc
   src/lookup.cc
   src/parameter.cc
   src/replica.cc
@@ -20,7 +22,8 @@ gradsum_library(worker
 target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)
-  target_sources(gradsum_worker PRIVATE src/launch/mpi.cc src/collectives/mpi_communicator.cc)
+  target_sources(gradsum_worker
+    PRIVATE src/launch/mesh.cc src/launch/mpi.cc src/collectives/mpi_communicator.cc)
   target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
 else()
   target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)

@@ -42,7 +42,7 @@ void MpiTransport::send(Message message) {
   }
   out.requests.send({channel_.comm, out.head.size()}, rank, Tag::head, out.head);
   for (const Bytes& array : out.arrays) out.requests.send(channel_, rank, Tag::body, array.span());
-  ++frames_sent_;
+  ++frames_.sent;
 }
 
 std::optional<Message> MpiTransport::receive() {
@@ -56,7 +56,7 @@ std::optional<Message> MpiTransport::receive() {
       if (!frame) continue;
       queue.pop_front();
       if (queue.empty()) incoming_.erase(rank);
-      ++frames_received_;
+      ++frames_.received;
       return open(*frame, rank);
     } catch (const Error& error) {
       fail("receive from rank {}: {}", rank, error.what());

@@ -25,10 +25,7 @@ class MpiTransport final : public Transport {
   std::optional<Message> receive() override;
   bool busy() const override;
   std::uint64_t progress() const override { return progress_; }
-
-  /// To and from other ranks.
-  std::int64_t frames_sent() const { return frames_sent_; }
-  std::int64_t frames_received() const { return frames_received_; }
+  FrameCounts frames() const override { return frames_; }
 
  private:
   struct Outgoing {
@@ -58,8 +55,7 @@ class MpiTransport final : public Transport {
   /// By sender. Only the first of each queue advances, which keeps their order.
   std::map<int, std::deque<Incoming>> incoming_;
   std::uint64_t progress_ = 0;
-  std::int64_t frames_sent_ = 0;
-  std::int64_t frames_received_ = 0;
+  FrameCounts frames_;
 };
 
 }  // namespace gradsum::ps

@@ -59,7 +59,7 @@ void Node::wait(const Call& call) {
 void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
   const std::lock_guard lock(mutex_);
   const Clock::time_point start = Clock::now();
-  for (backoff_.reset();; backoff_.pause(transport_.busy())) {
+  for (backoff_.reset();; transport_.pause(backoff_)) {
     if (pump()) backoff_.reset();
     const bool finished = done(Clock::now() - start);
     flush();

@@ -42,6 +42,8 @@ class Node {
                                     std::size_t bytes);
   /// Returns when every reply is there, even if the job has failed since.
   void wait(const Call& call);
+  /// Serves until `done`, which gets the time waited and may use the transport.
+  void wait_until(const std::function<bool(Clock::duration)>& done);
   /// Serves until all workers have left the shard.
   void serve();
   /// For a thread that waits: serves what has arrived. Never throws: trouble fails the job.
@@ -53,8 +55,6 @@ class Node {
   void report();
 
  private:
-  /// Serves until `done`, which gets the time waited.
-  void wait_until(const std::function<bool(Clock::duration)>& done);
   void ask_interrupted();
   bool pump();
   void flush();

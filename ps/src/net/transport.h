@@ -5,13 +5,19 @@
 #include <optional>
 #include <utility>
 
+#include "ps/src/net/backoff.h"
 #include "ps/src/protocol/message.h"
 
 namespace gradsum::ps {
 
+struct FrameCounts {
+  std::int64_t sent = 0;
+  std::int64_t received = 0;
+};
+
 /// Moves messages between one process and the others of a job, in order for each pair. A request
-/// goes to the shard that its envelope names, and a reply to the worker. No call blocks. For one
-/// thread at a time.
+/// goes to the shard that its envelope names, and a reply to the worker. Only pause()
+/// blocks. For one thread at a time.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -25,6 +31,11 @@ class Transport {
   virtual bool busy() const = 0;
   /// Grows whenever some part of a transfer ends.
   virtual std::uint64_t progress() const { return 0; }
+  /// Waits, for a few milliseconds at most, until receive() is worth calling again. A transport
+  /// that cannot sleep until then uses `backoff`.
+  virtual void pause(Backoff& backoff) { backoff.pause(busy()); }
+  /// To and from other processes.
+  virtual FrameCounts frames() const { return {}; }
 };
 
 /// Between a worker and the shard in its own process. Nothing is encoded or copied.

@@ -24,7 +24,7 @@ struct Header {
   std::uint32_t arrays;
   std::uint64_t checksum;
 };
-static_assert(sizeof(Header) == 32);
+static_assert(sizeof(Header) == header_bytes);
 
 /// Over every word of a head but the checksum's own.
 std::uint64_t checksum_of(std::span<const std::byte> head) {
@@ -69,7 +69,7 @@ std::vector<std::byte> encode_head(const Frame& frame) {
   return head;
 }
 
-Head decode_head(std::span<const std::byte> bytes) {
+std::size_t measure_head(std::span<const std::byte> bytes) {
   Header header{};
   if (bytes.size() < sizeof header) {
     fail("frame: expected a header of {} bytes, got {}", sizeof header, bytes.size());
@@ -79,8 +79,14 @@ Head decode_head(std::span<const std::byte> bytes) {
   if (header.version != wire_version) {
     fail("frame: expected wire version {}, got {}", wire_version, header.version);
   }
-  Head head = {.frame = {.kind = header.kind, .call = header.call},
-               .head_bytes = head_size(header.fields_bytes, header.arrays)};
+  return head_size(header.fields_bytes, header.arrays);
+}
+
+Head decode_head(std::span<const std::byte> bytes) {
+  Head head = {.head_bytes = measure_head(bytes)};
+  Header header{};
+  std::memcpy(&header, bytes.data(), sizeof header);
+  head.frame = {.kind = header.kind, .call = header.call};
   if (bytes.size() < head.head_bytes) {
     fail("frame: expected a head of {} bytes, got {}", head.head_bytes, bytes.size());
   }

@@ -10,6 +10,7 @@
 namespace gradsum::ps {
 
 constexpr std::uint16_t wire_version = 1;
+constexpr std::size_t header_bytes = 32;
 constexpr std::size_t fields_bytes_max = std::size_t{1} << 20;
 constexpr std::size_t arrays_max = 16'384;
 constexpr std::uint64_t arrays_bytes_max = std::uint64_t{1} << 40;
@@ -29,6 +30,10 @@ constexpr std::size_t padded(std::size_t bytes) { return (bytes + 7) / 8 * 8; }
 /// What precedes the arrays: the header, the arrays' sizes and the fields. Throws Error if the
 /// frame is past a limit.
 std::vector<std::byte> encode_head(const Frame& frame);
+
+/// The size of the head that `bytes` start with, from its header alone. Throws Error if that is
+/// short, foreign, of another version or past a limit.
+std::size_t measure_head(std::span<const std::byte> bytes);
 
 struct Head {
   /// Its arrays are still to come.

@@ -10,8 +10,10 @@
 
 #include "core/src/fail.h"
 #include "ps/src/net/mpi_transport.h"
+#include "ps/src/protocol/consistency.h"
 #include "worker/src/collectives/mpi_communicator.h"
-#include "worker/src/launch/ranks.h"
+#include "worker/src/launch/mesh.h"
+#include "worker/src/launch/standalone.h"
 #include "worker/src/launch/stopping.h"
 
 namespace gradsum::detail {
@@ -33,10 +35,16 @@ void finalize_at_exit() {
 
 /// What each rank tells the others at the start.
 struct Greeting {
-  std::int64_t servers;
-  std::int64_t chunk_bytes_max;
+  /// The options that all ranks must share.
+  std::array<char, 112> options;
   std::uint64_t host;
   std::uint64_t processors;
+};
+
+/// A rank's result of one step of connecting.
+struct Note {
+  bool failed;
+  std::array<char, 511> text;
 };
 
 template <class T>
@@ -49,45 +57,48 @@ Greeting own_greeting(const RunOptions& options) {
   std::array<cpu_set_t, 8> mask{};
   gethostname(host.data(), host.size());
   sched_getaffinity(0, sizeof mask, mask.data());
-  return {options.servers, options.chunk_bytes_max, hash_bytes(host), hash_bytes(mask)};
+  Greeting greeting = {{}, hash_bytes(host), hash_bytes(mask)};
+  fmt::format_to_n(greeting.options.data(), greeting.options.size() - 1,
+                   "servers={}, chunk_bytes_max={}, consistency={}, transport={}", options.servers,
+                   options.chunk_bytes_max,
+                   to_string(ps::parse_consistency(options.consistency, "run")),
+                   !options.connect.empty()              ? "connect"
+                   : options.transport == Transport::tcp ? "tcp"
+                                                         : "mpi");
+  return greeting;
 }
 
 class MpiRanks final : public Ranks {
  public:
   MpiRanks(MPI_Comm parent, const RunOptions& options, const BufferPool& buffers)
-      : timeout_(options.timeout_ms), roles_{.servers = options.servers} {
+      : timeout_(options.timeout_ms),
+        roles_{.servers = options.connect.empty() ? options.servers : 0} {
     check_mpi(MPI_Comm_rank(parent, &roles_.rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(parent, &roles_.ranks), "MPI_Comm_size");
     channel_.chunk_bytes_max = static_cast<std::size_t>(options.chunk_bytes_max);
     const std::vector<Greeting> greetings = greet(parent, options);
-    const Greeting& first = greetings[0];
-    for (int rank = 0; rank < roles_.ranks; ++rank) {
-      const Greeting& other = greetings[rank];
-      if (other.servers != first.servers || other.chunk_bytes_max != first.chunk_bytes_max) {
-        MPI_Comm_free(&channel_.comm);
-        fail(
-            "run: the ranks disagree: rank 0 has servers={}, chunk_bytes_max={}, but rank {} has "
-            "servers={}, chunk_bytes_max={}",
-            first.servers, first.chunk_bytes_max, rank, other.servers, other.chunk_bytes_max);
-      }
-      if (other.host != greetings[roles_.rank].host) continue;
-      roles_.local_rank += rank < roles_.rank ? 1 : 0;
-      neighbours_ += other.processors == greetings[roles_.rank].processors ? 1 : 0;
-    }
-    if (roles_.workers() < 1) {
+    try {
+      survey(greetings);
+      open_transport(options, buffers);
+    } catch (...) {
       MPI_Comm_free(&channel_.comm);
-      fail("run: servers={} needs at least {} ranks, so that one is a worker; got {}",
-           roles_.servers, std::int64_t{roles_.servers} + 1, roles_.ranks);
+      throw;
     }
-    transport_.emplace(channel_, roles_, buffers);
     ++jobs_running;
   }
 
   ps::Roles roles() const override { return roles_; }
   int neighbours() const override { return neighbours_; }
-  ps::Transport& transport() override { return *transport_; }
+  ps::Transport& transport() override {
+    return standalone_ ? standalone_->transport() : *transport_;
+  }
+
+  std::vector<std::string> remote_shards() const override {
+    return standalone_ ? standalone_->remote_shards() : Ranks::remote_shards();
+  }
 
   bool allows_threads() const override {
+    if (over_tcp_) return true;
     int level = MPI_THREAD_SINGLE;
     MPI_Query_thread(&level);
     return level == MPI_THREAD_MULTIPLE;
@@ -102,55 +113,128 @@ class MpiRanks final : public Ranks {
     // A rank that is finished waits here for as long as the others work, so there is no timeout.
     // A failure may still be on its way from shard to worker, and cause more messages. Nothing is
     // in flight once two counts in a row find as many frames received as sent, and no new ones.
-    std::array<std::int64_t, 2> earlier = {-1, -1};
+    std::array<std::int64_t, 3> earlier = {-1, -1, -1};
     while (true) {
-      const std::array<std::int64_t, 2> own = {transport_->frames_sent(),
-                                               transport_->frames_received()};
-      std::array<std::int64_t, 2> total{};
+      // What is sent to standalone servers is received by no rank.
+      const ps::FrameCounts frames = standalone_ ? ps::FrameCounts() : transport_->frames();
+      const std::array<std::int64_t, 3> own = {frames.sent, frames.received,
+                                               node.failure() ? 1 : 0};
+      std::array<std::int64_t, 3> total{};
       ps::MpiRequests count;
-      check_mpi(MPI_Iallreduce(own.data(), total.data(), 2, MPI_INT64_T, MPI_SUM, channel_.comm,
+      check_mpi(MPI_Iallreduce(own.data(), total.data(), 3, MPI_INT64_T, MPI_SUM, channel_.comm,
                                count.add()),
                 "MPI_Iallreduce");
       stopping.serve_until([&](ps::Backoff& /*backoff*/) { return count.advance(); }, false);
       if (total[0] == total[1] && total == earlier) break;
       earlier = total;
     }
-    stopping.serve_until([&](ps::Backoff& /*backoff*/) { return !transport_->busy(); }, true);
+    if (standalone_ && earlier[2] > 0) node.abort("another rank has failed");
+    if (!over_tcp_) {
+      stopping.serve_until([&](ps::Backoff& /*backoff*/) { return !transport_->busy(); }, true);
+    }
     MPI_Comm_free(&channel_.comm);
     --jobs_running;
   }
 
  private:
-  std::vector<Greeting> greet(MPI_Comm parent, const RunOptions& options) {
-    ps::MpiRequests requests;
-    const auto wait = [&] {
-      const Clock::time_point deadline = Clock::now() + timeout_;
-      for (ps::Backoff backoff; !requests.advance(); backoff.pause()) {
-        if (Clock::now() < deadline) continue;
-        // MPI can neither cancel a collective nor say who has not joined it.
-        fmt::print(stderr, "gradsum: rank {}: run: waited {} ms for all {} ranks to call it\n",
-                   roles_.rank, timeout_.count(), roles_.ranks);
-        abort_ranks(parent);
-      }
-    };
-    check_mpi(MPI_Comm_idup(parent, &channel_.comm, requests.add()), "MPI_Comm_idup");
-    wait();
-    check_mpi(MPI_Comm_set_errhandler(channel_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  void await(ps::MpiRequests& requests, MPI_Comm comm, milliseconds limit, const char* deed,
+             const std::function<void()>& meanwhile) const {
+    const Clock::time_point deadline = Clock::now() + limit;
+    for (ps::Backoff backoff; !requests.advance(); backoff.pause()) {
+      meanwhile();
+      if (Clock::now() < deadline) continue;
+      // MPI can neither cancel a collective nor say who has not joined it.
+      fmt::print(stderr, "gradsum: rank {}: run: waited {} ms for all {} ranks to {}\n",
+                 roles_.rank, limit.count(), roles_.ranks, deed);
+      abort_ranks(comm);
+    }
+  }
 
-    const Greeting own = own_greeting(options);
-    std::vector<Greeting> all(static_cast<std::size_t>(roles_.ranks));
+  template <class T>
+  std::vector<T> allgather(const T& own, milliseconds limit, const char* deed,
+                           const std::function<void()>& meanwhile) const {
+    std::vector<T> all(static_cast<std::size_t>(roles_.ranks));
+    ps::MpiRequests requests;
     check_mpi(MPI_Iallgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE,
                              channel_.comm, requests.add()),
               "MPI_Iallgather");
-    wait();
+    await(requests, channel_.comm, limit, deed, meanwhile);
     return all;
+  }
+
+  std::vector<Greeting> greet(MPI_Comm parent, const RunOptions& options) {
+    ps::MpiRequests requests;
+    check_mpi(MPI_Comm_idup(parent, &channel_.comm, requests.add()), "MPI_Comm_idup");
+    await(requests, parent, timeout_, "call it", [] {});
+    check_mpi(MPI_Comm_set_errhandler(channel_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    return allgather(own_greeting(options), timeout_, "call it", [] {});
+  }
+
+  void survey(const std::vector<Greeting>& greetings) {
+    const Greeting& own = greetings[roles_.rank];
+    for (int rank = 0; rank < roles_.ranks; ++rank) {
+      const Greeting& other = greetings[rank];
+      if (other.options != greetings[0].options) {
+        fail("run: the ranks disagree: rank 0 has {}, but rank {} has {}",
+             greetings[0].options.data(), rank, other.options.data());
+      }
+      one_host_ = one_host_ && other.host == own.host;
+      if (other.host != own.host) continue;
+      roles_.local_rank += rank < roles_.rank ? 1 : 0;
+      neighbours_ += other.processors == own.processors ? 1 : 0;
+    }
+    if (roles_.workers() < 1) {
+      fail("run: servers={} needs at least {} ranks, so that one is a worker; got {}",
+           roles_.servers, std::int64_t{roles_.servers} + 1, roles_.ranks);
+    }
+  }
+
+  /// As Gather says.
+  std::vector<std::string> gather(const std::function<std::string()>& work,
+                                  const std::function<void()>& meanwhile) const {
+    Note own{};
+    try {
+      work().copy(own.text.data(), own.text.size() - 1);
+    } catch (const std::exception& error) {
+      own.failed = true;
+      std::string_view(error.what()).copy(own.text.data(), own.text.size() - 1);
+    }
+    // A little longer than `work` may take, because its own error says more.
+    const milliseconds limit = timeout_ + milliseconds(2000);
+    std::vector<std::string> results;
+    for (const Note& note : allgather(own, limit, "connect", meanwhile)) {
+      if (note.failed) fail("{} (on rank {})", note.text.data(), results.size());
+      results.emplace_back(note.text.data());
+    }
+    return results;
+  }
+
+  void open_transport(const RunOptions& options, const BufferPool& buffers) {
+    const Gather together = std::bind_front(&MpiRanks::gather, this);
+    over_tcp_ = !options.connect.empty() || options.transport == Transport::tcp;
+    if (!over_tcp_) {
+      transport_ = std::make_unique<ps::MpiTransport>(channel_, roles_, buffers);
+    } else if (options.connect.empty()) {
+      transport_ = connect_ranks(options, roles_, one_host_, buffers, together);
+    } else {
+      const std::string name = share_secret(together);
+      const auto join = [&] {
+        standalone_.emplace(options, roles_, name, buffers);
+        return std::string();
+      };
+      gather(join, [] {});
+    }
   }
 
   milliseconds timeout_;
   ps::Roles roles_;
   ps::MpiChannel channel_;
   int neighbours_ = 0;
-  std::optional<ps::MpiTransport> transport_;
+  bool one_host_ = true;
+  bool over_tcp_ = false;
+  /// One of these two is there.
+  std::unique_ptr<ps::Transport> transport_;
+  std::optional<Standalone> standalone_;
 };
 
 }  // namespace

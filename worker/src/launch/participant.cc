@@ -16,22 +16,23 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
   if (roles.rank >= roles.workers()) return std::nullopt;
   ps::ClientOptions client = {.timeout = std::chrono::milliseconds(options.timeout_ms),
                               .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max)};
-  const char* caveat = ranks.allows_threads()
+  client.shard_names = ranks.remote_shards();
+  if (!client.shard_names.empty()) return client;
+  const char* caveat = ranks.allows_threads() || roles.servers > 0
                            ? ""
                            : ", whose shard only answers inside gradsum's calls because MPI was "
                              "initialised without MPI_THREAD_MULTIPLE";
   for (int shard = 0; shard < roles.shards(); ++shard) {
-    client.shard_names.push_back(
-        roles.servers > 0 ? fmt::format("server {} (rank {})", shard, roles.rank_of_shard(shard))
-                          : fmt::format("worker {}{}", shard, caveat));
+    client.shard_names.push_back(roles.name_shard(shard) + caveat);
   }
   return client;
 }
 
-std::optional<ps::ShardOptions> shard_options(ps::Roles roles, ThreadPool& pool,
+std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& pool,
                                               const BufferPool& buffers) {
+  const ps::Roles roles = ranks.roles();
   const int shard = roles.shard_of_rank(roles.rank);
-  if (shard < 0) return std::nullopt;
+  if (shard < 0 || !ranks.remote_shards().empty()) return std::nullopt;
   return ps::ShardOptions{shard, roles.shards(), roles.workers(), &pool, buffers, ps::real_files()};
 }
 
@@ -61,7 +62,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       pool_(options.threads > 0 ? options.threads
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
       node_(ranks_->transport(), client_options(options, *ranks_),
-            shard_options(roles_, pool_, buffers_),
+            shard_options(*ranks_, pool_, buffers_),
             roles_.ranks == 1 ? "gradsum: " : fmt::format("gradsum: rank {}: ", roles_.rank)) {
   node_.set_interrupted(options.interrupted);
 }
@@ -101,8 +102,13 @@ Worker Participant::into_worker(std::unique_ptr<Participant> participant) {
 
 void Participant::start_job() {
   if (ranks_->allows_threads()) node_.start_background();
-  const JobOptions place = {roles_.rank, roles_.workers(), roles_.shards(), roles_.local_rank,
-                            consistency_};
+  const auto remote = static_cast<int>(ranks_->remote_shards().size());
+  const JobOptions place = {.rank = roles_.rank,
+                            .workers = roles_.workers(),
+                            .shards = remote > 0 ? remote : roles_.shards(),
+                            .local_rank = roles_.local_rank,
+                            .consistency = consistency_,
+                            .standalone = remote > 0};
   job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));
 }
 

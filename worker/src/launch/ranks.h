@@ -6,6 +6,8 @@
 #include <array>
 #include <cstdlib>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "core/src/memory.h"
 #include "ps/src/net/node.h"
@@ -24,6 +26,8 @@ class Ranks {
   virtual int neighbours() const = 0;
   /// Whether a second thread may use the transport.
   virtual bool allows_threads() const = 0;
+  /// What errors call the shards, if standalone servers hold them and no rank does.
+  virtual std::vector<std::string> remote_shards() const { return {}; }
 
   virtual ps::Transport& transport() = 0;
   /// It serves `node` while it waits.

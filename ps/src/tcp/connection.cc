@@ -1,0 +1,188 @@
+#include "ps/src/tcp/connection.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "ps/src/tcp/control.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::size_t staging_bytes = 8192;
+/// Arrays that fit in this much with their head are copied behind it, to leave as one piece.
+constexpr std::size_t joined_bytes_max = 2048;
+/// What a queued piece costs besides its bytes.
+constexpr std::size_t piece_overhead_bytes = 128;
+constexpr auto closing_time = std::chrono::seconds(5);
+constexpr std::array<std::byte, 8> zeros{};
+
+}  // namespace
+
+Connection::Connection(Reactor& reactor, std::shared_ptr<Stream> stream, BufferPool buffers,
+                       ConnectionLimits limits, std::shared_ptr<void> held)
+    : reactor_(reactor),
+      stream_(std::move(stream)),
+      buffers_(std::move(buffers)),
+      limits_(limits),
+      held_(std::move(held)),
+      staging_(staging_bytes) {}
+
+void Connection::listen(Handlers handlers) {
+  if (!std::exchange(handlers_, std::make_shared<const Handlers>(std::move(handlers)))) read();
+}
+
+void Connection::send(Frame frame, std::shared_ptr<void> held) {
+  if (closing_ || write_ended_) return;
+  const auto enqueue = [&](Bytes bytes) {
+    if (bytes.size() == 0) return;
+    backlog_bytes_ += bytes.size() + piece_overhead_bytes;
+    queue_.push_back({std::move(bytes)});
+  };
+  std::vector<std::byte> head = encode_head(frame);
+  auto array = frame.arrays.begin();
+  for (; array != frame.arrays.end() && head.size() + array->size() <= joined_bytes_max; ++array) {
+    head.insert(head.end(), array->span().begin(), array->span().end());
+    head.resize(padded(head.size()));
+  }
+  enqueue(Bytes(std::move(head)));
+  for (; array != frame.arrays.end(); ++array) {
+    const std::size_t padding = padded(array->size()) - array->size();
+    enqueue(std::move(*array));
+    enqueue({nullptr, std::span(zeros).first(padding)});
+  }
+  queue_.back().held = std::move(held);
+  write();
+}
+
+void Connection::close() {
+  if (closing_) return;
+  if (!handlers_) listen({});
+  send({.kind = control::goodbye});
+  closing_ = reactor_.after(closing_time, [this] { stream_->close(); });
+  write();
+}
+
+void Connection::write() {
+  while (!write_under_way_ && !queue_.empty()) {
+    std::array<std::span<const std::byte>, Stream::pieces_max> spans;
+    const std::size_t count = std::min(queue_.size(), spans.size());
+    for (std::size_t i = 0; i < count; ++i) spans[i] = queue_[i].bytes.span();
+    const Stream::Pieces pieces(spans.data(), count);
+    if (const std::size_t bytes = stream_->try_write(pieces)) {
+      written(bytes);
+      continue;
+    }
+    write_under_way_ = true;
+    stream_->write_some(
+        pieces, [this, self = shared_from_this()](const std::string& trouble, std::size_t bytes) {
+          write_under_way_ = false;
+          written(bytes);
+          if (!trouble.empty()) {
+            // The reader reports it, after the frames that may say why.
+            write_ended_ = true;
+            queue_.clear();
+            backlog_bytes_ = 0;
+          }
+          write();
+          if (std::exchange(paused_, false)) advance();
+        });
+  }
+  if (closing_ && queue_.empty() && !std::exchange(write_ended_, true)) stream_->end_writing();
+}
+
+void Connection::written(std::size_t bytes) {
+  traffic_ += bytes;
+  backlog_bytes_ -= bytes;
+  while (bytes > 0) {
+    Bytes& front = queue_.front().bytes;
+    if (bytes < front.size()) {
+      front = front.part(bytes, front.size());
+      return;
+    }
+    bytes -= front.size();
+    backlog_bytes_ -= piece_overhead_bytes;
+    queue_.pop_front();
+  }
+}
+
+void Connection::advance() {
+  try {
+    while (!closing_) {
+      paused_ = backlog_bytes_ > limits_.backlog_bytes_max;
+      if (paused_) return;
+      if (!(head_ || take_head()) || !take_body()) break;
+      const Bytes body(body_, {body_.get(), head_->body_bytes});
+      Frame frame = attach_body(*std::exchange(head_, std::nullopt), body);
+      body_ = nullptr;
+      if (frame.kind == control::goodbye) {
+        end({});
+      } else {
+        std::shared_ptr(handlers_)->frame(std::move(frame));
+      }
+    }
+  } catch (const std::exception& error) {
+    end(error.what());
+  }
+  read();
+}
+
+bool Connection::take_head() {
+  const std::span<const std::byte> staged(staging_.data() + begin_, end_ - begin_);
+  if (staged.size() < header_bytes) return false;
+  const std::size_t head_bytes = measure_head(staged);
+  if (staged.size() < head_bytes) {
+    staging_.resize(std::max(staging_.size(), head_bytes));
+    return false;
+  }
+  Head head = decode_head(staged);
+  if (head_bytes + head.body_bytes > limits_.frame_bytes_max) {
+    fail("frame: expected at most {} bytes, which is the server's --frame-bytes-max, got {}",
+         limits_.frame_bytes_max, head_bytes + head.body_bytes);
+  }
+  begin_ += head_bytes;
+  if (head.body_bytes > 0) body_ = buffers_.allocate(head.body_bytes);
+  body_filled_ = 0;
+  head_ = std::move(head);
+  return true;
+}
+
+bool Connection::take_body() {
+  const std::size_t bytes = std::min(end_ - begin_, head_->body_bytes - body_filled_);
+  std::copy_n(staging_.data() + begin_, bytes, body_.get() + body_filled_);
+  begin_ += bytes;
+  body_filled_ += bytes;
+  return body_filled_ == head_->body_bytes;
+}
+
+void Connection::read() {
+  if (read_ended_) return;
+  if (closing_) {
+    head_.reset();
+    body_ = nullptr;
+    begin_ = end_;
+  }
+  std::memmove(staging_.data(), staging_.data() + begin_, end_ - begin_);
+  end_ -= std::exchange(begin_, 0);
+  const std::span<std::byte> room =
+      head_ ? std::span(body_.get(), head_->body_bytes).subspan(body_filled_)
+            : std::span(staging_).subspan(end_);
+  stream_->read_some(
+      room, [this, self = shared_from_this()](const std::string& trouble, std::size_t bytes) {
+        traffic_ += bytes;
+        (head_ ? body_filled_ : end_) += bytes;
+        if (trouble.empty()) return advance();
+        read_ended_ = true;
+        end(trouble);
+      });
+}
+
+void Connection::end(const std::string& trouble) {
+  if (closing_) return;
+  std::shared_ptr(handlers_)->end(trouble);
+  close();
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,228 @@
+#include "ps/src/tcp/handshake.h"
+
+#include <optional>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "ps/src/protocol/frame.h"
+
+namespace gradsum::ps {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// "GSTC" and "GSTS"
+constexpr std::uint32_t knock_magic = 0x43545347;
+constexpr std::uint32_t challenge_magic = 0x53545347;
+/// Past this many unfinished handshakes the oldest is dropped, so that they keep nobody out.
+constexpr std::size_t callers_max = 1024;
+
+struct Challenge {
+  std::uint32_t magic = 0;
+  std::uint16_t version = 0;
+  std::uint16_t tls = 0;
+  ServerFacts server{};
+  Digest nonce{};
+};
+
+enum class Side : std::uint64_t { worker, server };
+
+/// All that a handshake holds.
+struct Records {
+  Digest proof_of(Side side, const std::string& token) const {
+    const struct {
+      Side side;
+      Knock knock;
+      Challenge challenge;
+    } transcript = {side, knock, challenge};
+    static_assert(sizeof transcript == 8 + 48 + 56);
+    return sign(token, std::as_bytes(std::span(&transcript, 1)));
+  }
+
+  Knock knock{};
+  Challenge challenge{};
+  Digest proof{};
+  /// The server's proof, or zeros if it refuses the worker's.
+  Digest answer{};
+};
+
+enum class Way { read, write };
+
+void transfer(const std::shared_ptr<Stream>& stream, Way way, std::span<std::byte> bytes,
+              const Stream::Done& done) {
+  const auto go_on = [=](const std::string& trouble, std::size_t count) {
+    if (!trouble.empty() || count == bytes.size()) return done(trouble, count);
+    transfer(stream, way, bytes.subspan(count), done);
+  };
+  const std::span<const std::byte> piece = bytes;
+  way == Way::read ? stream->read_some(bytes, go_on) : stream->write_some({&piece, 1}, go_on);
+}
+
+template <class T>
+std::span<std::byte> bytes_of(T& record) {
+  return std::as_writable_bytes(std::span(&record, 1));
+}
+
+/// A callback that goes on only after success. Otherwise the caller's last owner lets go of it.
+Stream::Done then(std::function<void()> next) {
+  return [next = std::move(next)](const std::string& trouble, std::size_t /*bytes*/) {
+    if (trouble.empty()) next();
+  };
+}
+
+std::shared_ptr<Stream> open(Reactor& reactor, const Address& address, Patience& patience) {
+  for (std::string awaited = to_string(address);;) {
+    std::optional<std::shared_ptr<Stream>> result;
+    std::string why;
+    const Subscription call =
+        reactor.connect(address, [&](std::shared_ptr<Stream> stream, const std::string& trouble) {
+          result = std::move(stream);
+          why = trouble;
+        });
+    patience.wait(reactor, awaited, [&] { return result.has_value(); });
+    if (*result) return *result;
+    awaited = fmt::format("{} ({})", to_string(address), why);
+    const Clock::time_point again = Clock::now() + milliseconds(50);
+    patience.wait(reactor, awaited, [&] { return Clock::now() >= again; });
+  }
+}
+
+void check(const Challenge& challenge, const Credentials& credentials, const std::string& name) {
+  if (challenge.magic != challenge_magic) fail("connect: {} is not a gradsum server", name);
+  if (challenge.version != wire_version) {
+    fail("connect: {} has wire version {}, but this worker has {}", name, challenge.version,
+         wire_version);
+  }
+  if (challenge.tls != 0 && !credentials.tls) {
+    fail("connect: {} requires TLS, and no CA file was given", name);
+  }
+  if (challenge.tls == 0 && credentials.tls) fail("connect: {} does not offer TLS", name);
+  if (challenge.server.has_token != 0 && credentials.token.empty()) {
+    fail("connect: {} requires a token, and none was given or found in GRADSUM_TOKEN", name);
+  }
+  if (challenge.server.has_token == 0 && !credentials.token.empty()) {
+    fail("connect: this worker has a token, but {} was started without one", name);
+  }
+}
+
+}  // namespace
+
+Patience::Patience(milliseconds timeout, std::function<bool()> interrupted)
+    : timeout_(timeout), interrupted_(std::move(interrupted)) {}
+
+void Patience::wait(Reactor& reactor, const std::string& awaited,
+                    const std::function<bool()>& done) {
+  for (; !done(); reactor.wait(milliseconds(10))) {
+    const Clock::time_point now = Clock::now();
+    if (now - start_ >= timeout_) fail("connect: waited {} ms for {}", timeout_.count(), awaited);
+    if (!interrupted_ || now - asked_ < milliseconds(50)) continue;
+    asked_ = now;
+    if (interrupted_()) fail("connect: interrupted while waiting for {}", awaited);
+  }
+}
+
+Dialled dial(Reactor& reactor, const Address& address, const Credentials& credentials, int shard,
+             int worker, Patience& patience) {
+  const std::string name = to_string(address);
+  const std::shared_ptr<Stream> stream = open(reactor, address, patience);
+  // The callbacks own these, because a wait that throws leaves one behind.
+  const auto records = std::make_shared<Records>();
+  const auto complete = [&](const char* stage, const std::function<void(Stream::Done)>& start) {
+    const auto outcome = std::make_shared<std::optional<std::string>>();
+    start([outcome, records](const std::string& trouble, std::size_t) { *outcome = trouble; });
+    patience.wait(reactor, name + " to answer", [&] { return outcome->has_value(); });
+    if (!(*outcome)->empty()) fail("connect: {} with {} failed: {}", stage, name, **outcome);
+  };
+  const auto pass = [&](Way way, std::span<std::byte> bytes) {
+    complete("the handshake",
+             [&](const Stream::Done& done) { transfer(stream, way, bytes, done); });
+  };
+
+  records->knock = {knock_magic,
+                    wire_version,
+                    credentials.tls != nullptr,
+                    static_cast<std::uint32_t>(shard),
+                    static_cast<std::uint32_t>(worker),
+                    random_digest()};
+  pass(Way::write, bytes_of(records->knock));
+  pass(Way::read, bytes_of(records->challenge));
+  check(records->challenge, credentials, name);
+  if (credentials.tls) {
+    complete("TLS", [&](Stream::Done done) {
+      stream->secure(*credentials.tls, address.host, std::move(done));
+    });
+  }
+  records->proof = records->proof_of(Side::worker, credentials.token);
+  pass(Way::write, records->proof);
+  pass(Way::read, records->answer);
+  if (records->answer == Digest{}) fail("connect: {} refused the token", name);
+  if (!same(records->answer, records->proof_of(Side::server, credentials.token))) {
+    fail("connect: {} could not prove that it has the token", name);
+  }
+  return {stream, records->challenge.server};
+}
+
+struct Gate::Caller : Records {
+  std::shared_ptr<Stream> stream;
+  Subscription deadline;
+};
+
+Gate::Gate(Reactor& reactor, GateOptions options)
+    : reactor_(reactor), options_(std::move(options)) {
+  options_.server.has_token = options_.credentials.token.empty() ? 0 : 1;
+}
+
+std::shared_ptr<Gate::Caller> Gate::enter(std::shared_ptr<Stream> stream) {
+  std::erase_if(callers_, [](const std::weak_ptr<Caller>& caller) { return caller.expired(); });
+  if (callers_.size() == callers_max) {
+    callers_.front().lock()->stream->close();
+    callers_.pop_front();
+  }
+  auto caller = std::make_shared<Caller>();
+  caller->deadline =
+      reactor_.after(options_.handshake_timeout, [slow = stream.get()] { slow->close(); });
+  caller->stream = std::move(stream);
+  caller->challenge = {challenge_magic, wire_version, options_.credentials.tls != nullptr,
+                       options_.server, random_digest()};
+  callers_.push_back(caller);
+  return caller;
+}
+
+void Gate::read_knock(std::shared_ptr<Stream> stream, Knocked knocked) {
+  const std::shared_ptr<Caller> caller = enter(std::move(stream));
+  transfer(caller->stream, Way::read, bytes_of(caller->knock),
+           then([caller, knocked = std::move(knocked)] {
+             const Knock& knock = caller->knock;
+             const Challenge& own = caller->challenge;
+             if (knock.magic != knock_magic || knock.shard >= own.server.shards) return;
+             if (knock.version == own.version && knock.tls == own.tls) {
+               return knocked(caller->stream, knock);
+             }
+             // From this the caller can tell its user what is wrong.
+             transfer(caller->stream, Way::write, bytes_of(caller->challenge), then([caller] {}));
+           }));
+}
+
+void Gate::challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked admitted) {
+  const std::shared_ptr<Caller> caller = enter(std::move(stream));
+  caller->knock = knock;
+  const Stream::Done prove =
+      then([this, caller, admitted = std::move(admitted)] { check_proof(caller, admitted); });
+  transfer(caller->stream, Way::write, bytes_of(caller->challenge), then([this, caller, prove] {
+             if (!options_.credentials.tls) return prove({}, 0);
+             caller->stream->secure(*options_.credentials.tls, {}, prove);
+           }));
+}
+
+void Gate::check_proof(const std::shared_ptr<Caller>& caller, const Knocked& admitted) const {
+  transfer(caller->stream, Way::read, caller->proof, then([this, caller, admitted] {
+             const std::string& token = options_.credentials.token;
+             const bool proved = same(caller->proof, caller->proof_of(Side::worker, token));
+             if (proved) caller->answer = caller->proof_of(Side::server, token);
+             transfer(caller->stream, Way::write, caller->answer, then([caller, admitted, proved] {
+                        if (proved) admitted(caller->stream, caller->knock);
+                      }));
+           }));
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,284 @@
+#include "ps/src/tcp/reactor.h"
+
+// Asio before Boost 1.75 uses std::exchange and does not include it.
+// clang-format off
+#include <utility>
+// clang-format on
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+
+#include <array>
+#include <boost/asio/connect.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/ssl/context.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <optional>
+
+#include "core/src/fail.h"
+
+namespace gradsum::ps {
+
+namespace asio = boost::asio;
+
+struct Tls {
+  explicit Tls(asio::ssl::context::method method) : context(method) {}
+  asio::ssl::context context;
+};
+
+namespace {
+
+using asio::ip::tcp;
+using boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+/// One type for all transfers, so that Asio's templates are instantiated once.
+using Handler = std::function<void(const error_code&, std::size_t)>;
+
+/// How long wait() polls before it sleeps. Waking a thread costs more than a small round trip.
+constexpr auto spin_time = std::chrono::microseconds(50);
+
+std::string describe(const error_code& error) {
+  if (!error) return {};
+  const bool ended = error == asio::error::eof || error == asio::ssl::error::stream_truncated;
+  return ended ? "the connection was closed" : error.message();
+}
+
+void require_usable(const error_code& error, const char* what, const std::string& path) {
+  if (!error) return;
+  const bool readable = access(path.c_str(), R_OK) == 0;
+  fail("cannot use {:?} as a TLS {}: {}", path, what,
+       readable ? error.message() : std::generic_category().message(errno));
+}
+
+tcp::resolver::results_type resolve(asio::io_context& io, const Address& address) {
+  error_code error;
+  auto endpoints = asio::ip::basic_resolver<tcp, Executor>(io).resolve(
+      address.host, std::to_string(address.port), tcp::resolver::numeric_service, error);
+  if (error) fail("cannot find the host of {}: {}", to_string(address), error.message());
+  return endpoints;
+}
+
+Address address_of(const tcp::endpoint& endpoint) {
+  return {endpoint.address().to_string(), endpoint.port()};
+}
+
+/// Stream::Pieces as one of Asio's buffer sequences.
+class Buffers {
+ public:
+  explicit Buffers(Stream::Pieces pieces) {
+    for (const auto& piece : pieces) buffers_.at(count_++) = {piece.data(), piece.size()};
+  }
+  const asio::const_buffer* begin() const { return buffers_.data(); }
+  const asio::const_buffer* end() const { return buffers_.data() + count_; }
+
+ private:
+  std::array<asio::const_buffer, Stream::pieces_max> buffers_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::string& key_file) {
+  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13_server);
+  error_code error;
+  tls->context.use_certificate_chain_file(certificate_file, error);
+  require_usable(error, "certificate", certificate_file);
+  tls->context.use_private_key_file(key_file, asio::ssl::context::pem, error);
+  require_usable(error, "key", key_file);
+  if (SSL_CTX_check_private_key(tls->context.native_handle()) != 1) {
+    fail("the TLS key {:?} does not belong to the certificate {:?}", key_file, certificate_file);
+  }
+  return tls;
+}
+
+std::shared_ptr<Tls> client_tls(const std::string& ca_file) {
+  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13_client);
+  error_code error;
+  tls->context.load_verify_file(ca_file, error);
+  require_usable(error, "authority", ca_file);
+  tls->context.set_verify_mode(asio::ssl::verify_peer);
+  return tls;
+}
+
+struct Reactor::Context {
+  asio::io_context io{1};
+  asio::executor_work_guard<Executor> work{io.get_executor()};
+};
+
+class Reactor::Socket final : public Stream, public std::enable_shared_from_this<Socket> {
+ public:
+  explicit Socket(TcpSocket socket) : socket_(std::move(socket)) {
+    // If the peer has gone already, the first read says so.
+    error_code ignored;
+    peer_ = socket_.remote_endpoint(ignored);
+    socket_.non_blocking(true, ignored);
+    socket_.set_option(tcp::no_delay(true), ignored);
+    socket_.set_option(asio::socket_base::keep_alive(true), ignored);
+    // A host that has vanished is noticed after a minute of silence.
+    for (const auto& [option, value] :
+         {std::pair{TCP_KEEPIDLE, 30}, {TCP_KEEPINTVL, 10}, {TCP_KEEPCNT, 3}}) {
+      setsockopt(socket_.native_handle(), IPPROTO_TCP, option, &value, sizeof value);
+    }
+    fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
+  }
+
+  void read_some(std::span<std::byte> bytes, Done done) override {
+    const asio::mutable_buffer buffer(bytes.data(), bytes.size());
+    if (tls_) return tls_->async_read_some(buffer, handler(std::move(done)));
+    socket_.async_read_some(buffer, handler(std::move(done)));
+  }
+
+  void write_some(Pieces pieces, Done done) override {
+    if (tls_) return tls_->async_write_some(Buffers(pieces), handler(std::move(done)));
+    socket_.async_write_some(Buffers(pieces), handler(std::move(done)));
+  }
+
+  std::size_t try_write(Pieces pieces) override {
+    error_code ignored;
+    return tls_ ? 0 : socket_.write_some(Buffers(pieces), ignored);
+  }
+
+  void secure(Tls& tls, const std::string& host, Done done) override {
+    tls_.emplace(socket_, tls.context);
+    if (!host.empty() && SSL_set1_host(tls_->native_handle(), host.c_str()) != 1) {
+      fail("cannot check a certificate for the host {:?}", host);
+    }
+    tls_->async_handshake(
+        host.empty() ? asio::ssl::stream_base::server : asio::ssl::stream_base::client,
+        [self = shared_from_this(), done = std::move(done)](const error_code& error) {
+          const long verdict = SSL_get_verify_result(self->tls_->native_handle());
+          done(verdict == X509_V_OK ? describe(error) : X509_verify_cert_error_string(verdict), 0);
+        });
+  }
+
+  std::shared_ptr<Stream> move_to(Reactor& reactor) override {
+    TcpSocket moved(reactor.context_->io);
+    error_code ignored;
+    moved.assign(peer_.protocol(), socket_.release(ignored), ignored);
+    return std::make_shared<Socket>(std::move(moved));
+  }
+
+  void end_writing() override {
+    error_code ignored;
+    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+  }
+
+  void close() override {
+    error_code ignored;
+    socket_.close(ignored);
+  }
+
+  std::string peer() const override { return to_string(address_of(peer_)); }
+
+ private:
+  Handler handler(Done done) {
+    return [self = shared_from_this(), done = std::move(done)](
+               const error_code& error, std::size_t bytes) { done(describe(error), bytes); };
+  }
+
+  TcpSocket socket_;
+  tcp::endpoint peer_;
+  std::optional<asio::ssl::stream<TcpSocket&>> tls_;
+};
+
+class Reactor::Acceptor : public std::enable_shared_from_this<Acceptor> {
+ public:
+  Acceptor(Reactor& reactor, const tcp::endpoint& endpoint,
+           std::function<void(std::shared_ptr<Stream>)> accepted)
+      : reactor_(reactor),
+        acceptor_(reactor.context_->io, endpoint),
+        accepted_(std::move(accepted)) {
+    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+  }
+
+  Address address() const { return address_of(acceptor_.local_endpoint()); }
+
+  void accept() {
+    acceptor_.async_accept([weak = weak_from_this()](const error_code& error, TcpSocket socket) {
+      if (const auto self = weak.lock()) self->take(error, std::move(socket));
+    });
+  }
+
+ private:
+  void take(const error_code& error, TcpSocket socket) {
+    if (error) {
+      // Out of descriptors or memory, which trying again at once would not cure.
+      retry_ = reactor_.after(std::chrono::milliseconds(50), [this] { accept(); });
+      return;
+    }
+    accept();
+    accepted_(std::make_shared<Socket>(std::move(socket)));
+  }
+
+  Reactor& reactor_;
+  asio::basic_socket_acceptor<tcp, Executor> acceptor_;
+  std::function<void(std::shared_ptr<Stream>)> accepted_;
+  Subscription retry_;
+};
+
+Reactor::Reactor() : context_(std::make_unique<Context>()) {}
+Reactor::~Reactor() = default;
+
+void Reactor::poll() { context_->io.poll(); }
+
+void Reactor::wait(Clock::duration limit) {
+  for (const Clock::time_point end = Clock::now() + spin_time; Clock::now() < end;) {
+    if (context_->io.poll_one() > 0) return;
+    std::this_thread::yield();
+  }
+  context_->io.run_one_for(limit);
+}
+
+void Reactor::post(std::function<void()> work) { asio::post(context_->io, std::move(work)); }
+
+Subscription Reactor::after(Clock::duration delay, std::function<void()> work) {
+  auto timer = std::make_shared<Timer>(context_->io, delay);
+  timer->async_wait([weak = std::weak_ptr(timer), work = std::move(work)](const error_code&) {
+    if (!weak.expired()) work();
+  });
+  return timer;
+}
+
+Reactor::Listener Reactor::listen(const Address& address, bool has_token,
+                                  std::function<void(std::shared_ptr<Stream>)> accepted) {
+  const tcp::endpoint endpoint = *resolve(context_->io, address).begin();
+  if (!has_token && !endpoint.address().is_loopback()) {
+    fail("{} is not a loopback address, so it needs a token: give --token-file or GRADSUM_TOKEN",
+         to_string(address));
+  }
+  try {
+    const auto acceptor = std::make_shared<Acceptor>(*this, endpoint, std::move(accepted));
+    acceptor->accept();
+    return {acceptor->address(), acceptor};
+  } catch (const boost::system::system_error& error) {
+    fail("cannot listen on {}: {}", to_string(address), error.code().message());
+  }
+}
+
+Subscription Reactor::connect(const Address& address, Opened opened) {
+  const auto socket = std::make_shared<TcpSocket>(context_->io);
+  const auto wanted = std::make_shared<Opened>(std::move(opened));
+  asio::async_connect(*socket, resolve(context_->io, address),
+                      [socket, wanted](error_code error, const tcp::endpoint& endpoint) {
+                        if (!*wanted) return;
+                        // With nobody listening on a local port, the system may pick that port to
+                        // call from.
+                        if (!error && socket->local_endpoint(error) == endpoint) {
+                          error = asio::error::connection_refused;
+                        }
+                        (*wanted)(error ? nullptr : std::make_shared<Socket>(std::move(*socket)),
+                                  describe(error));
+                      });
+  return {socket.get(), [socket, wanted](void*) {
+            *wanted = nullptr;
+            error_code ignored;
+            socket->close(ignored);
+          }};
+}
+
+}  // namespace gradsum::ps

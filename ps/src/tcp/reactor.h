@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <system_error>
+
+#include "ps/src/net/backoff.h"
+#include "ps/src/tcp/address.h"
+
+// Sockets, TLS and timers. Asio, which is slow to compile, is included by reactor.cc alone.
+
+namespace gradsum::ps {
+
+class Reactor;
+
+/// Certificates for one side of TLS 1.3. Threads may share them.
+struct Tls;
+/// These take PEM files, and throw Error naming one that is of no use.
+std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::string& key_file);
+std::shared_ptr<Tls> client_tls(const std::string& ca_file);
+
+/// A TCP connection, with at most one read and one write under way. Each ends with its callback,
+/// even after close(), and the callback must keep its memory alive.
+class Stream {
+ public:
+  using Pieces = std::span<const std::span<const std::byte>>;
+  /// `trouble` is empty on success.
+  using Done = std::function<void(const std::string& trouble, std::size_t bytes)>;
+  static constexpr std::size_t pieces_max = 64;
+
+  virtual ~Stream() = default;
+
+  virtual void read_some(std::span<std::byte> bytes, Done done) = 0;
+  virtual void write_some(Pieces pieces, Done done) = 0;
+  /// How many bytes could be written at once, with no callback. It may be none.
+  virtual std::size_t try_write(Pieces pieces) = 0;
+
+  /// Starts TLS: as the client of `host`, or as the server if that is empty.
+  virtual void secure(Tls& tls, const std::string& host, Done done) = 0;
+  /// Hands over a stream that is idle and has no TLS yet.
+  virtual std::shared_ptr<Stream> move_to(Reactor& reactor) = 0;
+
+  /// The peer reads the end of the stream after what has been written.
+  virtual void end_writing() = 0;
+  virtual void close() = 0;
+  virtual std::string peer() const = 0;
+};
+
+/// Cancels, when it is released, what it was returned for.
+using Subscription = std::shared_ptr<void>;
+
+/// Runs callbacks inside poll() and wait(). For one thread at a time, except post().
+class Reactor {
+ public:
+  /// With no stream, `trouble` says why.
+  using Opened = std::function<void(std::shared_ptr<Stream>, const std::string& trouble)>;
+
+  struct Listener {
+    Address address;
+    Subscription subscription;
+  };
+
+  Reactor();
+  ~Reactor();
+
+  /// Runs what is ready.
+  void poll();
+  /// Runs one callback, sleeping for up to `limit` until there is one.
+  void wait(Clock::duration limit);
+  void post(std::function<void()> work);
+  [[nodiscard]] Subscription after(Clock::duration delay, std::function<void()> work);
+
+  /// Throws Error, naming the address, if it cannot be bound, or if it is not loopback and there
+  /// is no token to guard it.
+  Listener listen(const Address& address, bool has_token,
+                  std::function<void(std::shared_ptr<Stream>)> accepted);
+  /// Throws Error if the host is unknown.
+  [[nodiscard]] Subscription connect(const Address& address, Opened opened);
+
+ private:
+  class Socket;
+  class Acceptor;
+  struct Context;
+  std::unique_ptr<Context> context_;
+};
+
+}  // namespace gradsum::ps

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "ps/src/checkpoint/file_system.h"
+#include "ps/src/tcp/handshake.h"
+
+namespace gradsum::ps {
+
+struct ServerOptions {
+  Address address{"127.0.0.1", 0};
+  Credentials credentials{};
+  int shards = 1;
+  /// Where checkpoints go, or null.
+  std::shared_ptr<FileSystem> files{};
+  std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
+  /// For the tables of all shards together.
+  std::uint64_t memory_bytes_max = UINT64_MAX;
+  /// For each shard.
+  int connections_max = 4096;
+  std::int64_t handshake_timeout_ms = 10'000;
+  /// Gets lines for the operator, from any thread.
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+};
+
+class ShardHost;
+
+/// Serves one job after another. Each shard has a thread, which also reads and writes that shard's
+/// connections, so a request never changes threads. One more thread accepts them.
+class Server {
+ public:
+  /// Throws Error if it cannot listen.
+  explicit Server(ServerOptions options);
+  ~Server();
+
+  const Address& address() const { return listener_.address; }
+  /// Fails a running job, and saves the latest job's tables if there is a place for them. Returns
+  /// false if saving failed.
+  bool stop();
+
+ private:
+  ServerOptions options_;
+  std::vector<std::unique_ptr<ShardHost>> hosts_;
+  Reactor reactor_;
+  std::unique_ptr<Gate> gate_;
+  Reactor::Listener listener_;
+  std::jthread door_;
+};
+
+}  // namespace gradsum::ps

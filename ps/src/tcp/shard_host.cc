@@ -1,0 +1,169 @@
+#include "ps/src/tcp/shard_host.h"
+
+#include <utility>
+
+#include "core/src/fail.h"
+#include "ps/src/protocol/consistency.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::size_t backlog_bytes_max = std::size_t{8} << 20;
+constexpr std::uint32_t job_shards_max = 1 << 20;
+
+}  // namespace
+
+ShardHost::ShardHost(const ServerOptions& options, const GateOptions& gate, int index)
+    : options_(options), index_(index), gate_(reactor_, gate), thread_([this] { serve(); }) {}
+
+ShardHost::~ShardHost() {
+  request_stop();
+  join();
+}
+
+void ShardHost::hand_over(Stream& stream, const Knock& knock) {
+  reactor_.post([this, moved = stream.move_to(reactor_), knock] {
+    gate_.challenge(moved, knock, [this](std::shared_ptr<Stream> proved, const Knock& its) {
+      greet(std::move(proved), its);
+    });
+  });
+}
+
+void ShardHost::request_stop() {
+  reactor_.post([this] {
+    stopping_ = true;
+    if (session_) session_->fail("a server was told to stop");
+    place_guests();
+  });
+}
+
+bool ShardHost::join() {
+  if (thread_.joinable()) thread_.join();
+  return !save_failed_;
+}
+
+void ShardHost::serve() {
+  while (!stopping_ || (session_ && !session_->over())) reactor_.wait(std::chrono::hours(1));
+  reactor_.poll();
+  save();
+}
+
+void ShardHost::greet(std::shared_ptr<Stream> stream, const Knock& knock) {
+  const bool full = connections_.use_count() > options_.connections_max;
+  const auto connection = std::make_shared<Connection>(
+      reactor_, std::move(stream), buffers_,
+      ConnectionLimits{options_.frame_bytes_max, backlog_bytes_max}, full ? nullptr : connections_);
+  if (full) {
+    return refuse(*connection, fmt::format("it has {} connections, which is its --connections-max",
+                                           options_.connections_max));
+  }
+  const auto guest = guests_.insert(guests_.end(), {connection, knock.worker});
+  const auto asked = [this, guest](const Frame& frame) {
+    if (guest->request) fail("expected nothing before the welcome");
+    const control::Join request = control::decode_join(frame);
+    check(*guest, request);
+    guest->request = request;
+    guests_.splice(guests_.end(), guests_, guest);
+    place_guests();
+  };
+  const auto ended = [this, guest](const std::string& trouble) {
+    refuse(*guest->connection, trouble);
+    guests_.erase(guest);
+  };
+  connection->listen({asked, ended});
+}
+
+void ShardHost::check(const Guest& guest, const control::Join& request) const {
+  if (request.workers > static_cast<std::uint32_t>(options_.connections_max)) {
+    fail("expected at most {} workers, which is its --connections-max, got {}",
+         options_.connections_max, request.workers);
+  }
+  if (guest.worker >= request.workers || request.shard >= request.shards ||
+      request.shards > job_shards_max || request.slack < -1 ||
+      request.slack > static_cast<std::int32_t>(slack_max)) {
+    fail("the request to join a job is malformed");
+  }
+}
+
+void ShardHost::place_guests() {
+  for (auto guest = guests_.begin(); guest != guests_.end();) {
+    guest = guest->request && place(*guest) ? guests_.erase(guest) : std::next(guest);
+  }
+}
+
+bool ShardHost::place(const Guest& guest) {
+  const control::Join& request = *guest.request;
+  const auto worker = static_cast<int>(guest.worker);
+  if (stopping_) {
+    refuse(*guest.connection, "it was told to stop");
+    return true;
+  }
+  const bool has_its_id = session_ && request.id == session_->job().id;
+  if (has_its_id && session_->failure()) {
+    refuse(*guest.connection, *session_->failure());
+    return true;
+  }
+  if (session_ && !session_->over()) {
+    if (session_->failure()) return false;
+    const control::Join& job = session_->job();
+    // With another id and the same servers, it is of the next job, which has the first shard now.
+    const bool has_its_name = request.name == job.name && session_->incomplete() &&
+                              (request.id == 0 || request.servers != job.servers);
+    const bool claims = has_its_id || has_its_name;
+    const std::optional<std::string> conflict =
+        claims ? session_->conflict(worker, request) : std::nullopt;
+    if (claims && !conflict) {
+      session_->seat(worker, guest.connection);
+      return true;
+    }
+    if (session_->attended()) {
+      if (!claims) return false;
+      const std::string reason = fmt::format(
+          "the workers disagree: {}. If they are of two jobs, give each job a name", *conflict);
+      session_->fail(reason);
+      refuse(*guest.connection, reason);
+      return true;
+    }
+    session_->fail("the workers that came have left, and the others never came");
+  }
+  begin(request);
+  session_->seat(worker, guest.connection);
+  return true;
+}
+
+void ShardHost::begin(control::Join job) {
+  if (job.id == 0) job.id = random_id();
+  const ShardOptions shard = {
+      .shard = static_cast<int>(job.shard),
+      .shards = static_cast<int>(job.shards),
+      .workers = static_cast<int>(job.workers),
+      .pool = &pool_,
+      .buffers = buffers_,
+      .files = options_.files,
+      .memory_bytes_max = options_.memory_bytes_max / static_cast<std::uint64_t>(options_.shards),
+      .reply_bytes_max = options_.frame_bytes_max};
+  session_.emplace(reactor_, job, shard, [this] {
+    const std::optional<std::string>& failure = session_->failure();
+    if (index_ == 0) log(failure ? fmt::format("failed: {:?}", *failure) : "finished");
+    reactor_.post([this] { place_guests(); });
+  });
+  if (index_ == 0) log(fmt::format("began, of size {}", job.workers));
+}
+
+void ShardHost::save() {
+  // A job that never took a step must not become the folder's latest checkpoint.
+  if (!options_.files || !session_ || session_->shard().steps_applied() == 0) return;
+  try {
+    log(session_->shard().save_alone(".", session_->job().id));
+  } catch (const std::exception& error) {
+    save_failed_ = true;
+    log(fmt::format("shard {} was not saved: {:?}", session_->job().shard,
+                    std::string_view(error.what())));
+  }
+}
+
+void ShardHost::log(const std::string& event) const {
+  options_.log(fmt::format("job {:016x}: {}", session_->job().id, event));
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,112 @@
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+#include <optional>
+
+#include "core/src/fail.h"
+#include "ps/src/tcp/server.h"
+
+namespace gradsum::ps {
+namespace {
+
+struct Arguments {
+  ServerOptions server;
+  std::string listen = "127.0.0.1:0";
+  std::optional<std::string> token_file;
+  std::optional<std::string> checkpoint;
+  std::optional<std::string> certificate;
+  std::string key;
+};
+
+void describe(CLI::App& app, Arguments& arguments) {
+  ServerOptions& server = arguments.server;
+  server.memory_bytes_max = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) *
+                            static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
+    return app.add_option(name, value, help)->type_name(type);
+  };
+  const auto add_count = [&](const char* name, auto& value, int most, const char* help) {
+    add(name, value, "N", help)->check(CLI::Range(1, most).description(""))->capture_default_str();
+  };
+  const auto add_size = [&](const char* name, std::uint64_t& value, const char* help) {
+    add(name, value, "SIZE", help)
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->check(CLI::Range(std::uint64_t{1} << 20, std::uint64_t{1} << 50).description(""));
+  };
+  add("--listen", arguments.listen, "HOST:PORT", "Where to listen; port 0 takes a free one")
+      ->capture_default_str();
+  add_count("--shards", server.shards, 1024, "Shards to hold, each with a thread");
+  add("--checkpoint", arguments.checkpoint, "FOLDER",
+      "Where workers may save and load, and where SIGTERM saves");
+  add("--token-file", arguments.token_file, "FILE",
+      "The secret that workers must have; otherwise GRADSUM_TOKEN");
+  CLI::Option* certificate =
+      add("--tls-certificate", arguments.certificate, "FILE", "Require TLS, with this PEM chain");
+  certificate->needs(
+      add("--tls-key", arguments.key, "FILE", "Its private key")->needs(certificate));
+  add_size("--memory-bytes-max", server.memory_bytes_max,
+           "For all tables, such as 64GiB; by default the machine's memory");
+  add_size("--frame-bytes-max", server.frame_bytes_max,
+           "For one request or reply; by default 4GiB");
+  add_count("--connections-max", server.connections_max, 1 << 20, "Workers connected at once");
+  add_count("--handshake-timeout-ms", server.handshake_timeout_ms, 3'600'000,
+            "Time for each half of a handshake");
+}
+
+int serve(Arguments arguments) {
+  ServerOptions& options = arguments.server;
+  options.address = parse_address(arguments.listen, "--listen");
+  options.credentials.token =
+      arguments.token_file ? read_token(*arguments.token_file) : choose_token({});
+  if (arguments.certificate) {
+    options.credentials.tls = server_tls(*arguments.certificate, arguments.key);
+  }
+  if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
+  options.log = [](const std::string& line) {
+    static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", line.c_str()));
+  };
+
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  // A closed log must not end the server.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  // Before any thread starts, so that only sigwait sees them.
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTERM);
+  sigaddset(&stop, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+
+  Server server(std::move(options));
+  fmt::print("listening on {}\n", to_string(server.address()));
+  static_cast<void>(std::fflush(stdout));
+  int signal = 0;
+  sigwait(&stop, &signal);
+  return server.stop() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace gradsum::ps
+
+int main(int argc, char** argv) {
+  try {
+    CLI::App app("Holds tables for one gradsum job after another.", "gradsum-server");
+    gradsum::ps::Arguments arguments;
+    gradsum::ps::describe(app, arguments);
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app.exit(error) == 0 ? 0 : 2;
+    }
+    return gradsum::ps::serve(std::move(arguments));
+  } catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", error.what()));
+    return 1;
+  }
+}

@@ -1,0 +1,48 @@
+#include "worker/src/launch/mesh.h"
+
+#include <fmt/core.h>
+
+namespace gradsum::detail {
+
+std::string share_secret(const Gather& gather) {
+  const auto make = [] {
+    return fmt::format("{:x}{:x}{:x}", ps::random_id(), ps::random_id(), ps::random_id());
+  };
+  return gather(make, [] {}).front();
+}
+
+std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
+                                             bool one_host, const BufferPool& buffers,
+                                             const Gather& gather) {
+  const int worker = roles.rank < roles.workers() ? roles.rank : -1;
+  const int own_shard = roles.shard_of_rank(roles.rank);
+  const std::string token = share_secret(gather);
+  auto transport = std::make_unique<ps::TcpTransport>(buffers, worker, own_shard);
+  const auto admit = [&] { transport->poll(); };
+
+  const auto listen = [&]() -> std::string {
+    if (own_shard < 0) return {};
+    const std::string host = one_host && options.tcp_interface.empty()
+                                 ? "127.0.0.1"
+                                 : ps::interface_host(options.tcp_interface);
+    return to_string(transport->listen(host, token, roles.workers()));
+  };
+  const std::vector<std::string> addresses = gather(listen, admit);
+
+  const auto call = [&] {
+    ps::Patience patience(std::chrono::milliseconds(options.timeout_ms), options.interrupted);
+    for (int i = 0; worker >= 0 && i < roles.shards(); ++i) {
+      // Each begins with another shard, so that they do not all wait for the first.
+      const int shard = (worker + i) % roles.shards();
+      if (shard == own_shard) continue;
+      const ps::Address address = ps::parse_address(addresses[roles.rank_of_shard(shard)], "run");
+      const ps::Dialled dialled = dial(transport->reactor(), address, {token}, 0, worker, patience);
+      transport->add_shard(shard, transport->wrap(dialled.stream), roles.name_shard(shard));
+    }
+    return std::string();
+  };
+  gather(call, admit);
+  return transport;
+}
+
+}  // namespace gradsum::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ps/src/tcp/tcp_transport.h"
+#include "worker/src/launch/ranks.h"
+
+namespace gradsum::detail {
+
+/// Collective: runs `work`, and returns every rank's result. If it throws on some rank, this throws
+/// on all. `meanwhile` is called while it waits for the others.
+using Gather = std::function<std::vector<std::string>(const std::function<std::string()>& work,
+                                                      const std::function<void()>& meanwhile)>;
+
+/// Collective. A secret that rank 0 makes for this job.
+std::string share_secret(const Gather& gather);
+
+/// Collective. Connects every worker to every shard of the same launch over TCP.
+std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
+                                             bool one_host, const BufferPool& buffers,
+                                             const Gather& gather);
+
+}  // namespace gradsum::detail
