@@ -9,6 +9,7 @@
 #include "core/src/layout.h"
 #include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
+#include "kernels/src/named_sum.h"
 
 namespace gradsum {
 namespace {
@@ -125,8 +126,13 @@ void move_out_of(const std::vector<AddressRange>& written, Gradient& input) {
 
 }  // namespace
 
+Gradient named_sum(std::vector<Gradient> inputs, const KernelOptions& options,
+                   std::string_view operation) {
+  return run_sum(check_sum(std::move(inputs), options, operation), options.pool);
+}
+
 Gradient add_n(const std::vector<Gradient>& inputs, const KernelOptions& options) {
-  return run_sum(check_sum(inputs, options, "add_n"), options.pool);
+  return named_sum(inputs, options, "add_n");
 }
 
 std::vector<Gradient> add_n_lists(const std::vector<std::vector<Gradient>>& lists,

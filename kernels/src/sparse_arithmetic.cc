@@ -3,28 +3,16 @@
 
 #include <cmath>
 #include <limits>
-#include <string_view>
 
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "kernels/src/backend.h"
 #include "kernels/src/checks.h"
+#include "kernels/src/named_sum.h"
 
 namespace gradsum {
 namespace {
-
-/// add_n, with errors that name the call that the user made.
-Gradient add_pair(const Gradient& a, const Gradient& b, const KernelOptions& options) {
-  try {
-    return add_n({a, b}, options);
-  } catch (const Error& error) {
-    constexpr std::string_view name = "add_n";
-    const std::string_view message = error.what();
-    if (!message.starts_with(name)) throw;
-    fail("add{}", message.substr(name.size()));
-  }
-}
 
 /// fraction * 2^exponent, which may lie outside the range of a double.
 struct Scaled {
@@ -78,16 +66,16 @@ void shrink(const Tensor& reals, Scaled factor, ThreadPool* pool) {
 
 Tensor add(const Tensor& a, const IndexedSlices& b, const KernelOptions& options) {
   require_defined(a, "add", "a");
-  return std::get<Tensor>(add_pair(a, b, options));
+  return std::get<Tensor>(named_sum({a, b}, options, "add"));
 }
 
 Tensor add(const IndexedSlices& a, const Tensor& b, const KernelOptions& options) {
   require_defined(b, "add", "b");
-  return std::get<Tensor>(add_pair(a, b, options));
+  return std::get<Tensor>(named_sum({a, b}, options, "add"));
 }
 
 IndexedSlices add(const IndexedSlices& a, const IndexedSlices& b, ThreadPool* pool) {
-  return std::get<IndexedSlices>(add_pair(a, b, {.pool = pool}));
+  return std::get<IndexedSlices>(named_sum({a, b}, {.pool = pool}, "add"));
 }
 
 IndexedSlices multiply(const IndexedSlices& slices, const Tensor& scalar, ThreadPool* pool) {
