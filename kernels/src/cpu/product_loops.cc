@@ -3,7 +3,7 @@
 #include <array>
 #include <type_traits>
 
-#include "core/src/fail.h"
+#include "kernels/src/cpu/reals.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/src/cpu/product_loops.cc"
@@ -97,20 +97,8 @@ void by_columns(const BlockProduct& block) {
 template <class T>
 constexpr ProductLoops loops_of = {2 * lanes<T>, by_panels<T>, by_columns<T>};
 
-/// Integers are multiplied unsigned, which wraps and gives the same bits.
 ProductLoops choose_product_loops(DType dtype) {
-  switch (dtype) {
-    case DType::float32:
-      return loops_of<float>;
-    case DType::float64:
-      return loops_of<double>;
-    case DType::int32:
-      return loops_of<std::uint32_t>;
-    case DType::int64:
-      return loops_of<std::uint64_t>;
-    default:
-      fail("dot: expected sums of a real dtype with 32 or 64 bits, got {}", to_string(dtype));
-  }
+  return visit_reals(dtype, [](auto type) { return loops_of<Sum<typename decltype(type)::type>>; });
 }
 
 }  // namespace gradsum::cpu::HWY_NAMESPACE

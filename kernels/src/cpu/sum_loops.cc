@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/src/fail.h"
+#include "kernels/src/cpu/reals.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/src/cpu/sum_loops.cc"
@@ -16,9 +16,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
-
-template <class T>
-using Sum = std::conditional_t<sizeof(T) == 2, float, T>;
 
 /// Only float32 is worth the code for every size of vector.
 template <class T, class Body>
@@ -245,24 +242,8 @@ template <class T>
 constexpr SumLoops loops_of = {sum_groups<T>, sum_runs<T>, stream_runs<T>, add_run<T>,
                                round_run<T>};
 
-/// Integers are summed unsigned, which wraps and gives the same bits.
 SumLoops choose_loops(DType dtype) {
-  switch (dtype) {
-    case DType::float16:
-      return loops_of<Float16>;
-    case DType::bfloat16:
-      return loops_of<BFloat16>;
-    case DType::float32:
-      return loops_of<float>;
-    case DType::float64:
-      return loops_of<double>;
-    case DType::int32:
-      return loops_of<std::uint32_t>;
-    case DType::int64:
-      return loops_of<std::uint64_t>;
-    default:
-      fail("sum: expected a real dtype, got {}", to_string(dtype));
-  }
+  return visit_reals(dtype, [](auto type) { return loops_of<typename decltype(type)::type>; });
 }
 
 }  // namespace gradsum::cpu::HWY_NAMESPACE
