@@ -18,6 +18,10 @@ constexpr double task_work_min = 1 << 20;
 constexpr std::int64_t read_work = 8;
 /// Tiles are whole multiples of this on each side, which keeps vectors full.
 constexpr std::int64_t side_unit = 16;
+/// oneDNN packs as many rows of `a` as it is given, and this many stay in the second-level cache.
+constexpr std::int64_t onednn_rows = 384;
+/// It also packs `b` anew for each call, which is cheap only while that is in a cache too.
+constexpr std::int64_t cached_elements_max = std::int64_t{1} << 18;
 
 std::int64_t divide_up(std::int64_t value, std::int64_t unit) { return (value + unit - 1) / unit; }
 
@@ -59,7 +63,11 @@ void multiply_matrices(const MatrixProduct& product, ThreadPool* pool) {
   const bool with_onednn = onednn_takes(product);
   const BlockedMethod method = blocked_method(product);
   const std::int64_t threads = threads_for(product, pool);
-  const TileSize size = tile_size(product, divide_up(threads, product.batch));
+  TileSize size = tile_size(product, divide_up(threads, product.batch));
+  if (with_onednn && size.columns >= side_unit &&
+      product.depth * size.columns <= cached_elements_max) {
+    size.rows = divide_up(size.rows, divide_up(size.rows, onednn_rows));
+  }
   const std::int64_t down = divide_up(product.rows, size.rows);
   const std::int64_t across = divide_up(product.columns, size.columns);
 
