@@ -12,6 +12,7 @@ gradsum_library(kernels
   src/cpu/pass.cc
   src/cpu/product.cc
   src/cpu/product_loops.cc
+  src/cpu/scatter_sum.cc
   src/cpu/segment_sum.cc
   src/cpu/sum_loops.cc
   src/cpu/tensors.cc

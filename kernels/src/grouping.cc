@@ -3,76 +3,113 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <limits>
 #include <numeric>
 
 #include "core/src/fail.h"
-#include "core/src/hash.h"
 
 namespace gradsum {
 namespace {
 
-constexpr std::uint32_t vacant = std::numeric_limits<std::uint32_t>::max();
 constexpr std::size_t probes_ahead = 16;
 
 constexpr int digit_bits = 11;
 constexpr std::uint64_t digit_mask = (1U << digit_bits) - 1;
 /// Below this, clearing the histograms costs more than comparing.
 constexpr std::size_t radix_count_min = 256;
+/// Each doubling of the runs costs a pass, and more passes than these cost more than hashing.
+constexpr std::size_t runs_max = 8;
+
+/// Both halves of one product. It is unrelated to the hash that gives an id its shard.
+std::uint32_t fold(std::int64_t id) {
+  const __uint128_t product = __uint128_t{static_cast<std::uint64_t>(id)} * 0x9e3779b97f4a7c15ULL;
+  return static_cast<std::uint32_t>(product >> 64) ^ static_cast<std::uint32_t>(product);
+}
 
 }  // namespace
-
-// A slot holds the position at which its id first appeared, and `vacant` is above all positions.
-// So min(slot, position) serves a new id and a repeat alike, and only a collision takes a branch.
-void Grouping::find_first_positions(std::span<const std::int64_t> ids) {
-  const std::size_t count = ids.size();
-  slots_.assign(std::bit_ceil(2 * count), vacant);
-  inverse_.resize(count);
-  std::uint32_t* slots = slots_.data();
-  std::uint32_t* first = inverse_.data();
-  // The low bits, because the ids that reach one shard may share the high ones.
-  const auto mask = static_cast<std::uint32_t>(slots_.size() - 1);
-  for (std::size_t i = 0; i < count; ++i) {
-    first[i] = static_cast<std::uint32_t>(mix(static_cast<std::uint64_t>(ids[i]))) & mask;
-  }
-  for (std::size_t i = 0; i < count; ++i) {
-    __builtin_prefetch(slots + first[std::min(i + probes_ahead, count - 1)]);
-    const auto position = static_cast<std::uint32_t>(i);
-    std::uint32_t slot = first[i];
-    std::uint32_t found = std::min(slots[slot], position);
-    while (ids[found] != ids[i]) [[unlikely]] {
-        slot = (slot + 1) & mask;
-        found = std::min(slots[slot], position);
-      }
-    slots[slot] = found;
-    first[i] = found;
-  }
-}
 
 void Grouping::require_count(std::size_t ids) {
   if (ids > ids_max) fail("deduplicate: expected at most {} ids in a batch, got {}", ids_max, ids);
 }
 
+// A slot holds its id's group, counted from 1, or 0. Each id is written down as if it began a
+// group, so a new id and a repeat run the same code, and only a collision takes a branch.
 void Grouping::build(std::span<const std::int64_t> ids) {
-  require_count(ids.size());
+  const std::size_t count = ids.size();
+  require_count(count);
   segments_valid_ = false;
-  find_first_positions(ids);
-
-  // Again without a branch: each position is written down as if it began a group.
-  order_.resize(ids.size());
+  slots_.assign(std::bit_ceil(2 * count), 0);
+  inverse_.resize(count);
+  seen_.resize(count + 1);
+  std::uint32_t* slots = slots_.data();
   std::uint32_t* inverse = inverse_.data();
-  std::uint32_t* starts = order_.data();
+  std::int64_t* seen = seen_.data();
+  const auto mask = static_cast<std::uint32_t>(slots_.size() - 1);
+  for (std::size_t i = 0; i < count; ++i) inverse[i] = fold(ids[i]) & mask;
+  std::uint32_t groups = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    __builtin_prefetch(slots + inverse[std::min(i + probes_ahead, count - 1)]);
+    const std::int64_t id = ids[i];
+    std::uint32_t slot = inverse[i];
+    std::uint32_t group = slots[slot];
+    while (((seen[group] ^ id) & -static_cast<std::int64_t>(group != 0)) != 0) [[unlikely]] {
+        slot = (slot + 1) & mask;
+        group = slots[slot];
+      }
+    seen[groups + 1] = id;
+    const auto is_new = static_cast<std::uint32_t>(group == 0);
+    groups += is_new;
+    group |= groups & (0U - is_new);
+    slots[slot] = group;
+    inverse[i] = group - 1;
+  }
+  distinct_.assign(seen + 1, seen + 1 + groups);
+}
+
+bool Grouping::merge_runs(std::span<const std::int64_t> ids) {
+  std::vector<std::ptrdiff_t> edges = {0};
+  while (edges.back() < std::ssize(ids)) {
+    if (edges.size() > runs_max) return false;
+    edges.push_back(std::is_sorted_until(ids.begin() + edges.back(), ids.end()) - ids.begin());
+  }
+  const std::size_t runs = edges.size() - 1;
+  positions_.resize(ids.size());
+  order_.resize(ids.size());
+  std::iota(positions_.begin(), positions_.end(), 0U);
+  for (std::size_t step = 1; step < runs; step *= 2) {
+    const auto edge = [&](std::size_t run) {
+      return positions_.begin() + edges[std::min(run, runs)];
+    };
+    for (std::size_t run = 0; run < runs; run += 2 * step) {
+      std::merge(edge(run), edge(run + step), edge(run + step), edge(run + 2 * step),
+                 order_.begin() + edges[run],
+                 [ids](std::uint32_t a, std::uint32_t b) { return ids[a] < ids[b]; });
+    }
+    positions_.swap(order_);
+  }
+  return true;
+}
+
+void Grouping::build_sorted(std::span<const std::int64_t> ids) {
+  require_count(ids.size());
+  if (!merge_runs(ids)) {
+    build(ids);
+    sort();
+    return;
+  }
+  inverse_.resize(ids.size());
+  distinct_.resize(ids.size());
+  offsets_.assign(ids.size() + 1, 0);
   std::uint32_t groups = 0;
   for (std::uint32_t i = 0; i < ids.size(); ++i) {
-    const std::uint32_t first = inverse[i];
-    const auto is_new = static_cast<std::uint32_t>(first == i);
-    const std::uint32_t earlier = inverse[first];
-    inverse[i] = earlier ^ ((earlier ^ groups) & (0U - is_new));
-    starts[groups] = i;
-    groups += is_new;
+    const std::int64_t id = ids[positions_[i]];
+    groups += static_cast<std::uint32_t>(i == 0 || id != ids[positions_[i - 1]]);
+    inverse_[positions_[i]] = groups - 1;
+    distinct_[groups - 1] = id;
+    offsets_[groups] = i + 1;
   }
   distinct_.resize(groups);
-  for (std::size_t group = 0; group < groups; ++group) distinct_[group] = ids[starts[group]];
+  offsets_.resize(groups + 1);
+  segments_valid_ = true;
 }
 
 void Grouping::renumber(std::span<const std::uint32_t> numbers) {

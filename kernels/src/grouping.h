@@ -23,6 +23,9 @@ class Grouping {
 
   /// Numbers the distinct ids in order of first appearance. Throws Error past `ids_max`.
   void build(std::span<const std::int64_t> ids);
+  /// As build and then sort. Ids that are a few ascending runs, as deduplicated batches put end to
+  /// end are, are merged and not hashed.
+  void build_sorted(std::span<const std::int64_t> ids);
   /// Moves group g to number `numbers[g]`, which is a permutation.
   void renumber(std::span<const std::uint32_t> numbers);
   /// Renumbers so that the distinct ids ascend.
@@ -35,7 +38,8 @@ class Grouping {
   Segments segments();
 
  private:
-  void find_first_positions(std::span<const std::int64_t> ids);
+  /// Fills positions_ by ascending id. Returns false at once if there are too many runs.
+  bool merge_runs(std::span<const std::int64_t> ids);
   /// Fills order_ with the groups by ascending id. It overwrites slots_.
   void order_groups();
 
@@ -48,6 +52,7 @@ class Grouping {
   // Scratch.
   std::vector<std::uint32_t> slots_;
   std::vector<std::uint32_t> order_;
+  std::vector<std::int64_t> seen_;
   std::vector<std::int64_t> renumbered_;
 };
 

@@ -63,6 +63,23 @@ TEST(Grouping, NumbersIdsByFirstAppearanceAndThenSortsThemWhateverTheirPattern) 
   }
 }
 
+TEST(Grouping, SortsAnyNumberOfAscendingRuns) {
+  Random random(2);
+  Grouping grouping;
+  for (int runs = 0; runs < 12; ++runs) {
+    Ids ids;
+    for (int run = 0; run < runs; ++run) {
+      Ids part = skewed_ids(random, 1 + below(random, 200), 300);
+      std::ranges::sort(part);
+      for (const std::int64_t id : part) ids.push_back(id - 100);
+    }
+    const std::set<std::int64_t> seen(ids.begin(), ids.end());
+    grouping.build_sorted(ids);
+    ASSERT_EQ(distinct_of(grouping), Ids(seen.begin(), seen.end()));
+    expect_consistent(grouping, ids);
+  }
+}
+
 TEST(Grouping, RenumberingMovesGroupsAndTheirSegments) {
   const Ids ids = {9, -1, 9, 4, -1};
   Grouping grouping;

@@ -1,5 +1,7 @@
 #include "kernels/src/cpu/rows.h"
 
+#include <gradsum/kernels/sparse.h>
+
 #include <limits>
 
 #include "tests/kernels/support.h"
@@ -23,8 +25,7 @@ void check_loops(Random& random, std::int64_t count, std::int64_t width, ThreadP
   const IndexedSlices slices(Tensor::from(Ids(inverse.begin(), inverse.end())), values);
 
   const Tensor sums = blank(groups);
-  EXPECT_TRUE(cpu::sum_segments(values.data<float>(), grouping.segments(), width,
-                                sums.data<float>(), pool));
+  EXPECT_TRUE(cpu::sum_groups(values.data<float>(), grouping, width, sums.data<float>(), pool));
   EXPECT_TRUE(same_bits(sums, ExactSum(sums.shape()).add(slices).rounded(DType::float32)));
 
   const Tensor reversed = sums.slice(0, groups - 1, -1, -1);
@@ -66,6 +67,25 @@ TEST(RowLoops, AgreeWithPlainLoopsWhenThreadsShareThem) {
   check_loops(random, 20000, 33, &pool);
 }
 
+TEST(RowLoops, ExpandAResultThatIsWrittenPastTheCaches) {
+  Random random(4);
+  ThreadPool pool(2);
+  const Tensor table = whole_numbers(random, {100, 48}, DType::float32);
+  std::vector<const float*> rows(100);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = table.data<float>() + i * 48;
+  const Ids ids = skewed_ids(random, 50000, 100);
+  const std::vector<std::uint32_t> inverse(ids.begin(), ids.end());
+  const Tensor expected = gather(table, Tensor::from(ids));
+  on_every_instruction_set([&] {
+    for (const std::int64_t shift : {0, 1}) {
+      const Tensor out =
+          Tensor::zeros({expected.size() + shift}).slice(0, shift, expected.size() + shift);
+      cpu::expand_rows(rows, inverse, 48, out.data<float>(), &pool);
+      EXPECT_TRUE(same_bits(out.reshape(expected.shape()), expected));
+    }
+  });
+}
+
 TEST(RowLoops, FindANonFiniteValueAtAnyPlace) {
   on_every_instruction_set([] {
     for (std::size_t count = 0; count < 40; ++count) {
@@ -87,11 +107,14 @@ TEST(RowLoops, ASumReportsAnOverflowInAnyGroupHotOrNot) {
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = i < 10000 ? -1 : std::int64_t(i / 2);
   Grouping grouping;
   grouping.build(ids);
-  Floats sums(grouping.distinct().size());
+  constexpr std::size_t width = 8;
+  ThreadPool pool(2);
+  Floats sums(grouping.distinct().size() * width);
   for (const std::size_t at : {0, 10000, 21000, 29998}) {
-    Floats values(ids.size(), 1);
-    values[at] = values[at + 1] = 3e38F;
-    EXPECT_FALSE(cpu::sum_segments(values.data(), grouping.segments(), 1, sums.data(), nullptr));
+    Floats values(ids.size() * width, 1);
+    values[at * width] = values[(at + 1) * width] = 3e38F;
+    EXPECT_FALSE(cpu::sum_groups(values.data(), grouping, width, sums.data(), nullptr));
+    EXPECT_FALSE(cpu::sum_groups(values.data(), grouping, width, sums.data(), &pool));
   }
 }
 

@@ -113,8 +113,8 @@ class TableState final : public Variable {
     const std::span<const std::int64_t> ids = lookup->grouping.distinct();
     const Tensor sums = owner->allocate({static_cast<std::int64_t>(ids.size()), options().dim});
     // A NaN or infinity survives the sum, so checking the distinct rows is enough.
-    if (!cpu::sum_segments(rows.data<const float>(), lookup->grouping.segments(), width_,
-                           sums.data<float>(), &owner->pool())) {
+    if (!cpu::sum_groups(rows.data<const float>(), lookup->grouping, width_, sums.data<float>(),
+                         &owner->pool())) {
       const std::size_t bad = first_not_finite(rows);
       if (bad == static_cast<std::size_t>(rows.size())) {
         fail_overflow(ids[first_not_finite(sums) / width_]);

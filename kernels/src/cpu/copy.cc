@@ -1,5 +1,7 @@
 #include "kernels/src/cpu/copy.h"
 
+#include <hwy/cache_control.h>
+
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
 
@@ -40,6 +42,22 @@ void copy_pointed(const float* const* rows, const std::uint32_t* inverse, std::s
   copy_rows(row_at, begin, end, row_bytes, out);
 }
 
+/// As copy_pointed, but past the caches. The rows of `out` are whole cache lines.
+void stream_pointed(const float* const* rows, const std::uint32_t* inverse, std::size_t begin,
+                    std::size_t end, std::size_t row_bytes, void* out) {
+  const hn::CappedTag<float, 16> d;
+  const std::size_t width = row_bytes / sizeof(float);
+  for (std::size_t i = begin; i < end; ++i) {
+    if (i + copies_ahead < end) prefetch_row(rows[inverse[i + copies_ahead]], row_bytes);
+    const float* from = rows[inverse[i]];
+    float* to = static_cast<float*>(out) + i * width;
+    for (std::size_t at = 0; at < width; at += hn::Lanes(d)) {
+      hn::Stream(load(d, from + at), d, to + at);
+    }
+  }
+  hwy::FlushStream();
+}
+
 void copy_indexed(const std::byte* table, std::ptrdiff_t stride_bytes, const std::int64_t* ids,
                   std::size_t begin, std::size_t end, std::size_t row_bytes, void* out) {
   const auto row_at = [=](std::size_t i) -> const void* { return table + ids[i] * stride_bytes; };
@@ -54,14 +72,23 @@ namespace gradsum::cpu {
 namespace {
 
 HWY_EXPORT(copy_pointed);
+HWY_EXPORT(stream_pointed);
 HWY_EXPORT(copy_indexed);
+
+constexpr std::size_t line_bytes = 64;
+/// A result this large would push the rows that it repeats out of the caches.
+constexpr std::size_t streamed_bytes_min = std::size_t{8} << 20;
 
 void copy_floats(const float* const* rows, const std::uint32_t* inverse, std::size_t count,
                  std::size_t width, float* out, ThreadPool* pool) {
   if (width == 0) return;
   const std::size_t row_bytes = width * sizeof(float);
+  const bool streams = inverse != nullptr && count * row_bytes >= streamed_bytes_min &&
+                       (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % line_bytes == 0;
+  const auto copy =
+      streams ? HWY_DYNAMIC_DISPATCH(stream_pointed) : HWY_DYNAMIC_DISPATCH(copy_pointed);
   parallel_for(pool, count, grain_for(row_bytes), [&](std::size_t begin, std::size_t end) {
-    HWY_DYNAMIC_DISPATCH(copy_pointed)(rows, inverse, begin, end, row_bytes, out);
+    copy(rows, inverse, begin, end, row_bytes, out);
   });
 }
 

@@ -16,6 +16,7 @@ void add_row_range(const float* values, std::span<const std::uint32_t> targets, 
     for (std::size_t i = 0; i < targets.size(); ++i) {
       if (i + rows_ahead < targets.size()) {
         prefetch_row(out + targets[i + rows_ahead] * width, width * sizeof(float));
+        prefetch_next(values + (i + rows_ahead) * width, width * sizeof(float));
       }
       move_row<true>(d, values + i * width, width, out + targets[i] * width);
     }

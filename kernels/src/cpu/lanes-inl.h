@@ -55,6 +55,16 @@ HWY_INLINE void prefetch_row(const void* row, std::size_t bytes) {
   }
 }
 
+/// For rows that follow each other. The hardware prefetcher alone falls behind on short ones, whose
+/// last vector is read first.
+HWY_INLINE void prefetch_next(const void* row, std::size_t bytes) {
+  constexpr std::size_t line_bytes = 64;
+  const auto* first = static_cast<const char*>(row);
+  __builtin_prefetch(first);
+  __builtin_prefetch(first + bytes / 2);
+  if (HWY_UNLIKELY(bytes > 2 * line_bytes)) prefetch_row(row, bytes);
+}
+
 template <class D>
 HWY_INLINE hn::Vec<D> load(D d, const hn::TFromD<D>* from) {
   return hn::LoadU(d, from);

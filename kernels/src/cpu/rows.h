@@ -24,8 +24,8 @@ void expand_rows(std::span<const float* const> rows, std::span<const std::uint32
 
 /// The loop of deduplicate: row g of `out` = the sum of group g's rows of `values`. Returns whether
 /// all of `out` is finite.
-bool sum_segments(const float* values, Segments segments, std::size_t width, float* out,
-                  ThreadPool* pool);
+bool sum_groups(const float* values, Grouping& grouping, std::size_t width, float* out,
+                ThreadPool* pool);
 
 /// The loop of oneside_add for distinct ids: row targets[i] of `out` += row i of `values`.
 void add_rows(const float* values, std::span<const std::uint32_t> targets, std::size_t width,

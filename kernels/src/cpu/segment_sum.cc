@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <numeric>
 #include <vector>
 
 #include "core/src/dtypes.h"
 #include "core/src/memory.h"
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
+#include "kernels/src/cpu/scatter_sum.h"
 #include "kernels/src/cpu/sum_loops.h"
 
 namespace gradsum::cpu {
@@ -69,14 +69,13 @@ std::shared_ptr<std::byte> sum_pieces(const SegmentSum& source,
 
 void sum_hot_group(const SegmentSum& sum, std::size_t group, ThreadPool* pool) {
   const auto [offsets, positions] = sum.segments;
-  std::size_t count = offsets[group + 1] - offsets[group];
-  auto sums = sum_pieces(sum, positions.subspan(offsets[group], count), pool);
-  while ((count = (count + piece_rows - 1) / piece_rows) > 1) {
-    std::vector<std::uint32_t> pieces(count);
-    std::iota(pieces.begin(), pieces.end(), 0U);
-    sums = sum_pieces({.dtype = sum_dtype(sum.dtype), .width = sum.width, .values = sums.get()},
-                      pieces, pool);
+  const std::size_t count = offsets[group + 1] - offsets[group];
+  const auto sums = sum_pieces(sum, positions.subspan(offsets[group], count), pool);
+  std::vector<void*> pieces;
+  while (pieces.size() * piece_rows < count) {
+    pieces.push_back(sums.get() + pieces.size() * sum_row_bytes(sum));
   }
+  add_pairwise(sum_dtype(sum.dtype), pieces, sum.width);
   sum_loops(sum.unrounded ? sum_dtype(sum.dtype) : sum.dtype)
       .round_run(sums.get(), sum.width, sum.accumulate, sum.out_row(group));
 }
@@ -102,11 +101,24 @@ void sum_segments(const SegmentSum& sum, ThreadPool* pool) {
   sum_all_groups(sum, pool, [](std::size_t, std::size_t) {});
 }
 
-bool sum_segments(const float* values, Segments segments, std::size_t width, float* out,
-                  ThreadPool* pool) {
+void add_pairwise(DType dtype, std::span<void* const> rows, std::size_t width) {
+  const auto add_run = sum_loops(dtype).add_run;
+  for (std::size_t step = 1; step < rows.size(); step *= 2) {
+    for (std::size_t i = 0; i + step < rows.size(); i += 2 * step) {
+      add_run(rows[i + step], width, rows[i]);
+    }
+  }
+}
+
+bool sum_groups(const float* values, Grouping& grouping, std::size_t width, float* out,
+                ThreadPool* pool) {
+  if (scatter_pays(grouping, width, pool)) {
+    scatter_sum(values, grouping, width, out);
+    return all_finite({out, grouping.distinct().size() * width});
+  }
   std::atomic<bool> finite = true;
   sum_all_groups({.width = width,
-                  .segments = segments,
+                  .segments = grouping.segments(),
                   .values = reinterpret_cast<const std::byte*>(values),
                   .out = reinterpret_cast<std::byte*>(out),
                   .out_stride_bytes = static_cast<std::ptrdiff_t>(width * sizeof(float))},

@@ -42,4 +42,7 @@ struct SegmentSum {
 /// `out` overlaps no input.
 void sum_segments(const SegmentSum& sum, ThreadPool* pool);
 
+/// Adds `rows` pairwise into the first, and spoils the others. `dtype` is a real sum_dtype.
+void add_pairwise(DType dtype, std::span<void* const> rows, std::size_t width);
+
 }  // namespace gradsum::cpu

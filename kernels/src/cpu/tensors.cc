@@ -6,6 +6,7 @@
 #include <complex>
 #include <cstring>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "core/src/dtypes.h"
@@ -13,6 +14,8 @@
 #include "core/src/layout.h"
 #include "kernels/src/cpu/copy.h"
 #include "kernels/src/cpu/dense_sum.h"
+#include "kernels/src/cpu/rows.h"
+#include "kernels/src/cpu/scatter_sum.h"
 #include "kernels/src/cpu/segment_sum.h"
 #include "kernels/src/grouping.h"
 #include "kernels/src/results.h"
@@ -24,23 +27,22 @@ namespace {
 /// last batch, unless that was large.
 class ScratchGrouping {
  public:
-  explicit ScratchGrouping(std::span<const std::int64_t> ids) : grouping_(std::move(kept())) {
-    grouping_.build(ids);
-  }
+  ScratchGrouping() : grouping_(std::move(kept())) {}
   ~ScratchGrouping() {
     if (grouping_.inverse().size() <= kept_ids_max) kept() = std::move(grouping_);
   }
   ScratchGrouping(const ScratchGrouping&) = delete;
   ScratchGrouping& operator=(const ScratchGrouping&) = delete;
 
+  Grouping& operator*() { return grouping_; }
   Grouping* operator->() { return &grouping_; }
 
-  /// Sorts the groups, and returns their ids.
-  Tensor sorted_ids() {
-    grouping_.sort();
-    Tensor ids = new_result({std::ssize(grouping_.distinct())}, DType::int64);
-    std::ranges::copy(grouping_.distinct(), ids.data<std::int64_t>());
-    return ids;
+  /// Groups `ids` in ascending order, and returns the distinct ones.
+  Tensor sort(const Tensor& ids) {
+    grouping_.build_sorted(id_span(ids));
+    Tensor distinct = new_result({std::ssize(grouping_.distinct())}, DType::int64);
+    std::ranges::copy(grouping_.distinct(), distinct.data<std::int64_t>());
+    return distinct;
   }
 
  private:
@@ -145,17 +147,22 @@ void sum_weighted(SegmentSum sum, const Tensor& weights, bool conjugate, const T
 IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding, const Tensor& inverse,
                     ThreadPool* pool) {
   const IndexedSlices& first = inputs.front();
-  ScratchGrouping grouping(id_span(joined_ids(inputs)));
-  const Tensor ids = grouping.sorted_ids();
+  ScratchGrouping grouping;
+  const Tensor ids = grouping.sort(joined_ids(inputs));
   const std::size_t groups = grouping->distinct().size();
   if (inverse.defined()) std::ranges::copy(grouping->inverse(), inverse.data<std::int64_t>());
 
   const DType dtype = first.values().dtype();
   const Tensor sums =
       empty_rows(groups, first.row_shape(), rounding == Rounding::none ? sum_dtype(dtype) : dtype);
-  SegmentSum sum = sum_into(sums, dtype, grouping->segments());
   std::vector<Tensor> values;
   for (const IndexedSlices& input : inputs) values.push_back(input.values().contiguous());
+  const std::size_t width = real_count(first.row_shape(), dtype);
+  if (inputs.size() == 1 && dtype == DType::float32 && scatter_pays(*grouping, width, pool)) {
+    scatter_sum(values.front().data<const float>(), *grouping, width, sums.data<float>());
+    return {ids, sums, first.rows()};
+  }
+  SegmentSum sum = sum_into(sums, dtype, grouping->segments());
   sum.values = values.front().address();
   std::vector<const std::byte*> rows;
   if (inputs.size() > 1) {
@@ -175,9 +182,22 @@ void oneside_add(const IndexedSlices& slices, const Tensor& dense, ThreadPool* p
   if (slices.values().size() == 0) return;
   const Tensor values =
       may_overlap(slices.values(), dense) ? slices.values().clone() : slices.values().contiguous();
-  ScratchGrouping grouping(id_span(slices.ids().contiguous()));
+  ScratchGrouping grouping;
+  grouping->build(id_span(slices.ids().contiguous()));
   const std::span<const std::int64_t> ids = grouping->distinct();
 
+  // The scatter needs a second pass over the distinct rows, so they must be the fewer.
+  const std::size_t width = real_count(slices.row_shape(), dense.dtype());
+  if (dense.dtype() == DType::float32 && dense.is_contiguous() &&
+      std::in_range<std::uint32_t>(dense.shape()[0]) &&
+      2 * ids.size() <= grouping->inverse().size() && scatter_pays(*grouping, width, pool)) {
+    const Tensor sums = empty_rows(ids.size(), slices.row_shape(), DType::float32);
+    scatter_sum(values.data<const float>(), *grouping, width, sums.data<float>());
+    const Scratch<std::uint32_t> targets(ids.size());
+    std::ranges::copy(ids, targets.span().begin());
+    add_rows(sums.data<float>(), targets.span(), width, dense.data<float>(), pool);
+    return;
+  }
   const bool in_place = has_contiguous_rows(dense);
   const Tensor out = in_place ? dense : empty_rows(ids.size(), slices.row_shape(), dense.dtype());
   if (!in_place) pack_rows(dense, ids, out);
@@ -264,8 +284,8 @@ void sum_bags(const Tensor& table, const PackedBags& bags, const Tensor& out, Th
 }
 
 IndexedSlices sum_bags_by_id(const Tensor& gradient, const PackedBags& bags, ThreadPool* pool) {
-  ScratchGrouping grouping(id_span(bags.ids));
-  const Tensor ids = grouping.sorted_ids();
+  ScratchGrouping grouping;
+  const Tensor ids = grouping.sort(bags.ids);
   const Tensor sums = empty_rows(grouping->distinct().size(),
                                  axes(gradient.shape(), 1, gradient.rank()), gradient.dtype());
   if (sums.size() == 0) return {ids, sums};

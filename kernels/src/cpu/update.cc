@@ -98,7 +98,10 @@ void update_each(Rule rule, std::span<float* const> rows, const float* gradients
   if constexpr (requires { Rule::planes; }) row_bytes = (1 + Rule::planes) * width * sizeof(float);
   with_lanes<float, 4>(width, [=](auto d) HWY_ATTR {
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (i + rows_ahead < rows.size()) prefetch_row(rows[i + rows_ahead], row_bytes);
+      if (i + rows_ahead < rows.size()) {
+        prefetch_row(rows[i + rows_ahead], row_bytes);
+        prefetch_next(gradients + (i + rows_ahead) * width, width * sizeof(float));
+      }
       update_run(d, rule, {rows[i], rows[i] + width, width, gradients + i * width, width});
     }
   });
