@@ -1,4 +1,12 @@
-# Loaded by bridge.py, so that gradsum and its peers take turns in one process.
-add_library(gradsum_bridge MODULE bridge_kernels.cc bridge_worker.cc)
+# Loaded by bridge.py, so that Python can give gradsum and its peers the same inputs.
+add_library(gradsum_bridge MODULE bridge_kernels.cc bridge_tcp.cc bridge_worker.cc)
 gradsum_target(gradsum_bridge)
-target_link_libraries(gradsum_bridge PRIVATE gradsum::gradsum)
+target_link_libraries(gradsum_bridge PRIVATE gradsum::gradsum ${CMAKE_DL_LIBS})
+if(GRADSUM_WITH_MPI)
+  target_sources(gradsum_bridge PRIVATE bridge_mpi.cc)
+  target_link_libraries(gradsum_bridge PRIVATE MPI::MPI_CXX)
+endif()
+
+# Preloaded only where allocations are counted. It needs glibc.
+add_library(gradsum_heap_counter MODULE EXCLUDE_FROM_ALL heap_counter.cc)
+gradsum_target(gradsum_heap_counter)

@@ -10,25 +10,28 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from benchmarks.batches import ROWS, Batch
+from benchmarks.batches import ROWS, Batch, Batches
 from benchmarks.bridge import Handle
+from benchmarks.pytorch import configure_pytorch
 from benchmarks.setup import Setup
+from benchmarks.sides import MPIRUN
 from benchmarks.sparse import sparse_rows
-from benchmarks.timing import Comparison, Results, compare
+from benchmarks.timing import Comparison, Results, compare, moving
 
 RANKS = 2
 
 
 def sparse_allreduce(setup: Setup) -> list[Comparison]:
-    launcher = Path(__file__).parent.parent / "scripts" / "mpirun-local"
     with tempfile.TemporaryDirectory() as folder:
-        settings = (folder, setup.bridge_path, setup.threads, setup.rounds, setup.width)
-        command = (launcher, "-np", RANKS, sys.executable, "-m", __name__, *settings)
+        settings = (folder, setup.build, setup.threads, setup.rounds, setup.width)
+        command = (MPIRUN, "-np", RANKS, sys.executable, "-m", __name__, *settings)
         subprocess.run([str(word) for word in command], check=True, stdout=sys.stderr)
-        return [Comparison(**each) for each in json.loads(Path(folder, "0.json").read_text())]
+        found = [Comparison(**each) for each in json.loads(Path(folder, "0.json").read_text())]
+    return moving(found, mpi=setup.standard.volume()[1])
 
 
 def run_rank(folder: Path, setup: Setup) -> None:
+    configure_pytorch(setup)
     rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=RANKS)
@@ -52,10 +55,11 @@ def run_rank(folder: Path, setup: Setup) -> None:
 
         return compare(setup.rounds, batch_in_step, ours, {"torch.distributed with Gloo": gloo})
 
-    comparisons = setup.bridge.within("with_worker", setup.threads, body=in_job)
+    comparisons = setup.bridge.within("with_worker", setup.threads, 0, body=in_job)
     (folder / f"{rank}.json").write_text(json.dumps([asdict(each) for each in comparisons]))
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    run_rank(Path(sys.argv[1]), Setup(Path(sys.argv[2]), *map(int, sys.argv[3:])))
+    threads, rounds, width = map(int, sys.argv[3:])
+    run_rank(Path(sys.argv[1]), Setup(Path(sys.argv[2]), threads, rounds, Batches(width=width)))

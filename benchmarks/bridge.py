@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 T = TypeVar("T")
@@ -27,17 +26,20 @@ class Array(ctypes.Structure):
     )
 
 
-def _argument(value: object) -> object:
+def _view(array: Any, address: int, contiguous: bool, on_gpu: bool) -> Array:
+    dtype = str(array.dtype).removeprefix("torch.")
+    if dtype not in ("int64", "float32") or not contiguous:
+        raise TypeError(f"expected a contiguous int64 or float32 array, got {dtype}")
+    sizes = (ctypes.c_int64 * array.ndim)(*array.shape)
+    return Array(address, sizes, array.ndim, dtype == "int64", on_gpu)
+
+
+def _argument(value: Any) -> object:
     if isinstance(value, np.ndarray):
-        value = torch.from_numpy(value)
-    if isinstance(value, torch.Tensor):
-        if value.dtype not in (torch.int64, torch.float32) or not value.is_contiguous():
-            raise TypeError(f"expected a contiguous int64 or float32 array, got {value.dtype}")
-        sizes = (ctypes.c_int64 * value.ndim)(*value.shape)
-        value = Array(
-            value.data_ptr(), sizes, value.ndim, value.dtype == torch.int64, value.is_cuda
-        )
-    if isinstance(value, Array):
+        value = _view(value, value.ctypes.data, value.flags.c_contiguous, on_gpu=False)
+    elif hasattr(value, "data_ptr"):  # A PyTorch tensor, known without importing PyTorch.
+        value = _view(value, value.data_ptr(), value.is_contiguous(), value.is_cuda)
+    if isinstance(value, ctypes.Structure | ctypes.c_double):
         return ctypes.byref(value)
     return ctypes.c_double(value) if isinstance(value, float) else value
 
@@ -56,20 +58,25 @@ class Bridge:
             raise RuntimeError(error.decode())
         return [self._adopt(array) for array in arrays]
 
-    def within(self, name: str, *arguments: object, body: Callable[[Handle], T]) -> T:
-        """Calls a function that lends an object to the callback in its last parameter."""
-        results: list[T] = []
+    def lend(self, name: str, *arguments: object, body: Callable[[Handle], None]) -> None:
+        """Calls a function that lends an object to the callback in its last parameter. On a rank
+        that only serves, it never does."""
         errors: list[BaseException] = []
 
         def callback(address: int) -> None:
             try:
-                results.append(body(Handle(address)))
+                body(Handle(address))
             except BaseException as error:  # It cannot travel through the C++ frames.
                 errors.append(error)
 
         self.call(name, *arguments, ctypes.CFUNCTYPE(None, Handle)(callback))
         if errors:
             raise errors[0]
+
+    def within(self, name: str, *arguments: object, body: Callable[[Handle], T]) -> T:
+        """The same, for a callback that is called and has a result."""
+        results: list[T] = []
+        self.lend(name, *arguments, body=lambda handle: results.append(body(handle)))
         return results[0]
 
     def _adopt(self, array: Array) -> NDArray[Any]:

@@ -1,44 +1,154 @@
+#include <dlfcn.h>
 #include <gradsum/gradsum.h>
 
+#include <algorithm>
+#include <array>
+
 #include "benchmarks/bridge.h"
+#include "benchmarks/stopwatch.h"
 
 namespace gradsum::bench {
 
 struct Training {
   Worker& worker;
-  Table table;
+  std::vector<Table> tables{};
+  // Members, so that the benchmark itself allocates nothing in a step.
+  std::vector<Tensor> ids{};
+  std::vector<Tensor> gradients{};
+  std::vector<Future> pulls{};
+  std::vector<Tensor> rows{};
 };
 
-void run_or_throw(int threads, const std::function<void(Worker&)>& function) {
-  if (run({.threads = threads}, function) != 0) throw Error("run: the job failed");
+/// The StepFigures of job.py.
+struct StepFigures {
+  double pull_ms;
+  double push_ms;
+  double step_ms;
+  double allocations;
+  double allocated_bytes;
+};
+
+namespace {
+
+/// Zeros unless heap_counter.cc is preloaded.
+std::array<std::int64_t, 2> heap_totals() {
+  static const auto read =
+      reinterpret_cast<void (*)(std::int64_t*)>(dlsym(RTLD_DEFAULT, "read_heap_counter"));
+  std::array<std::int64_t, 2> totals{};
+  if (read != nullptr) read(totals.data());
+  return totals;
 }
+
+void split(const Tensor& whole, std::int64_t count, std::vector<Tensor>& parts) {
+  const std::int64_t length = whole.shape()[0];
+  parts.clear();
+  for (std::int64_t i = 0; i < count; ++i) {
+    parts.push_back(whole.slice(0, length * i / count, length * (i + 1) / count));
+  }
+}
+
+StepFigures step(Training& training) {
+  auto& [worker, tables, ids, gradients, pulls, rows] = training;
+  StepFigures figures{};
+  const auto before = heap_totals();
+  Stopwatch watch;
+  if (tables.size() == 1) {
+    rows.push_back(tables[0].pull(ids[0]));
+  } else {
+    for (std::size_t i = 0; i < tables.size(); ++i) pulls.push_back(tables[i].pull_async(ids[i]));
+    for (const Future& pull : pulls) rows.push_back(pull.get());
+    pulls.clear();
+  }
+  figures.pull_ms = watch.lap_ms();
+  for (std::size_t i = 0; i < tables.size(); ++i) tables[i].push(ids[i], gradients[i]);
+  figures.push_ms = watch.lap_ms();
+  worker.step();
+  figures.step_ms = watch.lap_ms();
+  const auto after = heap_totals();
+  figures.allocations = static_cast<double>(after[0] - before[0]);
+  figures.allocated_bytes = static_cast<double>(after[1] - before[1]);
+  return figures;
+}
+
+}  // namespace
 
 extern "C" {
 
-/// Calls `body` in a job with one array table, which starts at zero and learns by Adagrad.
-const char* with_table(int threads, std::int32_t rows, std::int32_t dim, double lr,
-                       void (*body)(Training*)) {
-  const TableOptions options = {
-      .name = "table", .dim = dim, .rows = rows, .optimizer = Adagrad{lr}};
+const char* with_worker(int threads, int servers, void (*body)(Worker*)) {
   return guarded([&] {
-    run_or_throw(threads, [&](Worker& worker) {
-      Training training = {worker, worker.table(options)};
-      body(&training);
-    });
+    if (run({.servers = servers, .threads = threads}, [&](Worker& worker) { body(&worker); }) !=
+        0) {
+      throw Error("run: the job failed");
+    }
   });
 }
 
-const char* run_step(Training* training, const Array* ids, const Array* gradients, Array* rows) {
+const char* with_connection(int threads, const char* server, int rank, int size,
+                            void (*body)(Worker*)) {
   return guarded([&] {
-    const Tensor pulled = training->table.pull(ids->tensor());
-    training->table.push(ids->tensor(), gradients->tensor());
-    training->worker.step();
-    *rows = Array::of(pulled);
+    Worker worker = connect({.servers = {server}, .rank = rank, .size = size, .threads = threads});
+    body(&worker);
+    worker.close();
   });
 }
 
-const char* with_worker(int threads, void (*body)(Worker*)) {
-  return guarded([&] { run_or_throw(threads, [&](Worker& worker) { body(&worker); }); });
+/// The tables start at zero and learn by Adagrad. With 0 `rows` they are hash tables.
+const char* with_tables(Worker* worker, int count, int rows, int dim, double lr,
+                        void (*body)(Training*)) {
+  return guarded([&] {
+    Training training = {*worker};
+    for (int i = 0; i < count; ++i) {
+      TableOptions options = {.name = std::to_string(i), .dim = dim, .optimizer = Adagrad{lr}};
+      if (rows > 0) options.rows = rows;
+      training.tables.push_back(worker->table(options));
+    }
+    body(&training);
+  });
+}
+
+/// Each table takes an equal share of the batch. `rows` receives those of the first.
+const char* time_step(Training* training, const Array* ids, const Array* gradients,
+                      StepFigures* figures, Array* rows) {
+  return guarded([&] {
+    split(ids->tensor(), std::ssize(training->tables), training->ids);
+    split(gradients->tensor(), std::ssize(training->tables), training->gradients);
+    *figures = step(*training);
+    *rows = Array::of(training->rows[0]);
+    training->rows.clear();
+  });
+}
+
+/// Pulls the ids one at a time, and gives the mean time of a pull.
+const char* time_pulls(Training* training, const Array* ids, const Array* rows, double* ms) {
+  return guarded([&] {
+    const Tensor all = ids->tensor();
+    const Table& table = training->tables[0];
+    const std::int64_t dim = table.options().dim;
+    auto* out = static_cast<float*>(rows->data);
+    Stopwatch watch;
+    for (const std::int64_t id : std::span(all.data<const std::int64_t>(), all.size())) {
+      out = std::copy_n(table.pull({id}).data<const float>(), dim, out);
+    }
+    *ms = watch.lap_ms() / static_cast<double>(all.size());
+  });
+}
+
+/// A step of a parameter that starts at zero and learns by SGD at a rate of 1.
+const char* time_dense_step(Worker* worker, const Array* gradient, StepFigures* figures,
+                            Array* values) {
+  return guarded([&] {
+    const Tensor pushed = gradient->tensor();
+    const Parameter parameter =
+        worker->parameter({.name = "dense", .shape = pushed.shape(), .optimizer = Sgd{1}});
+    Stopwatch watch;
+    parameter.push(pushed);
+    figures->push_ms = watch.lap_ms();
+    worker->step();
+    figures->step_ms = watch.lap_ms();
+    const Tensor pulled = parameter.pull();
+    figures->pull_ms = watch.lap_ms();
+    *values = Array::of(pulled);
+  });
 }
 
 const char* run_allreduce(Worker* worker, const Array* ids, const Array* values, std::int32_t rows,

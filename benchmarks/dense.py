@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.bridge import Handle
+from benchmarks.pytorch import compare_kernel
 from benchmarks.setup import Setup
-from benchmarks.timing import Comparison, Results
+from benchmarks.timing import Comparison, Results, moving
 
 Floats = NDArray[np.float32]
 Operands = list[Floats]
@@ -48,7 +49,8 @@ def into_output(
         setup.bridge.call(name, pool, *arrays, out)
         return [out]
 
-    return setup.compare_kernel(given, ours, peers)
+    comparisons = compare_kernel(setup, given, ours, peers)
+    return moving(comparisons, memory=sum(array.nbytes for array in (*given(0), out)))
 
 
 def pytorch_into_output(
@@ -70,7 +72,6 @@ def add_n(setup: Setup) -> list[Comparison]:
 
     os.environ["FLAGS_paddle_num_threads"] = os.environ["OMP_NUM_THREADS"] = str(setup.threads)  # noqa: SIM112
     paddle = import_module("paddle")
-    torch.set_num_threads(setup.threads)
     terms = [paddle.from_dlpack(term) for term in given(0)[0]]
     peers = {
         "PyTorch add_": pytorch_into_output(add_in_place, shape),
@@ -88,7 +89,8 @@ def broadcast(setup: Setup) -> list[Comparison]:
 def dot(setup: Setup) -> list[Comparison]:
     shape = (4096, 256)
     peers = {"PyTorch mm": pytorch_into_output(torch.mm, shape)}
-    return into_output(setup, "run_dot", operands((4096, 832), (832, 256)), shape, peers)
+    comparisons = into_output(setup, "run_dot", operands((4096, 832), (832, 256)), shape, peers)
+    return moving(comparisons)  # Arithmetic limits it, not memory.
 
 
 def mul_backward(setup: Setup) -> list[Comparison]:
@@ -106,4 +108,5 @@ def mul_backward(setup: Setup) -> list[Comparison]:
         return of_a.numpy(), of_b.numpy()
 
     given = operands((4096, 26, 32), (4096, 26, 32), (4096, 26, 1))
-    return setup.compare_kernel(given, ours, {"PyTorch mul and sum": pytorch})
+    comparisons = compare_kernel(setup, given, ours, {"PyTorch mul and sum": pytorch})
+    return moving(comparisons, memory=sum(each.nbytes for each in (*given(0), of_a, of_b)))

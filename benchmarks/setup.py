@@ -1,38 +1,37 @@
 """What every benchmark is given."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import torch
-
-from benchmarks.batches import Batch, standard_batch
-from benchmarks.bridge import Bridge, Handle
-from benchmarks.timing import Comparison, Input, Results, compare
+from benchmarks.batches import Batch, Batches
+from benchmarks.bridge import Bridge
 
 
+@dataclass
 class Setup:
-    def __init__(self, bridge_path: Path, threads: int, rounds: int, width: int) -> None:
-        self.bridge_path = bridge_path
-        self.bridge = Bridge(bridge_path)
-        self.threads = threads
-        self.rounds = rounds
-        self.width = width
-        torch.set_num_threads(threads)
-        torch.sparse.check_sparse_tensor_invariants.disable()
+    build: Path
+    threads: int = 1
+    rounds: int = 31
+    # Benchmarks with peers take only the width from it.
+    batches: Batches = field(default_factory=Batches)
+    # Empty leaves the choice to each benchmark.
+    transports: list[str] = field(default_factory=list)
+    workers: int = 1
+    criteo: Path | None = None
+    mxnet_python: str | None = None
+
+    @cached_property
+    def bridge(self) -> Bridge:
+        return Bridge(self.build / "benchmarks" / "libgradsum_bridge.so")
+
+    @property
+    def width(self) -> int:
+        return self.batches.width
+
+    @property
+    def standard(self) -> Batches:
+        return Batches(width=self.width)
 
     def batch(self, seed: int) -> Batch:
-        return standard_batch(seed, self.width)
-
-    def compare_kernel(
-        self,
-        make_input: Callable[[int], Input],
-        ours: Callable[[Handle, Input], Results],
-        peers: Mapping[str, Callable[[Input], Results]],
-    ) -> list[Comparison]:
-        """Compares, giving `ours` a thread pool."""
-
-        def body(pool: Handle) -> list[Comparison]:
-            return compare(self.rounds, make_input, partial(ours, pool), peers)
-
-        return self.bridge.within("with_pool", self.threads, body=body)
+        return self.standard.batch(seed)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,14 +15,29 @@ WARM_UP_ROUNDS = 5
 
 
 @dataclass(frozen=True)
+class Turn:
+    """What a side did in one round. One of its figures is "ms"."""
+
+    figures: dict[str, float]
+    results: Results = ()
+
+
+# It is given the round's seed.
+Side = Callable[[int], Turn]
+# Each figure of a side, round by round.
+Series = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
 class Comparison:
     peer: str
-    ours_ms: list[float]
-    peer_ms: list[float]
-
-    @property
-    def ratio(self) -> float:
-        return float(np.median(self.peer_ms) / np.median(self.ours_ms))
+    ours: list[float]
+    theirs: list[float]
+    unit: str = "ms"
+    variant: str = ""
+    # The least that the work must move, by the name of a limit: "memory", "mpi" or "tcp".
+    moved_bytes: dict[str, float] = field(default_factory=dict)
+    note: str = ""
 
 
 def require_same(ours: Results, theirs: Results, peer: str) -> None:
@@ -36,28 +51,59 @@ def require_same(ours: Results, theirs: Results, peer: str) -> None:
             raise AssertionError(f"expected {peer}'s result within {tolerance}, got {error} off")
 
 
+def timed(make_input: Callable[[int], Input], work: Callable[[Input], Results]) -> Side:
+    """The input is made just before the work, so that all sides find it equally far up the
+    caches."""
+
+    def side(seed: int) -> Turn:
+        given = make_input(seed)
+        start = time.perf_counter()
+        results = work(given)
+        return Turn({"ms": (time.perf_counter() - start) * 1e3}, results)
+
+    return side
+
+
+def take_turns(
+    rounds: int, sides: Mapping[str, Side], warm_up: int = WARM_UP_ROUNDS
+) -> dict[str, Series]:
+    """Each round has its own seed. All sides must have the results of the first."""
+    series: dict[str, Series] = {name: {} for name in sides}
+    for seed in range(1, warm_up + rounds + 1):
+        expected = None
+        for name, side in sides.items():
+            turn = side(seed)
+            if expected is None:
+                expected = turn.results
+            else:
+                require_same(expected, turn.results, name)
+            if seed > warm_up:
+                for figure, value in turn.figures.items():
+                    series[name].setdefault(figure, []).append(value)
+            del turn
+    return series
+
+
 def compare(
     rounds: int,
     make_input: Callable[[int], Input],
     ours: Callable[[Input], Results],
     peers: Mapping[str, Callable[[Input], Results]],
 ) -> list[Comparison]:
-    """Each round has its own seed. Its input is made again for each side, just before that side's
-    turn, so that all find it equally far up the caches."""
+    """For sides that run in this process."""
+    works = {"gradsum": ours, **peers}
+    series = take_turns(rounds, {name: timed(make_input, work) for name, work in works.items()})
+    return [Comparison(peer, series["gradsum"]["ms"], series[peer]["ms"]) for peer in peers]
 
-    def timed(side: Callable[[Input], Results], seed: int, times_ms: list[float]) -> Results:
-        given = make_input(seed)
-        start = time.perf_counter()
-        results = side(given)
-        if seed > WARM_UP_ROUNDS:
-            times_ms.append((time.perf_counter() - start) * 1e3)
-        return results
 
-    ours_ms: list[float] = []
-    comparisons = [Comparison(name, ours_ms, []) for name in peers]
-    for seed in range(1, WARM_UP_ROUNDS + rounds + 1):
-        results = timed(ours, seed, ours_ms)
-        for each in comparisons:
-            require_same(results, timed(peers[each.peer], seed, each.peer_ms), each.peer)
-        del results
-    return comparisons
+def moving(comparisons: list[Comparison], **moved_bytes: float) -> list[Comparison]:
+    return [replace(each, moved_bytes=moved_bytes) for each in comparisons]
+
+
+def median(values: Sequence[float]) -> float:
+    return float(np.median(values))
+
+
+def phases(series: Series) -> str:
+    times = (f"{each} {median(series[each + '_ms']):.2f}" for each in ("pull", "push", "step"))
+    return ", ".join(times) + " ms"

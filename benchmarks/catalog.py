@@ -1,0 +1,43 @@
+"""The benchmarks by name. A module is imported when it is needed, since some load PyTorch."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+# Each is a function of that module, from a Setup to a list of Comparison.
+ROWS = {
+    "dedup": "sparse",
+    "oneside_add": "sparse",
+    "add_n": "dense",
+    "broadcast": "dense",
+    "mul_backward": "dense",
+    "dot": "dense",
+    "local_step": "steps",
+    "remote_step": "steps",
+    "dense": "transfers",
+    "latency": "transfers",
+    "sparse_allreduce": "allreduce",
+    "train": "train",
+    "memory": "costs",
+    "python_step": "python_step",
+}
+# Each gives plain data, which the module's show_NAME turns into Markdown.
+STUDIES = {
+    "limits": "transfers",
+    "sweeps": "sweeps",
+    "growth": "sweeps",
+    "workers": "costs",
+    "allocations": "costs",
+    "costs": "costs",
+    "step": "sweeps",
+}
+MODULES = STUDIES | ROWS
+# The others run only when they are named.
+FULL_RUN = [name for name in MODULES if name not in ("step", "python_step")]
+
+
+def function_of(name: str, prefix: str = "") -> Callable[[Any], Any]:
+    found: Callable[[Any], Any] = getattr(
+        import_module(f"benchmarks.{MODULES[name]}"), prefix + name
+    )
+    return found

@@ -1,0 +1,129 @@
+"""A process of gradsum's side, or of a raw transfer. sides.py starts it, without PyTorch."""
+
+import ctypes
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.batches import LR, Batch, gradients
+from benchmarks.bridge import Bridge, Handle
+from benchmarks.process import serve
+from benchmarks.setup import Setup
+from benchmarks.timing import Side, Turn, require_same
+from benchmarks.work import DENSE_FLOATS, TRIPS, Work
+
+FIGURES = ("pull_ms", "push_ms", "step_ms", "allocations", "allocated_bytes")
+
+
+class StepFigures(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_double) for name in FIGURES)
+
+    def named(self) -> dict[str, float]:
+        total = {"ms": self.pull_ms + self.push_ms + self.step_ms}
+        return total | {name: getattr(self, name) for name in FIGURES}
+
+
+class Job:
+    def __init__(self, bridge: Bridge, work: Work, rank: int) -> None:
+        self.bridge = bridge
+        self.work = work
+        self.rank = rank
+
+    def serve(self, side: Side) -> None:
+        serve(side, self.work.results)
+
+    def with_tables(self, worker: Handle, body: Callable[[Handle], None]) -> None:
+        batches = self.work.batches
+        rows = 0 if batches.hashed else batches.table_rows
+        self.bridge.lend("with_tables", worker, batches.tables, rows, batches.width, LR, body=body)
+
+    def one_step(self, tables: Handle, batch: Batch) -> Turn:
+        figures, start = StepFigures(), time.process_time()
+        rows = self.bridge.call("time_step", tables, batch.ids, batch.gradients, figures, results=1)
+        return Turn(figures.named() | {"worker_ms": (time.process_time() - start) * 1e3}, rows)
+
+    def steps(self, tables: Handle) -> None:
+        batches, workers = self.work.batches, self.work.workers
+        for batch in batches.covering(self.rank, workers):
+            self.one_step(tables, batch)
+        self.serve(lambda seed: self.one_step(tables, batches.batch(seed * workers + self.rank)))
+
+    def pulls(self, tables: Handle) -> None:
+        width = self.work.batches.width
+        batch = Batch(np.arange(TRIPS), gradients(0, TRIPS * width).reshape(-1, width))
+        self.one_step(tables, batch)
+
+        def side(seed: int) -> Turn:
+            ids = np.random.default_rng(seed).permutation(TRIPS)
+            rows, ms = np.full_like(batch.gradients, np.nan), ctypes.c_double()
+            self.bridge.call("time_pulls", tables, ids, rows, ms)
+            require_same([rows], [after_first_step(batch)[ids]], "NumPy")
+            return Turn({"ms": ms.value})
+
+        self.serve(side)
+
+    def dense_steps(self, worker: Handle) -> None:
+        expected = np.zeros(DENSE_FLOATS, np.float32)
+
+        def side(seed: int) -> Turn:
+            gradient, figures = gradients(seed, DENSE_FLOATS), StepFigures()
+            (values,) = self.bridge.call("time_dense_step", worker, gradient, figures, results=1)
+            np.subtract(expected, gradient, out=expected)
+            require_equal(values, expected)
+            return Turn(figures.named())
+
+        self.serve(side)
+
+    def echoes(self, link: Handle) -> None:
+        work = self.work
+        back = np.full(work.floats, np.nan, np.float32)
+
+        def side(seed: int) -> Turn:
+            out, ms = gradients(seed, work.floats), ctypes.c_double()
+            self.bridge.call(f"time_{work.transport}_echo", link, out, back, work.trips, ms)
+            require_equal(back, out)
+            return Turn({"ms": ms.value})
+
+        self.serve(side)
+
+    def run(self, endpoint: str) -> None:
+        """Over TCP, `endpoint` is the server's address, or the descriptor of an echo's socket."""
+        work, lend = self.work, self.bridge.lend
+        bodies: dict[str, Callable[[Handle], None]] = {
+            "step": partial(self.with_tables, body=self.steps),
+            "latency": partial(self.with_tables, body=self.pulls),
+            "dense": self.dense_steps,
+            "echo": self.echoes,
+        }
+        body = bodies[work.kind]
+        if work.kind != "echo" and work.transport != "tcp":
+            lend("with_worker", work.threads, int(work.transport == "mpi"), body=body)
+        elif work.kind != "echo":
+            place = (endpoint.encode(), self.rank, work.workers)
+            lend("with_connection", work.threads, *place, body=body)
+        elif work.transport == "mpi":
+            lend("with_mpi_echo", body=body)
+        elif self.rank == 0:
+            lend("with_tcp_echo", int(endpoint), body=body)
+        else:
+            self.bridge.call("run_tcp_echo", int(endpoint))
+
+
+def after_first_step(batch: Batch) -> NDArray[np.float32]:
+    """Adagrad's first step from zero, for distinct ids."""
+    return np.sign(batch.gradients) * np.float32(-LR)
+
+
+def require_equal(found: NDArray[np.float32], expected: NDArray[np.float32]) -> None:
+    if not np.array_equal(found, expected):
+        raise AssertionError("the values that came back are wrong")
+
+
+if __name__ == "__main__":
+    build, description, rank, endpoint = sys.argv[1:]
+    Job(Setup(Path(build)).bridge, Work.from_json(description), int(rank)).run(endpoint)

@@ -1,0 +1,101 @@
+"""The standard step, on an embedded server and on another process."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib import import_module
+from sys import stderr
+
+import torch
+
+from benchmarks.batches import IDS, LR, ROWS, Batch, warm_table
+from benchmarks.pytorch import configure_pytorch
+from benchmarks.setup import Setup
+from benchmarks.sides import gradsum_side, mxnet_side
+from benchmarks.timing import Comparison, Results, Side, phases, take_turns, timed
+from benchmarks.work import Work
+
+PYTORCH = "PyTorch Embedding + Adagrad"
+
+
+def pytorch_step(width: int) -> Callable[[Batch], Results]:
+    weights = torch.from_numpy(warm_table(width))
+    table = torch.nn.Embedding.from_pretrained(weights, freeze=False, sparse=True)
+    adagrad = torch.optim.Adagrad(table.parameters(), lr=LR)
+
+    def step(batch: Batch) -> Results:
+        rows = table(torch.from_numpy(batch.ids))
+        rows.backward(torch.from_numpy(batch.gradients))
+        adagrad.step()
+        adagrad.zero_grad()
+        return [rows.detach().numpy()]
+
+    return step
+
+
+def fbgemm_step(width: int) -> Callable[[Batch], Results]:
+    """Bags of one id each, with Adagrad fused into the backward pass."""
+    fbgemm = import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
+    table = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [(ROWS, width, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
+        optimizer=fbgemm.OptimType.EXACT_ADAGRAD,
+        learning_rate=LR,
+        eps=1e-10,
+        stochastic_rounding=False,
+    )
+    table.split_embedding_weights()[0].zero_()
+    table.split_optimizer_states()[0][0].zero_()
+    offsets = torch.arange(IDS + 1)
+
+    def step(batch: Batch) -> Results:
+        rows = table(torch.from_numpy(batch.ids), offsets)
+        rows.backward(torch.from_numpy(batch.gradients))
+        return [rows.detach().numpy()]
+
+    return step
+
+
+def compare_steps(setup: Setup, transports: list[str], peers: dict[str, Side]) -> list[Comparison]:
+    with ExitStack() as stack:
+        ours = {
+            transport: stack.enter_context(
+                gradsum_side(setup, Work("step", transport, setup.threads, setup.standard, True))
+            )
+            for transport in transports
+        }
+        series = take_turns(setup.rounds, ours | peers)
+
+    batch, distinct = setup.standard.volume()
+    comparisons = []
+    for transport in transports:
+        own = series[transport]
+        # Rows out and gradients in; each row is read, then it and its state are read and written.
+        moved = {"memory": 2 * batch + 5 * distinct}
+        if transport != "local":
+            moved[transport] = 2 * distinct
+        variant = "" if transport == "local" else transport.upper()
+        comparisons += [
+            Comparison(peer, own["ms"], series[peer]["ms"], "ms", variant, moved, phases(own))
+            for peer in peers
+        ]
+    return comparisons
+
+
+def local_step(setup: Setup) -> list[Comparison]:
+    configure_pytorch(setup)
+    peers = {PYTORCH: timed(setup.batch, pytorch_step(setup.width))}
+    if setup.width % 4 == 0:
+        peers["FBGEMM table-batched embedding"] = timed(setup.batch, fbgemm_step(setup.width))
+    else:
+        print("FBGEMM is left out: 4 does not divide the width", file=stderr)
+    return compare_steps(setup, ["local"], peers)
+
+
+def remote_step(setup: Setup) -> list[Comparison]:
+    configure_pytorch(setup)
+    peers = {PYTORCH: timed(setup.batch, pytorch_step(setup.width))}
+    with ExitStack() as stack:
+        if setup.mxnet_python:
+            peers["MXNet dist_sync KVStore"] = stack.enter_context(mxnet_side(setup))
+        else:
+            print("MXNet is left out: it is not installed", file=stderr)
+        return compare_steps(setup, setup.transports or ["mpi", "tcp"], peers)
