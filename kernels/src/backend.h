@@ -21,6 +21,8 @@ struct PackedBags {
   Tensor bounds;
   /// Absent, or of the sum_dtype.
   Tensor weights;
+  /// The table's height, if the ids have been held against one.
+  std::optional<std::int64_t> rows;
 };
 
 /// What the public kernels ask of a kind of device. They have checked devices, shapes, dtypes and

@@ -44,8 +44,12 @@ Tensor checked_bounds(const Tensor& offsets, std::int64_t id_count, std::string_
   return bounds;
 }
 
-PackedBags checked_bags(const Bags& bags, DType dtype, const Device& device,
-                        std::optional<std::int64_t> rows, std::string_view operation) {
+struct CheckedBags : PackedBags {
+  Tensor host_bounds;
+};
+
+CheckedBags checked_bags(const Bags& bags, DType dtype, const Device& device,
+                         std::optional<std::int64_t> rows, std::string_view operation) {
   require_indices(bags.ids, operation, "the ids");
   require_indices(bags.offsets, operation, "the offsets");
   if (static_cast<std::size_t>(bags.ids.size()) > Grouping::ids_max) {
@@ -61,17 +65,18 @@ PackedBags checked_bags(const Bags& bags, DType dtype, const Device& device,
   }
   const Tensor ids = bags.ids.astype(DType::int64).contiguous();
   if (rows) backend(device).require_ids_below(ids, *rows, operation);
-  return {ids, checked_bounds(bags.offsets, ids.size(), operation).to(device),
-          weights.defined() ? weights.astype(sum_dtype(dtype)).contiguous() : Tensor()};
+  const Tensor bounds = checked_bounds(bags.offsets, ids.size(), operation);
+  return {{ids, bounds.to(device),
+           weights.defined() ? weights.astype(sum_dtype(dtype)).contiguous() : Tensor(), rows},
+          bounds};
 }
 
 /// What a mean divides by, to broadcast against `sums`, which has a row for each bag.
-Tensor divisors(const PackedBags& bags, const Tensor& sums) {
+Tensor divisors(const CheckedBags& bags, const Tensor& sums) {
   Shape shape = {sums.shape()[0]};
   while (shape.rank() < sums.rank()) shape.push_back(1);
   const Tensor sizes = new_result(shape, DType::int64);
-  const Tensor host_bounds = bags.bounds.to(Device());
-  const std::span<const std::int64_t> bounds = id_span(host_bounds);
+  const std::span<const std::int64_t> bounds = id_span(bags.host_bounds);
   std::ranges::transform(
       bounds, bounds.subspan(1), sizes.data<std::int64_t>(),
       [](std::int64_t begin, std::int64_t end) { return std::max<std::int64_t>(end - begin, 1); });
@@ -85,7 +90,7 @@ Tensor pooled_lookup(const Tensor& table, const Bags& bags, const KernelOptions&
   require_defined(table, operation, "the table");
   if (table.rank() == 0) fail("{}: expected a table with rows, got shape ()", operation);
   const DType dtype = table.dtype();
-  const PackedBags packed = checked_bags(bags, dtype, table.device(), table.shape()[0], operation);
+  const CheckedBags packed = checked_bags(bags, dtype, table.device(), table.shape()[0], operation);
   Shape shape = table.shape();
   shape[0] = bags.offsets.size();
   Tensor out = output_for(options, shape, dtype, table.device(), operation);
@@ -109,7 +114,7 @@ IndexedSlices pooled_lookup_backward(const Tensor& gradient, const Bags& bags,
   require_defined(gradient, operation, "the gradient");
   if (rows && *rows < 0) fail("{}: expected 0 or more rows, got {}", operation, *rows);
   const DType dtype = gradient.dtype();
-  const PackedBags packed = checked_bags(bags, dtype, gradient.device(), rows, operation);
+  const CheckedBags packed = checked_bags(bags, dtype, gradient.device(), rows, operation);
   if (gradient.rank() == 0 || gradient.shape()[0] != bags.offsets.size()) {
     fail("{}: expected a row of the gradient for each of {} bags, got shape {}", operation,
          bags.offsets.size(), to_string(gradient.shape()));

@@ -70,7 +70,7 @@ class Kernels final : public GpuBackend {
     return !std::isnan(sum.to_vector<float>().front());
   }
 
-  Groups group(const Tensor& ids) const override { return gpu::group(ids, true); }
+  Groups group(const Tensor& ids) const override { return gpu::group(ids, {}, true); }
 
   void sum_groups(const Groups& groups, const Tensor& values, const Tensor& out) const override {
     sum_segments(sum_by(groups, values, out));
@@ -79,7 +79,7 @@ class Kernels final : public GpuBackend {
   IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding,
                       const Tensor& inverse, ThreadPool* /*pool*/) const override {
     const IndexedSlices all = joined(inputs);
-    const Groups groups = gpu::group(all.ids(), inverse.defined());
+    const Groups groups = gpu::group(all.ids(), inputs.front().rows(), inverse.defined());
     if (inverse.defined()) inverse.copy_from(groups.inverse.reshape(inverse.shape()));
     const DType dtype = all.values().dtype();
     const Tensor sums = rows_like(all.values(), groups.distinct.size(),
@@ -90,7 +90,7 @@ class Kernels final : public GpuBackend {
 
   void oneside_add(const IndexedSlices& slices, const Tensor& dense,
                    ThreadPool* /*pool*/) const override {
-    const Groups groups = gpu::group(slices.ids().contiguous(), false);
+    const Groups groups = gpu::group(slices.ids().contiguous(), dense.shape()[0], false);
     const Tensor values = flat_rows(slices);
     SegmentSum sum = sum_by(groups, may_overlap(values, dense) ? values.clone() : values, dense);
     sum.targets = groups.distinct;
@@ -112,8 +112,9 @@ class Kernels final : public GpuBackend {
         const bool shifted = may_overlap(*dense, packed) && !same_elements(*dense, packed);
         terms.push_back({shifted ? dense->clone() : dense->contiguous()});
       } else {
-        const IndexedSlices rows =
-            merge({&std::get<IndexedSlices>(input), 1}, Rounding::none, {}, pool);
+        const auto& slices = std::get<IndexedSlices>(input);
+        const IndexedSlices bounded(slices.ids(), slices.values(), out.shape()[0]);
+        const IndexedSlices rows = merge({&bounded, 1}, Rounding::none, {}, pool);
         terms.push_back({rows.values(), rows.ids()});
       }
     }
@@ -133,7 +134,7 @@ class Kernels final : public GpuBackend {
 
   IndexedSlices sum_bags_by_id(const Tensor& gradient, const PackedBags& bags,
                                ThreadPool* /*pool*/) const override {
-    const Groups groups = gpu::group(bags.ids, false);
+    const Groups groups = gpu::group(bags.ids, bags.rows, false);
     SegmentSum sum =
         sum_by(groups, gradient, rows_like(gradient, groups.distinct.size(), gradient.dtype()));
     sum.rows = segment_numbers(bags.bounds, bags.ids.size());

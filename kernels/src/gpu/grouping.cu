@@ -130,7 +130,7 @@ IdRange id_range(const Tensor& ids) {
   return {found[0], found[1], static_cast<std::uint64_t>(found[2])};
 }
 
-Groups group(const Tensor& ids, bool with_inverse) {
+Groups group(const Tensor& ids, std::optional<std::int64_t> rows, bool with_inverse) {
   const Device& device = ids.device();
   const std::int64_t count = ids.size();
   Grouping::require_count(static_cast<std::size_t>(count));
@@ -142,7 +142,7 @@ Groups group(const Tensor& ids, bool with_inverse) {
             flat(0, DType::int32)};
   }
 
-  const IdRange range = id_range(ids);
+  const IdRange range = rows ? IdRange{0, *rows - 1, 1} : id_range(ids);
   Keys keys = {nullptr, true, static_cast<std::uint64_t>(range.lowest),
                range.varying == 0 ? 0 : std::countr_zero(range.varying)};
   const auto bits = static_cast<int>(

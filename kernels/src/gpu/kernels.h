@@ -27,7 +27,8 @@ struct IdRange {
 
 /// `ids` is contiguous int64 here and below, and here not empty.
 IdRange id_range(const Tensor& ids);
-Groups group(const Tensor& ids, bool with_inverse);
+/// `rows`, if there are any, is above all ids, none of which is negative.
+Groups group(const Tensor& ids, std::optional<std::int64_t> rows, bool with_inverse);
 /// For each of `count` positions, the segment of `offsets` that holds it.
 Tensor segment_numbers(const Tensor& offsets, std::int64_t count);
 
