@@ -25,6 +25,8 @@ namespace {
 
 /// The narrowest streaming store, which needs only the alignment that malloc gives.
 constexpr std::size_t stream_bytes = 16;
+/// How far ahead a streaming loop asks for its inputs. The hardware prefetcher alone falls behind.
+constexpr std::uintptr_t ahead_bytes = 4096;
 
 // Operations that Highway's scalar target lacks are left unqualified, so that they are only looked
 // up where vectors have the lanes for them.
@@ -129,6 +131,18 @@ class Inputs {
     };
   }
 
+  /// It may point past the end of an input, where a prefetch does no harm.
+  HWY_INLINE void prefetch_after(std::size_t row, std::size_t column) const {
+    const auto ask = [&](const Block& input, std::size_t number) {
+      if (number > arity(rule) || number == repeated) return;
+      const auto at = reinterpret_cast<std::uintptr_t>(row_of<const T>(input, row) + column);
+      __builtin_prefetch(reinterpret_cast<const void*>(at + ahead_bytes));  // NOLINT(*-int-to-ptr)
+    };
+    ask(x_, 1);
+    ask(y_, 2);
+    ask(z_, 3);
+  }
+
  private:
   Block x_, y_, z_;
 };
@@ -152,6 +166,7 @@ void map(const Block* blocks, const Block& out_block, Extent extent, Stores stor
         const auto result = inputs.row(ops, row);
         T* to = row_of<T>(out, row);
         for (std::size_t at = 0; at < extent.columns; at += ops.lanes) {
+          inputs.prefetch_after(row, at);
           ops.stream(result(at), to + at);
         }
       }
