@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/src/fail.h"
+#include "core/src/hash.h"
 
 namespace gradsum {
 namespace {
@@ -18,12 +19,6 @@ constexpr std::uint64_t digit_mask = (1U << digit_bits) - 1;
 constexpr std::size_t radix_count_min = 256;
 /// Each doubling of the runs costs a pass, and more passes than these cost more than hashing.
 constexpr std::size_t runs_max = 8;
-
-/// Both halves of one product. It is unrelated to the hash that gives an id its shard.
-std::uint32_t fold(std::int64_t id) {
-  const __uint128_t product = __uint128_t{static_cast<std::uint64_t>(id)} * 0x9e3779b97f4a7c15ULL;
-  return static_cast<std::uint32_t>(product >> 64) ^ static_cast<std::uint32_t>(product);
-}
 
 }  // namespace
 
@@ -43,8 +38,11 @@ void Grouping::build(std::span<const std::int64_t> ids) {
   std::uint32_t* slots = slots_.data();
   std::uint32_t* inverse = inverse_.data();
   std::int64_t* seen = seen_.data();
+  // The low bits, because the ids that reach one shard may share the high ones.
   const auto mask = static_cast<std::uint32_t>(slots_.size() - 1);
-  for (std::size_t i = 0; i < count; ++i) inverse[i] = fold(ids[i]) & mask;
+  for (std::size_t i = 0; i < count; ++i) {
+    inverse[i] = static_cast<std::uint32_t>(mix(static_cast<std::uint64_t>(ids[i]))) & mask;
+  }
   std::uint32_t groups = 0;
   for (std::size_t i = 0; i < count; ++i) {
     __builtin_prefetch(slots + inverse[std::min(i + probes_ahead, count - 1)]);
