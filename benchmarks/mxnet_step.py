@@ -5,8 +5,9 @@ import sys
 
 import mxnet as mx
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.batches import LR, ROWS, Batch, Batches, warm_table
+from benchmarks.batches import IDS, LR, ROWS, Batch, Batches, warm_table
 from benchmarks.process import serve
 from benchmarks.timing import Results, Turn, timed
 
@@ -16,12 +17,22 @@ def main(width: int) -> None:
     store = mx.kv.create("dist_sync")
     # MXNet adds its epsilon under the root.
     store.set_optimizer(mx.optimizer.AdaGrad(learning_rate=LR, eps=1e-20))
-    store.init(0, mx.nd.sparse.row_sparse_array((warm_table(width), np.arange(ROWS)), shape=shape))
+    # The push gives Adagrad's state its pages.
+    for send in (store.init, store.push):
+        send(0, mx.nd.sparse.row_sparse_array((warm_table(width), np.arange(ROWS)), shape=shape))
     pulled, probe = (mx.nd.sparse.zeros("row_sparse", shape) for _ in range(2))
+    slots, positions = np.zeros(ROWS, np.int32), np.arange(IDS, dtype=np.int32)
+
+    def unique(ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        """What np.unique gives with return_inverse, in two thirds of its time."""
+        slots[ids] = positions
+        distinct = np.sort(ids[slots[ids] == positions])
+        slots[distinct] = positions[: len(distinct)]
+        return distinct, slots[ids]
 
     def step(batch: Batch) -> Results:
         # One deduplication serves both ways, and arrays are shared with NumPy, not copied.
-        distinct, places = map(mx.nd.from_numpy, np.unique(batch.ids, return_inverse=True))
+        distinct, places = map(mx.nd.from_numpy, unique(batch.ids))
         store.row_sparse_pull(0, out=pulled, row_ids=distinct)
         compact = pulled.data
         compact.attach_grad()
@@ -36,9 +47,6 @@ def main(width: int) -> None:
         return [rows]
 
     side = timed(Batches(width=width).batch, step)
-    # One push of every row gives Adagrad's state its pages.
-    store.push(0, mx.nd.sparse.row_sparse_array((warm_table(width), np.arange(ROWS)), shape=shape))
-    mx.nd.waitall()
 
     def with_numpy_results(seed: int) -> Turn:
         turn = side(seed)

@@ -86,6 +86,9 @@ def mxnet_side(setup: Setup) -> Iterator[Side]:
         "DMLC_NUM_SERVER": "1",
         "DMLC_NUM_WORKER": "1",
         "OMP_NUM_THREADS": str(setup.threads),
+        # Huge pages, and buffers that are used again instead of being returned to the system.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=2000000000"
+        ":glibc.malloc.mmap_threshold=33554432",
     }
     command = [setup.mxnet_python, "-m", "benchmarks.mxnet_step", setup.width]
     with ExitStack() as stack:
