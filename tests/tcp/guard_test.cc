@@ -17,7 +17,6 @@
 namespace gradsum::test {
 namespace {
 
-using testing::AllOf;
 using testing::HasSubstr;
 
 std::string refusal_of(const ConnectOptions& options) {
@@ -35,8 +34,8 @@ class RawClient {
       stream_ = dial(reactor_, address, {}, 0, 0, patience_).stream;
       return;
     }
-    const ps::Subscription call =
-        reactor_.connect(address, [&](auto stream, auto& /*trouble*/) { stream_ = stream; });
+    const ps::Subscription call = reactor_.connect(
+        address, [&](auto stream, auto& /*trouble*/) { stream_ = std::move(stream); });
     patience_.wait(reactor_, "the server", [&] { return stream_ != nullptr; });
   }
 
