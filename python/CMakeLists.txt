@@ -1,7 +1,4 @@
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  message(FATAL_ERROR "The Python package needs Python 3.10 or later and its headers (python3-dev)")
-endif()
+gradsum_require(python3-dev Python 3.10 COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3.1 CONFIG REQUIRED)
@@ -18,7 +15,9 @@ set_target_properties(gradsum_python PROPERTIES
 
 if(SKBUILD)
   # Libraries from outside the system's folders are found where they were at build time.
-  set_target_properties(gradsum_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set(programs gradsum-checkpoint gradsum-server)
+  set_target_properties(gradsum_python ${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${programs} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   install(TARGETS gradsum_python DESTINATION gradsum COMPONENT python)
 else()
   # With these links, this build folder on PYTHONPATH gives the whole package.

@@ -14,7 +14,6 @@ _DEBIAN_PACKAGES = {
     "libhwy.": "libhwy-dev",
     "libmpi": "libopenmpi-dev",
     "libssl.": "libssl-dev",
-    "libxxhash.": "libxxhash-dev",
 }
 
 try:

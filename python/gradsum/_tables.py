@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 _FLOAT32 = np.empty(0, np.float32)
 
 
-def _lend_gradient(call: Call, gradient: ArrayLike) -> tuple[core.Tensor, bool]:
+def _lend_floats(call: Call, values: ArrayLike) -> tuple[core.Tensor, bool]:
     """Also whether it is a flat list, which is read in row-major order."""
-    array = as_dtype_of(gradient, _FLOAT32, call.operation)
-    return call.input(array), is_literal(gradient) and array.ndim == 1
+    array = as_dtype_of(values, _FLOAT32, call.operation)
+    return call.input(array), is_literal(values) and array.ndim == 1
 
 
 class Lookup:
@@ -111,11 +111,19 @@ class Table(_Variable):
         call = Call(f"push to table {self.name!r}")
         if gradients is not None:
             lent = self._lend_ids(call, ids)
-            self.worker._call(self._core.push, lent, *_lend_gradient(call, gradients))
+            self.worker._call(self._core.push, lent, *_lend_floats(call, gradients))
         elif isinstance(ids, IndexedSlices):
             self.worker._call(self._core.push_slices, lend(call, ids, _FLOAT32))
         else:
-            self.worker._call(self._core.push_dense, _lend_gradient(call, ids)[0])
+            self.worker._call(self._core.push_dense, _lend_floats(call, ids)[0])
+
+    def assign(self, ids: ArrayLike | Lookup, rows: ArrayLike) -> None:
+        """Overwrites rows at once, as with existing weights. Their optimizer state stays.
+
+        It is no part of a step: other workers should pull them after the next step or collective.
+        """
+        call = Call(f"assign to table {self.name!r}")
+        self.worker._call(self._core.assign, self._lend_ids(call, ids), *_lend_floats(call, rows))
 
     def _lend_ids(self, call: Call, ids: ArrayLike | Lookup) -> core.Tensor | core.Lookup:
         if not isinstance(ids, Lookup):
@@ -146,5 +154,5 @@ class Parameter(_Variable):
 
     def push(self, gradient: ArrayLike) -> None:
         """Adds to this step's gradient, by the rules of Table.push."""
-        lent = _lend_gradient(Call(f"push to parameter {self.name!r}"), gradient)
+        lent = _lend_floats(Call(f"push to parameter {self.name!r}"), gradient)
         self.worker._call(self._core.push, *lent)

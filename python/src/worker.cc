@@ -189,6 +189,9 @@ void bind_handles(nb::module_& module) {
   });
   def(table, "push_slices", nb::overload_cast<const IndexedSlices&>(&Table::push, nb::const_));
   def(table, "push_dense", nb::overload_cast<const Tensor&>(&Table::push, nb::const_));
+  def(table, "assign", [](const Table& self, const Ids& ids, const Tensor& rows, bool flat) {
+    self.assign(view(ids), view(rows, flat));
+  });
   def(table, "set_lr", &Table::set_lr);
 
   nb::class_<Parameter> parameter(module, "Parameter");

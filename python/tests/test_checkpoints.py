@@ -71,7 +71,7 @@ def test_the_options_of_save_arrive(worker, tmp_path):
     table, folder = declare(worker), tmp_path / "é 'x'"
     assert worker.find_checkpoint(folder) is None
     for row, incremental in enumerate([False, False, True]):
-        table.push([row], [1])
+        table.assign([row], [[1]])
         worker.step()
         worker.save(os.fsencode(folder), incremental=incremental, keep=1, metadata=f"né {row}")
     assert worker.find_checkpoint(folder) == gs.Checkpoint(3, "né 2")

@@ -34,6 +34,12 @@ def test_two_workers_share_tables_and_collectives(execute, ranks, servers, trans
             assert (total.ids.tolist(), total.values.tolist()) == ([3], [[0.5]])
             worker.broadcast(values := np.full(4, rank)[::2], root=1)
             assert values.tolist() == [1, 1]
+            weights = np.random.default_rng(0).random((30_000, 16), np.float32)
+            filled = worker.table("filled", 16, rows=len(weights))
+            if rank == 0:
+                filled.assign(np.arange(len(weights)), weights)
+            worker.allreduce(0)
+            assert (filled.pull(np.arange(len(weights))) == weights).all()
             try:
                 worker.table("odd", 1 + rank)
             except gs.Error as error:

@@ -138,6 +138,23 @@ def test_all_forms_of_a_gradient_add_up_and_a_new_rate_holds_from_its_step(worke
         other.table("t", 1).pull(lookup)
 
 
+def test_assign_overwrites_rows_but_not_their_state_or_changes_nothing(worker):
+    table = worker.table("t", 1, rows=4, optimizer=gs.Adagrad(lr=1, eps=0))
+    table.push([0, 1], [3, 3])
+    worker.step()
+    table.assign([1, 2, 2], [[5], [6], [7]])
+    for ids, rows, message in [
+        ([0, 4], [[9], [9]], "id 4"),
+        ([0, 3], [[9], [np.nan]], "NaN"),
+        ([0], [[9, 9]], r"\(1, 2\)"),
+    ]:
+        with pytest.raises(gs.Error, match=message):
+            table.assign(ids, rows)
+    table.push([0, 1], [4, 4])
+    worker.step()
+    assert_allclose(table.pull(range(4))[:, 0], [-1.8, 4.2, 7, 0], rtol=1e-6)
+
+
 def test_first_values_follow_from_the_seed(worker):
     def first(seed):
         with gs.local() as other:

@@ -39,7 +39,8 @@ def train_both(worker, ours, theirs, make_arguments):
 @pytest.mark.parametrize("shape", [(), (0,), (4, 5)])
 def test_embedding_learns_as_pytorchs(worker, shape):
     table = make_table(worker)
-    theirs = nn.Embedding.from_pretrained(table.pull(EVERY_ID), freeze=False)
+    theirs = nn.Embedding(ROWS, 3)
+    table.assign(EVERY_ID, theirs.weight)
     train_both(worker, gt.Embedding(table), theirs, lambda: [torch.randint(ROWS, shape).int()])
 
 

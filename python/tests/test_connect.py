@@ -1,0 +1,77 @@
+"""Workers on a gradsum-server that each test starts on the loopback interface."""
+
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import gradsum as gs
+
+TOKEN = "the tests' own token"
+
+
+@pytest.fixture
+def address(start, program):
+    server = start(program("gradsum-server"), "--listen", "127.0.0.1:0", GRADSUM_TOKEN=TOKEN)
+    return server.stdout.readline().split()[-1]
+
+
+def test_workers_on_threads_wait_for_each_other_without_the_gil(address):
+    def work(rank):
+        with gs.connect([address], rank=rank, size=2, token=TOKEN, replicas=1) as worker:
+            table = worker.table("t", 1, optimizer=gs.Sgd(lr=1))
+            for _ in range([3, 5][rank]):
+                table.push([0], [1])
+                worker.step()
+                total = worker.allreduce(1)
+            return worker.rank(), worker.size(), table.pull(0), total
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(work, range(2)))[1] == (1, 2, -8, 1)
+
+
+def test_a_wrong_token_and_a_late_worker_are_named(address):
+    with pytest.raises(gs.Error, match="token"):
+        gs.connect([address], token="another token, not the server's")
+    late = pytest.raises(gs.Error, match="worker 1")
+    with late, gs.connect([address], size=2, token=TOKEN, timeout=0.5) as worker:
+        worker.step()
+
+
+@pytest.mark.parametrize("handler_steps", [False, True])
+def test_a_signal_interrupts_a_wait(address, handler_steps):
+    handler, expected = signal.default_int_handler, pytest.raises(KeyboardInterrupt)
+    if handler_steps:
+        handler, expected = lambda *_: worker.step(), pytest.raises(gs.Error, match="handler")
+    earlier = signal.signal(signal.SIGINT, handler)
+    try:
+        with expected, gs.connect([address], size=2, token=TOKEN, timeout=30) as worker:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            worker.step()
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises"])
+def test_a_script_leaves_at_exit_unless_it_dies_of_an_exception(address, start, ending):
+    def script():
+        worker = gs.connect([sys.argv[1]], rank=1, size=2)
+        worker.table("t", 1, optimizer=gs.Sgd(lr=1)).push([0], [1])
+        assert sys.argv[2] == "returns"
+
+    start(script, address, ending, GRADSUM_TOKEN=TOKEN)
+
+    def first_step():
+        with gs.connect([address], size=2, token=TOKEN) as worker:
+            table = worker.table("t", 1, optimizer=gs.Sgd(lr=1))
+            worker.step()
+            return table.pull(0)
+
+    if ending == "returns":
+        assert first_step() == -1
+    else:
+        with pytest.raises(gs.Error, match="exception"):
+            first_step()
