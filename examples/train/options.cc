@@ -152,14 +152,14 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
       ->type_name("NAME");
 }
 
-/// Its first line, without the spaces around it.
+/// The library drops the white space around it.
 std::string read_token(const std::string& path) {
-  std::ifstream file(path);
-  std::string line;
-  if (!std::getline(file, line) || trim(line).empty()) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  if (trim(text.view()).empty()) {
     throw CLI::ValidationError("--token-file", fmt::format("cannot read a token from {}", path));
   }
-  return std::string(trim(line));
+  return text.str();
 }
 
 void add_network_options(CLI::App& app, RunOptions& run) {
