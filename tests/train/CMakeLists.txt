@@ -12,3 +12,7 @@ target_compile_definitions(gradsum_train_command_test PRIVATE
   GRADSUM_TRAIN_TESTS="${CMAKE_CURRENT_SOURCE_DIR}"
   GRADSUM_TRAIN="$<TARGET_FILE:gradsum-train>"
   $<$<BOOL:${GRADSUM_WITH_MPI}>:GRADSUM_WITH_MPI>)
+
+add_test(NAME train_connect COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/connect.sh
+  $<TARGET_FILE:gradsum-train> $<TARGET_FILE:gradsum-server>)
+set_tests_properties(train_connect PROPERTIES TIMEOUT ${timeout_s})

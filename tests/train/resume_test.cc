@@ -164,6 +164,26 @@ TEST_F(Resume, AFolderThatCannotBeWrittenCostsNoTraining) {
   EXPECT_THAT(outcome.err, Not(HasSubstr("epoch 1")));
 }
 
+// gradsum-train 0.1 made these checkpoints, and the predictions of undisturbed runs. Never make
+// them again: they stand for those that users hold.
+TEST_F(Resume, ReadsTheCheckpointsOfVersionOne) {
+  fs::copy(GRADSUM_TRAIN_TESTS "/version1", folder.path("old"), fs::copy_options::recursive);
+  const auto expect_predictions = [&](const std::string& name, const Words& words) {
+    const test::Outcome outcome =
+        train(0, words + Words{"--checkpoint", folder.path("old/" + name), "--resume",
+                               "--predictions", folder.path(name)});
+    EXPECT_THAT(outcome.err, Not(HasSubstr("epoch 1 ")));
+    const std::vector<float> expected = numbers(folder.read("old/" + name + ".txt"));
+    ASSERT_EQ(expected.size(), 20);
+    // Another processor may round differently.
+    EXPECT_THAT(numbers(folder.read(name)), testing::Pointwise(testing::FloatNear(1e-4F), expected))
+        << outcome.err;
+  };
+  expect_predictions("killed-fm", {"--train", folder.path("old/train.csv"), "--test",
+                                   folder.path("old/test.csv")});
+  expect_predictions("finished-deepfm", {"--test", folder.path("old/test.svm")});
+}
+
 #ifdef GRADSUM_WITH_MPI
 
 class Killed : public Resume {
