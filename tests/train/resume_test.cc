@@ -190,14 +190,14 @@ class Killed : public Resume {
  protected:
   /// For each variant, two workers are killed beside one server and resumed beside none or two.
   void expect_same_bytes(const Words& model, const std::vector<Words>& variants) {
-    const Words words = with_files(model + Words{"--epochs", "6", "--lr", "0.5"});
+    const Words words = with_files(model + Words{"--epochs", "5", "--batch", "64", "--lr", "0.5"});
     const Json report = train_to_json(2, words);
     const std::string expected = folder.read("out");
     double seconds = 0;
     for (const Json& epoch : report["epochs"]) seconds += epoch["seconds"].get<double>();
 
     for (const Words& variant : variants) {
-      const Words saving = words + variant + resume + Words{"--checkpoint-steps", "25"};
+      const Words saving = words + variant + resume + Words{"--checkpoint-steps", "20"};
       kill(saving + Words{"--servers", "1"}, seconds * random_.unit());
       const int servers = 2 * (runs_++ % 2);
       train_to_json(2 + servers, saving + Words{"--servers", std::to_string(servers)});
