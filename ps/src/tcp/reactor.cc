@@ -108,6 +108,7 @@ std::shared_ptr<Tls> client_tls(const std::string& ca_file) {
 struct Reactor::Context {
   asio::io_context io{1};
   asio::executor_work_guard<Executor> work{io.get_executor()};
+  Clock::time_point crowded_until;
 };
 
 class Reactor::Socket final : public Stream, public std::enable_shared_from_this<Socket> {
@@ -227,9 +228,15 @@ Reactor::~Reactor() = default;
 void Reactor::poll() { context_->io.poll(); }
 
 void Reactor::wait(Clock::duration limit) {
-  for (const Clock::time_point end = Clock::now() + spin_time; Clock::now() < end;) {
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point now = start; now < start + spin_time && now >= context_->crowded_until;) {
     if (context_->io.poll_one() > 0) return;
     std::this_thread::yield();
+    now = Clock::now();
+    // A yield to a busy process costs its whole time slice, whereas a woken thread goes first.
+    if (now - start > std::chrono::milliseconds(1)) {
+      context_->crowded_until = now + std::chrono::milliseconds(100);
+    }
   }
   context_->io.run_one_for(limit);
 }
