@@ -19,7 +19,6 @@ ROWS = {
     "sparse_allreduce": "allreduce",
     "train": "train",
     "memory": "costs",
-    "python_step": "python_step",
 }
 # Each gives plain data, which the module's show_NAME turns into Markdown.
 STUDIES = {
@@ -31,9 +30,8 @@ STUDIES = {
     "costs": "costs",
     "step": "sweeps",
 }
-MODULES = STUDIES | ROWS
-# The others run only when they are named.
-FULL_RUN = [name for name in MODULES if name not in ("step", "python_step")]
+MODULES = ROWS | STUDIES
+FULL_RUN = [name for name in MODULES if name != "step"]
 
 
 def function_of(name: str, prefix: str = "") -> Callable[[Any], Any]:

@@ -7,11 +7,9 @@ from benchmarks.batches import Batches
 from benchmarks.markdown import number, quartiles, table
 from benchmarks.setup import Setup
 from benchmarks.sides import gradsum_side
-from benchmarks.sweeps import Records, fill_hash_table, in_turn
+from benchmarks.sweeps import FILLED_ROWS, Records, fill_hash_table, in_turn
 from benchmarks.timing import Comparison, Series, median
 from benchmarks.work import TRIPS, Work
-
-MEMORY_ROWS = 10_000_000
 
 # The job that is estimated.
 WORKERS = 256
@@ -25,16 +23,16 @@ def alone(setup: Setup, work: Work) -> Series:
 
 
 def memory(setup: Setup) -> list[Comparison]:
-    peak = fill_hash_table(setup, "tcp", MEMORY_ROWS)["server_peak_bytes"][-1]
+    peak = fill_hash_table(setup)["server_peak_bytes"][-1]
     row_bytes = 8 + 2 * 4 * setup.width
     # A server that kept less would have lost rows.
-    if peak < MEMORY_ROWS * row_bytes:
-        raise AssertionError(f"expected {MEMORY_ROWS} rows of {row_bytes} bytes, got {peak} bytes")
-    return [Comparison("An id, a row and its state", [peak / MEMORY_ROWS], [row_bytes], "bytes")]
+    if peak < FILLED_ROWS * row_bytes:
+        raise AssertionError(f"expected {FILLED_ROWS} rows of {row_bytes} bytes, got {peak} bytes")
+    return [Comparison("An id, a row and its state", [peak / FILLED_ROWS], [row_bytes], "bytes")]
 
 
 def workers(setup: Setup) -> Records:
-    counts = (1, 2, 4, 8, 16)
+    counts = (2, 4, 8, 16)
     return [
         {"workers": count, "series": alone(setup, Work("step", "tcp", workers=count))}
         for count in counts
@@ -51,8 +49,10 @@ def show_workers(records: Records) -> str:
 
 
 def allocations(setup: Setup) -> Records:
+    # A low table is quick to fill.
+    batches = replace(setup.batches, rows=min(setup.batches.rows, 400_000))
     works = (
-        Work("step", transport, setup.threads, setup.batches, count_allocations=True)
+        Work("step", transport, setup.threads, batches, count_allocations=True)
         for transport in setup.transports or ["local", "mpi", "tcp"]
     )
     return [{"transport": work.transport, "series": alone(setup, work)} for work in works]

@@ -4,8 +4,10 @@ import ctypes
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +53,12 @@ class Job:
         batches, workers = self.work.batches, self.work.workers
         for batch in batches.covering(self.rank, workers):
             self.one_step(tables, batch)
-        self.serve(lambda seed: self.one_step(tables, batches.batch(seed * workers + self.rank)))
+
+        def side(seed: int, **changes: Any) -> Turn:
+            batch = replace(batches, **changes).batch(seed * workers + self.rank)
+            return self.one_step(tables, batch)
+
+        self.serve(side)
 
     def pulls(self, tables: Handle) -> None:
         width = self.work.batches.width

@@ -2,8 +2,9 @@
 role: the scheduler and the server do their work inside the import."""
 
 import sys
+from importlib import import_module
+from typing import Any
 
-import mxnet as mx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +14,7 @@ from benchmarks.timing import Results, Turn, timed
 
 
 def main(width: int) -> None:
+    mx = import_module("mxnet")
     shape = (ROWS, width)
     store = mx.kv.create("dist_sync")
     # MXNet adds its epsilon under the root.
@@ -50,7 +52,8 @@ def main(width: int) -> None:
 
     def with_numpy_results(seed: int) -> Turn:
         turn = side(seed)
-        return Turn(turn.figures, [rows.asnumpy() for rows in turn.results])
+        rows: Any = turn.results[0]
+        return Turn(turn.figures, [rows.asnumpy()])
 
     serve(with_numpy_results, results=True)
 

@@ -51,10 +51,10 @@ def read_line(process: "subprocess.Popen[str]") -> str:
 def side_of(*processes: "subprocess.Popen[str]") -> Side:
     """They all take the turn at once, and the first one's answer counts."""
 
-    def side(seed: int) -> Turn:
+    def side(seed: int, **options: object) -> Turn:
         with tempfile.TemporaryDirectory() as folder:
             for process in processes:
-                print(json.dumps([seed, folder]), file=process.stdin, flush=True)
+                print(json.dumps([seed, options, folder]), file=process.stdin, flush=True)
             answers = [json.loads(read_line(process)) for process in processes]
             return Turn(answers[0], [np.load(path) for path in sorted(Path(folder).iterdir())])
 
@@ -63,8 +63,8 @@ def side_of(*processes: "subprocess.Popen[str]") -> Side:
 
 def serve(side: Side, results: bool) -> None:
     for line in sys.stdin:
-        seed, folder = json.loads(line)
-        turn = side(seed)
+        seed, options, folder = json.loads(line)
+        turn = side(seed, **options)
         for index, array in enumerate(turn.results if results else ()):
             np.save(Path(folder, str(index)), array)
         print(json.dumps(turn.figures), flush=True)

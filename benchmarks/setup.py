@@ -8,7 +8,7 @@ from benchmarks.batches import Batch, Batches
 from benchmarks.bridge import Bridge
 
 
-@dataclass
+@dataclass(eq=False)
 class Setup:
     build: Path
     threads: int = 1

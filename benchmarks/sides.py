@@ -48,9 +48,9 @@ def tcp_job(setup: Setup, work: Work) -> Iterator[Side]:
             commands = [job(setup, work, rank, address) for rank in range(work.workers)]
             workers = side_of(*(stack.enter_context(started(each)) for each in commands))
 
-            def side(seed: int) -> Turn:
+            def side(seed: int, **options: object) -> Turn:
                 before = time.clock_gettime(clock.value)
-                turn = workers(seed)
+                turn = workers(seed, **options)
                 turn.figures["server_ms"] = (time.clock_gettime(clock.value) - before) * 1e3
                 status = Path(f"/proc/{server.pid}/status").read_text().split()
                 turn.figures["server_peak_bytes"] = int(status[status.index("VmHWM:") + 1]) * 1024

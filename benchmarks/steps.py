@@ -1,5 +1,6 @@
 """The standard step, on an embedded server and on another process."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib import import_module
@@ -34,6 +35,7 @@ def pytorch_step(width: int) -> Callable[[Batch], Results]:
 
 def fbgemm_step(width: int) -> Callable[[Batch], Results]:
     """Bags of one id each, with Adagrad fused into the backward pass."""
+    logging.disable(logging.INFO)
     fbgemm = import_module("fbgemm_gpu.split_table_batched_embeddings_ops_training")
     table = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
         [(ROWS, width, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],

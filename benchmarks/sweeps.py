@@ -1,6 +1,9 @@
 """gradsum's step alone: away from the standard batch, and as the work grows."""
 
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
 from benchmarks.batches import IDS, ROWS, Batches
@@ -13,8 +16,9 @@ from benchmarks.work import Work
 
 Records = list[dict[str, Any]]
 
-ROUNDS_MAX = 15
+ROUNDS_MAX = 11
 WARM_UP = 3
+FILLED_ROWS = 10_000_000
 
 VARIANTS = {
     **{f"width {width}": Batches(width=width) for width in (1, 8, 17, 64, 128)},
@@ -36,6 +40,20 @@ def in_turn(setup: Setup, *sides: Side) -> list[Series]:
 
 def standard_work(setup: Setup) -> Work:
     return Work("step", (setup.transports or ["mpi"])[0], setup.threads)
+
+
+def tables_of(work: Work) -> Work:
+    """Filling tables takes seconds, so works that can use the same ones share a job."""
+    distribution = "strided" if work.batches.distribution == "strided" else "zipf"
+    return resized(work, ids=IDS, distribution=distribution)
+
+
+def resized(work: Work, **changes: Any) -> Work:
+    return replace(work, batches=replace(work.batches, **changes))
+
+
+def drawing(job: Side, work: Work) -> Side:
+    return partial(job, ids=work.batches.ids, distribution=work.batches.distribution)
 
 
 def step(setup: Setup) -> Records:
@@ -62,13 +80,19 @@ def show_step(records: Records) -> str:
 def sweeps(setup: Setup) -> Records:
     """Each variant takes turns with the standard batch."""
     work = standard_work(setup)
+    works = {label: replace(work, batches=batches) for label, batches in VARIANTS.items()}
+
+    def measure(label: str, standard: Side, job: Side) -> dict[str, Any]:
+        base, own = in_turn(setup, standard, drawing(job, works[label]))
+        batches = VARIANTS[label]
+        sizes = {"ids": batches.ids, "distinct": batches.distinct(), "width": batches.width}
+        return {"label": label, **sizes, "series": own, "standard_ms": base["ms"]}
+
     records = []
     with gradsum_side(setup, work) as standard:
-        for label, batches in VARIANTS.items():
-            with gradsum_side(setup, replace(work, batches=batches)) as variant:
-                base, own = in_turn(setup, standard, variant)
-            sizes = {"ids": batches.ids, "distinct": batches.distinct(), "width": batches.width}
-            records.append({"label": label, **sizes, "series": own, "standard_ms": base["ms"]})
+        for tables, labels in groupby(works, lambda label: tables_of(works[label])):
+            with gradsum_side(setup, tables) as job:
+                records += [measure(label, standard, job) for label in labels]
     return records
 
 
@@ -89,20 +113,18 @@ def show_sweeps(records: Records) -> str:
     return table(header, rows)
 
 
-def fill_hash_table(setup: Setup, transport: str, rows: int) -> Series:
-    """Steps of new ids only, from an empty table."""
+@cache
+def fill_hash_table(setup: Setup) -> Series:
+    """Steps of new ids only, from an empty table on gradsum-server."""
     batches = Batches(width=setup.width, ids=100_000, hashed=True, distribution="fresh")
-    with gradsum_side(setup, Work("step", transport, setup.threads, batches)) as side:
-        return take_turns(rows // batches.ids, {"gradsum": side}, warm_up=0)["gradsum"]
+    with gradsum_side(setup, Work("step", "tcp", setup.threads, batches)) as side:
+        return take_turns(FILLED_ROWS // batches.ids, {"gradsum": side}, warm_up=0)["gradsum"]
 
 
 def growth(setup: Setup) -> Records:
     array = standard_work(setup)
     hashed = replace(array, batches=Batches(hashed=True))
     embedded = replace(array, transport="local", threads=1)
-
-    def resized(work: Work, **sizes: Any) -> Work:
-        return replace(work, batches=replace(work.batches, **sizes))
 
     pairs = (
         ("10,650 to 106,496 ids", resized(array, ids=10_650), array, 12),
@@ -112,12 +134,14 @@ def growth(setup: Setup) -> Records:
         ("1 to 2 threads, embedded server", embedded, replace(embedded, threads=2), None),
     )
     records: Records = []
-    for label, small, large, bound in pairs:
-        with gradsum_side(setup, small) as first, gradsum_side(setup, large) as second:
-            before, after = (series["ms"] for series in in_turn(setup, first, second))
-        records.append({"label": label, "before": before, "after": after, "bound": bound})
-    ms = fill_hash_table(setup, array.transport, 10_000_000)["ms"]
-    label = "Median to slowest step, while a hash table grows to 10,000,000 rows"
+    with ExitStack() as stack:
+        job = cache(lambda tables: stack.enter_context(gradsum_side(setup, tables)))
+        for label, small, large, bound in pairs:
+            sides = (drawing(job(tables_of(work)), work) for work in (small, large))
+            before, after = (series["ms"] for series in in_turn(setup, *sides))
+            records.append({"label": label, "before": before, "after": after, "bound": bound})
+    ms = fill_hash_table(setup)["ms"]
+    label = f"Median to slowest step over TCP, while a hash table grows to {FILLED_ROWS:,} rows"
     return [*records, {"label": label, "before": [median(ms)], "after": [max(ms)], "bound": None}]
 
 

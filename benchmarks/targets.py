@@ -36,7 +36,6 @@ TARGETS = {
     "train FM": Target(10, 30),
     "train DeepFM": Target(2, 4),
     "memory": Target(1.25, 1.1, within=True),
-    "python_step": Target(1.15, 1.15, within=True),
 }
 
 

@@ -22,8 +22,8 @@ class Turn:
     results: Results = ()
 
 
-# It is given the round's seed.
-Side = Callable[[int], Turn]
+# It is given the round's seed. gradsum's step also takes `ids` and `distribution`, as in Batches.
+Side = Callable[..., Turn]
 # Each figure of a side, round by round.
 Series = dict[str, list[float]]
 

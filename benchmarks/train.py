@@ -18,7 +18,7 @@ FIELDS = 39
 DIM = 8
 BATCH = 256
 EPOCHS = 3
-ROUNDS_MAX = 5
+ROUNDS_MAX = 3
 # gradsum-train's defaults for such files.
 LR = 0.2 / math.sqrt(FIELDS)
 L2 = 0.001
@@ -88,10 +88,10 @@ def auc(scores: torch.Tensor, labels: torch.Tensor) -> float:
     return float((ordered * negatives_below).sum() / (ordered.sum() * negatives_below[-1]))
 
 
-def compare_model(setup: Setup, folder: Path, name: str) -> Comparison:
-    files = (folder / "train.tsv", folder / "test.tsv")
-    rows: dict[tuple[int, str], int] = {}
-    (ids, labels), (test_ids, test_labels) = (read_examples(path, rows) for path in files)
+def compare_model(
+    setup: Setup, name: str, files: list[Path], examples: list[Examples], rows: int
+) -> Comparison:
+    (ids, labels), (test_ids, test_labels) = examples
 
     def ours(seed: int) -> Turn:
         options = {"train": files[0], "test": files[1], "format": "criteo", "model": name.lower()}
@@ -107,7 +107,7 @@ def compare_model(setup: Setup, folder: Path, name: str) -> Comparison:
 
     def pytorch(seed: int) -> Turn:
         torch.manual_seed(seed)
-        model = Model(len(rows), float(labels.mean().logit()), deep=name == "DeepFM")
+        model = Model(rows, float(labels.mean().logit()), deep=name == "DeepFM")
         start = time.perf_counter()
         for _ in range(EPOCHS):
             for batch in torch.randperm(len(labels)).split(BATCH):
@@ -135,4 +135,7 @@ def train(setup: Setup) -> list[Comparison]:
         print("train is left out: it needs --criteo or GRADSUM_DATA_DIR", file=stderr)
         return []
     configure_pytorch(setup)
-    return [compare_model(setup, setup.criteo, name) for name in ("FM", "DeepFM")]
+    files = [setup.criteo / "train.tsv", setup.criteo / "test.tsv"]
+    rows: dict[tuple[int, str], int] = {}
+    examples = [read_examples(path, rows) for path in files]
+    return [compare_model(setup, name, files, examples, len(rows)) for name in ("FM", "DeepFM")]
