@@ -25,22 +25,29 @@ void* glibc_calloc(std::size_t count, std::size_t bytes) asm("__libc_calloc");
 void* glibc_realloc(void* block, std::size_t bytes) asm("__libc_realloc");
 void* glibc_memalign(std::size_t alignment, std::size_t bytes) asm("__libc_memalign");
 
-void* malloc(std::size_t bytes) { return counted(glibc_malloc(bytes), bytes); }
+void* counting_malloc(std::size_t bytes) asm("malloc");
+void* counting_calloc(std::size_t count, std::size_t bytes) asm("calloc");
+void* counting_realloc(void* block, std::size_t bytes) asm("realloc");
+void* counting_aligned_alloc(std::size_t alignment, std::size_t bytes) asm("aligned_alloc");
+int counting_posix_memalign(void** block, std::size_t alignment,
+                            std::size_t bytes) asm("posix_memalign");
 
-void* calloc(std::size_t count, std::size_t bytes) {
+void* counting_malloc(std::size_t bytes) { return counted(glibc_malloc(bytes), bytes); }
+
+void* counting_calloc(std::size_t count, std::size_t bytes) {
   return counted(glibc_calloc(count, bytes), count * bytes);
 }
 
-void* realloc(void* block, std::size_t bytes) {
+void* counting_realloc(void* block, std::size_t bytes) {
   return counted(glibc_realloc(block, bytes), bytes);
 }
 
-void* aligned_alloc(std::size_t alignment, std::size_t bytes) {
+void* counting_aligned_alloc(std::size_t alignment, std::size_t bytes) {
   return counted(glibc_memalign(alignment, bytes), bytes);
 }
 
-int posix_memalign(void** block, std::size_t alignment, std::size_t bytes) {
-  *block = aligned_alloc(alignment, bytes);
+int counting_posix_memalign(void** block, std::size_t alignment, std::size_t bytes) {
+  *block = counting_aligned_alloc(alignment, bytes);
   return *block == nullptr ? ENOMEM : 0;
 }
 
