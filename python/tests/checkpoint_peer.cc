@@ -10,8 +10,8 @@ int main(int count, char** arguments) {
   const std::string folder = arguments[1];
   const float gradient = std::stof(arguments[2]);
   return gradsum::run({}, [&](gradsum::Worker& worker) {
-    const gradsum::Table table = worker.table(
-        {.name = "items", .dim = 1, .optimizer = gradsum::Adagrad{.lr = 1, .eps = 0}});
+    const gradsum::Table table =
+        worker.table({.name = "items", .dim = 1, .optimizer = gradsum::Adagrad{.lr = 1, .eps = 0}});
     if (worker.find_checkpoint(folder)) std::puts(worker.load(folder).metadata.c_str());
     const std::int64_t id = (std::int64_t{1} << 53) + 1;
     table.push({id}, {gradient});
