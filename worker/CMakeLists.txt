@@ -17,6 +17,7 @@ gradsum_library(worker
   src/run.cc
   src/step_gradient.cc
   src/table.cc
+  src/table_pull.cc
   src/variable.cc
   src/worker.cc)
 target_link_libraries(gradsum_worker PUBLIC gradsum::ps)

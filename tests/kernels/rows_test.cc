@@ -4,6 +4,9 @@
 
 #include <limits>
 
+#include <cmath>
+#include <numeric>
+#include <utility>
 #include "tests/kernels/support.h"
 
 namespace gradsum::test {
@@ -40,7 +43,7 @@ void check_loops(Random& random, std::int64_t count, std::int64_t width, ThreadP
   EXPECT_TRUE(same_bits(gathered, reversed));
 
   const Tensor expanded = blank(count);
-  cpu::expand_rows(rows, inverse, width, expanded.data<float>(), pool);
+  cpu::expand_rows(rows, inverse, 0, inverse.size(), width, expanded.data<float>(), pool);
   Floats expected;
   for (const auto group : inverse)
     expected.insert(expected.end(), rows[group], rows[group] + width);
@@ -80,10 +83,29 @@ TEST(RowLoops, ExpandAResultThatIsWrittenPastTheCaches) {
     for (const std::int64_t shift : {0, 1}) {
       const Tensor out =
           Tensor::zeros({expected.size() + shift}).slice(0, shift, expected.size() + shift);
-      cpu::expand_rows(rows, inverse, 48, out.data<float>(), &pool);
+      cpu::expand_rows(rows, inverse, 0, 77, 48, out.data<float>(), &pool);
+      cpu::expand_rows(rows, inverse, 77, inverse.size(), 48, out.data<float>(), &pool);
       EXPECT_TRUE(same_bits(out.reshape(expected.shape()), expected));
     }
   });
+}
+
+TEST(RowLoops, ACheckedCopyIsWholeAndFindsANonFiniteValue) {
+  ThreadPool pool(2);
+  for (const std::size_t count : {1, 37, 5000, (2 << 20) + 3}) {
+    Floats values(count);
+    std::iota(values.begin(), values.end(), 1.0F);
+    on_every_instruction_set([&] {
+      const Tensor out = Tensor::zeros({std::ssize(values)});
+      EXPECT_TRUE(cpu::copy_finite(values, out.data<float>(), &pool));
+      EXPECT_TRUE(out.to_vector<float>() == values);
+      for (const std::size_t place : {std::size_t{0}, count / 2, count - 1}) {
+        const float was = std::exchange(values[place], place == 0 ? NAN : -INFINITY);
+        EXPECT_FALSE(cpu::copy_finite(values, out.data<float>(), &pool));
+        values[place] = was;
+      }
+    });
+  }
 }
 
 TEST(RowLoops, FindANonFiniteValueAtAnyPlace) {

@@ -2,6 +2,7 @@
 
 #include <future>
 #include <numeric>
+#include <random>
 
 #include "tests/worker/ranks.h"
 
@@ -53,6 +54,40 @@ TEST(Job, SumAndMeanAreTheSameForSparseAndDense) {
       EXPECT_EQ(rows(dense, {0, 1}), expected);
       EXPECT_EQ(parameter.pull().to_vector<float>(), expected);
     }
+  });
+}
+
+TEST(Job, APullThatComesInManyPiecesHasEachRowInItsPlace) {
+  on_workers(1, {0, 1, 3}, [](Worker& worker) {
+    const Table table = worker.table({.name = "t", .dim = 20});
+    Floats weights(std::size_t{90'000} * 20);
+    std::iota(weights.begin(), weights.end(), 0.0F);
+    table.assign(count_to(90'000), weights);
+    std::mt19937 random(1);
+    Ids ids(150'000);
+    Floats expected;
+    for (std::int64_t& id : ids) {
+      id = static_cast<std::int64_t>(random() % 90'000);
+      expected.insert(expected.end(), weights.begin() + id * 20, weights.begin() + id * 20 + 20);
+    }
+    EXPECT_TRUE(rows(table, ids) == expected);
+  });
+}
+
+TEST(Job, APulledParameterIsTheCallersOwnAndKeepsTheValuesOfItsStep) {
+  on_workers(1, {0, 1}, [](Worker& worker) {
+    const Parameter parameter =
+        worker.parameter({.name = "p", .shape = {5000}, .optimizer = Adagrad{.lr = 1, .eps = 0}});
+    parameter.pull().data<float>()[0] = 7;
+    std::vector<Future> pulls;
+    for (const float gradient : {3.0F, 4.0F}) {
+      pulls.push_back(parameter.pull_async());
+      parameter.push(Floats(5000, gradient));
+      worker.step();
+    }
+    EXPECT_THAT(pulls[0].get().to_vector<float>(), Each(0));
+    EXPECT_THAT(pulls[1].get().to_vector<float>(), Each(-1));
+    EXPECT_THAT(parameter.pull().to_vector<float>(), Each(FloatEq(-1.8F)));
   });
 }
 

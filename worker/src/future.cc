@@ -10,31 +10,23 @@
 namespace gradsum {
 namespace detail {
 
-FutureState::FutureState(std::weak_ptr<Job> job, std::shared_ptr<const ps::Call> call,
-                         Assemble assemble)
-    : job_(std::move(job)), call_(std::move(call)), assemble_(std::move(assemble)) {}
-
-FutureState::FutureState(Tensor result) : result_(std::move(result)) {}
-
 Tensor FutureState::get() {
   if (result_.defined()) return result_;
   const std::shared_ptr<Job> job = job_.lock();
   if (!job) fail("pull: its job has ended");
-  job->complete(*call_);
-  result_ = assemble_(*job, *call_);
-  call_.reset();
-  assemble_ = nullptr;
+  result_ = assemble(*job);
   return result_;
 }
 
-ps::Array<float> values_from(const ps::Call& call, int shard, std::size_t count) {
-  if (count == 0) return {};
+const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count) {
+  static const ps::Rows none;
+  if (count == 0) return none;
   const auto* rows = std::get_if<ps::Rows>(&call.replies[shard]);
   if (rows == nullptr || rows->values.size() != count) {
     fail("pull: expected {} values from server {}, got {}", count, shard,
          rows == nullptr ? 0 : rows->values.size());
   }
-  return rows->values;
+  return *rows;
 }
 
 }  // namespace detail

@@ -2,8 +2,8 @@
 
 #include <gradsum/core/tensor.h>
 
-#include <functional>
 #include <memory>
+#include <utility>
 
 #include "ps/src/client/client.h"
 
@@ -14,23 +14,22 @@ class Job;
 /// A pull that has been sent.
 class FutureState {
  public:
-  /// Makes the result from the shards' replies.
-  using Assemble = std::function<Tensor(Job&, const ps::Call&)>;
-
-  FutureState(std::weak_ptr<Job> job, std::shared_ptr<const ps::Call> call, Assemble assemble);
+  explicit FutureState(std::weak_ptr<Job> job) : job_(std::move(job)) {}
   /// One that needed no message.
-  explicit FutureState(Tensor result);
+  explicit FutureState(Tensor result) : result_(std::move(result)) {}
+  virtual ~FutureState() = default;
 
   Tensor get();
 
  private:
+  /// Waits for the shards' replies, makes the result from them, and lets go of them.
+  virtual Tensor assemble(Job& /*job*/) { return result_; }
+
   std::weak_ptr<Job> job_;
-  std::shared_ptr<const ps::Call> call_;
-  Assemble assemble_;
   Tensor result_;
 };
 
-/// The values that `shard` sent. Throws Error unless there are `count`.
-ps::Array<float> values_from(const ps::Call& call, int shard, std::size_t count);
+/// What `shard` sent. Throws Error unless it has `count` values.
+const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count);
 
 }  // namespace gradsum::detail

@@ -48,6 +48,7 @@ class Job : public std::enable_shared_from_this<Job> {
   Communicator& communicator(const Group& group, const Device& device);
   /// Throws Error if earlier collectives have used another GPU.
   void require_linkable(const Device& device) const;
+  const BufferPool& buffers() const { return buffers_; }
   LookupPool& lookups() { return lookups_; }
 
   /// A tensor from the pool of buffers.

@@ -17,11 +17,6 @@ bool LookupState::matches(std::span<const std::int64_t> ids) const {
   return true;
 }
 
-ps::Array<std::int64_t> ids_for(const std::shared_ptr<LookupState>& lookup, int shard) {
-  const ps::Range range = lookup->range(shard);
-  return {lookup, lookup->grouping.distinct().subspan(range.begin, range.size())};
-}
-
 /// A message may be a lookup's last owner, and the node's background thread may drop it.
 struct LookupPool::Spares {
   static constexpr std::size_t count_max = 8;

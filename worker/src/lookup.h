@@ -8,12 +8,12 @@
 
 #include "kernels/src/gpu/backend.h"
 #include "kernels/src/grouping.h"
-#include "ps/src/protocol/array.h"
 #include "ps/src/protocol/placement.h"
 
 namespace gradsum::detail {
 
-/// A batch of ids, deduplicated, with the distinct ids in order of their shards.
+/// A batch of ids, deduplicated, with the distinct ids in order of their shards, and then of their
+/// first appearance.
 struct LookupState {
   /// Whether it was made from exactly these ids.
   bool matches(std::span<const std::int64_t> ids) const;
@@ -35,9 +35,6 @@ struct LookupState {
   /// ones.
   std::optional<OnGpu> on_gpu;
 };
-
-/// The distinct ids that `shard` holds, kept alive.
-ps::Array<std::int64_t> ids_for(const std::shared_ptr<LookupState>& lookup, int shard);
 
 /// Makes lookups in the memory of earlier ones.
 class LookupPool {

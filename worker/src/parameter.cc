@@ -6,6 +6,7 @@
 
 #include "core/src/fail.h"
 #include "kernels/src/backend.h"
+#include "kernels/src/cpu/rows.h"
 #include "worker/src/future.h"
 #include "worker/src/job.h"
 #include "worker/src/replica.h"
@@ -13,6 +14,54 @@
 
 namespace gradsum {
 namespace detail {
+namespace {
+
+class ParameterPull final : public FutureState {
+ public:
+  ParameterPull(Job& job, const ParameterOptions& options, std::uint32_t number)
+      : FutureState(job.weak_from_this()),
+        shape_(options.shape),
+        device_(options.device),
+        number_(number) {
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      if (part(shard, job).size() == 0) continue;
+      requests.push_back({.peer = shard, .body = ps::Pull{.table = number}});
+    }
+    call_ = job.node().start("pull", std::move(requests), elements() * sizeof(float));
+  }
+
+ private:
+  std::size_t elements() const { return static_cast<std::size_t>(shape_.elements()); }
+  ps::Range part(int shard, const Job& job) const {
+    return ps::part_of(elements(), number_, shard, job.shards());
+  }
+
+  Tensor assemble(Job& job) override {
+    job.complete(*call_);
+    Tensor out;
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      const ps::Range range = part(shard, job);
+      const ps::Rows& rows = rows_from(*call_, shard, range.size());
+      if (range.size() == elements() && !rows.lent) {
+        out = view(rows.values, shape_);
+      } else if (range.size() > 0) {
+        if (!out.defined()) out = job.allocate(shape_);
+        std::ranges::copy(rows.values.span(), out.data<float>() + range.begin);
+      }
+    }
+    out = out.to(device_);
+    call_.reset();
+    return out;
+  }
+
+  Shape shape_;
+  Device device_;
+  std::uint32_t number_;
+  std::shared_ptr<const ps::Call> call_;
+};
+
+}  // namespace
 
 class ParameterState final : public Variable {
  public:
@@ -29,31 +78,20 @@ class ParameterState final : public Variable {
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
     if (replica_) return std::make_shared<FutureState>(replica_->values());
-    ps::Client::Outbox requests;
-    for (int shard = 0; shard < owner->shards(); ++shard) {
-      if (part(shard, owner->shards()).size() == 0) continue;
-      requests.push_back({.peer = shard, .body = ps::Pull{.table = number()}});
-    }
-    // The job owns this object, and is alive whenever a future assembles.
-    return std::make_shared<FutureState>(
-        owner, owner->node().start("pull", std::move(requests), elements_ * sizeof(float)),
-        [this](Job& job, const ps::Call& call) {
-          return assemble(job, call).to(options().device);
-        });
+    return std::make_shared<ParameterPull>(*owner, options(), number());
   }
 
   void push(const GradientView& gradient) {
     const std::shared_ptr<Job> owner = job();
     const Tensor values =
         checked_gradient(gradient, options().shape).to(replica_ ? options().device : Device());
-    if (!finite(values)) {
-      fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
-    }
     if (!pushed()) {
-      gradient_ = owner->allocate(options().shape, DType::float32, values.device());
-      gradient_.copy_from(values);
+      const Tensor copy = owner->allocate(options().shape, DType::float32, values.device());
+      if (!copy_finite(values, copy, owner->pool())) fail_not_finite();
+      gradient_ = copy;
       return;
     }
+    if (!finite(values)) fail_not_finite();
     // In double precision, so that the error does not grow with the number of pushes.
     const Tensor total = values.astype(DType::float64);
     add_n({total, gradient_.astype(DType::float64)}, {.out = total, .pool = &owner->pool()});
@@ -66,21 +104,17 @@ class ParameterState final : public Variable {
  private:
   static bool finite(const Tensor& tensor) { return backend(tensor.device()).all_finite(tensor); }
 
-  ps::Range part(int shard, int shards) const {
-    return ps::part_of(elements_, number(), shard, shards);
+  /// Copies, and returns whether all values are finite.
+  bool copy_finite(const Tensor& from, const Tensor& to, ThreadPool& pool) const {
+    if (!from.device().is_cuda()) {
+      return cpu::copy_finite({from.data<const float>(), elements_}, to.data<float>(), &pool);
+    }
+    to.copy_from(from);
+    return finite(from);
   }
 
-  Tensor assemble(Job& job, const ps::Call& call) const {
-    Tensor out;
-    for (int shard = 0; shard < job.shards(); ++shard) {
-      const ps::Range range = part(shard, job.shards());
-      const ps::Array<float> values = values_from(call, shard, range.size());
-      if (range.size() == elements_) return view(values, options().shape);
-      if (range.size() == 0) continue;
-      if (!out.defined()) out = job.allocate(options().shape);
-      std::ranges::copy(values.span(), out.data<float>() + range.begin);
-    }
-    return out;
+  [[noreturn]] void fail_not_finite() const {
+    fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
   }
 
   void take_gradient(std::vector<ps::Update>& updates) override {
@@ -92,7 +126,7 @@ class ParameterState final : public Variable {
     const ps::Array<float> values = share(total);
     const auto shards = static_cast<int>(updates.size());
     for (int shard = 0; shard < shards; ++shard) {
-      const ps::Range range = part(shard, shards);
+      const ps::Range range = ps::part_of(elements_, number(), shard, shards);
       updates[shard].gradients = values.part(range.begin, range.end);
     }
   }

@@ -9,34 +9,14 @@
 #include "core/src/ids.h"
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
-#include "worker/src/future.h"
 #include "worker/src/job.h"
 #include "worker/src/step_gradient.h"
+#include "worker/src/table_pull.h"
 #include "worker/src/variable.h"
 
 namespace gradsum {
 namespace detail {
 namespace {
-
-/// From the distinct rows, where the replies have them, to one row for each id.
-Tensor expand(Job& job, const ps::Call& call, const LookupState& lookup, std::size_t width) {
-  const std::size_t distinct = lookup.grouping.distinct().size();
-  const Tensor scratch = job.allocate({static_cast<std::int64_t>(distinct)}, DType::int64);
-  const std::span rows(reinterpret_cast<const float**>(scratch.address()), distinct);
-  for (int shard = 0; shard < job.shards(); ++shard) {
-    const ps::Range range = lookup.range(shard);
-    const float* values = values_from(call, shard, range.size() * width).data();
-    for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width;
-  }
-  Tensor out = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
-  cpu::expand_rows(rows, lookup.grouping.inverse(), width, out.data<float>(), &job.pool());
-  if (!lookup.on_gpu) return out;
-  const Tensor& inverse = lookup.on_gpu->groups.inverse;
-  Tensor result =
-      job.allocate(join(lookup.on_gpu->shape, {out.shape()[1]}), DType::float32, inverse.device());
-  gpu::backend().gather(out.to(inverse.device()), inverse, result, nullptr);
-  return result;
-}
 
 /// In pieces, so that no message grows with the table.
 void assign_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids,
@@ -92,18 +72,7 @@ class TableState final : public Variable {
     const std::shared_ptr<Job> owner = job();
     const LookupPointer lookup = look_up(ids, pull_title());
     if (!lookup->on_gpu) latest_ = lookup;
-    ps::Client::Outbox requests;
-    for (int shard = 0; shard < owner->shards(); ++shard) {
-      if (lookup->range(shard).size() == 0) continue;
-      requests.push_back({.peer = shard, .body = ps::Pull{number(), ids_for(lookup, shard)}});
-    }
-    const std::size_t bytes =
-        lookup->grouping.distinct().size() * (sizeof(std::int64_t) + width_ * sizeof(float));
-    return std::make_shared<FutureState>(owner,
-                                         owner->node().start("pull", std::move(requests), bytes),
-                                         [lookup, width = width_](Job& job, const ps::Call& call) {
-                                           return expand(job, call, *lookup, width);
-                                         });
+    return pull_rows(*owner, number(), width_, lookup);
   }
 
   void push(const IdView& given, const GradientView& gradients) {

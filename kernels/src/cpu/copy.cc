@@ -2,6 +2,9 @@
 
 #include <hwy/cache_control.h>
 
+#include <algorithm>
+#include <atomic>
+
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
 
@@ -58,6 +61,21 @@ void stream_pointed(const float* const* rows, const std::uint32_t* inverse, std:
   hwy::FlushStream();
 }
 
+/// x - x is 0 unless x is infinite or NaN.
+bool copy_finite_run(std::span<const float> values, bool streams, float* out) {
+  const hn::CappedTag<float, 16> d;
+  auto bad = hn::Zero(d);
+  std::size_t at = 0;
+  for (; at + hn::Lanes(d) <= values.size(); at += hn::Lanes(d)) {
+    const auto x = load(d, values.data() + at);
+    bad = hn::Or(bad, hn::Sub(x, x));
+    streams ? hn::Stream(x, d, out + at) : hn::Store(x, d, out + at);
+  }
+  hwy::FlushStream();
+  std::copy(values.begin() + static_cast<std::ptrdiff_t>(at), values.end(), out + at);
+  return hn::AllTrue(d, bad == hn::Zero(d)) && all_finite(values.subspan(at));
+}
+
 void copy_indexed(const std::byte* table, std::ptrdiff_t stride_bytes, const std::int64_t* ids,
                   std::size_t begin, std::size_t end, std::size_t row_bytes, void* out) {
   const auto row_at = [=](std::size_t i) -> const void* { return table + ids[i] * stride_bytes; };
@@ -73,22 +91,25 @@ namespace {
 
 HWY_EXPORT(copy_pointed);
 HWY_EXPORT(stream_pointed);
+HWY_EXPORT(copy_finite_run);
 HWY_EXPORT(copy_indexed);
 
 constexpr std::size_t line_bytes = 64;
 /// A result this large would push the rows that it repeats out of the caches.
 constexpr std::size_t streamed_bytes_min = std::size_t{8} << 20;
 
+/// Of `count` rows in all, those from `begin` up to `end`.
 void copy_floats(const float* const* rows, const std::uint32_t* inverse, std::size_t count,
-                 std::size_t width, float* out, ThreadPool* pool) {
+                 std::size_t begin, std::size_t end, std::size_t width, float* out,
+                 ThreadPool* pool) {
   if (width == 0) return;
   const std::size_t row_bytes = width * sizeof(float);
   const bool streams = inverse != nullptr && count * row_bytes >= streamed_bytes_min &&
                        (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % line_bytes == 0;
   const auto copy =
       streams ? HWY_DYNAMIC_DISPATCH(stream_pointed) : HWY_DYNAMIC_DISPATCH(copy_pointed);
-  parallel_for(pool, count, grain_for(row_bytes), [&](std::size_t begin, std::size_t end) {
-    copy(rows, inverse, begin, end, row_bytes, out);
+  parallel_for(pool, end - begin, grain_for(row_bytes), [&](std::size_t from, std::size_t to) {
+    copy(rows, inverse, begin + from, begin + to, row_bytes, out);
   });
 }
 
@@ -96,12 +117,27 @@ void copy_floats(const float* const* rows, const std::uint32_t* inverse, std::si
 
 void gather_rows(std::span<const float* const> rows, std::size_t width, float* out,
                  ThreadPool* pool) {
-  copy_floats(rows.data(), nullptr, rows.size(), width, out, pool);
+  copy_floats(rows.data(), nullptr, rows.size(), 0, rows.size(), width, out, pool);
 }
 
 void expand_rows(std::span<const float* const> rows, std::span<const std::uint32_t> inverse,
-                 std::size_t width, float* out, ThreadPool* pool) {
-  copy_floats(rows.data(), inverse.data(), inverse.size(), width, out, pool);
+                 std::size_t begin, std::size_t end, std::size_t width, float* out,
+                 ThreadPool* pool) {
+  copy_floats(rows.data(), inverse.data(), inverse.size(), begin, end, width, out, pool);
+}
+
+bool copy_finite(std::span<const float> values, float* out, ThreadPool* pool) {
+  // Threads take whole blocks, so that each part starts on a cache line.
+  constexpr std::size_t block = 1024;
+  const bool streams = values.size_bytes() >= streamed_bytes_min;
+  std::atomic<bool> finite = true;
+  const auto copy = [&](std::size_t begin, std::size_t end) {
+    const std::size_t first = begin * block;
+    const auto part = values.subspan(first, std::min(end * block, values.size()) - first);
+    if (!HWY_DYNAMIC_DISPATCH(copy_finite_run)(part, streams, out + first)) finite = false;
+  };
+  parallel_for(pool, (values.size() + block - 1) / block, grain_for(block * sizeof(float)), copy);
+  return finite;
 }
 
 void gather_table(const std::byte* table, std::ptrdiff_t stride_bytes,

@@ -18,9 +18,10 @@ namespace gradsum::cpu {
 void gather_rows(std::span<const float* const> rows, std::size_t width, float* out,
                  ThreadPool* pool);
 
-/// Row i of `out` = the `width` floats at rows[inverse[i]].
+/// Row i of `out` = the `width` floats at rows[inverse[i]], for i from `begin` up to `end`.
 void expand_rows(std::span<const float* const> rows, std::span<const std::uint32_t> inverse,
-                 std::size_t width, float* out, ThreadPool* pool);
+                 std::size_t begin, std::size_t end, std::size_t width, float* out,
+                 ThreadPool* pool);
 
 /// The loop of deduplicate: row g of `out` = the sum of group g's rows of `values`. Returns whether
 /// all of `out` is finite.
@@ -32,6 +33,8 @@ void add_rows(const float* values, std::span<const std::uint32_t> targets, std::
               float* out, ThreadPool* pool);
 
 bool all_finite(std::span<const float> values);
+/// The same, copying them in that pass to `out`, which starts on a cache line.
+bool copy_finite(std::span<const float> values, float* out, ThreadPool* pool);
 
 /// Applies row i of `gradients` to rows[i], which holds `width` values followed by their state.
 /// `step` is the t of the rule, from 1.

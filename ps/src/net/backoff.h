@@ -22,7 +22,7 @@ class Backoff {
     const Clock::duration idle = now - idle_since_;
     if (idle >= microseconds(transferring ? 50'000 : 2000) || now < crowded_until_) {
       std::this_thread::sleep_for(
-          std::clamp<Clock::duration>(idle / 32, microseconds(1), microseconds(2000)));
+          std::clamp<Clock::duration>(idle / 512, microseconds(1), microseconds(2000)));
       return;
     }
     std::this_thread::yield();

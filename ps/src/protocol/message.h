@@ -79,6 +79,8 @@ struct Done {};
 
 struct Rows {
   Array<float> values{};
+  /// They are the shard's own, and may only be read. Never so after the wire.
+  bool lent = false;
 };
 
 /// The workers that met, ascending, each one's count, and the first one's note.

@@ -50,7 +50,7 @@ void Catalog::forget_changes() {
   }
 }
 
-Array<float> Catalog::pull(const Pull& request) {
+Rows Catalog::pull(const Pull& request) {
   return entry(request.table).store->pull(request.ids.span());
 }
 

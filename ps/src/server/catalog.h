@@ -30,7 +30,7 @@ class Catalog {
       : options_(options), budget_(options.memory_bytes_max) {}
 
   void declare(const Declare& request);
-  Array<float> pull(const Pull& request);
+  Rows pull(const Pull& request);
   void assign(const Assign& request);
   void check(const Step& step) const;
   /// Checked steps in rank order. A mean divides by `workers`.

@@ -22,22 +22,19 @@ ParameterStore::ParameterStore(const ParameterOptions& parameter, std::uint32_t 
       range_(
           part_of(static_cast<std::size_t>(parameter.replicated ? 0 : parameter.shape.elements()),
                   number, options.shard, options.shards)),
+      bytes_(range_.size() * planes_of(parameter) * sizeof(float)),
       share_(budget, title_of(parameter)) {
-  const std::size_t bytes = range_.size() * planes_of(parameter) * sizeof(float);
-  share_.resize(bytes);
-  memory_ = allocate(bytes);
+  share_.resize(bytes_);
+  memory_ = allocate(bytes_);
   values_ = {reinterpret_cast<float*>(memory_.get()), range_.size()};
   FirstValues(parameter.init, parameter.seed, parameter.name).fill(0, values_, range_.begin);
   initialise_state(parameter.optimizer, values_.size(), state());
 }
 
-Array<float> ParameterStore::pull(std::span<const std::int64_t> ids) {
+Rows ParameterStore::pull(std::span<const std::int64_t> ids) {
   if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
   require_reply_fits(values_.size(), options_);
-  const std::shared_ptr<std::byte> memory = options_.buffers.allocate(values_.size_bytes());
-  const std::span copy(reinterpret_cast<float*>(memory.get()), values_.size());
-  std::ranges::copy(values_, copy.begin());
-  return {memory, copy};
+  return {{memory_, values_}, true};
 }
 
 void ParameterStore::check(const Update& update) const {
@@ -71,6 +68,13 @@ void ParameterStore::apply(const Change& change) {
 }
 
 void ParameterStore::update(const Change& change, const float* gradients) {
+  // A reply that is still on its way keeps the old values. Replacing the pointer, even with itself,
+  // also orders this thread after one that has just dropped a reply.
+  std::shared_ptr<std::byte> own =
+      memory_.use_count() > 1 ? options_.buffers.allocate(bytes_) : memory_;
+  if (own != memory_) std::copy_n(memory_.get(), bytes_, own.get());
+  memory_ = std::move(own);
+  values_ = {reinterpret_cast<float*>(memory_.get()), values_.size()};
   cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
 }
 

@@ -17,13 +17,13 @@ struct ParameterPart {
 /// The floats that each element has: its value and its state.
 std::size_t planes_of(const ParameterOptions& parameter);
 
-/// It is empty for a replicated parameter.
+/// A pull lends the values with no copy. It is empty for a replicated parameter.
 class ParameterStore final : public Store {
  public:
   ParameterStore(const ParameterOptions& parameter, std::uint32_t number,
                  const ShardOptions& options, MemoryBudget& budget);
 
-  Array<float> pull(std::span<const std::int64_t> ids) override;
+  Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
   void apply(const Change& change) override;
 
@@ -35,6 +35,7 @@ class ParameterStore final : public Store {
 
   const ShardOptions& options_;
   Range range_;
+  std::size_t bytes_;
   MemoryBudget::Share share_;
   std::shared_ptr<std::byte> memory_;
   std::span<float> values_;

@@ -77,7 +77,7 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
   if (request.peer < 0 || request.peer >= options_.workers || members_[request.peer].left) {
     fail("shard: worker {} is not in the job", request.peer);
   }
-  if (const auto* pull = std::get_if<Pull>(&request.body)) return Rows{catalog_.pull(*pull)};
+  if (const auto* pull = std::get_if<Pull>(&request.body)) return catalog_.pull(*pull);
   if (std::holds_alternative<Probe>(request.body)) return missing();
   if (const auto* assign = std::get_if<Assign>(&request.body)) {
     archivist_.interrupt();

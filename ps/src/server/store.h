@@ -50,7 +50,7 @@ class Store {
   virtual ~Store() = default;
 
   /// Throws Error if the ids are not for this store.
-  virtual Array<float> pull(std::span<const std::int64_t> ids) = 0;
+  virtual Rows pull(std::span<const std::int64_t> ids) = 0;
   /// Throws Error if `update` could not be applied.
   virtual void check(const Update& update) const = 0;
   virtual void apply(const Change& change) = 0;

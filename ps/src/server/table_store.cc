@@ -67,7 +67,7 @@ void TableStore::locate_or_create(std::span<const std::int64_t> ids, const Fill&
   }
 }
 
-Array<float> TableStore::pull(std::span<const std::int64_t> ids) {
+Rows TableStore::pull(std::span<const std::int64_t> ids) {
   if (height_) require_ids_below(ids, *height_, "pull");
   require_reply_fits(ids.size() * width_, options_);
   const std::shared_ptr<std::byte> memory = allocate_rows(ids.size());
@@ -77,7 +77,7 @@ Array<float> TableStore::pull(std::span<const std::int64_t> ids) {
   for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
     if (slots_[i] == 0) first_values_.fill(ids[i], {out + i * width_, width_});
   }
-  return {memory, {out, ids.size() * width_}};
+  return {{memory, {out, ids.size() * width_}}};
 }
 
 void TableStore::check(const Update& update) const {

@@ -18,7 +18,7 @@ class TableStore final : public Store {
  public:
   TableStore(const TableOptions& table, const ShardOptions& options, MemoryBudget& budget);
 
-  Array<float> pull(std::span<const std::int64_t> ids) override;
+  Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
   void apply(const Change& change) override;
   void assign(const Assign& request, const Optimizer& optimizer);

@@ -1,0 +1,99 @@
+#include "worker/src/table_pull.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/src/layout.h"
+#include "kernels/src/cpu/rows.h"
+#include "worker/src/job.h"
+
+namespace gradsum::detail {
+namespace {
+
+/// The rows of one reply: enough to hide the cost of a message, and few enough to stay in a cache.
+constexpr std::size_t piece_bytes = std::size_t{512} << 10;
+
+/// A large pull is several calls, each for one piece of every shard's ids. A shard's ids are in
+/// order of first appearance, so the first pieces complete the first rows of the result: the worker
+/// writes those while the shards gather and send the next.
+class TablePull final : public FutureState {
+ public:
+  TablePull(Job& job, std::uint32_t table, std::size_t width, std::shared_ptr<LookupState> lookup)
+      : FutureState(job.weak_from_this()), width_(width), lookup_(std::move(lookup)) {
+    const std::size_t row_bytes = sizeof(std::int64_t) + width * sizeof(float);
+    const std::span<const std::int64_t> distinct = lookup_->grouping.distinct();
+    calls_.resize(1 + distinct.size() * row_bytes / piece_bytes / job.shards());
+    for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
+      ps::Client::Outbox requests;
+      std::size_t bytes = 0;
+      for (int shard = 0; shard < job.shards(); ++shard) {
+        const ps::Range range = range_of(piece, shard);
+        if (range.size() == 0) continue;
+        const ps::Array<std::int64_t> ids(lookup_, distinct.subspan(range.begin, range.size()));
+        requests.push_back({.peer = shard, .body = ps::Pull{table, ids}});
+        bytes += range.size() * row_bytes;
+      }
+      calls_[piece] = job.node().start("pull", std::move(requests), bytes);
+    }
+  }
+
+ private:
+  ps::Range range_of(std::size_t piece, int shard) const {
+    const ps::Range all = lookup_->range(shard);
+    return {all.begin + all.size() * piece / calls_.size(),
+            all.begin + all.size() * (piece + 1) / calls_.size()};
+  }
+
+  /// From the distinct rows, where the replies have them, to one row for each id.
+  Tensor expand(Job& job) const {
+    const std::size_t distinct = lookup_->grouping.distinct().size();
+    const std::span<const std::uint32_t> inverse = lookup_->grouping.inverse();
+    const std::shared_ptr<std::byte> scratch = job.buffers().allocate(distinct * sizeof(float*));
+    const std::span rows(reinterpret_cast<const float**>(scratch.get()), distinct);
+    Tensor out = job.allocate(join(lookup_->shape, {static_cast<std::int64_t>(width_)}));
+    std::size_t written = 0;
+    for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
+      job.complete(*calls_[piece]);
+      std::size_t ready = inverse.size();
+      for (int shard = 0; shard < job.shards(); ++shard) {
+        const ps::Range range = range_of(piece, shard);
+        const float* values = rows_from(*calls_[piece], shard, range.size() * width_).values.data();
+        for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width_;
+        if (range.end == lookup_->range(shard).end) continue;
+        // The shard's next id appears first after all of its earlier ones.
+        const auto next = static_cast<std::uint32_t>(range.end);
+        ready =
+            std::find(inverse.begin() + written, inverse.begin() + ready, next) - inverse.begin();
+      }
+      cpu::expand_rows(rows, inverse, written, ready, width_, out.data<float>(), &job.pool());
+      written = ready;
+    }
+    return out;
+  }
+
+  Tensor assemble(Job& job) override {
+    Tensor out = expand(job);
+    if (const std::optional<LookupState::OnGpu>& on_gpu = lookup_->on_gpu) {
+      const Tensor& inverse = on_gpu->groups.inverse;
+      const Tensor distinct = out.to(inverse.device());
+      out = job.allocate(join(on_gpu->shape, {out.shape()[1]}), DType::float32, inverse.device());
+      gpu::backend().gather(distinct, inverse, out, nullptr);
+    }
+    calls_.clear();
+    lookup_.reset();
+    return out;
+  }
+
+  std::size_t width_;
+  std::shared_ptr<LookupState> lookup_;
+  std::vector<std::shared_ptr<const ps::Call>> calls_;
+};
+
+}  // namespace
+
+std::shared_ptr<FutureState> pull_rows(Job& job, std::uint32_t table, std::size_t width,
+                                       std::shared_ptr<LookupState> lookup) {
+  return std::make_shared<TablePull>(job, table, width, std::move(lookup));
+}
+
+}  // namespace gradsum::detail
