@@ -62,7 +62,7 @@ std::unique_ptr<Communicator> link_gpus(const Group& group, const Device& device
                                         Communicator& host) {
   if (const std::optional<std::string> obstacle = obstacle_among(group, device)) {
     if (group.self() == 0) {
-      fmt::print(stderr, "gradsum: collectives on GPUs go through MPI and not NCCL: {}\n",
+      fmt::print(stderr, "gradsum: collectives on GPUs go through the host and not NCCL: {}\n",
                  *obstacle);
     }
     return std::make_unique<StagedCommunicator>(host);

@@ -82,7 +82,7 @@ Gradient Tape::gradient(const Value& leaf) const {
   if (const auto* slices = std::get_if<IndexedSlices>(&found)) {
     return IndexedSlices(slices->ids().clone(), slices->values().clone(), slices->rows());
   }
-  const Tensor dense = std::get<Tensor>(found).clone();
+  Tensor dense = std::get<Tensor>(found).clone();
   const auto* rows = std::get_if<PulledRows>(&node.origin);
   if (rows == nullptr) return dense;
   return IndexedSlices(rows->ids.clone(), dense, rows->table.options().rows);
