@@ -55,7 +55,7 @@ TEST_F(GpuCollectives, WorkersThatDisagreeOnTheDeviceAreToldAndThoseThatShareOne
     });
   });
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-  EXPECT_THAT(outcome.err, HasSubstr("through MPI and not NCCL: workers 0 and 1 share a GPU"));
+  EXPECT_THAT(outcome.err, HasSubstr("through the host and not NCCL: workers 0 and 1 share a GPU"));
 }
 
 }  // namespace
