@@ -69,6 +69,8 @@ def tcp_echo(setup: Setup, work: Work) -> Iterator[Side]:
         for rank, end in reversed(list(enumerate(ends))):
             with end:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                # As gradsum does on loopback.
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
                 command = job(setup, work, rank, end.fileno())
                 processes.append(stack.enter_context(started(command, None, [end.fileno()])))
         yield side_of(processes[-1])

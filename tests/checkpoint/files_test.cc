@@ -94,6 +94,24 @@ TEST_F(Files, AWholeCheckpointCanBeMovedAndUsersFilesAreNotPruned) {
   EXPECT_EQ(cluster.worker().load(folder / "best").step, 2);
 }
 
+TEST_F(Files, PruningALinkLeavesWhatItLeadsTo) {
+  fs::rename(folder / "checkpoint-000001", folder / "archive");
+  fs::create_directory_symlink(folder / "archive", folder / "checkpoint-000001");
+  Cluster confined(1, {.files = ps::real_files(folder.path())});
+  confined.worker().save(folder.path(), {.keep = 1});
+  EXPECT_FALSE(fs::exists(folder / "checkpoint-000001.partial"));
+  EXPECT_EQ(cluster.worker().load(folder / "archive").step, 2);
+}
+
+TEST_F(Files, TwoJobsDoNotSaveToOneFolderAtOnce) {
+  ps::Shard other({.files = ps::real_files()});
+  ps::Shard::Outbox outbox;
+  other.handle({.body = ps::CheckpointRequest(ps::OpenSave{folder.path()})}, outbox);
+  EXPECT_THAT(error_of([&] { cluster.worker().save(folder.path()); }), HasSubstr("another job"));
+  other.handle({.body = ps::CheckpointRequest(ps::AbandonSave{})}, outbox);
+  cluster.worker().save(folder.path());
+}
+
 TEST_F(Files, InfoGivesTheStepAndTheTables) {
   EXPECT_THAT(tool({"info", folder.path()}).out,
               AllOf(HasSubstr("step 4"), HasSubstr("table \"table 5\" (dim=3"),

@@ -25,6 +25,8 @@ class MemoryFiles final : public ps::FileSystem {
   std::unique_ptr<ps::OutputFile> create(const std::string& path) override;
   std::unique_ptr<ps::InputFile> open(const std::string& path) override;
   bool exists(const std::string& path) override { return find(path) != nullptr; }
+  bool is_link(const std::string& /*path*/) override { return false; }
+  std::shared_ptr<void> lock(const std::string& /*folder*/) override { return nullptr; }
   std::vector<std::string> list(const std::string& folder) override;
   void make_folder(const std::string& folder) override;
   void sync_folder(const std::string& folder) override;

@@ -239,8 +239,22 @@ TEST(Save, ShardsThatStopAtOneStepLeaveACheckpoint) {
   Cluster next(3, on(disk));
   const Model resumed(next.worker(), false);
   next.worker().load("/c");
+  EXPECT_THAT(next.shard(0).save_alone("/c", 9), HasSubstr("no changes"));
   resumed.train(1);
   EXPECT_EQ(resumed.values(), undisturbed(4));
+  next.worker().save("/c");
+  EXPECT_THAT(next.shard(1).save_alone("/c", 9), HasSubstr("no changes"));
+}
+
+TEST(Save, AStoppingShardThatCannotPublishSaysSo) {
+  const auto disk = std::make_shared<MemoryFiles>();
+  Cluster cluster(1, on(disk));
+  cluster.worker().table(counter()).assign({1}, {1});
+  disk->before = [](const std::string& action) {
+    if (action == "rename") throw Error("read-only");
+    return true;
+  };
+  EXPECT_EQ(error_of([&] { cluster.shard(0).save_alone("/c", 7); }), "read-only");
 }
 
 /// A field of /proc/self/status, in KiB.

@@ -34,7 +34,7 @@ void assign_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> id
     }
     ps::Client::Outbox requests;
     for (int shard = 0; shard < job.shards(); ++shard) {
-      if (dealt_ids[shard].empty()) continue;
+      // Even with no rows, so that all shards know that the table has changed.
       requests.push_back({.peer = shard,
                           .body = ps::Assign{table, ps::Array(std::move(dealt_ids[shard])),
                                              ps::Array(std::move(dealt_rows[shard]))}});

@@ -112,10 +112,7 @@ void add_pairwise(DType dtype, std::span<void* const> rows, std::size_t width) {
 
 bool sum_groups(const float* values, Grouping& grouping, std::size_t width, float* out,
                 ThreadPool* pool) {
-  if (scatter_pays(grouping, width, pool)) {
-    scatter_sum(values, grouping, width, out);
-    return all_finite({out, grouping.distinct().size() * width});
-  }
+  if (scatter_pays(grouping, width, pool)) return scatter_sum(values, grouping, width, out);
   std::atomic<bool> finite = true;
   sum_all_groups({.width = width,
                   .segments = grouping.segments(),

@@ -98,6 +98,12 @@ void update_each(Rule rule, std::span<float* const> rows, const float* gradients
   if constexpr (requires { Rule::planes; }) row_bytes = (1 + Rule::planes) * width * sizeof(float);
   with_lanes<float, 4>(width, [=](auto d) HWY_ATTR {
     for (std::size_t i = 0; i < rows.size(); ++i) {
+      // A prefetch that misses the TLB holds up all behind it, and one row's work fills most of the
+      // processor's window. Side by side, their page walks overlap.
+      if (i % rows_ahead == 0) {
+        const std::size_t end = HWY_MIN(i + 2 * rows_ahead, rows.size());
+        for (std::size_t j = i + rows_ahead; j < end; ++j) __builtin_prefetch(rows[j]);
+      }
       if (i + rows_ahead < rows.size()) {
         prefetch_row(rows[i + rows_ahead], row_bytes);
         prefetch_next(gradients + (i + rows_ahead) * width, width * sizeof(float));

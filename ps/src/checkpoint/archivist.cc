@@ -1,6 +1,7 @@
 #include "ps/src/checkpoint/archivist.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "core/src/fail.h"
@@ -69,6 +70,12 @@ void Archivist::interrupt() {
   saver_.reset();
 }
 
+void Archivist::note_change() {
+  interrupt();
+  changed_ = true;
+  written_to_.clear();
+}
+
 Reply Archivist::on(const FindCheckpoint& request) const {
   const std::optional<std::string> path = Folder(files(), request.folder).latest();
   if (!path) return Found{};
@@ -83,17 +90,22 @@ Reply Archivist::on(const OpenSave& request) {
   if (folder.latest() == request.folder) {
     fail("{:?} is itself a checkpoint; save to the folder that holds it", request.folder);
   }
+  opened_.reset();
+  files().make_folder(request.folder);
+  OpenedSave save = {request.folder, 0, {}, files().lock(request.folder)};
   folder.sweep();
-  opened_ = {request.folder, folder.next_number(), {}};
-  if (request.incremental && base) opened_->base = files_to_rest_on(files(), folder, *base);
-  files().make_folder(folder.draft(opened_->number));
+  save.number = folder.next_number();
+  if (request.incremental && base) save.base = files_to_rest_on(files(), folder, *base);
+  files().make_folder(folder.draft(save.number));
+  opened_ = std::move(save);
   return SaveOpened{opened_->number, !opened_->base.empty()};
 }
 
 Reply Archivist::on(const WritePart& request) {
   loader_.reset();
-  saver_ = std::make_unique<Saver>(options_, catalog_, request,
-                                   Folder(files(), request.folder).draft(request.number));
+  const Folder folder(files(), request.folder);
+  written_to_ = folder.checkpoint(request.number);
+  saver_ = std::make_unique<Saver>(options_, catalog_, request, folder.draft(request.number));
   return on(NextSlice{});
 }
 
@@ -108,7 +120,7 @@ Reply Archivist::on(const PublishSave& request) {
   manifest.metadata.assign(request.metadata.span().begin(), request.metadata.span().end());
   manifest.files.insert(manifest.files.begin(), opened_->base.begin(), opened_->base.end());
   base_ = folder.publish(manifest);
-  opened_.reset();
+  const std::shared_ptr<void> lock = std::exchange(opened_, std::nullopt)->lock;
   try {
     folder.prune(request.keep);
   } catch (const Error& error) {
@@ -150,6 +162,7 @@ Reply Archivist::on(const NextSlice& /*request*/) {
     restored_step_ = loader_->manifest().step;
     base_ = loader_->manifest().checksum;
     loader_.reset();
+    changed_ = false;
   }
   return progress;
 }
@@ -158,22 +171,33 @@ std::string Archivist::save_alone(const std::string& folder_path, std::uint64_t 
                                   std::uint64_t step) {
   saver_.reset();
   base_.reset();
-  if (catalog_.entries().empty()) return "there are no tables to save";
   const Folder folder(files(), folder_path);
+  // It would only hide a checkpoint that is newer, or that has the workers' metadata.
+  const auto normal = [](const std::string& path) {
+    return std::filesystem::path(path).lexically_normal();
+  };
+  if (const std::optional<std::string> latest = folder.latest();
+      !changed_ || (latest && normal(*latest) == normal(written_to_))) {
+    return fmt::format("shard {} has no changes to save", options_.shard);
+  }
   // The shards cannot agree on a number, but they know the job and the step.
   const std::string draft = folder.draft(fmt::format("checkpoint-job-{:016x}-step-{}", job, step));
   files().make_folder(draft);
   Saver(options_, catalog_, {.folder = folder_path}, draft).advance(SIZE_MAX);
 
+  std::string waiting =
+      fmt::format("shard {} has saved its part of step {}, which counts once all {} have",
+                  options_.shard, step, options_.shards);
   Manifest manifest;
   try {
+    if (!folder.has_receipts(draft, options_.shards)) return waiting;
     manifest = folder.join_receipts(draft, options_.shards);
     manifest.number = folder.next_number();
-    // Of two shards that both find all parts, one fails here.
     files().rename(draft, folder.draft(manifest.number));
   } catch (const Error&) {
-    return fmt::format("shard {} has saved its part of step {}, which counts once all {} have",
-                       options_.shard, step, options_.shards);
+    // Of two shards that both find all parts, one takes the draft from under the other.
+    if (files().exists(draft)) throw;
+    return waiting;
   }
   manifest.step = step;
   for (SavedFile& file : manifest.files) file.checkpoint = manifest.number;

@@ -28,6 +28,8 @@ class Archivist {
   std::optional<std::uint64_t> take_restored_step();
   /// The catalog is about to change: drops a save that is under way. Throws Error during a restore.
   void interrupt();
+  /// The same, before a change that a stopping server must save.
+  void note_change();
 
   /// See Shard::save_alone.
   std::string save_alone(const std::string& folder, std::uint64_t job, std::uint64_t step);
@@ -38,6 +40,7 @@ class Archivist {
     std::uint64_t number;
     /// What an increment rests on.
     std::vector<SavedFile> base;
+    std::shared_ptr<void> lock;
   };
 
   FileSystem& files() const;
@@ -56,6 +59,10 @@ class Archivist {
   std::unique_ptr<Loader> loader_;
   bool restoring_ = false;
   std::optional<std::uint64_t> restored_step_;
+  /// Whether values have changed since the job began or loaded.
+  bool changed_ = false;
+  /// The checkpoint that this shard has begun to write since the last change.
+  std::string written_to_;
   // On the first shard:
   std::optional<OpenedSave> opened_;
   /// The checksum of the manifest since which all shards have noted their changed rows.

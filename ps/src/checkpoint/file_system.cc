@@ -1,6 +1,7 @@
 #include "ps/src/checkpoint/file_system.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -44,6 +45,12 @@ class File final : public OutputFile, public InputFile {
 
   void sync() override {
     if (::fsync(descriptor_) != 0) fail_on("sync", name_);
+  }
+
+  void lock() {
+    if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      fail("another job is saving to {:?}", name_);
+    }
   }
 
   std::uint64_t size() const override {
@@ -90,6 +97,11 @@ class RealFiles final : public FileSystem {
     return found;
   }
 
+  bool is_link(const std::string& path) override {
+    std::error_code ignored;
+    return fs::is_symlink(resolve_name(path), ignored);
+  }
+
   std::vector<std::string> list(const std::string& folder) override {
     std::vector<std::string> names;
     std::error_code error;
@@ -116,14 +128,26 @@ class RealFiles final : public FileSystem {
   }
 
   void rename(const std::string& from, const std::string& to) override {
-    if (std::rename(resolve(from).c_str(), resolve(to).c_str()) != 0) fail_on("rename", from);
+    if (std::rename(resolve_name(from).c_str(), resolve_name(to).c_str()) != 0)
+      fail_on("rename", from);
   }
 
   void remove(const std::string& path) override {
-    if (std::remove(resolve(path).c_str()) != 0) fail_on("remove", path);
+    if (std::remove(resolve_name(path).c_str()) != 0) fail_on("remove", path);
+  }
+
+  std::shared_ptr<void> lock(const std::string& folder) override {
+    auto file = std::make_shared<File>(resolve(folder), folder, O_RDONLY);
+    file->lock();
+    return file;
   }
 
  private:
+  /// As resolve(), but a link at the end is not followed. The name is gradsum's own choice.
+  fs::path resolve_name(const fs::path& path) const {
+    return root_ ? resolve(path.parent_path() / ".") / path.filename() : path;
+  }
+
   fs::path resolve(const std::string& path) const {
     if (path.empty() || path.find('\0') != std::string::npos) fail("{:?} is not a path", path);
     if (!root_) return path;

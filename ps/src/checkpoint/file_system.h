@@ -40,6 +40,7 @@ class FileSystem {
   virtual std::unique_ptr<OutputFile> create(const std::string& path) = 0;
   virtual std::unique_ptr<InputFile> open(const std::string& path) = 0;
   virtual bool exists(const std::string& path) = 0;
+  virtual bool is_link(const std::string& path) = 0;
   /// The names in a folder; none if there is no such folder.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
   /// With its parents, all synced.
@@ -47,8 +48,10 @@ class FileSystem {
   /// The names in the folder now outlive a crash.
   virtual void sync_folder(const std::string& folder) = 0;
   virtual void rename(const std::string& from, const std::string& to) = 0;
-  /// A file or an empty folder.
+  /// A file, an empty folder, or a link and not what it leads to.
   virtual void remove(const std::string& path) = 0;
+  /// Until the result is released, another lock of the folder throws, if the file system has locks.
+  virtual std::shared_ptr<void> lock(const std::string& folder) = 0;
 };
 
 /// The machine's files. With a `root`, paths are relative to that folder and cannot lead out of it.

@@ -92,6 +92,14 @@ void Folder::leave_receipt(const std::string& draft, const Manifest& part) const
   write_text(files_, receipt_of(draft, part.files.at(0).shard), to_json(part));
 }
 
+bool Folder::has_receipts(const std::string& draft, int shards) const {
+  for (int shard = 0; shard < shards; ++shard) {
+    const std::string receipt = receipt_of(draft, shard);
+    if (!files_.exists(receipt) || !read_text(files_, receipt).ends_with("\n}\n")) return false;
+  }
+  return true;
+}
+
 Manifest Folder::join_receipts(const std::string& draft, int shards) const {
   Manifest whole;
   for (int shard = 0; shard < shards; ++shard) {
@@ -154,7 +162,8 @@ void Folder::sweep() const {
   for (const std::string& name : files_.list(path_)) {
     if (!name.starts_with(prefix) || !name.ends_with(draft_suffix)) continue;
     const std::string folder = path_ + "/" + name;
-    const std::vector<std::string> inside = files_.list(folder);
+    const std::vector<std::string> inside =
+        files_.is_link(folder) ? std::vector<std::string>() : files_.list(folder);
     for (const std::string& file : inside) {
       if (is_checkpoint_file(file)) files_.remove(fmt::format("{}/{}", folder, file));
     }

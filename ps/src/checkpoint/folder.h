@@ -38,6 +38,8 @@ class Folder {
 
   /// Notes in `draft` that a shard's file is complete. `part` is a manifest of that file alone.
   void leave_receipt(const std::string& draft, const Manifest& part) const;
+  /// Whether every shard has finished writing its receipt.
+  bool has_receipts(const std::string& draft, int shards) const;
   /// The receipts of all shards as one manifest. Throws Error if a receipt or a file is not whole.
   Manifest join_receipts(const std::string& draft, int shards) const;
   /// Turns draft(manifest.number) into a checkpoint, and returns the manifest's checksum.

@@ -80,7 +80,7 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
   if (const auto* pull = std::get_if<Pull>(&request.body)) return catalog_.pull(*pull);
   if (std::holds_alternative<Probe>(request.body)) return missing();
   if (const auto* assign = std::get_if<Assign>(&request.body)) {
-    archivist_.interrupt();
+    archivist_.note_change();
     catalog_.assign(*assign);
     return Done{};
   }
@@ -201,7 +201,7 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
 
 void Shard::apply(std::span<const Step* const> steps, int workers, Outbox& outbox) {
   try {
-    archivist_.interrupt();
+    archivist_.note_change();
     catalog_.apply(steps, workers);
   } catch (const std::exception& error) {
     torn_ = true;

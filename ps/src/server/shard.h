@@ -39,8 +39,6 @@ class Shard {
   /// Returns a sentence for the log, or throws Error.
   std::string save_alone(const std::string& folder, std::uint64_t job);
 
-  /// Under async, those of the worker that is furthest.
-  std::uint64_t steps_applied() const { return steps_applied_; }
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }
@@ -80,6 +78,7 @@ class Shard {
   /// That of the first step, and whose that was.
   std::optional<Consistency> consistency_;
   int first_to_step_ = 0;
+  /// Under async, those of the worker that is furthest.
   std::uint64_t steps_applied_ = 0;
   /// Whether a step stopped halfway.
   bool torn_ = false;

@@ -44,8 +44,10 @@ void TableStore::for_each_push(const Change& change, const Visit& visit) const {
 std::size_t TableStore::locate(std::span<const std::int64_t> ids) {
   slots_.resize(ids.size());
   addresses_.resize(ids.size());
+  const bool known = std::ranges::equal(ids, pulled_ids_);
+  if (known) slots_ = pulled_slots_;
   parallel_for(options_.pool, ids.size(), grain_for(64), [&](std::size_t begin, std::size_t end) {
-    index_->find(ids.subspan(begin, end - begin), slots_.data() + begin);
+    if (!known) index_->find(ids.subspan(begin, end - begin), slots_.data() + begin);
     for (std::size_t i = begin; i < end; ++i) {
       addresses_[i] = slots_[i] == 0 ? placeholder_.data() : rows_.row(slots_[i]);
     }
@@ -56,6 +58,8 @@ std::size_t TableStore::locate(std::span<const std::int64_t> ids) {
 template <class Fill>
 void TableStore::locate_or_create(std::span<const std::int64_t> ids, const Fill& fill) {
   const std::size_t missing = locate(ids);
+  pulled_ids_.clear();
+  pulled_slots_.clear();
   if (missing == 0) return;
   const std::size_t count = rows_.size() + missing;
   memory_.resize(rows_.bytes_for(count) + index_->bytes_for(count));
@@ -73,6 +77,10 @@ Rows TableStore::pull(std::span<const std::int64_t> ids) {
   const std::shared_ptr<std::byte> memory = allocate_rows(ids.size());
   auto* out = reinterpret_cast<float*>(memory.get());
   const bool all_exist = locate(ids) == 0;
+  if (pulled_ids_.size() + ids.size() <= pulled_max_) {
+    pulled_ids_.insert(pulled_ids_.end(), ids.begin(), ids.end());
+    pulled_slots_.insert(pulled_slots_.end(), slots_.begin(), slots_.end());
+  }
   cpu::gather_rows(addresses_, width_, out, options_.pool);
   for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
     if (slots_[i] == 0) first_values_.fill(ids[i], {out + i * width_, width_});
@@ -121,6 +129,7 @@ void TableStore::update(const Change& change, std::span<const std::int64_t> ids,
     first_values_.fill(id, {row, width_});
     initialise_state(change.optimizer, width_, row + width_);
   });
+  if (options_.workers == 1) pulled_max_ = 2 * ids.size();
   rows_.mark_changed(slots_);
   cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_, options_.pool);
 }

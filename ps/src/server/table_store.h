@@ -51,6 +51,11 @@ class TableStore final : public Store {
 
   std::vector<std::uint32_t> slots_;
   std::vector<float*> addresses_;
+  /// The first ids pulled since the last update, and their slots. A lone worker usually pushes just
+  /// those, which then need no second search.
+  std::vector<std::int64_t> pulled_ids_;
+  std::vector<std::uint32_t> pulled_slots_;
+  std::size_t pulled_max_ = 0;
   std::vector<std::int64_t> all_ids_;
   Grouping grouping_;
 };

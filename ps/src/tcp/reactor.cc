@@ -125,6 +125,13 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
          {std::pair{TCP_KEEPIDLE, 30}, {TCP_KEEPINTVL, 10}, {TCP_KEEPCNT, 3}}) {
       setsockopt(socket_.native_handle(), IPPROTO_TCP, option, &value, sizeof value);
     }
+    if (peer_.address().is_loopback()) {
+      // Nothing is congested within a host, and BBR, where it is the default, would pace the
+      // writes.
+      constexpr std::string_view unpaced = "reno";
+      setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(),
+                 unpaced.size());
+    }
     fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   }
 

@@ -151,8 +151,7 @@ void ShardHost::begin(control::Join job) {
 }
 
 void ShardHost::save() {
-  // A job that never took a step must not become the folder's latest checkpoint.
-  if (!options_.files || !session_ || session_->shard().steps_applied() == 0) return;
+  if (!options_.files || !session_) return;
   try {
     log(session_->shard().save_alone(".", session_->job().id));
   } catch (const std::exception& error) {
