@@ -5,6 +5,7 @@ find_library(GRADSUM_CSV_LIBRARY csv REQUIRED)
 # From bytes to batches. It needs no job, so tests can drive it directly.
 add_library(gradsum_train_data STATIC
   data/dataset.cc
+  data/example_cache.cc
   data/head.cc
   data/labels.cc
   data/layout.cc

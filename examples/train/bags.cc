@@ -39,4 +39,16 @@ Bags bags_by_field(const Batch& batch, std::int64_t fields, const Device& device
           .weights = Tensor::from(weights).to(device)};
 }
 
+bool is_one_hot(const Batch& batch, std::int64_t fields) {
+  const auto width = static_cast<std::size_t>(fields);
+  for (std::size_t example = 0; example < batch.size(); ++example) {
+    const std::size_t first = batch.offsets[example];
+    if (batch.offsets[example + 1] - first != width) return false;
+    for (std::size_t field = 0; field < width; ++field) {
+      if (batch.fields[first + field] != field || batch.values[first + field] != 1) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace gradsum::train

@@ -17,4 +17,7 @@ Bags bags_by_example(const Batch& batch, const Device& device);
 /// `fields` bags for each example. That of a field which the example lacks is empty.
 Bags bags_by_field(const Batch& batch, std::int64_t fields, const Device& device);
 
+/// Whether every example has one feature of value 1 for each field, in order, and so needs no bags.
+bool is_one_hot(const Batch& batch, std::int64_t fields);
+
 }  // namespace gradsum::train

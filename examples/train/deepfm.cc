@@ -46,17 +46,24 @@ std::span<const float> DeepFm::forward(const Batch& batch) {
   const Pulls pulls = std::move(fetched_.front());
   fetched_.pop();
   tape_ = pulls.tape;
-  const Value& v = pulls.factors;                                         // (features, dim)
-  const Value w = reshape(pulls.weights, {-1});                           // (features)
-  const Value x = tape_.constant(Tensor::from(batch.values).to(device));  // (features)
+  const Value& v = pulls.factors;                // (features, dim)
+  const Value w = reshape(pulls.weights, {-1});  // (features)
 
-  // Examples differ in length, so their features are summed in bags, which multiply each by its x.
-  const Value fields = pooled_lookup(v, bags_by_field(batch, fields_, device));
-  const Value sums = sum(reshape(fields, {examples, fields_, dim}), 1);
+  const Value norms = sum(v * v, 1);
 
   // The products of all pairs are half of the squared sum, less each term's product with itself.
-  const Value norms = sum(v * v, 1);
-  const Value singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch, device));
+  Value fields = v;
+  Value singles;
+  if (is_one_hot(batch, fields_)) {
+    singles = sum(reshape(w - 0.5 * norms, {examples, fields_}), 1);
+  } else {
+    // Examples differ in length, so their features are summed in bags, which multiply each by its
+    // x.
+    const Value x = tape_.constant(Tensor::from(batch.values).to(device));
+    fields = pooled_lookup(v, bags_by_field(batch, fields_, device));
+    singles = pooled_lookup(w - 0.5 * x * norms, bags_by_example(batch, device));
+  }
+  const Value sums = sum(reshape(fields, {examples, fields_, dim}), 1);
   const Value fm = singles + 0.5 * sum(sums * sums, 1);
 
   const Value deep = network(pulls, reshape(fields, {examples, fields_ * dim}));

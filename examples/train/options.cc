@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -188,6 +189,19 @@ void add_network_options(CLI::App& app, RunOptions& run) {
       ->type_name("FILE");
 }
 
+void check_folder(const std::string& folder, bool on_servers) {
+  const std::filesystem::path path = (std::filesystem::path(folder) / "").lexically_normal();
+  if (on_servers && path == ".") {
+    throw CLI::ValidationError("--checkpoint",
+                               "name a subfolder: the servers' own is for their last checkpoints");
+  }
+  if (!on_servers && std::filesystem::exists(path / "manifest.json")) {
+    throw CLI::ValidationError(
+        "--checkpoint",
+        "name the folder that holds this checkpoint; to go back to it, move the later ones away");
+  }
+}
+
 void add_output_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Output");
   app.add_option("--checkpoint", options.checkpoint,
@@ -233,6 +247,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
         throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }
     }
+    if (!options.checkpoint.empty()) check_folder(options.checkpoint, app.count("--connect") > 0);
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
       throw CLI::RequiresError("--predictions", "--test");
     }

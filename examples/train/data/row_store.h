@@ -27,6 +27,8 @@ class RowStore {
             .line = entry.line};
   }
 
+  void prefetch_entry(std::size_t index) const { __builtin_prefetch(&entries_[index]); }
+
   void add(const Row& row) {
     entries_.push_back(
         {.offset = text_.size(), .size = row.text.size(), .layout = row.layout, .line = row.line});

@@ -23,6 +23,7 @@ void Stream::start(std::optional<std::uint64_t> seed) {
     next_chunk_ = 0;
     fill_window();
     window_is_whole_ = !scatter && next_chunk_ == chunk_order_.size();
+    parsed_.reset(window_.size(), window_is_whole_ ? options_.window_bytes - window_.bytes() : 0);
   }
   order_window();
 }
@@ -33,18 +34,28 @@ Share Stream::next(std::int64_t rows, Batch& batch) {
   const std::int64_t first = rows * options_.rank / options_.workers;
   const std::int64_t last = rows * (options_.rank + 1) / options_.workers;
 
-  constexpr std::size_t ahead = 4;
   batch.clear();
   for (std::int64_t i = 0; i < rows; ++i, ++next_row_) {
     reach_row();
     if (i < first || i >= last) continue;
-    if (next_row_ + ahead < row_order_.size()) {
-      const std::string_view text = window_[row_order_[next_row_ + ahead]].text.substr(0, 512);
-      for (std::size_t at = 0; at < text.size(); at += 64) __builtin_prefetch(&text[at]);
-    }
-    parser_.parse(window_[row_order_[next_row_]], batch);
+    prefetch(next_row_);
+    const std::uint32_t row = row_order_[next_row_];
+    if (parsed_.append(row, batch)) continue;
+    parser_.parse(window_[row], batch);
+    parsed_.keep(row, batch);
   }
   return {.rows = rows, .first = first};
+}
+
+void Stream::prefetch(std::size_t place) const {
+  // Finding a row is itself a miss, so that comes further ahead than the row.
+  constexpr std::size_t ahead = 4;
+  if (place + 2 * ahead >= row_order_.size()) return;
+  window_.prefetch_entry(row_order_[place + 2 * ahead]);
+  parsed_.prefetch_entry(row_order_[place + 2 * ahead]);
+  if (parsed_.prefetch(row_order_[place + ahead])) return;
+  const std::string_view text = window_[row_order_[place + ahead]].text.substr(0, 512);
+  for (std::size_t at = 0; at < text.size(); at += 64) __builtin_prefetch(&text[at]);
 }
 
 void Stream::skip(std::int64_t rows) {

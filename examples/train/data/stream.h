@@ -6,6 +6,7 @@
 
 #include "examples/train/data/batch.h"
 #include "examples/train/data/dataset.h"
+#include "examples/train/data/example_cache.h"
 #include "examples/train/data/parser.h"
 #include "examples/train/data/random.h"
 #include "examples/train/data/row_store.h"
@@ -60,6 +61,7 @@ class Stream {
  private:
   /// Makes `next_row_` a row of the window.
   void reach_row();
+  void prefetch(std::size_t place) const;
   void fill_window();
   void order_window();
 
@@ -74,6 +76,8 @@ class Stream {
   RowStore window_;
   /// Whether the window holds the whole part in the files' order, and so serves every pass.
   bool window_is_whole_ = false;
+  /// Of a whole window, in the room that its text leaves.
+  ExampleCache parsed_;
   std::vector<std::uint32_t> row_order_;
   std::size_t next_row_ = 0;
 };

@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::size_t prefetch_distance = 24;
 
+/// No id's home is in the last entries of a segment, so find() can read that far past any home.
+constexpr std::size_t spare_entries = 3;
+
 /// Past this, a few scattered ids would fault in too much through huge pages.
 constexpr std::size_t huge_index_bytes_max = std::size_t{32} << 20;
 
@@ -60,7 +63,7 @@ std::size_t HashIndex::bytes_for(std::size_t ids) const {
 }
 
 std::size_t HashIndex::Segment::probe(std::int64_t id, std::uint64_t hash) const {
-  std::size_t place = scale_hash(hash, entries.size());
+  std::size_t place = scale_hash(hash, entries.size() - spare_entries);
   while (entries[place].id != id && entries[place].slot != 0) {
     if (++place == entries.size()) place = 0;
   }
@@ -75,16 +78,36 @@ void HashIndex::Segment::grow() {
   *this = std::move(larger);
 }
 
+// A block's entries are all asked for before the first is read, so that their misses overlap.
 void HashIndex::find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (i + prefetch_distance < ids.size()) {
-      const std::uint64_t ahead = hash_of(ids[i + prefetch_distance]);
-      const std::vector<Entry>& entries = segments_[ahead % segments_.size()].entries;
-      __builtin_prefetch(&entries[scale_hash(ahead, entries.size())]);
+  constexpr std::size_t block = 128;
+  std::array<const Entry*, block> homes{};
+  for (std::size_t first = 0; first < ids.size(); first += block) {
+    const std::size_t count = std::min(block, ids.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t hash = hash_of(ids[first + i]);
+      const std::vector<Entry>& entries = segments_[hash % segments_.size()].entries;
+      homes[i] = &entries[scale_hash(hash, entries.size() - spare_entries)];
+      __builtin_prefetch(homes[i]);
+      __builtin_prefetch(&homes[i][spare_entries].slot);
     }
-    const std::uint64_t hash = hash_of(ids[i]);
-    const Segment& segment = segments_[hash % segments_.size()];
-    slots[i] = segment.entries[segment.probe(ids[i], hash)].slot;
+    for (std::size_t i = 0; i < count; ++i) {
+      // Most ids are at home or just after it, and which it is cannot be predicted. A free entry
+      // has slot 0, so it adds nothing even if its id matches.
+      const std::int64_t id = ids[first + i];
+      std::uint32_t slot = 0;
+      std::uint32_t least = UINT32_MAX;
+      for (const Entry& entry : std::span(homes[i], spare_entries + 1)) {
+        slot |= entry.slot & (0U - static_cast<std::uint32_t>(entry.id == id));
+        least = std::min(least, std::uint32_t{entry.slot});
+      }
+      if ((slot | static_cast<std::uint32_t>(least == 0)) == 0) {
+        const std::uint64_t hash = hash_of(id);
+        const Segment& segment = segments_[hash % segments_.size()];
+        slot = segment.entries[segment.probe(id, hash)].slot;
+      }
+      slots[first + i] = slot;
+    }
   }
 }
 
