@@ -60,6 +60,14 @@ class Resume : public Command {
   Words score = resume + Words{"--test", test_path, "--predictions", folder.path("scored")};
 };
 
+TEST_F(Resume, RefusesAFolderThatItCouldNotGoOnSavingTo) {
+  stop_after(0, saved);
+  EXPECT_THAT(train(0, with_files({"--checkpoint", saved + "/checkpoint-000001", "--resume"})).err,
+              HasSubstr("the folder that holds this checkpoint"));
+  EXPECT_THAT(train(0, with_files({"--checkpoint", "./", "--connect", "127.0.0.1:0"})).err,
+              HasSubstr("name a subfolder"));
+}
+
 TEST_F(Resume, KeepsItsPlaceAndItsCountOfEpochsWithoutAGain) {
   const Json expected = train_to_json(0, with_files({"--batch", "100"}));
   const std::string bytes = folder.read("out");
