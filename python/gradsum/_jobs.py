@@ -50,6 +50,7 @@ def connect(
     replicas: int = 1,
     timeout: float = 60.0,
     *,
+    job: str = "",
     consistency: str = "sync",
     threads: int = 0,
     tls_ca_file: _checks.Path | None = None,
@@ -60,6 +61,9 @@ def connect(
     GRADSUM_TOKEN is used. With `tls_ca_file` the connections use TLS. `timeout` is in seconds, for
     the servers to start and for any later wait. The worker leaves as local's does; an exception
     that ends its `with` block or the script fails the job instead.
+
+    `job` is a name that all workers of the job give. Jobs of several workers that may start at the
+    same time on one server need different names.
     """
     if replicas != 1:
         raise _checks.refusal("connect", "replicas=1, as shards are not replicated", replicas)
@@ -67,6 +71,7 @@ def connect(
         servers=_addresses(servers),
         rank=rank,
         size=size,
+        job=job,
         timeout_ms=_milliseconds(timeout, "connect"),
         consistency=consistency,
         threads=threads,

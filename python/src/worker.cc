@@ -91,6 +91,7 @@ Session connect_job(const nb::kwargs& keywords) {
   const Keywords given("connect", keywords);
   auto options = job_options<ConnectOptions>(given);
   given.read("servers", options.servers).read("rank", options.rank).read("size", options.size);
+  given.read("job", options.job);
   options.interrupted = signal_check();
   return without_gil([&] { return Session(connect(options)); });
 }

@@ -33,6 +33,17 @@ def test_workers_on_threads_wait_for_each_other_without_the_gil(address):
         assert list(threads.map(work, range(2)))[1] == (1, 2, -8, 1)
 
 
+def test_jobs_with_different_names_do_not_mix(address):
+    def join(job, rank, timeout=30):
+        return gs.connect([address], rank, 2, TOKEN, timeout=timeout, job=job)
+
+    with join("first", 0) as one, ThreadPoolExecutor(2) as threads:
+        with pytest.raises(gs.Error):
+            join("second", 1, timeout=0.3)
+        with join("first", 1) as other:
+            assert list(threads.map(gs.Worker.allreduce, (one, other), (1, 2))) == [3, 3]
+
+
 def test_a_wrong_token_and_a_late_worker_are_named(address):
     with pytest.raises(gs.Error, match="token"):
         gs.connect([address], token="another token, not the server's")
