@@ -37,6 +37,8 @@ def auc(worker: gs.Worker, model: Dlrm, options: argparse.Namespace) -> float:
             bins = (model(batch.numbers, batch.ids).sigmoid() * (BINS - 1)).long()
             counts.index_add_(0, batch.labels.long() * BINS + bins, torch.ones_like(bins))
     negative, positive = worker.allreduce(counts).double().reshape(2, BINS)
+    if not (negative.any() and positive.any()):
+        raise ValueError(f"{options.test} needs rows of both labels for an AUC")
     below = negative.cumsum(0) - negative / 2
     return float((positive * below).sum() / (positive.sum() * negative.sum()))
 

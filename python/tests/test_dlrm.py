@@ -75,6 +75,9 @@ def test_the_binned_auc_is_the_share_of_pairs_in_order(worker, tmp_path):
     gaps = scores[batch.labels == 1][:, None] - scores[batch.labels == 0]
     options = train.parse_options([f"--train={path}", f"--test={path}"])
     assert train.auc(worker, model, options) == pytest.approx((gaps.sign().mean() + 1) / 2)
+    write_rows(path, 1)
+    with pytest.raises(ValueError, match="both labels"):
+        train.auc(worker, model, options)
 
 
 def test_a_file_from_windows_reads_the_same_and_a_bad_line_is_named(tmp_path):
