@@ -4,6 +4,7 @@ NumPy arrays and PyTorch tensors go in without a copy, and results come back in 
 gradsum.torch has modules and an optimizer wrapper for PyTorch.
 """
 
+from gradsum import _native
 from gradsum._dense import (
     add,
     add_backward,
@@ -21,7 +22,7 @@ from gradsum._dense import (
     subtract_backward,
 )
 from gradsum._jobs import connect, local, run
-from gradsum._native import Error, core
+from gradsum._native import Error
 from gradsum._options import (
     Adagrad,
     Adam,
@@ -47,7 +48,7 @@ from gradsum._sparse import (
 from gradsum._tables import Future, Lookup, Parameter, Table
 from gradsum._worker import Checkpoint, Worker
 
-__version__ = core.version
+__version__ = _native.core.version
 
 __all__ = [
     "Adagrad",

@@ -143,6 +143,8 @@ class Call:
         if is_torch(value):
             if value.is_conj() or value.is_neg():
                 raise Error(f"{self.operation}: cannot write into a lazily conjugated tensor")
+            if not value.is_inference():  # So that autograd refuses a saved value that has changed.
+                _torch().autograd.graph.increment_version(value)
             return self._borrow_torch(value, writable=True)
         if is_literal(value) or isinstance(value, np.generic):
             raise refusal(self.operation, "an array to write into", value)

@@ -5,6 +5,7 @@ the result and is returned, and with `accumulate` the result is added to it.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -167,8 +168,9 @@ def add_n_lists(
     rows = [_checks.items(row, name, "each list") for row in _checks.items(lists, name, "lists")]
     outs = [] if out is None else _checks.items(out, name, "out")
     call = Call(name)
+    leaders = [_leader(column, name) for column in zip_longest(*rows, outs)]
     totals = core.add_n_lists(
-        [[_lend_all(call, [value], None)[0] for value in row] for row in rows],
+        [[_lend_all(call, [value], leaders[i])[0] for i, value in enumerate(row)] for row in rows],
         [call.optional_output(each) for each in outs],
         call.options(pool, accumulate=accumulate),
     )

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
-from gradsum._native import core
+from gradsum._native import Error, core
 from gradsum._options import Initializer, Optimizer, Sgd, Zeros
 from gradsum._pool import ThreadPool
 from gradsum._session import Session
@@ -42,6 +42,12 @@ class Worker:
 
     def __repr__(self) -> str:
         return f"<gradsum.Worker {self._rank} of {self._size}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            "worker: it and its tables cannot be pickled; save the tables with worker.save, and "
+            "the rest of a model with its state_dict()"
+        )
 
     def __enter__(self) -> "Worker":
         return self
@@ -119,7 +125,8 @@ class Worker:
         It is split over the servers or, if `replicated`, kept on each worker, with the same bits.
         With a PyTorch `device` its pulls are tensors there, and a replica lives there.
         """
-        sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        several = isinstance(shape, Iterable)
+        sizes = tuple(_checks.items(shape if several else [shape], "parameter", "shape"))
         gpu, place = _torch_device(device)
         handle = self._call(
             self._core.parameter,

@@ -71,6 +71,19 @@ def test_arrays_that_dlpack_cannot_describe_are_read_but_not_written():
             gs.add(odd, 1, out=odd)
 
 
+def test_autograd_notices_a_write_into_a_tensor_that_it_saved():
+    factor = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * factor).sum()
+    gs.multiply(factor, 5, out=factor)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_add_n_lists_gives_a_list_the_dtype_of_its_position():
+    totals = gs.add_n_lists([[np.ones(1, np.float32), [2]], [[3], np.ones(1, np.int32)]])
+    assert [(each.dtype, each.item()) for each in totals] == [(np.float32, 4), (np.int32, 3)]
+
+
 def test_numbers_and_lists_take_the_dtype_of_the_arrays():
     assert gs.add(np.float16([1]), 2).dtype == np.float16
     assert gs.multiply([2], np.int32([3])).dtype == np.int32

@@ -1,6 +1,7 @@
 """gradsum.torch against the PyTorch modules that it replaces."""
 
 import copy
+import io
 
 import pytest
 import torch
@@ -122,6 +123,32 @@ def test_tables_follow_schedulers_in_proportion(worker, schedule):
     assert_close(table.pull(EVERY_ID), plain[0].weight)
     assert_close(ours[1].weight, plain[1].weight)
     assert worker.steps() == 8
+
+
+@pytest.mark.parametrize("copied", [True, False])
+def test_a_copied_or_reloaded_module_still_leads_the_optimizer_to_its_table(worker, copied):
+    module = gt.Embedding(worker.table("t", 1, optimizer=gs.Sgd(lr=1)))
+    if copied:
+        module = copy.deepcopy(module)
+    else:
+        module.load_state_dict(module.state_dict(), assign=True)
+    optimizer = gt.DistributedOptimizer(torch.optim.SGD(module.parameters(), 0.5), worker)
+    optimizer.param_groups[0]["lr"] = 0.25
+    module(EVERY_ID).sum().backward()
+    optimizer.step()
+    assert (optimizer.reduce, module.table.pull(0)) == ("sum", -0.5)
+
+
+def test_loss_scaling_and_pickling_are_refused(worker):
+    model = nn.Sequential(gt.Embedding(make_table(worker)), nn.Linear(3, 1))
+    optimizer = gt.DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.1), worker)
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(model(EVERY_ID).sum()).backward()
+    with pytest.raises(gs.Error, match="GradScaler"):
+        scaler.step(optimizer)
+    assert worker.steps() == 0
+    with pytest.raises(gs.Error, match="state_dict"):
+        torch.save(model, io.BytesIO())
 
 
 def test_tables_that_reduce_differently_need_an_explicit_choice(worker):

@@ -49,12 +49,24 @@ class _TableModule(torch.nn.Module):
         # An empty parameter stands for the table: autograd, requires_grad_(), to(dtype) and an
         # optimizer's parameter groups all reach the table through it.
         self.anchor = torch.nn.Parameter(torch.empty(0))
-        vars(self.anchor)["gradsum_table"] = table
+        self._mark_anchor()
+
+    def _mark_anchor(self) -> None:
+        """Again after a conversion, a copy or a load, each of which may replace the parameter."""
+        vars(self.anchor)["gradsum_table"] = self.table
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         super()._apply(*args, **kwargs)
-        vars(self.anchor)["gradsum_table"] = self.table  # A conversion may replace the parameter.
+        self._mark_anchor()
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._mark_anchor()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._mark_anchor()
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, rows={self.table.rows}, dim={self.table.dim}"

@@ -35,6 +35,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
     scales their group's, theirs is scaled by the same factor.
     """
 
+    # With this, GradScaler sets `found_inf` and always calls step(), which can then refuse it.
+    _step_supports_amp_scaling = True
+
     def __init__(
         self, optimizer: torch.optim.Optimizer, worker: Worker, reduce: str | None = None
     ) -> None:
@@ -108,6 +111,11 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Collective. Calls `closure` once, updates the dense parameters and ends the step."""
+        if "found_inf" in vars(self):
+            raise Error(
+                "DistributedOptimizer: GradScaler cannot unscale what was pushed, or skip a step "
+                "on all workers; use bfloat16, which needs no scaling"
+            )
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for rate in self._rates:
