@@ -16,6 +16,7 @@ from benchmarks.batches import LR, Batch, gradients
 from benchmarks.bridge import Bridge, Handle
 from benchmarks.process import serve
 from benchmarks.setup import Setup
+from benchmarks.shadow import Shadow
 from benchmarks.timing import Side, Turn, require_same
 from benchmarks.work import DENSE_FLOATS, TRIPS, Work
 
@@ -54,9 +55,15 @@ class Job:
         for batch in batches.covering(self.rank, workers):
             self.one_step(tables, batch)
 
+        shadow = Shadow(batches.width)
+
         def side(seed: int, **changes: Any) -> Turn:
             batch = replace(batches, **changes).batch(seed * workers + self.rank)
-            return self.one_step(tables, batch)
+            turn = self.one_step(tables, batch)
+            if workers == 1 and not self.work.results:
+                (pulled,) = turn.results
+                shadow.follow(batch.ids[: len(pulled)], batch.gradients[: len(pulled)], pulled)
+            return turn
 
         self.serve(side)
 

@@ -4,7 +4,6 @@
 #include "kernels/src/cpu/scatter_sum.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "core/src/parallel.h"
@@ -44,18 +43,12 @@ HWY_INLINE hn::Vec<D> start_or_add(D d, const float* from, int terms, std::size_
   return bad;
 }
 
-/// Returns the group and the place of each block that it has set aside in `spare`. `finite` says
-/// whether all blocks are.
-std::vector<std::pair<std::uint32_t, float*>> sum_blocks(const float* values,
-                                                         const Grouping& grouping,
-                                                         std::size_t width, float* out,
-                                                         float* spare, bool& finite) {
-  const std::span<const std::uint32_t> inverse = grouping.inverse();
-  std::vector<std::uint8_t> counts(grouping.distinct().size());
-  std::vector<std::pair<std::uint32_t, float*>> full(inverse.size() / block_rows);
-  auto* next = full.data();
-  with_lanes<float, 4>(width, [=, &next, &finite, terms = counts.data()](auto d) HWY_ATTR {
-    float* place = spare;
+/// Returns whether all blocks are finite.
+bool sum_blocks(const float* values, std::span<const std::uint32_t> inverse, std::size_t width,
+                float* out, FullBlocks& full) {
+  bool finite = true;
+  with_lanes<float, 4>(width, [=, &full, &finite](auto d) HWY_ATTR {
+    std::uint8_t* terms = full.terms;
     auto bad = hn::Zero(d);
     for (std::size_t i = 0; i < inverse.size(); ++i) {
       const std::size_t ahead = HWY_MIN(i + 2 * rows_ahead, inverse.size() - 1);
@@ -65,9 +58,9 @@ std::vector<std::pair<std::uint32_t, float*>> sum_blocks(const float* values,
       float* sum = out + group * width;
       int count = terms[group];
       if (HWY_UNLIKELY(count == block_rows)) {
-        move_row<false>(d, sum, width, place);
-        *next++ = {group, place};
-        place += width;
+        move_row<false>(d, sum, width, full.rows + full.count * width);
+        full.keys[full.count] = (std::uint64_t{group} << 32) | full.count;
+        ++full.count;
         count = 0;
       }
       terms[group] = static_cast<std::uint8_t>(count + 1);
@@ -75,8 +68,7 @@ std::vector<std::pair<std::uint32_t, float*>> sum_blocks(const float* values,
     }
     finite = hn::AllTrue(d, bad == hn::Zero(d));
   });
-  full.resize(static_cast<std::size_t>(next - full.data()));
-  return full;
+  return finite;
 }
 
 }  // namespace gradsum::cpu::HWY_NAMESPACE
@@ -89,16 +81,24 @@ HWY_EXPORT(sum_blocks);
 
 bool scatter_sum(const float* values, const Grouping& grouping, std::size_t width, float* out) {
   if (width == 0) return true;
-  const Tensor spare = new_result(
-      {static_cast<std::int64_t>(grouping.inverse().size() / block_rows * width)}, DType::float32);
-  bool finite = true;
-  auto full =
-      HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping, width, out, spare.data<float>(), finite);
-  std::ranges::sort(full);
+  const auto scratch = [](std::size_t bytes) {
+    return new_result({static_cast<std::int64_t>(bytes / 8 + 1)}, DType::int64);
+  };
+  const std::size_t most = grouping.inverse().size() / block_rows;
+  const Tensor keys = scratch(most * sizeof(std::uint64_t) + grouping.distinct().size());
+  const Tensor rows = scratch(most * width * sizeof(float));
+  FullBlocks full = {.rows = reinterpret_cast<float*>(rows.address()),
+                     .keys = reinterpret_cast<std::uint64_t*>(keys.address())};
+  full.terms = reinterpret_cast<std::uint8_t*>(full.keys + most);
+  std::fill_n(full.terms, grouping.distinct().size(), 0);
+  bool finite = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping.inverse(), width, out, full);
+  std::sort(full.keys, full.keys + full.count);
   std::vector<void*> blocks;
-  for (auto block = full.begin(); block != full.end(); blocks.clear()) {
-    const std::uint32_t group = block->first;
-    for (; block != full.end() && block->first == group; ++block) blocks.push_back(block->second);
+  for (std::size_t i = 0; i < full.count; blocks.clear()) {
+    const std::size_t group = full.keys[i] >> 32;
+    for (; i < full.count && full.keys[i] >> 32 == group; ++i) {
+      blocks.push_back(full.rows + static_cast<std::uint32_t>(full.keys[i]) * width);
+    }
     blocks.push_back(out + group * width);
     add_pairwise(DType::float32, blocks, width);
     std::copy_n(static_cast<const float*>(blocks.front()), width, out + group * width);
