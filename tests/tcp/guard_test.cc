@@ -234,7 +234,10 @@ TEST(Guard, WhatIsPastALimitIsRefusedByName) {
   EXPECT_THAT(error_of([&] { worker.parameter({.name = "p", .shape = {1 << 26}}); }),
               HasSubstr("67108864"));
   const Table table = worker.table({.name = "t", .dim = 256});
-  EXPECT_THAT(error_of([&] { table.pull(ids); }), HasSubstr("1048576"));
+  // A table's rows come in pieces, and a parameter's values do not.
+  EXPECT_EQ(table.pull(ids).size(), 2000 * 256);
+  const Parameter wide = worker.parameter({.name = "wide", .shape = {2000, 256}});
+  EXPECT_THAT(error_of([&] { wide.pull(); }), HasSubstr("1048576"));
   {
     const RawClient second(server, RawClient::Start::proved);
     EXPECT_THAT(refusal_of({.servers = servers}), HasSubstr("it has 2 connections"));
