@@ -178,7 +178,7 @@ const SavedVariable* Manifest::find(const std::string& name) const {
 }
 
 std::string Manifest::path_of(const SavedFile& file) const {
-  const std::string name = shard_name(file.shard) + ".safetensors";
+  std::string name = shard_name(file.shard) + ".safetensors";
   if (file.checkpoint == number) return name;
   return fmt::format("../{}/{}", checkpoint_name(file.checkpoint), name);
 }
