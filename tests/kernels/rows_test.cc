@@ -130,7 +130,7 @@ TEST(RowLoops, ASumReportsAnOverflowInAnyGroupHotOrNot) {
   Grouping grouping;
   grouping.build(ids);
   constexpr std::size_t width = 8;
-  ThreadPool pool(2);
+  ThreadPool pool(3);
   Floats sums(grouping.distinct().size() * width);
   for (const std::size_t at : {0, 10000, 21000, 29998}) {
     Floats values(ids.size() * width, 1);

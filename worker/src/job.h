@@ -28,6 +28,8 @@ struct JobOptions {
   ps::Consistency consistency{};
   /// Whether the servers are programs of their own, where a relative path means something else.
   bool standalone = false;
+  /// Whether the only shard runs on the worker's own thread.
+  bool embedded = false;
 };
 
 /// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
@@ -41,6 +43,7 @@ class Job : public std::enable_shared_from_this<Job> {
   int workers() const { return options_.workers; }
   int shards() const { return options_.shards; }
   bool standalone() const { return options_.standalone; }
+  bool embedded() const { return options_.embedded; }
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }

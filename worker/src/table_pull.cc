@@ -22,7 +22,8 @@ class TablePull final : public FutureState {
       : FutureState(job.weak_from_this()), width_(width), lookup_(std::move(lookup)) {
     const std::size_t row_bytes = sizeof(std::int64_t) + width * sizeof(float);
     const std::span<const std::int64_t> distinct = lookup_->grouping.distinct();
-    calls_.resize(1 + distinct.size() * row_bytes / piece_bytes / job.shards());
+    calls_.resize(job.embedded() ? 1
+                                 : 1 + distinct.size() * row_bytes / piece_bytes / job.shards());
     for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
       ps::Client::Outbox requests;
       std::size_t bytes = 0;

@@ -108,7 +108,7 @@ bool scatter_sum(const float* values, const Grouping& grouping, std::size_t widt
 }
 
 bool scatter_pays(const Grouping& grouping, std::size_t width, const ThreadPool* pool) {
-  return pool == nullptr || pool->size() == 1 ||
+  return pool == nullptr || pool->size() <= 2 ||
          grouping.inverse().size() < 2 * grain_for(width * sizeof(float));
 }
 

@@ -108,7 +108,8 @@ void Participant::start_job() {
                             .shards = remote > 0 ? remote : roles_.shards(),
                             .local_rank = roles_.local_rank,
                             .consistency = consistency_,
-                            .standalone = remote > 0};
+                            .standalone = remote > 0,
+                            .embedded = remote == 0 && roles_.ranks == 1};
   job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));
 }
 
