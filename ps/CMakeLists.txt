@@ -18,6 +18,7 @@ gradsum_library(ps
   src/protocol/placement.cc
   src/server/catalog.cc
   src/server/first_values.cc
+  src/server/meter.cc
   src/server/parameter_store.cc
   src/server/row_index.cc
   src/server/row_store.cc

@@ -20,6 +20,7 @@ struct Arguments {
   std::optional<std::string> checkpoint;
   std::optional<std::string> certificate;
   std::string key;
+  std::optional<std::string> ca;
 };
 
 void describe(CLI::App& app, Arguments& arguments) {
@@ -48,6 +49,8 @@ void describe(CLI::App& app, Arguments& arguments) {
       add("--tls-certificate", arguments.certificate, "FILE", "Require TLS, with this PEM chain");
   certificate->needs(
       add("--tls-key", arguments.key, "FILE", "Its private key")->needs(certificate));
+  add("--tls-ca-file", arguments.ca, "FILE", "To check other servers, for jobs with replicas")
+      ->needs(certificate);
   add_size("--memory-bytes-max", server.memory_bytes_max,
            "For all tables, such as 64GiB; by default the machine's memory");
   add_size("--frame-bytes-max", server.frame_bytes_max,
@@ -65,6 +68,7 @@ int serve(Arguments arguments) {
   if (arguments.certificate) {
     options.credentials.tls = server_tls(*arguments.certificate, arguments.key);
   }
+  if (arguments.ca) options.peer_tls = client_tls(*arguments.ca);
   if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
   options.log = [](const std::string& line) {
     static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", line.c_str()));
@@ -104,6 +108,7 @@ int main(int argc, char** argv) {
     } catch (const CLI::ParseError& error) {
       return app.exit(error) == 0 ? 0 : 2;
     }
+    arguments.server.reserves = app.count("--memory-bytes-max") > 0;
     return gradsum::ps::serve(std::move(arguments));
   } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", error.what()));

@@ -136,10 +136,12 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
       throw;
     }
   });
+  job.node().note_checkpoint(
+      fmt::format("that of step {} in {:?}", std::ranges::max(group.counts()), folder));
 }
 
 Checkpoint load(Job& job, const std::string& folder) {
-  job.finish_calls();
+  job.node().wait_for_all();
   std::optional<Located> checkpoint;
   const Group group(job, "load", [&]() -> Group::Intent {
     checkpoint = locate(job, folder, "load");
@@ -165,6 +167,7 @@ Checkpoint load(Job& job, const std::string& folder) {
     throw;
   }
   job.restart_at(manifest.step);
+  job.node().note_checkpoint(fmt::format("that of step {} in {:?}", manifest.step, folder));
   return summary(manifest);
 }
 

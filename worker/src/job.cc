@@ -91,14 +91,28 @@ void Job::finish_steps(std::size_t open_max) {
   }
 }
 
-void Job::finish_calls() {
-  // A call of no requests that is too large to start beside any other.
-  node_.start("load", {}, SIZE_MAX / 2);
-}
-
 void Job::restart_at(std::uint64_t step) {
   steps_ = step;
   for (const std::shared_ptr<Variable>& variable : variables_) variable->forget_lr();
+}
+
+std::shared_ptr<const ps::Call> Job::send(std::vector<ps::Step> steps, bool leaving,
+                                          std::size_t bytes) {
+  const char* operation = leaving ? "leave" : "step";
+  ps::Client::Outbox requests(steps.size());
+  for (int shard = 0; shard < shards(); ++shard) {
+    ps::Step& step = steps[shard];
+    requests[shard].peer = shard;
+    if (options_.drop_workers) {
+      requests[shard].body = ps::Stage{std::move(step), leaving};
+    } else {
+      requests[shard].body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step);
+    }
+  }
+  std::shared_ptr<const ps::Call> call = node_.start(operation, std::move(requests), bytes);
+  if (!options_.drop_workers) return call;
+  complete(*call);
+  return node_.start(operation, to_all_shards(ps::Commit{}), bytes);
 }
 
 void Job::end_step(bool leaving) {
@@ -116,20 +130,13 @@ void Job::end_step(bool leaving) {
       steps[shard].updates.push_back(std::move(updates[shard]));
     }
   }
-  ps::Client::Outbox requests;
-  for (int shard = 0; shard < shards(); ++shard) {
-    ps::Step& step = steps[shard];
-    requests.push_back(
-        {.peer = shard,
-         .body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step)});
-  }
   try {
     if (!leaving) step_replicas(*this, replicas);
+    open_steps_.push_back(send(std::move(steps), leaving, bytes));
   } catch (const Error& error) {
     node_.abort(error.what());
     throw;
   }
-  open_steps_.push_back(node_.start(leaving ? "leave" : "step", std::move(requests), bytes));
   finish_steps(leaving ? 0 : options_.consistency.slack);
   ++steps_;
 }

@@ -30,6 +30,8 @@ struct JobOptions {
   bool standalone = false;
   /// Whether the only shard runs on the worker's own thread.
   bool embedded = false;
+  /// Whether steps go in two rounds, so that a worker that dies can be dropped.
+  bool drop_workers = false;
 };
 
 /// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
@@ -57,6 +59,7 @@ class Job : public std::enable_shared_from_this<Job> {
   /// A tensor from the pool of buffers.
   Tensor allocate(const Shape& shape, DType dtype = DType::float32,
                   const Device& device = {}) const;
+  ps::Client::Outbox to_all_shards(const ps::Request& request) const;
   /// Waits for `call`, and throws Error if a shard refused it.
   void complete(const ps::Call& call) const;
 
@@ -69,8 +72,6 @@ class Job : public std::enable_shared_from_this<Job> {
   std::uint64_t steps() const { return steps_; }
   /// Waits until all but this worker's last `open_max` steps are applied.
   void finish_steps(std::size_t open_max = 0);
-  /// Waits for the answers to all its calls.
-  void finish_calls();
   /// After a load, which also overrides the rates that were set before it.
   void restart_at(std::uint64_t step);
   /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
@@ -80,7 +81,9 @@ class Job : public std::enable_shared_from_this<Job> {
 
  private:
   void end_step(bool leaving);
-  ps::Client::Outbox to_all_shards(const ps::Request& request) const;
+  /// Starts the call that ends a step. `steps` has one for each shard.
+  std::shared_ptr<const ps::Call> send(std::vector<ps::Step> steps, bool leaving,
+                                       std::size_t bytes);
 
   JobOptions options_;
   ps::Node& node_;

@@ -36,7 +36,10 @@ Worker connect(const ConnectOptions& options) {
                           .tls_ca_file = options.tls_ca_file,
                           .threads = options.threads,
                           .timeout_ms = options.timeout_ms,
-                          .interrupted = options.interrupted};
+                          .interrupted = options.interrupted,
+                          .replicas = options.replicas,
+                          .drop_workers = options.drop_workers,
+                          .timeline = options.timeline};
   detail::validate(own, "connect");
   if (options.servers.empty()) fail("connect: expected at least one server, got none");
   if (options.rank < 0 || options.rank >= options.size) {

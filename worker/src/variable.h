@@ -15,6 +15,17 @@ namespace gradsum::detail {
 class Job;
 struct Replica;
 
+/// What one worker has done with a table so far.
+struct Tally {
+  /// As the caller gave them, and after deduplication.
+  std::int64_t pulled_ids = 0;
+  std::int64_t pulled_distinct = 0;
+  std::int64_t pushed_ids = 0;
+  std::int64_t pushed_distinct = 0;
+  /// Of pulled_distinct, those that needed no message.
+  std::int64_t cache_hits = 0;
+};
+
 /// A worker's side of a table or parameter. Pushes are summed here and leave with the step, so a
 /// step is one message for each shard, and memory follows the distinct rows, not the pushes.
 class Variable {
@@ -25,6 +36,7 @@ class Variable {
   const ps::Declaration& declaration() const { return declaration_; }
   const std::string& name() const { return ps::name_of(declaration_); }
   std::uint32_t number() const { return number_; }
+  Tally& tally() { return tally_; }
   /// Throws Error if the job has ended.
   std::shared_ptr<Job> job() const;
 
@@ -69,6 +81,7 @@ class Variable {
   std::string pull_title_;
   std::optional<double> lr_;
   bool inherited_ = false;
+  Tally tally_;
 };
 
 std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,

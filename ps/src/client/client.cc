@@ -25,9 +25,12 @@ std::string name_workers(std::span<const int> ranks) {
 
 Client::Client(ClientOptions options) : options_(std::move(options)) {}
 
+std::shared_ptr<const Call> Client::oldest() const {
+  return open_.empty() ? nullptr : open_.begin()->second;
+}
+
 std::shared_ptr<const Call> Client::blocker(std::size_t bytes) const {
-  if (open_.empty() || open_bytes_ + bytes <= options_.queue_bytes_max) return nullptr;
-  return open_.begin()->second;
+  return open_bytes_ + bytes <= options_.queue_bytes_max ? nullptr : oldest();
 }
 
 std::shared_ptr<const Call> Client::start(const char* operation, Outbox requests, std::size_t bytes,
@@ -49,7 +52,21 @@ std::shared_ptr<const Call> Client::start(const char* operation, Outbox requests
 }
 
 void Client::handle(Envelope<Reply> reply, Outbox& outbox) {
-  if (const auto* failed = std::get_if<Abort>(&reply.body)) return abort(failed->reason, outbox);
+  if (const auto* failed = std::get_if<Abort>(&reply.body)) {
+    if (!failed->rows_lost) return abort(failed->reason, outbox);
+    return abort(fmt::format("{}; {}", failed->reason,
+                             checkpoint_.empty() ? "this job has saved and loaded no checkpoint"
+                                                 : "the last checkpoint is " + checkpoint_),
+                 outbox);
+  }
+  if (const auto* lost = std::get_if<Lost>(&reply.body)) {
+    return drop(lost->worker, lost->reason, outbox);
+  }
+  record(std::move(reply));
+  advance_drops(outbox);
+}
+
+void Client::record(Envelope<Reply> reply) {
   if (auto* waiting = std::get_if<Waiting>(&reply.body)) {
     if (reply.call == probed_call_) probe_answers_[reply.peer] = std::move(*waiting);
     return;
@@ -68,36 +85,80 @@ void Client::handle(Envelope<Reply> reply, Outbox& outbox) {
 void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& outbox) {
   using std::chrono::milliseconds;
   if (call.done()) return;
+  if (forgiven_call_ != call.number) forgiven_ = {};
+  waited -= forgiven_;
   const milliseconds probe_time = std::min(options_.timeout / 3, milliseconds(2000));
   if (probed_call_ != call.number) {
     if (waited < options_.timeout - probe_time) return;
     probed_call_ = call.number;
     probe_answers_.clear();
     for (const int shard : call.unanswered) outbox.push_back({shard, call.number, Probe{}});
-  } else if (waited >= options_.timeout) {
-    abort(fmt::format("{}: waited {} ms for {}", call.operation, options_.timeout.count(),
-                      culprits(call)),
-          outbox);
+    return;
   }
+  if (waited < options_.timeout) return;
+  const std::string reason = fmt::format("{}: waited {} ms for {}", call.operation,
+                                         options_.timeout.count(), culprits(call));
+  const std::vector<int> late = late_workers(call);
+  const auto known = [&](int worker) { return drops_.contains(worker); };
+  if (!options_.drops_workers || std::ranges::all_of(late, known)) return abort(reason, outbox);
+  for (const int worker : late) drop(worker, reason, outbox);
+  forgiven_call_ = call.number;
+  forgiven_ += waited;
+  probed_call_ = 0;
 }
 
-std::string Client::culprits(const Call& call) const {
-  std::vector<std::string> silent;
-  std::vector<std::string> slow;
+std::vector<int> Client::late_workers(const Call& call) const {
   std::set<int> workers;
   for (const int shard : call.unanswered) {
     const auto answer = probe_answers_.find(shard);
-    const bool answered = answer != probe_answers_.end();
-    (answered ? slow : silent).push_back(options_.shard_names[shard]);
-    if (!answered) continue;
+    // The missing workers may be waiting for the silent server too.
+    if (answer == probe_answers_.end()) return {};
     const std::span<const std::int32_t> missing = answer->second.workers.span();
     workers.insert(missing.begin(), missing.end());
   }
-  // A silent server comes first, because the missing workers may be waiting for it too.
-  if (silent.empty() && !workers.empty()) {
-    return name_workers(std::vector<int>(workers.begin(), workers.end()));
+  return {workers.begin(), workers.end()};
+}
+
+std::string Client::culprits(const Call& call) const {
+  if (const std::vector<int> late = late_workers(call); !late.empty()) return name_workers(late);
+  std::vector<std::string> silent;
+  std::vector<std::string> slow;
+  for (const int shard : call.unanswered) {
+    (probe_answers_.contains(shard) ? slow : silent).push_back(options_.shard_names[shard]);
   }
   return fmt::format("{}", fmt::join(silent.empty() ? slow : silent, ", "));
+}
+
+std::shared_ptr<const Call> Client::tell_all(const Request& request, Outbox& outbox) {
+  Outbox requests;
+  requests.reserve(options_.shard_names.size());
+  for (int shard = 0; shard < shards(); ++shard)
+    requests.push_back({.peer = shard, .body = request});
+  return start("drop", std::move(requests), 0, outbox);
+}
+
+void Client::drop(int worker, const std::string& reason, Outbox& outbox) {
+  if (failure_ || drops_.contains(worker)) return;
+  drops_.emplace(worker, Drop{reason, tell_all(Expel{worker, reason}, outbox)});
+}
+
+// Every survivor does this. No shard's count can grow past the largest once all have answered, so
+// they all find the same.
+void Client::advance_drops(Outbox& outbox) {
+  for (auto& [worker, each] : drops_) {
+    if (!each.expel->done() || std::exchange(each.dismissed, true)) continue;
+    std::uint64_t steps = 0;
+    std::size_t answers = 0;
+    for (const Reply& reply : each.expel->replies) {
+      const auto* expelled = std::get_if<Expelled>(&reply);
+      if (expelled != nullptr) steps = std::max(steps, expelled->steps);
+      answers += expelled != nullptr ? 1 : 0;
+    }
+    // A shard refuses if this worker has left it, and then the drop is for the others to finish.
+    if (answers < each.expel->replies.size()) continue;
+    tell_all(Dismiss{worker, steps}, outbox);
+    options_.log(fmt::format("dropped worker {} after {} steps: {}", worker, steps, each.reason));
+  }
 }
 
 void Client::abort(const std::string& reason, Outbox& outbox) {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,6 +34,10 @@ struct ClientOptions {
   std::vector<std::string> shard_names{};
   std::chrono::milliseconds timeout{};
   std::size_t queue_bytes_max = 0;
+  /// Whether the job goes on without a worker that is lost, or that it has waited for too long.
+  bool drops_workers = false;
+  /// Gets lines for the user.
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
 };
 
 /// A worker's side of the protocol, with no I/O and no clock: calls, replies and the time waited go
@@ -46,6 +51,8 @@ class Client {
   std::chrono::milliseconds timeout() const { return options_.timeout; }
   int shards() const { return static_cast<int>(options_.shard_names.size()); }
 
+  /// The first call that is not done, or null.
+  std::shared_ptr<const Call> oldest() const;
   /// The call to wait for before one of `bytes` may start, or null if there is room.
   std::shared_ptr<const Call> blocker(std::size_t bytes) const;
   /// `requests` name distinct shards. `bytes` is their size plus that of their replies.
@@ -61,9 +68,24 @@ class Client {
   /// Fails the job, and tells the shards why, unless it has failed already.
   void abort(const std::string& reason, Outbox& outbox);
   const std::optional<std::string>& failure() const { return failure_; }
+  /// What the failure names if a shard's rows are lost.
+  void note_checkpoint(std::string description) { checkpoint_ = std::move(description); }
 
  private:
+  /// Takes one worker out of the job: all shards expel it, and then dismiss it.
+  struct Drop {
+    std::string reason;
+    std::shared_ptr<const Call> expel;
+    bool dismissed = false;
+  };
+
+  void record(Envelope<Reply> reply);
+  /// The workers that the shards wait for, if all shards have answered the probe.
+  std::vector<int> late_workers(const Call& call) const;
   std::string culprits(const Call& call) const;
+  std::shared_ptr<const Call> tell_all(const Request& request, Outbox& outbox);
+  void drop(int worker, const std::string& reason, Outbox& outbox);
+  void advance_drops(Outbox& outbox);
 
   ClientOptions options_;
   std::uint64_t calls_started_ = 0;
@@ -71,6 +93,11 @@ class Client {
   std::size_t open_bytes_ = 0;
   std::uint64_t probed_call_ = 0;
   std::map<int, Waiting> probe_answers_;
+  /// The call whose wait began again when workers were dropped, and how long it had lasted.
+  std::uint64_t forgiven_call_ = 0;
+  std::chrono::nanoseconds forgiven_{};
+  std::map<int, Drop> drops_;
+  std::string checkpoint_;
   std::optional<std::string> failure_;
 };
 

@@ -56,12 +56,17 @@ void Node::wait(const Call& call) {
   });
 }
 
+void Node::wait_for_all() {
+  const std::lock_guard lock(mutex_);
+  while (const std::shared_ptr<const Call> call = client_->oldest()) wait(*call);
+}
+
 void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
   const std::lock_guard lock(mutex_);
-  const Clock::time_point start = Clock::now();
+  const Clock::time_point start = transport_.now();
   for (backoff_.reset();; transport_.pause(backoff_)) {
     if (pump()) backoff_.reset();
-    const bool finished = done(Clock::now() - start);
+    const bool finished = done(transport_.now() - start);
     flush();
     if (finished) return;
     ask_interrupted();
@@ -84,6 +89,16 @@ void Node::abort(const std::string& reason) {
   fail_job(reason);
 }
 
+std::uint64_t Node::failovers() {
+  const std::lock_guard lock(mutex_);
+  return transport_.failovers();
+}
+
+void Node::note_checkpoint(std::string description) {
+  const std::lock_guard lock(mutex_);
+  client_->note_checkpoint(std::move(description));
+}
+
 std::optional<std::string> Node::failure() {
   const std::lock_guard lock(mutex_);
   return first_failure();
@@ -98,13 +113,13 @@ void Node::report() {
 
 void Node::ask_interrupted() {
   if (!interrupted_ || first_failure()) return;
-  if (Clock::now() - asked_ < std::chrono::milliseconds(50)) return;
+  if (transport_.now() - asked_ < std::chrono::milliseconds(50)) return;
   try {
     if (interrupted_()) fail_job("interrupted");
   } catch (const std::exception& error) {
     fail_job(error.what());
   }
-  asked_ = Clock::now();
+  asked_ = transport_.now();
 }
 
 bool Node::pump() {

@@ -42,12 +42,18 @@ class Node {
                                     std::size_t bytes);
   /// Returns when every reply is there, even if the job has failed since.
   void wait(const Call& call);
+  /// The same for every call that has started.
+  void wait_for_all();
   /// Serves until `done`, which gets the time waited and may use the transport.
   void wait_until(const std::function<bool(Clock::duration)>& done);
   /// Serves until all workers have left the shard.
   void serve();
   /// For a thread that waits: serves what has arrived. Never throws: trouble fails the job.
   bool poll();
+
+  /// See Transport and Client.
+  std::uint64_t failovers();
+  void note_checkpoint(std::string description);
 
   void abort(const std::string& reason);
   std::optional<std::string> failure();
@@ -69,7 +75,7 @@ class Node {
   Shard::Outbox replies_;
   Backoff backoff_;
   std::function<bool()> interrupted_;
-  Clock::time_point asked_ = Clock::now();
+  Clock::time_point asked_ = transport_.now();
   std::string label_;
   bool reported_ = false;
   bool broken_ = false;

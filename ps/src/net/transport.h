@@ -36,6 +36,10 @@ class Transport {
   virtual void pause(Backoff& backoff) { backoff.pause(busy()); }
   /// To and from other processes.
   virtual FrameCounts frames() const { return {}; }
+  /// How often a shard has moved to its other replica.
+  virtual std::uint64_t failovers() const { return 0; }
+  /// The clock of all deadlines.
+  virtual Clock::time_point now() const { return Clock::now(); }
 };
 
 /// Between a worker and the shard in its own process. Nothing is encoded or copied.

@@ -24,18 +24,29 @@ auto fields(Is<Ftrl> auto& v) { return std::tie(v.lr, v.beta, v.l1, v.l2, v.init
 auto fields(Is<Constant> auto& v) { return std::tie(v.value); }
 auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
 auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
-auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed); }
-auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated); }
+auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed, v.min_count, v.evict_after_steps, v.cache_rows, v.wire, v.storage); }
+auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
 auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows); }
-auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients); }
+auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts); }
 auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }
 auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
 auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count, v.note); }
 auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
-auto fields(Is<Rows> auto& v) { return std::tie(v.values); }
+auto fields(Is<Reserve> auto& v) { return std::tie(v.table, v.step, v.ids); }
+auto fields(Is<Flush> auto& v) { return std::tie(v.updates); }
+auto fields(Is<Stage> auto& v) { return std::tie(v.step, v.leaving); }
+auto fields(Is<Expel> auto& v) { return std::tie(v.worker, v.reason); }
+auto fields(Is<Dismiss> auto& v) { return std::tie(v.worker, v.steps); }
+auto fields(Is<Post> auto& v) { return std::tie(v.to, v.bytes); }
+auto fields(Is<Collect> auto& v) { return std::tie(v.from); }
+auto fields(Is<Counted> auto& v) { return std::tie(v.shard, v.tables, v.workers); }
+auto fields(Is<Lost> auto& v) { return std::tie(v.worker, v.reason); }
+auto fields(Is<Expelled> auto& v) { return std::tie(v.steps); }
+auto fields(Is<Parcel> auto& v) { return std::tie(v.bytes); }
+auto fields(Is<Rows> auto& v) { return std::tie(v.values, v.narrow); }
 auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
 auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Waiting> auto& v) { return std::tie(v.workers); }
@@ -121,6 +132,9 @@ class Reader {
   }
   void read(bool& flag) { flag = count<std::uint8_t>(1) == 1; }
   void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
+  void read(DType& dtype) {
+    dtype = static_cast<DType>(count<std::uint8_t>(static_cast<std::size_t>(DType::complex128)));
+  }
   void read(std::string& text) {
     const std::size_t bytes = count<std::uint32_t>(fields_bytes_max);
     text.assign(reinterpret_cast<const char*>(take(bytes)), bytes);

@@ -16,7 +16,7 @@
 
 namespace gradsum::ps {
 
-/// Answered by Done or Refused, once every worker has sent one.
+/// Answered by Done, Limited or Refused, once every worker has sent one.
 struct Declare {
   std::uint32_t table = 0;
   Declaration declaration{};
@@ -43,6 +43,10 @@ struct Update {
   std::optional<double> lr{};
   Array<std::int64_t> ids{};
   Array<float> gradients{};
+  /// In their place, with a 16-bit wire.
+  Array<std::uint16_t> narrow{};
+  /// With a min_count: how often each id was pushed, up to 65,535.
+  Array<std::uint16_t> counts{};
 };
 
 /// Answered by Done, once that step of every worker is applied; under async, at once. Tables
@@ -73,12 +77,71 @@ struct Probe {};
 /// The job has failed. A shard passes it on to every worker.
 struct Abort {
   std::string reason{};
+  /// A shard's rows are gone, so a checkpoint is what remains. Never so after the wire.
+  bool rows_lost = false;
+};
+
+/// Sets memory aside for the rows that a push will make, until that step is applied. Answered at
+/// once by Done, or by Refused if they do not fit.
+struct Reserve {
+  std::uint32_t table = 0;
+  std::uint64_t step = 0;
+  Array<std::int64_t> ids{};
+};
+
+/// Gradients that a cache has held back, outside any step. Applied and answered by Done at once.
+struct Flush {
+  std::vector<Update> updates{};
+};
+
+/// Answered at once by Counted.
+struct ReadCounters {};
+
+// Where workers may be dropped, a step must count on all shards or on none, so it goes in two
+// rounds. Once any shard has the Commit all have the Stage, and the survivors can finish the job.
+
+/// Answered at once by Done.
+struct Stage {
+  Step step{};
+  bool leaving = false;
+};
+
+/// Answered as the staged Step or Leave would be.
+struct Commit {};
+
+/// The shard listens to that worker no longer. Answered at once by Expelled.
+struct Expel {
+  std::int32_t worker = 0;
+  std::string reason{};
+};
+
+/// Takes an expelled worker out of the job, with the most `steps` that any shard had of it.
+/// Answered at once by Done.
+struct Dismiss {
+  std::int32_t worker = 0;
+  std::uint64_t steps = 0;
+};
+
+/// A piece of a collective, where there is no MPI. Answered by Done when it has been collected.
+struct Post {
+  std::int32_t to = 0;
+  Bytes bytes{};
+};
+
+/// Answered by a Parcel with that worker's next Post.
+struct Collect {
+  std::int32_t from = 0;
 };
 
 struct Done {};
 
+/// Done, from a shard whose memory is limited: pushes should reserve theirs.
+struct Limited {};
+
 struct Rows {
   Array<float> values{};
+  /// In their place, with a 16-bit wire.
+  Array<std::uint16_t> narrow{};
   /// They are the shard's own, and may only be read. Never so after the wire.
   bool lent = false;
 };
@@ -100,10 +163,34 @@ struct Waiting {
   Array<std::int32_t> workers{};
 };
 
+/// ps/src/server/meter.h has their layout.
+struct Counted {
+  Array<std::int64_t> shard{};
+  Array<std::int64_t> tables{};
+  Array<std::int64_t> workers{};
+};
+
+/// Answers no request: a worker is gone, and the others should drop it.
+struct Lost {
+  std::int32_t worker = 0;
+  std::string reason{};
+};
+
+/// How many steps the worker has committed.
+struct Expelled {
+  std::uint64_t steps = 0;
+};
+
+struct Parcel {
+  Bytes bytes{};
+};
+
 /// A type's place in these lists is its number on the wire.
 using Request =
-    std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign>;
-using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress>;
+    std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
+                 Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Post, Collect>;
+using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
+                           Limited, Counted, Lost, Expelled, Parcel>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

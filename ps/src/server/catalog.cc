@@ -61,6 +61,15 @@ void Catalog::assign(const Assign& request) {
   table->assign(request, optimizer_of(target.declaration));
 }
 
+void Catalog::reserve(int /*worker*/, const Reserve& /*request*/) {
+  fail("reserve: not built yet");
+}
+void Catalog::release(int /*worker*/, std::uint64_t /*step*/) {}
+std::optional<Slice> Catalog::copy_out(Cursor& /*cursor*/, std::size_t /*bytes*/) const {
+  fail("copy: not built yet");
+}
+void Catalog::copy_in(const Slice& /*slice*/) { fail("copy: not built yet"); }
+
 void Catalog::check(const Step& step) const {
   std::uint32_t least = 0;
   for (const Update& update : step.updates) {
@@ -72,7 +81,7 @@ void Catalog::check(const Step& step) const {
   }
 }
 
-void Catalog::apply(std::span<const Step* const> steps, int workers) {
+void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64_t /*clock*/) {
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {

@@ -33,8 +33,27 @@ class Catalog {
   Rows pull(const Pull& request);
   void assign(const Assign& request);
   void check(const Step& step) const;
-  /// Checked steps in rank order. A mean divides by `workers`.
-  void apply(std::span<const Step* const> steps, int workers);
+  /// Checked steps in rank order. A mean divides by `workers`. `clock` is how many steps the job
+  /// has ended with these; it is the same on all shards in sync, and does not grow with every call.
+  void apply(std::span<const Step* const> steps, int workers, std::uint64_t clock);
+
+  /// See Reserve.
+  void reserve(int worker, const Reserve& request);
+  /// Gives back what `worker` has reserved for the steps before `step`.
+  void release(int worker, std::uint64_t step);
+
+  // A replica catches up while the job goes on. It starts with empty tables and from then on gets
+  // every call that the source gets, with slices in between, in one order. After the last slice the
+  // two are equal.
+  /// Where a copy has got to.
+  struct Cursor {
+    std::uint32_t table = 0;
+    std::uint64_t place = 0;
+  };
+  /// About `bytes` from `cursor` on, or nothing at the end.
+  std::optional<Slice> copy_out(Cursor& cursor, std::size_t bytes) const;
+  /// Throws Error if the slice does not fit the table.
+  void copy_in(const Slice& slice);
 
   std::span<const Entry> entries() const { return entries_; }
   /// Starts a table afresh, letting go of its memory first.

@@ -34,7 +34,7 @@ ParameterStore::ParameterStore(const ParameterOptions& parameter, std::uint32_t 
 Rows ParameterStore::pull(std::span<const std::int64_t> ids) {
   if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
   require_reply_fits(values_.size(), options_);
-  return {{memory_, values_}, true};
+  return {.values = {memory_, values_}, .lent = true};
 }
 
 void ParameterStore::check(const Update& update) const {

@@ -38,6 +38,7 @@ Shard::Shard(ShardOptions options)
     : options_(std::move(options)),
       catalog_(options_),
       archivist_(options_, catalog_),
+      meter_(options_, catalog_),
       members_(static_cast<std::size_t>(options_.workers)),
       present_(options_.workers) {}
 
@@ -45,6 +46,7 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   if (failure_) return;
   if (const auto* failed = std::get_if<Abort>(&request.body)) return abort(failed->reason, outbox);
   Envelope<Reply> reply = {.peer = request.peer, .call = request.call};
+  latest_ = request.peer;
   try {
     if (std::optional<Reply> body = accept(request, outbox)) {
       reply.body = std::move(*body);
@@ -56,6 +58,7 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   while (!failure_ && holding_ > 0 && holding_ == present_) settle(outbox);
   const auto has_more = [](const Member& member) { return !member.last.updates.empty(); };
   if (finished() && std::ranges::any_of(members_, has_more)) apply_together({}, outbox);
+  meter_.handled();
 }
 
 void Shard::abort(const std::string& reason, Outbox& outbox) {
@@ -77,7 +80,24 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
   if (request.peer < 0 || request.peer >= options_.workers || members_[request.peer].left) {
     fail("shard: worker {} is not in the job", request.peer);
   }
-  if (const auto* pull = std::get_if<Pull>(&request.body)) return catalog_.pull(*pull);
+  if (const auto* pull = std::get_if<Pull>(&request.body)) {
+    Rows rows = catalog_.pull(*pull);
+    meter_.pulled(*pull, rows);
+    return rows;
+  }
+  if (std::holds_alternative<ReadCounters>(request.body)) return meter_.read();
+  if (const auto* reserve = std::get_if<Reserve>(&request.body)) {
+    catalog_.reserve(request.peer, *reserve);
+    return Done{};
+  }
+  if (auto* flush = std::get_if<Flush>(&request.body)) {
+    const Step loose = {.updates = std::move(flush->updates)};
+    catalog_.check(loose);
+    meter_.received(request.peer, loose);
+    const Step* only = &loose;
+    apply({&only, 1}, present_, steps_applied_, outbox);
+    return Done{};
+  }
   if (std::holds_alternative<Probe>(request.body)) return missing();
   if (const auto* assign = std::get_if<Assign>(&request.body)) {
     archivist_.note_change();
@@ -99,7 +119,8 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
   if (step != nullptr) admit(*step, request.peer);
   const bool at_once = step != nullptr && step->consistency.async;
   if (at_once && (leave == nullptr || !step->updates.empty())) {
-    apply({&step, 1}, 1, outbox);
+    catalog_.release(request.peer, member.steps);
+    apply({&step, 1}, 1, std::max(steps_applied_, member.steps), outbox);
     steps_applied_ = std::max(steps_applied_, member.steps);
   }
   if (leave != nullptr) {
@@ -127,6 +148,7 @@ void Shard::admit(const Step& step, int worker) {
   if (!consistency_) first_to_step_ = worker;
   consistency_ = step.consistency;
   ++members_[worker].steps;
+  meter_.received(worker, step);
 }
 
 Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
@@ -194,15 +216,21 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
     steps.push_back(member.left ? &member.last : &std::get<Step>(request++->body));
     workers += std::ranges::any_of(member.last.updates, &Update::pushed) ? 1 : 0;
   }
-  apply(steps, workers, outbox);
+  for (int worker = 0; worker < options_.workers; ++worker) {
+    catalog_.release(worker, members_[worker].left ? UINT64_MAX : steps_applied_ + 1);
+  }
+  apply(steps, workers, steps_applied_ + 1, outbox);
   for (Member& member : members_) member.last = {};
   ++steps_applied_;
 }
 
-void Shard::apply(std::span<const Step* const> steps, int workers, Outbox& outbox) {
+void Shard::apply(std::span<const Step* const> steps, int workers, std::uint64_t clock,
+                  Outbox& outbox) {
   try {
     archivist_.note_change();
-    catalog_.apply(steps, workers);
+    meter_.applying(latest_);
+    catalog_.apply(steps, workers, clock);
+    meter_.applied(steps);
   } catch (const std::exception& error) {
     torn_ = true;
     abort(fmt::format("server {} could not apply step {}: {}", options_.shard, steps_applied_,
@@ -228,6 +256,7 @@ Reply Shard::agree(const Requests& requests) {
   }
   archivist_.interrupt();
   catalog_.declare(declare);
+  if (options_.reserves) return Limited{};
   return Done{};
 }
 

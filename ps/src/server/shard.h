@@ -9,6 +9,7 @@
 #include "ps/src/checkpoint/archivist.h"
 #include "ps/src/protocol/message.h"
 #include "ps/src/server/catalog.h"
+#include "ps/src/server/meter.h"
 
 namespace gradsum::ps {
 
@@ -66,11 +67,13 @@ class Shard {
   /// Applies the held steps and what workers have left with.
   void apply_together(const Requests& requests, Outbox& outbox);
   /// Trouble fails the job.
-  void apply(std::span<const Step* const> steps, int workers, Outbox& outbox);
+  void apply(std::span<const Step* const> steps, int workers, std::uint64_t clock, Outbox& outbox);
 
   ShardOptions options_;
   Catalog catalog_;
   Archivist archivist_;
+  Meter meter_;
+  int latest_ = 0;
   std::vector<Member> members_;
   int present_;
   /// How many members have something held.

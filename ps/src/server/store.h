@@ -5,13 +5,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "core/src/memory.h"
 #include "ps/src/protocol/message.h"
+#include "ps/src/protocol/slice.h"
 
 namespace gradsum::ps {
 
+class Board;
 class FileSystem;
 
 /// A shard's place in the job and what it works with.
@@ -30,6 +33,12 @@ struct ShardOptions {
   std::size_t reply_bytes_max = SIZE_MAX;
   /// About how much of a checkpoint is written or read for one request.
   std::size_t slice_bytes = std::size_t{32} << 20;
+  /// Whether workers are told to reserve the memory for their pushes.
+  bool reserves = false;
+  /// Where other threads can read its counters, or null.
+  std::shared_ptr<Board> board{};
+  /// Tells the two replicas of a shard apart.
+  int replica = 0;
 };
 
 /// One step's work on a store.
@@ -44,6 +53,15 @@ struct Change {
   std::int64_t step;
 };
 
+struct Usage {
+  std::int64_t rows = 0;
+  /// Ids that are being counted and have no row yet.
+  std::int64_t waiting_ids = 0;
+  /// So far.
+  std::int64_t evicted_rows = 0;
+  std::int64_t memory_bytes = 0;
+};
+
 /// One shard's part of a table or parameter.
 class Store {
  public:
@@ -54,6 +72,8 @@ class Store {
   /// Throws Error if `update` could not be applied.
   virtual void check(const Update& update) const = 0;
   virtual void apply(const Change& change) = 0;
+  /// Takes constant time.
+  virtual Usage usage() const { return {}; }
 };
 
 void require_reply_fits(std::size_t floats, const ShardOptions& options);

@@ -12,6 +12,8 @@
 
 namespace gradsum::ps {
 
+class Board;
+
 struct ServerOptions {
   Address address{"127.0.0.1", 0};
   Credentials credentials{};
@@ -21,6 +23,12 @@ struct ServerOptions {
   std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
   /// For the tables of all shards together.
   std::uint64_t memory_bytes_max = UINT64_MAX;
+  /// Whether a push that would pass that limit is refused, at the cost of a round trip for each.
+  bool reserves = false;
+  /// For calling other servers, where this one requires TLS.
+  std::shared_ptr<Tls> peer_tls{};
+  /// Where the shards post their counters, or null.
+  std::shared_ptr<Board> board{};
   /// For each shard.
   int connections_max = 4096;
   std::int64_t handshake_timeout_ms = 10'000;

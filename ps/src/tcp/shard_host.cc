@@ -141,7 +141,9 @@ void ShardHost::begin(control::Join job) {
       .buffers = buffers_,
       .files = options_.files,
       .memory_bytes_max = options_.memory_bytes_max / static_cast<std::uint64_t>(options_.shards),
-      .reply_bytes_max = options_.frame_bytes_max};
+      .reply_bytes_max = options_.frame_bytes_max,
+      .reserves = options_.reserves,
+      .board = options_.board};
   session_.emplace(reactor_, job, shard, [this] {
     const std::optional<std::string>& failure = session_->failure();
     if (index_ == 0) log(failure ? fmt::format("failed: {:?}", *failure) : "finished");

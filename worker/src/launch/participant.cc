@@ -15,7 +15,9 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
   const ps::Roles roles = ranks.roles();
   if (roles.rank >= roles.workers()) return std::nullopt;
   ps::ClientOptions client = {.timeout = std::chrono::milliseconds(options.timeout_ms),
-                              .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max)};
+                              .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max),
+                              .drops_workers = options.drop_workers,
+                              .log = log_of(roles)};
   client.shard_names = ranks.remote_shards();
   if (!client.shard_names.empty()) return client;
   const char* caveat = ranks.allows_threads() || roles.servers > 0
@@ -50,6 +52,11 @@ void validate(const RunOptions& options, const char* operation) {
   require("timeout_ms", options.timeout_ms, 1, std::int64_t{1} << 40);
   require("queue_bytes_max", options.queue_bytes_max, 1, std::int64_t{1} << 40);
   require("chunk_bytes_max", options.chunk_bytes_max, 8, 1 << 30);
+  require("replicas", options.replicas, 1, 2);
+  if (outlives_faults(options) && options.connect.empty() && options.transport != Transport::tcp) {
+    fail("{}: {} needs the tcp transport or standalone servers", operation,
+         options.replicas > 1 ? "replicas=2" : "drop_workers");
+  }
   ps::parse_consistency(options.consistency, operation);
 }
 
@@ -58,12 +65,12 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
     : ranks_(std::move(ranks)),
       roles_(ranks_->roles()),
       consistency_(ps::parse_consistency(options.consistency, "run")),
+      drop_workers_(options.drop_workers),
       buffers_(std::move(buffers)),
       pool_(options.threads > 0 ? options.threads
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
       node_(ranks_->transport(), client_options(options, *ranks_),
-            shard_options(*ranks_, pool_, buffers_),
-            roles_.ranks == 1 ? "gradsum: " : fmt::format("gradsum: rank {}: ", roles_.rank)) {
+            shard_options(*ranks_, pool_, buffers_), label_of(roles_)) {
   node_.set_interrupted(options.interrupted);
 }
 
@@ -109,7 +116,8 @@ void Participant::start_job() {
                             .local_rank = roles_.local_rank,
                             .consistency = consistency_,
                             .standalone = remote > 0,
-                            .embedded = remote == 0 && roles_.ranks == 1};
+                            .embedded = remote == 0 && roles_.ranks == 1,
+                            .drop_workers = drop_workers_};
   job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));
 }
 

@@ -33,6 +33,7 @@ class Participant {
   std::unique_ptr<Ranks> ranks_;
   ps::Roles roles_;
   ps::Consistency consistency_;
+  bool drop_workers_;
   BufferPool buffers_;
   ThreadPool pool_;
   ps::Node node_;

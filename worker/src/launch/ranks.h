@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -51,6 +53,21 @@ class Alone final : public Ranks {
  private:
   ps::LocalTransport transport_;
 };
+
+inline bool outlives_faults(const RunOptions& options) {
+  return options.replicas > 1 || options.drop_workers;
+}
+
+/// What starts the lines that a rank prints.
+inline std::string label_of(ps::Roles roles) {
+  return roles.ranks == 1 ? "gradsum: " : "gradsum: rank " + std::to_string(roles.rank) + ": ";
+}
+
+inline std::function<void(const std::string&)> log_of(ps::Roles roles) {
+  return [label = label_of(roles)](const std::string& line) {
+    static_cast<void>(std::fprintf(stderr, "%s%s\n", label.c_str(), line.c_str()));
+  };
+}
 
 /// Null if this process is a job of its own. Otherwise collective.
 std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& buffers);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gradsum/core/device.h>
+#include <gradsum/core/dtype.h>
 #include <gradsum/core/shape.h>
 #include <gradsum/kernels/optimizer.h>
 
@@ -33,7 +34,7 @@ using Initializer = std::variant<Zeros, Constant, Uniform, Normal>;
 /// How the workers' values combine. The mean divides by the number of workers that took part.
 enum class Reduce : std::uint8_t { sum, mean };
 
-/// A table of float32 rows, spread over the servers.
+/// A table of rows, spread over the servers.
 struct TableOptions {
   /// 1 to 255 bytes of any text, unique among a job's tables and parameters.
   std::string name{};
@@ -45,6 +46,17 @@ struct TableOptions {
   Initializer init{};
   Reduce reduce = Reduce::sum;
   std::uint64_t seed = 0;
+  /// An id gets a row once it has been pushed this often, from 1 to 65,535. Until then its
+  /// gradients are dropped.
+  std::int64_t min_count = 1;
+  /// A row that has not been pushed for so many steps is dropped, and starts afresh.
+  std::optional<std::int64_t> evict_after_steps{};
+  /// Under stale:N, how many rows each worker keeps, so that hot ids need fewer messages.
+  std::int64_t cache_rows = 0;
+  /// How pulls and pushes travel: as float32, bfloat16 or float16. Sums stay float32.
+  DType wire = DType::float32;
+  /// How the servers keep rows: as float32, or as bfloat16 with seeded stochastic rounding.
+  DType storage = DType::float32;
 };
 
 /// A dense float32 tensor, split over the servers.
@@ -60,6 +72,8 @@ struct ParameterOptions {
   bool replicated = false;
   /// Where this worker's pulls land, and where a replica lives.
   Device device{};
+  /// As for a table.
+  DType wire = DType::float32;
 };
 
 }  // namespace gradsum

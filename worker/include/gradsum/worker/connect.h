@@ -28,6 +28,10 @@ struct ConnectOptions {
   /// The same on all workers of a job. Jobs of several workers that may start at the same time on
   /// one server need different names.
   std::string job{};
+  // These are as in RunOptions too.
+  int replicas = 1;
+  bool drop_workers = false;
+  std::string timeline{};
 };
 
 /// Joins a job on standalone servers, with no MPI. It waits up to the timeout for them to start

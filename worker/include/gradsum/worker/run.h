@@ -41,6 +41,13 @@ struct RunOptions {
   std::int64_t chunk_bytes_max = std::int64_t{1} << 20;
   /// Asked about every 50 ms, on the waiting thread, during a long wait. True fails the job.
   std::function<bool()> interrupted{};
+  // The next two need Transport::tcp or `connect`.
+  /// With 2, each shard lives on two servers, and the job outlives the loss of either.
+  int replicas = 1;
+  /// Go on without a worker that dies, or that the others have waited for until the timeout.
+  bool drop_workers = false;
+  /// A file for a timeline of all ranks, which Perfetto opens.
+  std::string timeline{};
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the
