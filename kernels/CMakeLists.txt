@@ -8,6 +8,7 @@ gradsum_library(kernels
   src/cpu/copy.cc
   src/cpu/dense_sum.cc
   src/cpu/float_rows.cc
+  src/cpu/halves.cc
   src/cpu/pack.cc
   src/cpu/pass.cc
   src/cpu/product.cc

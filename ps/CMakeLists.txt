@@ -15,6 +15,7 @@ gradsum_library(ps
   src/protocol/consistency.cc
   src/protocol/declaration.cc
   src/protocol/frame.cc
+  src/protocol/narrow.cc
   src/protocol/placement.cc
   src/server/catalog.cc
   src/server/first_values.cc

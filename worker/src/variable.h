@@ -37,6 +37,7 @@ class Variable {
   const std::string& name() const { return ps::name_of(declaration_); }
   std::uint32_t number() const { return number_; }
   Tally& tally() { return tally_; }
+  const Tally& tally() const { return tally_; }
   /// Throws Error if the job has ended.
   std::shared_ptr<Job> job() const;
 
