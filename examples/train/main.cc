@@ -57,6 +57,8 @@ Result work(Worker& worker, const Options& options) {
   Settings& settings = job.settings;
   settings.dense = options.dense;
   settings.device = device;
+  settings.wire = options.wire;
+  settings.cache_rows = options.cache_rows;
   settings.prefetch = options.prefetch;
   std::unique_ptr<Model> model;
   if (settings.model == ModelKind::deepfm) {

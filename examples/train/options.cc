@@ -124,6 +124,12 @@ void add_training_options(CLI::App& app, Options& options) {
   add_number(app, "--seed", options.seed, 0, 1e18, "For first values, shuffling and validation");
   add_number(app, "--window", options.window_mib, 1, 65536,
              "MiB of rows that a worker holds and shuffles at a time; by default 64");
+  add_number(app, "--min-count", options.min_count, 1, 65535,
+             "A feature gets a row once it has occurred this often; by default 1");
+  add_number(app, "--evict-after", options.evict_after_steps, 1, 1e9,
+             "Drop a row that has not been trained for this many steps; by default never");
+  add_choice(app, "--storage", options.storage, {Precision::f32, Precision::bf16},
+             "How the servers keep rows; by default f32");
 }
 
 void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
@@ -151,6 +157,8 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
          "--consistency", set_consistency,
          "sync (the default); stale:N, where a worker may run N steps ahead; or async")
       ->type_name("NAME");
+  add_number(app, "--cache-rows", options.cache_rows, 0, 1e9,
+             "With stale:N, the hot rows of each table that a worker keeps; by default 0");
 }
 
 /// The library drops the white space around it.
@@ -163,7 +171,8 @@ std::string read_token(const std::string& path) {
   return text.str();
 }
 
-void add_network_options(CLI::App& app, RunOptions& run) {
+void add_network_options(CLI::App& app, Options& options) {
+  RunOptions& run = options.run;
   app.option_defaults()->group("Network");
   const auto set_transport = [&run](const std::string& name) {
     run.transport = name == "tcp" ? Transport::tcp : Transport::mpi;
@@ -187,6 +196,23 @@ void add_network_options(CLI::App& app, RunOptions& run) {
                  "Use TLS, and trust the certificates in this PEM file")
       ->needs("--connect")
       ->type_name("FILE");
+  add_number(app, "--replicas", run.replicas, 1, 2,
+             "With 2, the job outlives a server; that needs --transport tcp or --connect");
+  add_choice(app, "--wire", options.wire, {Precision::f32, Precision::bf16, Precision::f16},
+             "How pulls and pushes travel; by default f32");
+}
+
+void check_job_options(const CLI::App& app, const Options& options) {
+  const RunOptions& run = options.run;
+  if (app.count("--interface") > 0 && run.transport != Transport::tcp) {
+    throw CLI::RequiresError("--interface", "--transport tcp");
+  }
+  if (run.replicas > 1 && run.transport != Transport::tcp && run.connect.empty()) {
+    throw CLI::RequiresError("--replicas 2", "--transport tcp or --connect");
+  }
+  if (options.cache_rows > 0 && !run.consistency.starts_with("stale:")) {
+    throw CLI::RequiresError("--cache-rows", "--consistency stale:N");
+  }
 }
 
 void check_folder(const std::string& folder, bool on_servers) {
@@ -216,6 +242,9 @@ void add_output_options(CLI::App& app, Options& options) {
   app.add_option("--predictions", options.predictions,
                  "Write a rating or probability for each test row")
       ->type_name("FILE");
+  app.add_option("--timeline", options.run.timeline,
+                 "Write a timeline of all ranks, which Perfetto opens")
+      ->type_name("FILE");
   app.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
@@ -229,7 +258,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
   add_data_options(app, options);
   add_training_options(app, options);
   add_job_options(app, options, timeout_s);
-  add_network_options(app, options.run);
+  add_network_options(app, options);
   add_output_options(app, options);
   try {
     app.parse(argc, argv);
@@ -242,7 +271,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
         throw CLI::RequiresError(option->get_name(), "--train");
       }
     }
-    for (const char* name : {"--test", "--predictions", "--checkpoint", "--tls-ca"}) {
+    for (const char* name : {"--test", "--predictions", "--checkpoint", "--tls-ca", "--timeline"}) {
       if (app.count(name) > 0 && app.get_option(name)->results().front().empty()) {
         throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }
@@ -251,9 +280,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
       throw CLI::RequiresError("--predictions", "--test");
     }
-    if (app.count("--interface") > 0 && options.run.transport != Transport::tcp) {
-      throw CLI::RequiresError("--interface", "--transport tcp");
-    }
+    check_job_options(app, options);
     if (options.model == ModelKind::deepfm && options.dim == 0) {
       throw CLI::ValidationError("--dim", "expected 1 or more for --model deepfm, got 0");
     }

@@ -19,6 +19,7 @@ enum class ModelKind : std::uint8_t { fm, deepfm };
 enum class Processor : std::uint8_t { cpu, cuda };
 /// Where dense parameters are kept: on the servers, or on every worker.
 enum class Dense : std::uint8_t { server, allreduce };
+enum class Precision : std::uint8_t { f32, bf16, f16 };
 
 constexpr std::string_view to_string(ModelKind model) {
   return model == ModelKind::fm ? "fm" : "deepfm";
@@ -28,6 +29,10 @@ constexpr std::string_view to_string(Processor processor) {
 }
 constexpr std::string_view to_string(Dense dense) {
   return dense == Dense::server ? "server" : "allreduce";
+}
+constexpr std::string_view to_string(Precision precision) {
+  if (precision == Precision::f32) return "f32";
+  return precision == Precision::bf16 ? "bf16" : "f16";
 }
 
 /// The command line. What is absent is chosen from the data.
@@ -48,6 +53,11 @@ struct Options {
   std::optional<double> validation{};
   std::uint64_t seed = 0;
   std::int64_t window_mib = 64;
+  std::int64_t min_count = 1;
+  std::optional<std::int64_t> evict_after_steps{};
+  Precision storage = Precision::f32;
+  Precision wire = Precision::f32;
+  std::int64_t cache_rows = 0;
   RunOptions run{};
   /// Whether the consistency lets workers drift apart.
   bool prefetch = false;

@@ -43,7 +43,10 @@ Flags flags_of(const Options& options) {
           {"--l2", text_of(options.l2)},
           {"--validation", text_of(options.validation)},
           {"--seed", fmt::to_string(options.seed)},
-          {"--window", fmt::to_string(options.window_mib)}};
+          {"--window", fmt::to_string(options.window_mib)},
+          {"--min-count", fmt::to_string(options.min_count)},
+          {"--evict-after", text_of(options.evict_after_steps)},
+          {"--storage", std::string(to_string(options.storage))}};
 }
 
 Flags chosen_flags(Options options, const Problem& problem, const Settings& settings) {

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view program = "gradsum-train";
-constexpr int version = 1;
+constexpr int version = 2;
 
 void members(auto& field, NumericFeature::State& state) {
   field("edges", state.edges);
@@ -111,6 +111,9 @@ void members(auto& field, Settings& settings) {
   field("validation", settings.validation);
   field("seed", settings.seed);
   field("window_bytes", settings.window_bytes);
+  field("min_count", settings.min_count);
+  field("evict_after_steps", settings.evict_after_steps);
+  field("storage", settings.storage);
 }
 
 void members(auto& field, Quality& quality) {
@@ -171,6 +174,7 @@ constexpr Format last_of(Format /*any*/) { return Format::criteo; }
 constexpr Decimal last_of(Decimal /*any*/) { return Decimal::comma; }
 constexpr Task last_of(Task /*any*/) { return Task::regression; }
 constexpr ModelKind last_of(ModelKind /*any*/) { return ModelKind::deepfm; }
+constexpr Precision last_of(Precision /*any*/) { return Precision::f16; }
 
 template <class Enum>
 Enum named(const std::string& name) {
@@ -232,6 +236,13 @@ void read(const Json& json, T& value) {
   }
 }
 
+/// Version 1 kept a float32 row for every feature.
+void upgrade_version_one(Json& json) {
+  json.at("flags").update({{"--min-count", "1"}, {"--storage", "f32"}});
+  json.at("settings")
+      .update({{"min_count", 1}, {"evict_after_steps", nullptr}, {"storage", "f32"}});
+}
+
 /// Refuses what would index out of bounds or divide by zero.
 void check(const SavedJob& job) {
   const Learnt& learnt = job.learnt;
@@ -261,17 +272,20 @@ std::string to_metadata(const SavedJob& job) {
 }
 
 SavedJob from_metadata(const std::string& text, const std::string& folder) {
-  const Json json = Json::parse(text, nullptr, false);
+  Json json = Json::parse(text, nullptr, false);
   if (!json.is_object() || json.value("program", Json()) != program) {
     throw Error(fmt::format("the checkpoint in {} was not made by gradsum-train", folder));
   }
-  if (const Json found = json.value("version", Json()); found != version) {
+  const Json found = json.value("version", Json());
+  if (found != 1 && found != version) {
     throw Error(fmt::format(
-        "the checkpoint in {} has version {} of gradsum-train's state, and this program reads {}",
+        "the checkpoint in {} has version {} of gradsum-train's state, and this program reads 1 "
+        "to {}",
         folder, found.dump(), version));
   }
   SavedJob job;
   try {
+    if (found == 1) upgrade_version_one(json);
     read(json, job);
     check(job);
   } catch (const std::exception& error) {

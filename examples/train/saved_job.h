@@ -18,7 +18,7 @@ using Flags = std::map<std::string, std::string>;
 struct SavedJob {
   /// Those that shape the model, with the values that were chosen for any that were left out.
   Flags flags{};
-  /// Without the device and the place of dense parameters, which a later run may change.
+  /// Without those that a later run may change.
   Settings settings{};
   Learnt learnt{};
   bool generated = false;

@@ -84,6 +84,11 @@ void choose_optimizers(const Options& options, const Problem& problem, bool rati
   settings.make_optimizers();
 }
 
+DType to_dtype(Precision precision) {
+  if (precision == Precision::f32) return DType::float32;
+  return precision == Precision::bf16 ? DType::bfloat16 : DType::float16;
+}
+
 }  // namespace
 
 void Settings::make_optimizers() {
@@ -98,7 +103,12 @@ TableOptions Settings::table(std::string name, std::int64_t width) const {
           .dim = width,
           .optimizer = optimizer,
           .init = Normal{.std = init_std},
-          .seed = seed};
+          .seed = seed,
+          .min_count = min_count,
+          .evict_after_steps = evict_after_steps,
+          .cache_rows = cache_rows,
+          .wire = to_dtype(wire),
+          .storage = to_dtype(storage)};
 }
 
 ParameterOptions Settings::parameter(std::string name, const Shape& shape,
@@ -109,7 +119,8 @@ ParameterOptions Settings::parameter(std::string name, const Shape& shape,
           .init = init,
           .seed = seed,
           .replicated = dense == Dense::allreduce,
-          .device = device};
+          .device = device,
+          .wire = to_dtype(wire)};
 }
 
 Settings choose_settings(const Options& options, const Problem& problem) {
@@ -131,6 +142,9 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.init_std = 0.015 / std::sqrt(problem.features);
   settings.seed = options.seed;
   settings.window_bytes = options.window_mib << 20;
+  settings.min_count = options.min_count;
+  settings.evict_after_steps = options.evict_after_steps;
+  settings.storage = options.storage;
   choose_optimizers(options, problem, ratings, settings);
   return settings;
 }

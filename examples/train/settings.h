@@ -3,6 +3,7 @@
 #include <gradsum/gradsum.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "examples/train/data/problem.h"
@@ -28,10 +29,17 @@ struct Settings {
   double validation = 0;
   Optimizer optimizer{};
   Optimizer dense_optimizer{};
-  Dense dense = Dense::server;
-  Device device{};
   std::uint64_t seed = 0;
   std::int64_t window_bytes = 0;
+  std::int64_t min_count = 1;
+  std::optional<std::int64_t> evict_after_steps{};
+  Precision storage = Precision::f32;
+
+  // A checkpoint does not hold these: each run has its own.
+  Dense dense = Dense::server;
+  Device device{};
+  Precision wire = Precision::f32;
+  std::int64_t cache_rows = 0;
   /// Whether a batch's rows are asked for a step early.
   bool prefetch = false;
 

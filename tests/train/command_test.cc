@@ -89,6 +89,10 @@ TEST_F(Command, RefusesFlagsThatDoNotGoTogether) {
       {{"--checkpoint", ""}, "--checkpoint: expected a file name"},
       {{"--consistency", "stale"}, "--consistency: expected consistency sync, async or stale:N"},
       {{"--interface", "lo"}, "--interface requires --transport tcp"},
+      {{"--replicas", "2"}, "--replicas 2 requires --transport tcp or --connect"},
+      {{"--cache-rows", "100"}, "--cache-rows requires --consistency stale:N"},
+      {{"--storage", "f16"}, "--storage: f16 not in"},
+      {{"--timeline", ""}, "--timeline: expected a file name"},
       {{"--connect", "127.0.0.1:0", "--servers", "1"}, "excludes"},
       {{"--connect", "127.0.0.1:0", "--token-file", folder.path("absent")}, "cannot read a token"}};
   for (const auto& [words, message] : cases) {

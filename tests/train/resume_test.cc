@@ -155,10 +155,25 @@ TEST_F(Resume, RefusesWhatWouldSpoilACheckpointAndKeepsIt) {
   EXPECT_EQ(predictions(0, resume + Words{"--dim", "8"}), predictions(0, {"--batch", "100"}));
 }
 
+TEST_F(Resume, KeepsHowRowsAreStoredAndLetsTheWireChange) {
+  train_to_json(0, with_files({"--checkpoint", saved, "--epochs", "2", "--min-count", "3",
+                               "--evict-after", "50", "--storage", "bf16"}));
+  const Json settings = train_to_json(0, score)["settings"];
+  EXPECT_EQ(folder.read("scored"), folder.read("out"));
+  EXPECT_EQ(settings["min_count"], 3);
+  EXPECT_EQ(settings["evict_after"], 50);
+  EXPECT_EQ(settings["storage"], "bf16");
+  expect_refused(score + Words{"--min-count", "1"}, R"(with --min-count "3", not with "1")");
+  expect_refused(score + Words{"--evict-after", "5"}, R"(with --evict-after "50", not with "5")");
+  expect_refused(score + Words{"--storage", "f32"}, R"(with --storage "bf16", not with "f32")");
+  const Words other = {"--wire", "f16", "--consistency", "stale:2", "--cache-rows", "10"};
+  EXPECT_EQ(train_to_json(0, score + other)["settings"]["wire"], "f16");
+}
+
 TEST_F(Resume, RefusesTheStateOfAnotherProgramOrALaterVersion) {
   for (const auto& [metadata, message] : std::map<std::string, std::string>{
            {"epoch 3", "was not made by gradsum-train"},
-           {R"({"program": "gradsum-train", "version": 2})", "has version 2"},
+           {R"({"program": "gradsum-train", "version": 3})", "has version 3"},
            {R"({"program": "gradsum-train", "version": 1})", "is damaged"}}) {
     local().save(saved, {.metadata = metadata});
     expect_refused(score, message);
@@ -190,6 +205,9 @@ TEST_F(Resume, ReadsTheCheckpointsOfVersionOne) {
   expect_predictions("killed-fm", {"--train", folder.path("old/train.csv"), "--test",
                                    folder.path("old/test.csv")});
   expect_predictions("finished-deepfm", {"--test", folder.path("old/test.svm")});
+  const Words old = {"--checkpoint", folder.path("old/finished-deepfm"), "--resume"};
+  train_to_json(0, old + Words{"--min-count", "1", "--storage", "f32"});
+  expect_refused(old + Words{"--min-count", "2"}, R"(with --min-count "1", not with "2")");
 }
 
 #ifdef GRADSUM_WITH_MPI
