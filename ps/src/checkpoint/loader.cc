@@ -52,8 +52,9 @@ Loader::Target Loader::make_target(const Catalog::Entry& entry) {
     const std::size_t floats = elements * planes_of(*parameter);
     require_reply_fits(floats, options_);
     const std::shared_ptr<std::byte> memory = allocate(floats * sizeof(float));
-    target.part = {{0, elements}, reinterpret_cast<float*>(memory.get())};
-    replicas_.emplace_back(memory, std::span(target.part.planes, floats));
+    auto* values = reinterpret_cast<float*>(memory.get());
+    target.part = {{0, elements}, values, values + elements};
+    replicas_.emplace_back(memory, std::span(values, floats));
   } else {
     target.part = static_cast<ParameterStore&>(*entry.store).part();
   }
@@ -123,7 +124,7 @@ void Loader::plan_elements(const SavedElements& saved, Target& target) {
   target.found += both.size();
   const std::size_t planes = planes_of(std::get<ParameterOptions>(*target.declaration));
   for (std::size_t plane = 0; plane < planes; ++plane) {
-    float* out = target.part.planes + plane * own.size() + (both.begin - own.begin);
+    float* out = target.part.plane(plane) + (both.begin - own.begin);
     work_.add(both.size(), sizeof(float), [=](std::size_t begin, std::size_t end) {
       saved.read(plane, both.begin + begin, {out + begin, end - begin});
     });

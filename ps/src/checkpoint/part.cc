@@ -65,17 +65,16 @@ void add_table(const TableOptions& table, const RowStore& rows, bool only_change
   add_columns(".state", width, rows.row_floats() - width);
 }
 
-void add_parameter(const ParameterOptions& parameter, Range range, const float* planes,
-                   std::vector<TensorSource>& tensors) {
+void add_parameter(const ParameterOptions& parameter, Range range, const float* values,
+                   const float* state, std::vector<TensorSource>& tensors) {
   if (range.size() == 0) return;
   tensors.push_back({parameter.name + ".start", Element::int64, Sizes{1},
                      [start = range.begin](std::size_t, std::size_t, std::byte* out) {
                        std::memcpy(out, &start, sizeof start);
                      }});
-  tensors.push_back(floats_at(planes, parameter.name + ".values", {range.size()}));
-  if (const std::size_t state = planes_of(parameter) - 1; state > 0) {
-    tensors.push_back(
-        floats_at(planes + range.size(), parameter.name + ".state", {state, range.size()}));
+  tensors.push_back(floats_at(values, parameter.name + ".values", {range.size()}));
+  if (const std::size_t planes = planes_of(parameter) - 1; planes > 0) {
+    tensors.push_back(floats_at(state, parameter.name + ".state", {planes, range.size()}));
   }
 }
 

@@ -17,8 +17,8 @@ namespace gradsum::ps {
 /// unchanged.
 void add_table(const TableOptions& table, const RowStore& rows, bool only_changed,
                std::vector<TensorSource>& tensors);
-void add_parameter(const ParameterOptions& parameter, Range range, const float* planes,
-                   std::vector<TensorSource>& tensors);
+void add_parameter(const ParameterOptions& parameter, Range range, const float* values,
+                   const float* state, std::vector<TensorSource>& tensors);
 
 /// A table's rows in one file. `file` outlives it.
 class SavedRows {

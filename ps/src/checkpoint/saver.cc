@@ -16,7 +16,7 @@ void add_replica(const ParameterOptions& parameter, const Array<float>& replica,
     fail("expected {} values of {}, got {}", elements * planes_of(parameter), title_of(parameter),
          replica.size());
   }
-  add_parameter(parameter, {0, elements}, replica.data(), tensors);
+  add_parameter(parameter, {0, elements}, replica.data(), replica.data() + elements, tensors);
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, s
       add_replica(*parameter, extra->replica, tensors);
     } else {
       const ParameterPart part = static_cast<ParameterStore&>(*entry.store).part();
-      add_parameter(*parameter, part.range, part.planes, tensors);
+      add_parameter(*parameter, part.range, part.values, part.state, tensors);
     }
   }
   if (!options.files->exists(draft_)) {

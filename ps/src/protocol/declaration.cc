@@ -63,6 +63,49 @@ void validate_geometry(const ParameterOptions& parameter, const std::string& tit
   }
 }
 
+void validate_wire(DType wire, const std::string& title) {
+  if (wire != DType::float32 && wire != DType::bfloat16 && wire != DType::float16) {
+    fail("{}: expected a wire of float32, bfloat16 or float16, got {}", title, to_string(wire));
+  }
+}
+
+void validate_extras(const TableOptions& table, const std::string& title) {
+  const auto require_range = [&](const char* name, std::int64_t value, int low, std::int64_t high) {
+    if (value >= low && value <= high) return;
+    fail("{}: expected {} from {} to {}, got {}", title, name, low, high, value);
+  };
+  require_range("a min_count", table.min_count, 1, UINT16_MAX);
+  require_range("evict_after_steps", table.evict_after_steps.value_or(1), 1, INT32_MAX);
+  require_range("cache_rows", table.cache_rows, 0, INT32_MAX);
+  validate_wire(table.wire, title);
+  if (table.storage != DType::float32 && table.storage != DType::bfloat16) {
+    fail("{}: expected a storage of float32 or bfloat16, got {}", title, to_string(table.storage));
+  }
+}
+
+void validate_extras(const ParameterOptions& parameter, const std::string& title) {
+  validate_wire(parameter.wire, title);
+}
+
+std::string describe_dtype(const char* option, DType dtype) {
+  return dtype == DType::float32 ? "" : fmt::format(", {}={}", option, to_string(dtype));
+}
+
+/// Those that are not the default.
+std::string describe_extras(const TableOptions& table) {
+  std::string text;
+  if (table.min_count != 1) text += fmt::format(", min_count={}", table.min_count);
+  if (table.evict_after_steps) {
+    text += fmt::format(", evict_after_steps={}", *table.evict_after_steps);
+  }
+  if (table.cache_rows != 0) text += fmt::format(", cache_rows={}", table.cache_rows);
+  return text + describe_dtype("wire", table.wire) + describe_dtype("storage", table.storage);
+}
+
+std::string describe_extras(const ParameterOptions& parameter) {
+  return describe_dtype("wire", parameter.wire);
+}
+
 std::string describe_geometry(const TableOptions& table) {
   return fmt::format("dim={}, rows={}", table.dim,
                      table.rows ? std::to_string(*table.rows) : "any");
@@ -106,10 +149,10 @@ std::string title_of(const Declaration& declaration) {
 std::string describe(const Declaration& declaration) {
   return std::visit(
       [&](const auto& options) {
-        return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={})",
+        return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={}{})",
                            title_of(declaration), describe_geometry(options),
                            to_string(options.optimizer), describe(options.init),
-                           to_string(options.reduce), options.seed);
+                           to_string(options.reduce), options.seed, describe_extras(options));
       },
       declaration);
 }
@@ -124,6 +167,7 @@ void validate(const Declaration& declaration) {
         validate_geometry(options, title);
         gradsum::validate(options.optimizer, title);
         validate(options.init, title);
+        validate_extras(options, title);
       },
       declaration);
 }

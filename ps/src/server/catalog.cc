@@ -65,10 +65,18 @@ void Catalog::reserve(int /*worker*/, const Reserve& /*request*/) {
   fail("reserve: not built yet");
 }
 void Catalog::release(int /*worker*/, std::uint64_t /*step*/) {}
-std::optional<Slice> Catalog::copy_out(Cursor& /*cursor*/, std::size_t /*bytes*/) const {
-  fail("copy: not built yet");
+
+std::optional<Slice> Catalog::copy_out(Cursor& cursor, std::size_t bytes) const {
+  for (; cursor.table < entries_.size(); cursor = {.table = cursor.table + 1}) {
+    if (std::optional<Slice> slice = entries_[cursor.table].store->copy_out(cursor.place, bytes)) {
+      slice->table = cursor.table;
+      return slice;
+    }
+  }
+  return std::nullopt;
 }
-void Catalog::copy_in(const Slice& /*slice*/) { fail("copy: not built yet"); }
+
+void Catalog::copy_in(const Slice& slice) { entry(slice.table).store->copy_in(slice); }
 
 void Catalog::check(const Step& step) const {
   std::uint32_t least = 0;

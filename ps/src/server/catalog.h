@@ -48,7 +48,7 @@ class Catalog {
   /// Where a copy has got to.
   struct Cursor {
     std::uint32_t table = 0;
-    std::uint64_t place = 0;
+    CopyPlace place{};
   };
   /// About `bytes` from `cursor` on, or nothing at the end.
   std::optional<Slice> copy_out(Cursor& cursor, std::size_t bytes) const;

@@ -20,6 +20,7 @@ class MemoryBudget {
     Share& operator=(const Share&) = delete;
     ~Share() { budget_.used_ -= bytes_; }
 
+    std::size_t bytes() const { return bytes_; }
     /// Throws Error, and stays as it is, if the others leave less than `bytes`.
     void resize(std::size_t bytes) {
       const std::size_t others = budget_.used_ - bytes_;

@@ -3,11 +3,13 @@
 #include <gradsum/kernels/add_n.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/src/fail.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
+#include "ps/src/server/copying.h"
 #include "ps/src/server/first_values.h"
 
 namespace gradsum::ps {
@@ -22,10 +24,12 @@ ParameterStore::ParameterStore(const ParameterOptions& parameter, std::uint32_t 
       range_(
           part_of(static_cast<std::size_t>(parameter.replicated ? 0 : parameter.shape.elements()),
                   number, options.shard, options.shards)),
-      bytes_(range_.size() * planes_of(parameter) * sizeof(float)),
+      planes_(planes_of(parameter)),
       share_(budget, title_of(parameter)) {
-  share_.resize(bytes_);
-  memory_ = allocate(bytes_);
+  const std::size_t plane_bytes = range_.size() * sizeof(float);
+  share_.resize(planes_ * plane_bytes);
+  memory_ = allocate(plane_bytes);
+  state_ = allocate((planes_ - 1) * plane_bytes);
   values_ = {reinterpret_cast<float*>(memory_.get()), range_.size()};
   FirstValues(parameter.init, parameter.seed, parameter.name).fill(0, values_, range_.begin);
   initialise_state(parameter.optimizer, values_.size(), state());
@@ -68,14 +72,46 @@ void ParameterStore::apply(const Change& change) {
 }
 
 void ParameterStore::update(const Change& change, const float* gradients) {
-  // A reply that is still on its way keeps the old values. Replacing the pointer, even with itself,
-  // also orders this thread after one that has just dropped a reply.
+  take_back_values();
+  cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
+}
+
+void ParameterStore::take_back_values() {
+  // Replacing the pointer, even with itself, orders this thread after one that has just dropped a
+  // reply.
   std::shared_ptr<std::byte> own =
-      memory_.use_count() > 1 ? options_.buffers.allocate(bytes_) : memory_;
-  if (own != memory_) std::copy_n(memory_.get(), bytes_, own.get());
+      memory_.use_count() > 1 ? options_.buffers.allocate(values_.size_bytes()) : memory_;
+  if (own != memory_) std::copy_n(memory_.get(), values_.size_bytes(), own.get());
   memory_ = std::move(own);
   values_ = {reinterpret_cast<float*>(memory_.get()), values_.size()};
-  cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
+}
+
+Usage ParameterStore::usage() const {
+  return {.memory_bytes = static_cast<std::int64_t>(share_.bytes())};
+}
+
+// An element's value and state go together, since each is updated from the other.
+std::optional<Slice> ParameterStore::copy_out(CopyPlace& place, std::size_t bytes) const {
+  if (place.next >= values_.size()) return std::nullopt;
+  const std::size_t count =
+      std::clamp<std::size_t>(bytes / sizeof(float) / planes_, 1, values_.size() - place.next);
+  Slice slice = {.place = std::exchange(place.next, place.next + count)};
+  for (std::size_t plane = 0; plane < planes_; ++plane) {
+    const float* first = part().plane(plane) + slice.place;
+    slice.arrays.push_back(to_bytes(std::vector(first, first + count)));
+  }
+  return slice;
+}
+
+void ParameterStore::copy_in(const Slice& slice) {
+  for (std::size_t plane = 0; plane < planes_; ++plane) {
+    const std::size_t count = array_of<float>(slice, plane).size();
+    require_fit(count <= values_.size() && slice.place <= values_.size() - count, slice);
+  }
+  take_back_values();
+  for (std::size_t plane = 0; plane < planes_; ++plane) {
+    std::ranges::copy(array_of<float>(slice, plane), part().plane(plane) + slice.place);
+  }
 }
 
 }  // namespace gradsum::ps

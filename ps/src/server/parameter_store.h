@@ -8,10 +8,16 @@
 
 namespace gradsum::ps {
 
-/// Some elements of a parameter: their values, and then each plane of their optimizer state.
+/// Some elements of a parameter.
 struct ParameterPart {
+  /// Plane 0 has their values, and the others their optimizer state.
+  float* plane(std::size_t index) const {
+    return index == 0 ? values : state + (index - 1) * range.size();
+  }
+
   Range range;
-  float* planes = nullptr;
+  float* values = nullptr;
+  float* state = nullptr;
 };
 
 /// The floats that each element has: its value and its state.
@@ -26,19 +32,25 @@ class ParameterStore final : public Store {
   Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
   void apply(const Change& change) override;
+  Usage usage() const override;
+  std::optional<Slice> copy_out(CopyPlace& place, std::size_t bytes) const override;
+  void copy_in(const Slice& slice) override;
 
-  ParameterPart part() const { return {range_, values_.data()}; }
+  ParameterPart part() const { return {range_, values_.data(), state()}; }
 
  private:
-  float* state() const { return values_.data() + values_.size(); }
+  float* state() const { return reinterpret_cast<float*>(state_.get()); }
+  /// Before a write: a reply that is still on its way keeps the old ones.
+  void take_back_values();
   void update(const Change& change, const float* gradients);
 
   const ShardOptions& options_;
   Range range_;
-  std::size_t bytes_;
+  std::size_t planes_;
   MemoryBudget::Share share_;
   std::shared_ptr<std::byte> memory_;
   std::span<float> values_;
+  std::shared_ptr<std::byte> state_;
 };
 
 }  // namespace gradsum::ps

@@ -62,6 +62,14 @@ struct Usage {
   std::int64_t memory_bytes = 0;
 };
 
+/// Where the copy of a store has got to.
+struct CopyPlace {
+  std::uint32_t stage = 0;
+  std::uint64_t next = 0;
+  /// Fixed when the stage begins, so that it ends though the store grows.
+  std::optional<std::uint64_t> end{};
+};
+
 /// One shard's part of a table or parameter.
 class Store {
  public:
@@ -73,7 +81,11 @@ class Store {
   virtual void check(const Update& update) const = 0;
   virtual void apply(const Change& change) = 0;
   /// Takes constant time.
-  virtual Usage usage() const { return {}; }
+  virtual Usage usage() const = 0;
+
+  // See Catalog, which sets a slice's table.
+  virtual std::optional<Slice> copy_out(CopyPlace& place, std::size_t bytes) const = 0;
+  virtual void copy_in(const Slice& slice) = 0;
 };
 
 void require_reply_fits(std::size_t floats, const ShardOptions& options);

@@ -7,6 +7,7 @@
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
+#include "ps/src/server/copying.h"
 
 namespace gradsum::ps {
 namespace {
@@ -142,6 +143,36 @@ void TableStore::assign(const Assign& request, const Optimizer& optimizer) {
   rows_.mark_changed(slots_);
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
     std::copy_n(request.rows.data() + i * width_, width_, addresses_[i]);
+  }
+}
+
+Usage TableStore::usage() const {
+  return {.rows = rows_.size(), .memory_bytes = static_cast<std::int64_t>(memory_.bytes())};
+}
+
+// A row that is made after the copy began is made alike on both sides.
+std::optional<Slice> TableStore::copy_out(CopyPlace& place, std::size_t bytes) const {
+  place.end = std::min<std::uint64_t>(place.end.value_or(UINT64_MAX), rows_.size());
+  std::vector<std::int64_t> ids;
+  std::vector<float> rows;
+  while (place.next < *place.end && (ids.empty() || rows_.bytes_for(ids.size() + 1) <= bytes)) {
+    const auto slot = static_cast<std::uint32_t>(++place.next);
+    ids.push_back(rows_.id(slot));
+    rows.insert(rows.end(), rows_.row(slot), rows_.row(slot) + rows_.row_floats());
+  }
+  if (ids.empty()) return std::nullopt;
+  return Slice{.arrays = {to_bytes(std::move(ids)), to_bytes(std::move(rows))}};
+}
+
+void TableStore::copy_in(const Slice& slice) {
+  const auto ids = array_of<std::int64_t>(slice, 0);
+  const auto rows = array_of<float>(slice, 1);
+  const std::size_t floats = rows_.row_floats();
+  require_fit(rows.size() == ids.size() * floats, slice);
+  place(ids);
+  rows_.mark_changed(slots_);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    std::copy_n(rows.data() + i * floats, floats, addresses_[i]);
   }
 }
 

@@ -21,6 +21,9 @@ class TableStore final : public Store {
   Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
   void apply(const Change& change) override;
+  Usage usage() const override;
+  std::optional<Slice> copy_out(CopyPlace& place, std::size_t bytes) const override;
+  void copy_in(const Slice& slice) override;
   void assign(const Assign& request, const Optimizer& optimizer);
 
   RowStore& rows() { return rows_; }
