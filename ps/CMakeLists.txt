@@ -17,6 +17,7 @@ gradsum_library(ps
   src/protocol/frame.cc
   src/protocol/narrow.cc
   src/protocol/placement.cc
+  src/server/board.cc
   src/server/catalog.cc
   src/server/first_values.cc
   src/server/meter.cc
@@ -26,6 +27,8 @@ gradsum_library(ps
   src/server/shard.cc
   src/server/store.cc
   src/server/table_store.cc
+  src/server/timeline.cc
+  src/server/timeline_file.cc
   src/tcp/address.cc
   src/tcp/connection.cc
   src/tcp/handshake.cc

@@ -6,6 +6,7 @@ gradsum_library(worker
   src/collectives/group.cc
   src/collectives/reduce.cc
   src/collectives/sparse.cc
+  src/counters.cc
   src/future.cc
   src/job.cc
   src/launch/participant.cc

@@ -6,6 +6,7 @@
 #include "core/src/gpu/runtime.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/collectives/collectives.h"
+#include "worker/src/counters.h"
 #include "worker/src/job.h"
 
 namespace gradsum {
@@ -34,37 +35,56 @@ Device Worker::cuda(void* stream) const {
   return Device::cuda(index, stream);
 }
 
-Table Worker::table(const TableOptions& options) { return Table(job().declare(options)); }
+Table Worker::table(const TableOptions& options) {
+  const ps::Span span = job().node().span("declare");
+  return Table(job().declare(options));
+}
 
 Parameter Worker::parameter(const ParameterOptions& options) {
+  const ps::Span span = job().node().span("declare");
   return Parameter(job().declare(options));
 }
 
-void Worker::step() { job().step(); }
+void Worker::step() {
+  const ps::Span span = job().node().span("step");
+  job().step();
+}
+
 std::int64_t Worker::steps() const { return static_cast<std::int64_t>(job().steps()); }
+Counters Worker::counters() const { return detail::read_counters(job()); }
 
 void Worker::save(const std::string& folder, const SaveOptions& options) {
+  const ps::Span span = job().node().span("save");
   detail::save(job(), folder, options);
 }
 
-Checkpoint Worker::load(const std::string& folder) { return detail::load(job(), folder); }
+Checkpoint Worker::load(const std::string& folder) {
+  const ps::Span span = job().node().span("load");
+  return detail::load(job(), folder);
+}
 
 std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {
   return detail::find_checkpoint(job(), folder);
 }
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
+  const ps::Span span = job().node().span("allreduce");
   return detail::allreduce(job(), std::span(&tensor, 1), reduce).front();
 }
 
 std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
+  const ps::Span span = job().node().span("allreduce");
   return detail::allreduce(job(), tensors, reduce);
 }
 
 IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {
+  const ps::Span span = job().node().span("allreduce");
   return detail::allreduce(job(), slices, reduce);
 }
 
-void Worker::broadcast(const Tensor& tensor, int root) { detail::broadcast(job(), tensor, root); }
+void Worker::broadcast(const Tensor& tensor, int root) {
+  const ps::Span span = job().node().span("broadcast");
+  detail::broadcast(job(), tensor, root);
+}
 
 }  // namespace gradsum

@@ -50,6 +50,7 @@ std::shared_ptr<const Call> Node::start(const char* operation, Client::Outbox re
 }
 
 void Node::wait(const Call& call) {
+  const Span waiting = span("wait", call.operation);
   wait_until([&](Clock::duration waited) {
     client_->tick(call, waited, requests_);
     return call.done();
@@ -108,6 +109,8 @@ void Node::report() {
   const std::lock_guard lock(mutex_);
   if (first_failure() && !std::exchange(reported_, true)) {
     fmt::print(stderr, "{}{}\n", label_, *first_failure());
+    // mpirun may end this process before the others have stopped.
+    if (timeline_ != nullptr) timeline_->flush();
   }
 }
 

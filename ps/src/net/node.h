@@ -11,6 +11,7 @@
 #include "ps/src/net/backoff.h"
 #include "ps/src/net/transport.h"
 #include "ps/src/server/shard.h"
+#include "ps/src/server/timeline.h"
 
 namespace gradsum::ps {
 
@@ -29,6 +30,13 @@ class Node {
 
   /// Asked every 50 ms by a thread that waits. True fails the job.
   void set_interrupted(std::function<bool()> interrupted) { interrupted_ = std::move(interrupted); }
+
+  /// `timeline` outlives the node, or is null.
+  void set_timeline(Timeline* timeline) { timeline_ = timeline; }
+  /// For the worker's thread.
+  Span span(const char* name, std::string_view subject = {}) const {
+    return {timeline_, name, subject};
+  }
 
   void start_background();
   void stop_background();
@@ -77,6 +85,7 @@ class Node {
   std::function<bool()> interrupted_;
   Clock::time_point asked_ = transport_.now();
   std::string label_;
+  Timeline* timeline_ = nullptr;
   bool reported_ = false;
   bool broken_ = false;
   std::jthread background_;

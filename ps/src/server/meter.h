@@ -1,32 +1,67 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "ps/src/server/catalog.h"
 
 namespace gradsum::ps {
 
-/// A shard's counters. Nothing that the shard does depends on them.
+struct Sheet;
+
+/// A shard's counters. Nothing that the shard does depends on them, so it reads the real clock.
 class Meter {
  public:
   /// Both outlive it.
   Meter(const ShardOptions& options, const Catalog& catalog);
 
   void pulled(const Pull& request, const Rows& rows);
-  /// A worker's checked step, or flush, has come.
+  /// A worker's checked step has come.
   void received(int worker, const Step& step);
+  /// What is applied next is this flush, and no step.
+  void flushed(const Step& flush);
+  /// The worker has left, so it does not wait for the step that it left with.
+  void left(int worker);
   /// The step that `worker` has just completed, by coming last, is about to be applied.
   void applying(int worker);
   void applied(std::span<const Step* const> steps);
   /// After every request.
   void handled();
 
-  Counted read() const;
+  Counted read();
 
  private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  /// A step that some worker has ended and that is not applied yet.
+  struct Open {
+    std::uint64_t number = 0;
+    Time since{};
+    int first_worker = 0;
+    bool alone = true;
+  };
+
+  /// Reads the clock at most once between the start of a request and an apply.
+  Time now();
+  void count_pushes(const Step& step);
+  /// Gives the sheet the catalog's tables.
+  void list_tables();
+  void count_usage();
+
   const ShardOptions& options_;
   const Catalog& catalog_;
+  std::shared_ptr<Sheet> sheet_;
+  std::optional<Time> now_;
+  std::deque<Open> open_;
+  /// When each worker's latest step came.
+  std::vector<Time> arrivals_;
+  bool flushing_ = false;
+  bool pulling_ = false;
 };
 
 }  // namespace gradsum::ps

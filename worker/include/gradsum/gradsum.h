@@ -18,6 +18,7 @@
 #include <gradsum/tape/tape.h>
 #include <gradsum/worker/checkpoint.h>
 #include <gradsum/worker/connect.h>
+#include <gradsum/worker/counters.h>
 #include <gradsum/worker/run.h>
 #include <gradsum/worker/table.h>
 #include <gradsum/worker/views.h>

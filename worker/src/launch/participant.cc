@@ -7,6 +7,7 @@
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
 #include "ps/src/checkpoint/file_system.h"
+#include "ps/src/server/board.h"
 
 namespace gradsum::detail {
 namespace {
@@ -31,11 +32,18 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
 }
 
 std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& pool,
-                                              const BufferPool& buffers) {
+                                              const BufferPool& buffers,
+                                              std::shared_ptr<ps::Board> board) {
   const ps::Roles roles = ranks.roles();
   const int shard = roles.shard_of_rank(roles.rank);
   if (shard < 0 || !ranks.remote_shards().empty()) return std::nullopt;
-  return ps::ShardOptions{shard, roles.shards(), roles.workers(), &pool, buffers, ps::real_files()};
+  return ps::ShardOptions{.shard = shard,
+                          .shards = roles.shards(),
+                          .workers = roles.workers(),
+                          .pool = &pool,
+                          .buffers = buffers,
+                          .files = ps::real_files(),
+                          .board = std::move(board)};
 }
 
 }  // namespace
@@ -58,6 +66,12 @@ void validate(const RunOptions& options, const char* operation) {
          options.replicas > 1 ? "replicas=2" : "drop_workers");
   }
   ps::parse_consistency(options.consistency, operation);
+  if (!options.timeline.empty()) ps::Timeline::require_writable(options.timeline, operation);
+}
+
+std::shared_ptr<ps::Board> timeline_board(const RunOptions& options, int rank) {
+  if (options.timeline.empty()) return nullptr;
+  return std::make_shared<ps::Board>(std::make_shared<ps::Timeline>(options.timeline, rank));
 }
 
 Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks,
@@ -69,9 +83,11 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       buffers_(std::move(buffers)),
       pool_(options.threads > 0 ? options.threads
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
+      board_(timeline_board(options, roles_.rank)),
       node_(ranks_->transport(), client_options(options, *ranks_),
-            shard_options(*ranks_, pool_, buffers_), label_of(roles_)) {
+            shard_options(*ranks_, pool_, buffers_, board_), label_of(roles_)) {
   node_.set_interrupted(options.interrupted);
+  if (board_) node_.set_timeline(board_->timeline());
 }
 
 int Participant::run(const std::function<void(Worker&)>& function) {

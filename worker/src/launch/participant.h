@@ -12,6 +12,9 @@ namespace gradsum::detail {
 /// Throws Error, starting with `operation`, for an option that is out of range.
 void validate(const RunOptions& options, const char* operation);
 
+/// What carries `rank`'s spans into the options' timeline, or null if there is none. Throws Error.
+std::shared_ptr<ps::Board> timeline_board(const RunOptions& options, int rank);
+
 /// All that one process holds for one job: its threads, its node and, on a worker, the Job.
 class Participant {
  public:
@@ -36,6 +39,7 @@ class Participant {
   bool drop_workers_;
   BufferPool buffers_;
   ThreadPool pool_;
+  std::shared_ptr<ps::Board> board_;
   ps::Node node_;
   /// It lasts until all ranks have finished, because the others' NCCL may route through this one's.
   std::shared_ptr<Job> job_;

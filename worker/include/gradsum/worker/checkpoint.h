@@ -7,7 +7,8 @@ namespace gradsum {
 
 struct SaveOptions {
   /// Write only the rows changed since this job last saved to or loaded from the folder. Where that
-  /// is not the folder's latest checkpoint, or 16 increments rest on it already, all are written.
+  /// is not the folder's latest checkpoint, and now and then so that a load stays quick, all are
+  /// written.
   bool incremental = false;
   /// How many checkpoints the folder keeps, this one included.
   int keep = 2;

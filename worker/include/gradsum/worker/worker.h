@@ -5,6 +5,7 @@
 #include <gradsum/core/thread_pool.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/checkpoint.h>
+#include <gradsum/worker/counters.h>
 #include <gradsum/worker/table.h>
 
 #include <cstdint>
@@ -57,14 +58,17 @@ class Worker {
   void step();
   /// How many steps this worker has ended, counting those of a checkpoint that it loaded.
   std::int64_t steps() const;
+  /// Asks every shard, and waits for no other worker.
+  Counters counters() const;
 
   /// Collective. Adds a checkpoint to `folder`, which all servers must see: every table and
   /// parameter with its optimizer's state and rate, as of the steps ended so far. If it throws, the
-  /// folder's earlier checkpoints are whole and the job can go on.
+  /// folder's earlier checkpoints are whole, and the job can go on unless the cause was a timeout.
   void save(const std::string& folder, const SaveOptions& options = {});
   /// Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is. Tables
   /// may be declared before or after. If a file is missing or damaged, or a table does not fit, it
-  /// throws and nothing has changed.
+  /// throws and nothing has changed. A timeout fails the job, and so does trouble in the second
+  /// pass over the files, which replaces the rows once the first has checked them.
   Checkpoint load(const std::string& folder);
   /// What load() would restore, if there is anything.
   std::optional<Checkpoint> find_checkpoint(const std::string& folder);
