@@ -1,4 +1,8 @@
 gradsum_library(worker
+  src/cache/cached_rows.cc
+  src/cache/frequencies.cc
+  src/cache/held_gradients.cc
+  src/cache/hot_set.cc
   src/checkpoint.cc
   src/checkpoint_leader.cc
   src/collectives/dense.cc
@@ -15,6 +19,7 @@ gradsum_library(worker
   src/lookup.cc
   src/parameter.cc
   src/replica.cc
+  src/row_list.cc
   src/run.cc
   src/step_gradient.cc
   src/table.cc

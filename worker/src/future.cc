@@ -18,14 +18,13 @@ Tensor FutureState::get() {
   return result_;
 }
 
-const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count) {
+const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count, DType wire) {
   static const ps::Rows none;
   if (count == 0) return none;
   const auto* rows = std::get_if<ps::Rows>(&call.replies[shard]);
-  if (rows == nullptr || rows->values.size() != count) {
-    fail("pull: expected {} values from server {}, got {}", count, shard,
-         rows == nullptr ? 0 : rows->values.size());
-  }
+  if (rows == nullptr) fail("pull: expected {} values from server {}, got none", count, shard);
+  const std::size_t got = wire == DType::float32 ? rows->values.size() : rows->narrow.size();
+  if (got != count) fail("pull: expected {} values from server {}, got {}", count, shard, got);
   return *rows;
 }
 

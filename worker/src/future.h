@@ -29,7 +29,7 @@ class FutureState {
   Tensor result_;
 };
 
-/// What `shard` sent. Throws Error unless it has `count` values.
-const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count);
+/// What `shard` sent. Throws Error unless it has `count` values of type `wire`.
+const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count, DType wire);
 
 }  // namespace gradsum::detail

@@ -9,6 +9,14 @@
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
+namespace {
+
+std::size_t bytes_of(const ps::Update& update) {
+  return update.ids.span().size_bytes() + update.gradients.span().size_bytes() +
+         update.narrow.span().size_bytes() + update.counts.span().size_bytes();
+}
+
+}  // namespace
 
 Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffers,
          std::unique_ptr<Communicator> communicator)
@@ -58,27 +66,39 @@ ps::Client::Outbox Job::to_all_shards(const ps::Request& request) const {
 }
 
 std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
+  const auto* table = std::get_if<TableOptions>(&declaration);
+  if (table != nullptr && table->cache_rows > 0 && slack() == 0) {
+    fail("{}: cache_rows needs a consistency of stale:N with N of at least 1, and the job's is {}",
+         ps::title_of(declaration), ps::to_string(options_.consistency));
+  }
   const auto known = std::ranges::find(variables_, ps::name_of(declaration), &Variable::name);
   if (known != variables_.end()) {
     (*known)->redeclare(declaration);
     return *known;
   }
-  finish_steps();
+  settle();
   // The shards validate, after comparing, so that a mistake on one worker reaches all of them. A
   // name that is too long only has to stay so.
   ps::Declare request = {static_cast<std::uint32_t>(variables_.size()), declaration};
   std::visit([](auto& options) { options.name = options.name.substr(0, ps::name_bytes_max + 1); },
              request.declaration);
-  complete(*node_.start("declare", to_all_shards(request), 0));
-  return variables_.emplace_back(std::visit(
+  const std::shared_ptr<const ps::Call> call = node_.start("declare", to_all_shards(request), 0);
+  complete(*call);
+  const std::shared_ptr<Variable>& variable = variables_.emplace_back(std::visit(
       [&](const auto& options) { return make_variable(options, request.table, weak_from_this()); },
       declaration));
+  for (const ps::Reply& reply : call->replies) {
+    if (std::holds_alternative<ps::Limited>(reply)) variable->set_limited();
+  }
+  return variable;
 }
 
-void Job::inherit(const ps::Declaration& declaration) {
-  if (std::ranges::count(variables_, ps::name_of(declaration), &Variable::name) == 0) {
-    declare(declaration)->set_inherited();
-  }
+void Job::inherit(ps::Declaration declaration) {
+  if (std::ranges::count(variables_, ps::name_of(declaration), &Variable::name) > 0) return;
+  // The job that saved it may have had another consistency.
+  auto* table = std::get_if<TableOptions>(&declaration);
+  if (table != nullptr && slack() == 0) table->cache_rows = 0;
+  declare(declaration)->set_inherited();
 }
 
 void Job::finish_steps(std::size_t open_max) {
@@ -91,17 +111,34 @@ void Job::finish_steps(std::size_t open_max) {
   }
 }
 
+void Job::settle() {
+  finish_steps();
+  for (const std::shared_ptr<Variable>& variable : variables_) variable->empty_cache(*this);
+}
+
+void Job::flush(std::span<ps::Update> updates) {
+  if (updates.empty()) return;
+  finish_steps();
+  ps::Client::Outbox requests;
+  std::size_t bytes = 0;
+  for (int shard = 0; shard < shards(); ++shard) {
+    bytes += bytes_of(updates[shard]);
+    requests.push_back({.peer = shard, .body = ps::Flush{{std::move(updates[shard])}}});
+  }
+  open_steps_.push_back(node_.start("flush", std::move(requests), bytes));
+  finish_steps();
+}
+
 void Job::restart_at(std::uint64_t step) {
   steps_ = step;
   for (const std::shared_ptr<Variable>& variable : variables_) variable->forget_lr();
 }
 
-std::shared_ptr<const ps::Call> Job::send(std::vector<ps::Step> steps, bool leaving,
-                                          std::size_t bytes) {
+std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
   const char* operation = leaving ? "leave" : "step";
-  ps::Client::Outbox requests(steps.size());
+  ps::Client::Outbox requests(outgoing_.size());
   for (int shard = 0; shard < shards(); ++shard) {
-    ps::Step& step = steps[shard];
+    ps::Step& step = outgoing_[shard];
     requests[shard].peer = shard;
     if (options_.drop_workers) {
       requests[shard].body = ps::Stage{std::move(step), leaving};
@@ -117,22 +154,22 @@ std::shared_ptr<const ps::Call> Job::send(std::vector<ps::Step> steps, bool leav
 
 void Job::end_step(bool leaving) {
   if (leaving) finish_steps();
-  std::vector<ps::Step> steps(static_cast<std::size_t>(shards()),
-                              {.number = steps_, .consistency = options_.consistency});
+  outgoing_.assign(static_cast<std::size_t>(shards()),
+                   {.number = steps_, .consistency = options_.consistency});
   std::vector<Replica*> replicas;
   std::size_t bytes = 0;
   for (const std::shared_ptr<Variable>& variable : variables_) {
     if (Replica* replica = variable->replica()) replicas.push_back(replica);
-    std::vector<ps::Update> updates = variable->end_step(*this);
-    for (std::size_t shard = 0; shard < updates.size(); ++shard) {
-      bytes +=
-          updates[shard].ids.span().size_bytes() + updates[shard].gradients.span().size_bytes();
-      steps[shard].updates.push_back(std::move(updates[shard]));
+    updates_.clear();
+    variable->end_step(*this, updates_);
+    for (std::size_t shard = 0; shard < updates_.size(); ++shard) {
+      bytes += bytes_of(updates_[shard]);
+      outgoing_[shard].updates.push_back(std::move(updates_[shard]));
     }
   }
   try {
     if (!leaving) step_replicas(*this, replicas);
-    open_steps_.push_back(send(std::move(steps), leaving, bytes));
+    open_steps_.push_back(send(leaving, bytes));
   } catch (const Error& error) {
     node_.abort(error.what());
     throw;
@@ -143,6 +180,7 @@ void Job::end_step(bool leaving) {
 
 void Job::leave() {
   if (std::exchange(left_, true)) return;
+  settle();
   // No shard can hold what is meant for the other workers' replicas.
   const auto needs_step = [](const auto& variable) {
     return variable->replica() != nullptr && variable->changed();

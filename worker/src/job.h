@@ -44,6 +44,8 @@ class Job : public std::enable_shared_from_this<Job> {
   int rank() const { return options_.rank; }
   int workers() const { return options_.workers; }
   int shards() const { return options_.shards; }
+  /// The N of stale:N, and otherwise 0.
+  std::uint32_t slack() const { return options_.consistency.slack; }
   bool standalone() const { return options_.standalone; }
   bool embedded() const { return options_.embedded; }
   ps::Node& node() const { return node_; }
@@ -65,13 +67,18 @@ class Job : public std::enable_shared_from_this<Job> {
 
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
   /// Declares a table of a checkpoint, unless its name is taken.
-  void inherit(const ps::Declaration& declaration);
+  void inherit(ps::Declaration declaration);
   std::span<const std::shared_ptr<Variable>> variables() const { return variables_; }
 
   void step() { end_step(false); }
   std::uint64_t steps() const { return steps_; }
   /// Waits until all but this worker's last `open_max` steps are applied.
   void finish_steps(std::size_t open_max = 0);
+  /// Waits until all its steps are applied, and then what its caches hold back. They are empty
+  /// afterwards.
+  void settle();
+  /// Waits until all its steps are applied, and then `updates`: one for each shard, or none.
+  void flush(std::span<ps::Update> updates);
   /// After a load, which also overrides the rates that were set before it.
   void restart_at(std::uint64_t step);
   /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
@@ -81,9 +88,8 @@ class Job : public std::enable_shared_from_this<Job> {
 
  private:
   void end_step(bool leaving);
-  /// Starts the call that ends a step. `steps` has one for each shard.
-  std::shared_ptr<const ps::Call> send(std::vector<ps::Step> steps, bool leaving,
-                                       std::size_t bytes);
+  /// Starts the call that ends a step, with `outgoing_`.
+  std::shared_ptr<const ps::Call> send(bool leaving, std::size_t bytes);
 
   JobOptions options_;
   ps::Node& node_;
@@ -98,6 +104,9 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Steps that were sent and not waited for, oldest first.
   std::deque<std::shared_ptr<const ps::Call>> open_steps_;
   bool left_ = false;
+  // The ending step for each shard, and one variable's part of it. Members, to keep their memory.
+  std::vector<ps::Step> outgoing_;
+  std::vector<ps::Update> updates_;
 };
 
 }  // namespace gradsum::detail

@@ -17,6 +17,21 @@ bool LookupState::matches(std::span<const std::int64_t> ids) const {
   return true;
 }
 
+std::vector<std::uint16_t> LookupState::counts() const {
+  const std::span<const std::uint32_t> inverse = grouping.inverse();
+  std::vector<std::uint16_t> counts(grouping.distinct().size());
+  const auto count = [&](std::uint32_t group) {
+    if (counts[group] < UINT16_MAX) ++counts[group];
+  };
+  if (on_gpu) {
+    const Tensor groups = on_gpu->groups.inverse.to(Device());
+    for (const std::int64_t group : id_span(groups)) count(inverse[group]);
+  } else {
+    for (const std::uint32_t group : inverse) count(group);
+  }
+  return counts;
+}
+
 /// A message may be a lookup's last owner, and the node's background thread may drop it.
 struct LookupPool::Spares {
   static constexpr std::size_t count_max = 8;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "kernels/src/gpu/backend.h"
 #include "kernels/src/grouping.h"
@@ -17,6 +18,10 @@ namespace gradsum::detail {
 struct LookupState {
   /// Whether it was made from exactly these ids.
   bool matches(std::span<const std::int64_t> ids) const;
+  /// How many ids the caller gave.
+  std::int64_t given() const { return (on_gpu ? on_gpu->shape : shape).elements(); }
+  /// How often each distinct id came, up to 65,535.
+  std::vector<std::uint16_t> counts() const;
   int shards() const { return static_cast<int>(partition.offsets.size()) - 1; }
   /// The distinct ids that `shard` holds.
   ps::Range range(int shard) const {

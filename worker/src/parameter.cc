@@ -7,6 +7,7 @@
 #include "core/src/fail.h"
 #include "kernels/src/backend.h"
 #include "kernels/src/cpu/rows.h"
+#include "ps/src/protocol/narrow.h"
 #include "worker/src/future.h"
 #include "worker/src/job.h"
 #include "worker/src/replica.h"
@@ -22,13 +23,14 @@ class ParameterPull final : public FutureState {
       : FutureState(job.weak_from_this()),
         shape_(options.shape),
         device_(options.device),
+        wire_(options.wire),
         number_(number) {
     ps::Client::Outbox requests;
     for (int shard = 0; shard < job.shards(); ++shard) {
       if (part(shard, job).size() == 0) continue;
       requests.push_back({.peer = shard, .body = ps::Pull{.table = number}});
     }
-    call_ = job.node().start("pull", std::move(requests), elements() * sizeof(float));
+    call_ = job.node().start("pull", std::move(requests), elements() * element_bytes(wire_));
   }
 
  private:
@@ -42,12 +44,17 @@ class ParameterPull final : public FutureState {
     Tensor out;
     for (int shard = 0; shard < job.shards(); ++shard) {
       const ps::Range range = part(shard, job);
-      const ps::Rows& rows = rows_from(*call_, shard, range.size());
-      if (range.size() == elements() && !rows.lent) {
+      const ps::Rows& rows = rows_from(*call_, shard, range.size(), wire_);
+      if (range.size() == elements() && !rows.lent && wire_ == DType::float32) {
         out = view(rows.values, shape_);
-      } else if (range.size() > 0) {
-        if (!out.defined()) out = job.allocate(shape_);
+        continue;
+      }
+      if (range.size() == 0 && elements() > 0) continue;
+      if (!out.defined()) out = job.allocate(shape_);
+      if (wire_ == DType::float32) {
         std::ranges::copy(rows.values.span(), out.data<float>() + range.begin);
+      } else {
+        ps::widen(rows.narrow.span(), wire_, out.data<float>() + range.begin);
       }
     }
     out = out.to(device_);
@@ -57,6 +64,7 @@ class ParameterPull final : public FutureState {
 
   Shape shape_;
   Device device_;
+  DType wire_;
   std::uint32_t number_;
   std::shared_ptr<const ps::Call> call_;
 };
@@ -77,8 +85,10 @@ class ParameterState final : public Variable {
 
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
-    if (replica_) return std::make_shared<FutureState>(replica_->values());
-    return std::make_shared<ParameterPull>(*owner, options(), number());
+    if (!replica_) return std::make_shared<ParameterPull>(*owner, options(), number());
+    const Tensor values = replica_->values();
+    require_fits_wire(values, pull_title(), "its value");
+    return std::make_shared<FutureState>(as_on_wire(values));
   }
 
   void push(const GradientView& gradient) {
@@ -88,6 +98,7 @@ class ParameterState final : public Variable {
     if (!pushed()) {
       const Tensor copy = owner->allocate(options().shape, DType::float32, values.device());
       if (!copy_finite(values, copy, owner->pool())) fail_not_finite();
+      require_fits_wire(copy, push_title(), "this worker's gradient");
       gradient_ = copy;
       return;
     }
@@ -95,9 +106,11 @@ class ParameterState final : public Variable {
     // In double precision, so that the error does not grow with the number of pushes.
     const Tensor total = values.astype(DType::float64);
     add_n({total, gradient_.astype(DType::float64)}, {.out = total, .pool = &owner->pool()});
-    if (!finite(total.astype(DType::float32))) {
+    const Tensor rounded = total.astype(DType::float32);
+    if (!finite(rounded)) {
       fail("{}: this worker's gradients add up to infinity in float32", push_title());
     }
+    require_fits_wire(rounded, push_title(), "this worker's gradient");
     gradient_ = total;
   }
 
@@ -117,10 +130,25 @@ class ParameterState final : public Variable {
     fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
   }
 
-  void take_gradient(std::vector<ps::Update>& updates) override {
+  /// What a trip over the wire leaves of them, so that a replica keeps the servers' bits.
+  Tensor as_on_wire(const Tensor& values) const {
+    return values.astype(options().wire).astype(DType::float32);
+  }
+
+  void require_fits_wire(const Tensor& values, const std::string& title, const char* noun) const {
+    const DType wire = options().wire;
+    if (wire == DType::float32 || (values.device().is_cuda() && finite(as_on_wire(values)))) return;
+    const ps::Array<float> host = share(values.to(Device()));
+    if (const std::optional<std::size_t> bad = ps::first_overflow(host.span(), wire)) {
+      fail("{}: {} at element {} comes to {}, which overflows the wire's {}", title, noun, *bad,
+           host.data()[*bad], to_string(wire));
+    }
+  }
+
+  void take_gradient(const Job& /*job*/, std::vector<ps::Update>& updates) override {
     const Tensor total = std::exchange(gradient_, {}).astype(DType::float32);
     if (replica_) {
-      replica_->gradient = total;
+      replica_->gradient = as_on_wire(total);
       return;
     }
     const ps::Array<float> values = share(total);

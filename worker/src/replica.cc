@@ -57,7 +57,7 @@ std::vector<std::optional<double>> agreed_lrs(const Group& group,
 
 void step_replicas(Job& job, std::span<Replica* const> replicas) {
   if (replicas.empty()) return;
-  const Group group(job, "step", [&] {
+  const auto prepare = [&] {
     Group::Intent intent{"step"};
     for (const Replica* replica : replicas) {
       if (!replica->options.device.is_cuda()) continue;
@@ -65,7 +65,8 @@ void step_replicas(Job& job, std::span<Replica* const> replicas) {
       intent.purpose += fmt::format(" with {} on a GPU", ps::title_of(replica->options));
     }
     return intent;
-  });
+  };
+  const Group group(job, "step", prepare, Group::Caches::keep);
 
   // For each parameter, how many workers have pushed to it, and how many have set its rate.
   std::vector<std::int32_t> flags;

@@ -1,44 +1,58 @@
 #include "worker/src/step_gradient.h"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
 
-#include "worker/src/variable.h"
+#include "ps/src/protocol/narrow.h"
+#include "worker/src/row_list.h"
 
 namespace gradsum::detail {
 
-std::optional<std::int64_t> StepGradient::add(std::shared_ptr<LookupState> lookup,
-                                              const Tensor& sums) {
+std::optional<StepGradient::Overflow> StepGradient::overflow(const Push& push, DType wire) {
+  const std::span<const std::int64_t> ids = push.lookup->grouping.distinct();
+  const std::span<const float> sums = push.sums.span();
   if (empty()) {
-    first_ = std::move(lookup);
-    first_sums_ = share(sums);
-    return std::nullopt;
+    if (wire == DType::float32) return std::nullopt;
+    const std::optional<std::size_t> bad = ps::first_overflow(sums, wire);
+    if (!bad) return std::nullopt;
+    return Overflow{ids[*bad / width_], sums[*bad]};
   }
-  if (first_) {
-    index_ = std::make_unique<ps::HashIndex>();
-    accumulate(first_->grouping.distinct(), first_sums_.data());
-    first_.reset();
-    first_sums_ = {};
-  }
-  const std::span<const std::int64_t> ids = lookup->grouping.distinct();
+  start_totals();
+  const float limit = ps::overflow_limit(wire);
   std::vector<std::uint32_t> slots(ids.size());
   index_->find(ids, slots.data());
-  const auto* rows = sums.data<const float>();
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (slots[i] == 0) continue;
-    const double* total = &totals_[(slots[i] - 1) * width_];
     for (std::size_t column = 0; column < width_; ++column) {
-      if (std::abs(total[column] + rows[i * width_ + column]) > std::numeric_limits<float>::max())
-        return ids[i];
+      const double before = slots[i] == 0 ? 0 : totals_[(slots[i] - 1) * width_ + column];
+      const double total = before + sums[i * width_ + column];
+      if (std::abs(total) > std::numeric_limits<float>::max() ||
+          std::abs(static_cast<float>(total)) >= limit) {
+        return Overflow{ids[i], total};
+      }
     }
   }
-  accumulate(ids, rows);
   return std::nullopt;
 }
 
-void StepGradient::accumulate(std::span<const std::int64_t> ids, const float* rows) {
+void StepGradient::add(Push push) {
+  if (empty()) {
+    first_ = std::move(push);
+    return;
+  }
+  start_totals();
+  accumulate(push);
+}
+
+void StepGradient::start_totals() {
+  if (index_) return;
+  index_ = std::make_unique<ps::HashIndex>();
+  accumulate(std::exchange(first_, {}));
+}
+
+void StepGradient::accumulate(const Push& push) {
+  const std::span<const std::int64_t> ids = push.lookup->grouping.distinct();
+  const float* rows = push.sums.data();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const std::size_t slot = index_->insert(ids[i], static_cast<std::uint32_t>(ids_.size() + 1));
     if (slot > ids_.size()) {
@@ -48,30 +62,19 @@ void StepGradient::accumulate(std::span<const std::int64_t> ids, const float* ro
     double* total = &totals_[(slot - 1) * width_];
     for (std::size_t column = 0; column < width_; ++column)
       total[column] += rows[i * width_ + column];
+    if (push.counts.size() == 0) continue;
+    counts_.resize(ids_.size());
+    counts_[slot - 1] = add_counts(counts_[slot - 1], push.counts.data()[i]);
   }
 }
 
-void StepGradient::take(std::span<ps::Update> updates) {
-  const auto deal = [&](const ps::Array<std::int64_t>& ids, const ps::Array<float>& rows,
-                        const std::vector<std::size_t>& offsets) {
-    for (std::size_t shard = 0; shard < updates.size(); ++shard) {
-      updates[shard].ids = ids.part(offsets[shard], offsets[shard + 1]);
-      updates[shard].gradients = rows.part(offsets[shard] * width_, offsets[shard + 1] * width_);
-    }
-  };
-  if (first_) {
-    deal({first_, first_->grouping.distinct()}, first_sums_, first_->partition.offsets);
+void StepGradient::take(std::span<ps::Update> updates, const BufferPool& buffers) {
+  if (const std::shared_ptr<LookupState>& lookup = first_.lookup) {
+    split_rows({lookup, lookup->grouping.distinct()}, first_.sums, first_.counts,
+               lookup->partition.offsets, width_, updates);
   } else {
-    ps::Partition partition;
-    partition.build(ids_, static_cast<int>(updates.size()));
-    std::vector<std::int64_t> ids(ids_.size());
-    std::vector<float> rows(totals_.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      const std::size_t place = partition.places.empty() ? i : partition.places[i];
-      ids[place] = ids_[i];
-      std::copy_n(&totals_[i * width_], width_, &rows[place * width_]);
-    }
-    deal(ps::Array(std::move(ids)), ps::Array(std::move(rows)), partition.offsets);
+    const std::vector<float> rows(totals_.begin(), totals_.end());
+    deal_rows({ids_, rows, counts_}, width_, buffers, updates);
   }
   *this = StepGradient(width_);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -9,7 +10,12 @@
 #include "core/src/ids.h"
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
+#include "ps/src/protocol/narrow.h"
+#include "worker/src/cache/cached_rows.h"
+#include "worker/src/cache/held_gradients.h"
+#include "worker/src/cache/window.h"
 #include "worker/src/job.h"
+#include "worker/src/row_list.h"
 #include "worker/src/step_gradient.h"
 #include "worker/src/table_pull.h"
 #include "worker/src/variable.h"
@@ -19,33 +25,36 @@ namespace detail {
 namespace {
 
 /// In pieces, so that no message grows with the table.
-void assign_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids,
-                 const float* rows, std::size_t width) {
-  job.finish_steps();
+void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_t width) {
   const std::size_t piece =
       (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
-  for (std::size_t first = 0; first < ids.size(); first += piece) {
-    std::vector<std::vector<std::int64_t>> dealt_ids(static_cast<std::size_t>(job.shards()));
-    std::vector<std::vector<float>> dealt_rows(dealt_ids.size());
-    for (std::size_t i = first; i < std::min(first + piece, ids.size()); ++i) {
-      const int shard = ps::shard_of(ids[i], job.shards());
-      dealt_ids[shard].push_back(ids[i]);
-      dealt_rows[shard].insert(dealt_rows[shard].end(), rows + i * width, rows + (i + 1) * width);
-    }
+  std::vector<ps::Update> dealt(static_cast<std::size_t>(job.shards()));
+  for (std::size_t first = 0; first < rows.ids.size(); first += piece) {
+    const std::size_t count = std::min(piece, rows.ids.size() - first);
+    deal_rows({rows.ids.subspan(first, count), rows.values.subspan(first * width, count * width)},
+              width, job.buffers(), dealt);
     ps::Client::Outbox requests;
     for (int shard = 0; shard < job.shards(); ++shard) {
       // Even with no rows, so that all shards know that the table has changed.
-      requests.push_back({.peer = shard,
-                          .body = ps::Assign{table, ps::Array(std::move(dealt_ids[shard])),
-                                             ps::Array(std::move(dealt_rows[shard]))}});
+      requests.push_back(
+          {.peer = shard, .body = ps::Assign{table, dealt[shard].ids, dealt[shard].gradients}});
     }
     job.complete(*job.node().start("assign", std::move(requests), 0));
   }
 }
 
-std::size_t first_not_finite(const Tensor& tensor) {
-  const std::span values(tensor.data<const float>(), static_cast<std::size_t>(tensor.size()));
-  return std::ranges::find_if(values, [](float x) { return !std::isfinite(x); }) - values.begin();
+std::span<const float> floats_of(const Tensor& tensor) {
+  return {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())};
+}
+
+/// The two halves of a table's cache, which cache/window.h explains.
+struct Cache {
+  CachedRows rows;
+  HeldGradients gradients;
+};
+
+std::optional<std::size_t> first_not_finite(const Tensor& tensor) {
+  return ps::first_overflow(floats_of(tensor), DType::float32);
 }
 
 }  // namespace
@@ -57,7 +66,11 @@ class TableState final : public Variable {
   TableState(const TableOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
       : Variable(options, number, std::move(job)),
         width_(static_cast<std::size_t>(options.dim)),
-        gradient_(width_) {}
+        gradient_(width_) {
+    if (options.cache_rows == 0) return;
+    cache_ = std::make_unique<Cache>(
+        Cache{{source(), static_cast<std::size_t>(options.cache_rows)}, {options, number}});
+  }
 
   const TableOptions& options() const { return std::get<TableOptions>(declaration()); }
   bool pushed() const override { return !gradient_.empty(); }
@@ -72,7 +85,10 @@ class TableState final : public Variable {
     const std::shared_ptr<Job> owner = job();
     const LookupPointer lookup = look_up(ids, pull_title());
     if (!lookup->on_gpu) latest_ = lookup;
-    return pull_rows(*owner, number(), width_, lookup);
+    tally().pulled_ids += lookup->given();
+    tally().pulled_distinct += std::ssize(lookup->grouping.distinct());
+    return cache_ ? cache_->rows.pull(*owner, lookup, tally())
+                  : pull_rows(*owner, source(), lookup);
   }
 
   void push(const IdView& given, const GradientView& gradients) {
@@ -84,15 +100,19 @@ class TableState final : public Variable {
     // A NaN or infinity survives the sum, so checking the distinct rows is enough.
     if (!cpu::sum_groups(rows.data<const float>(), lookup->grouping, width_, sums.data<float>(),
                          &owner->pool())) {
-      const std::size_t bad = first_not_finite(rows);
-      if (bad == static_cast<std::size_t>(rows.size())) {
-        fail_overflow(ids[first_not_finite(sums) / width_]);
-      }
-      const float value = rows.data<const float>()[bad];
+      const std::optional<std::size_t> bad = first_not_finite(rows);
+      if (!bad) fail_overflow({ids[first_not_finite(sums).value() / width_], HUGE_VAL});
       fail("{}: expected finite float32 gradients, got {} for id {}", push_title(),
-           std::isnan(value) ? "NaN" : "infinity", ids[lookup->grouping.inverse()[bad / width_]]);
+           std::isnan(floats_of(rows)[*bad]) ? "NaN" : "infinity",
+           ids[lookup->grouping.inverse()[*bad / width_]]);
     }
-    if (const std::optional<std::int64_t> id = gradient_.add(lookup, sums)) fail_overflow(*id);
+    StepGradient::Push push = {lookup, share(sums)};
+    if (const auto overflow = gradient_.overflow(push, options().wire)) fail_overflow(*overflow);
+    if (options().min_count > 1) push.counts = ps::Array(lookup->counts());
+    if (limited()) reserve(*owner, lookup);
+    gradient_.add(std::move(push));
+    tally().pushed_ids += lookup->given();
+    tally().pushed_distinct += std::ssize(ids);
   }
 
   void push_slices(const IndexedSlices& slices) {
@@ -112,21 +132,33 @@ class TableState final : public Variable {
     push(ids, rows.to(Device()));
   }
 
-  void assign(const IdView& given, const GradientView& values) const {
+  void assign(const IdView& given, const GradientView& values) {
     const std::string title = "assign to " + ps::title_of(declaration());
     if (given.lookup_ != nullptr) fail("{}: expected ids, got a lookup", title);
     const Tensor ids = widen_ids(given.tensor_, title).to(Device()).contiguous();
     const Tensor rows =
         checked(values, join(ids.shape(), {options().dim}), title, "block").to(Device());
     if (options().rows) require_ids_below(id_span(ids), *options().rows, title);
-    if (const std::size_t bad = first_not_finite(rows); bad < share(rows).size()) {
+    if (const std::optional<std::size_t> bad = first_not_finite(rows)) {
       fail("{}: expected finite float32 rows, got a NaN or infinity for id {}", title,
-           id_span(ids)[bad / width_]);
+           id_span(ids)[*bad / width_]);
     }
-    assign_rows(*job(), number(), id_span(ids), rows.data<const float>(), width_);
+    const std::shared_ptr<Job> owner = job();
+    owner->finish_steps();
+    empty_cache(*owner);
+    assign_rows(*owner, number(), {id_span(ids), floats_of(rows)}, width_);
+  }
+
+  void empty_cache(Job& job) override {
+    if (!cache_) return;
+    cache_->gradients.flush(job);
+    cache_->gradients.forget();
+    cache_->rows.forget();
   }
 
  private:
+  RowSource source() const { return {number(), width_, options().wire}; }
+
   LookupPointer look_up(const IdView& ids, const std::string& title) const {
     const std::shared_ptr<Job> owner = job();
     LookupPointer lookup;
@@ -159,16 +191,42 @@ class TableState final : public Variable {
     return sums.to(Device());
   }
 
-  [[noreturn]] void fail_overflow(std::int64_t id) const {
-    fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(), id);
+  /// Throws Error if a shard has no room for the rows that these ids would make.
+  void reserve(const Job& job, const LookupPointer& lookup) const {
+    const std::uint64_t step = cache_ ? Window(job).last() : job.steps();
+    const ps::Array<std::int64_t> ids(lookup, lookup->grouping.distinct());
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      const ps::Range range = lookup->range(shard);
+      if (range.size() == 0) continue;
+      requests.push_back(
+          {.peer = shard, .body = ps::Reserve{number(), step, ids.part(range.begin, range.end)}});
+    }
+    job.complete(*job.node().start("push", std::move(requests), ids.span().size_bytes()));
   }
 
-  void take_gradient(std::vector<ps::Update>& updates) override { gradient_.take(updates); }
+  [[noreturn]] void fail_overflow(const StepGradient::Overflow& overflow) const {
+    if (std::abs(overflow.total) > std::numeric_limits<float>::max()) {
+      fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(),
+           overflow.id);
+    }
+    fail("{}: this worker's gradient for id {} comes to {}, which overflows the wire's {}",
+         push_title(), overflow.id, static_cast<float>(overflow.total), to_string(options().wire));
+  }
+
+  void take_gradient(const Job& job, std::vector<ps::Update>& updates) override {
+    gradient_.take(updates, job.buffers());
+  }
+
+  void filter(Job& job, std::vector<ps::Update>& updates) override {
+    if (cache_) cache_->gradients.filter(job, updates);
+  }
 
   std::size_t width_;
   /// Of the latest pull.
   LookupPointer latest_;
   StepGradient gradient_;
+  std::unique_ptr<Cache> cache_;
 };
 
 std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,

@@ -5,6 +5,7 @@
 
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
+#include "ps/src/protocol/narrow.h"
 #include "worker/src/job.h"
 
 namespace gradsum::detail {
@@ -18,20 +19,24 @@ constexpr std::size_t piece_bytes = std::size_t{512} << 10;
 /// writes those while the shards gather and send the next.
 class TablePull final : public FutureState {
  public:
-  TablePull(Job& job, std::uint32_t table, std::size_t width, std::shared_ptr<LookupState> lookup)
-      : FutureState(job.weak_from_this()), width_(width), lookup_(std::move(lookup)) {
-    const std::size_t row_bytes = sizeof(std::int64_t) + width * sizeof(float);
+  TablePull(Job& job, const RowSource& source, std::shared_ptr<LookupState> lookup)
+      : FutureState(job.weak_from_this()),
+        width_(source.width),
+        wire_(source.wire),
+        lookup_(std::move(lookup)) {
+    const std::size_t row_bytes = sizeof(std::int64_t) + width_ * element_bytes(wire_);
     const std::span<const std::int64_t> distinct = lookup_->grouping.distinct();
     calls_.resize(job.embedded() ? 1
                                  : 1 + distinct.size() * row_bytes / piece_bytes / job.shards());
     for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
       ps::Client::Outbox requests;
+      requests.reserve(static_cast<std::size_t>(job.shards()));
       std::size_t bytes = 0;
       for (int shard = 0; shard < job.shards(); ++shard) {
         const ps::Range range = range_of(piece, shard);
         if (range.size() == 0) continue;
         const ps::Array<std::int64_t> ids(lookup_, distinct.subspan(range.begin, range.size()));
-        requests.push_back({.peer = shard, .body = ps::Pull{table, ids}});
+        requests.push_back({.peer = shard, .body = ps::Pull{source.table, ids}});
         bytes += range.size() * row_bytes;
       }
       calls_[piece] = job.node().start("pull", std::move(requests), bytes);
@@ -52,13 +57,22 @@ class TablePull final : public FutureState {
     const std::shared_ptr<std::byte> scratch = job.buffers().allocate(distinct * sizeof(float*));
     const std::span rows(reinterpret_cast<const float**>(scratch.get()), distinct);
     Tensor out = job.allocate(join(lookup_->shape, {static_cast<std::int64_t>(width_)}));
+    std::shared_ptr<std::byte> widened;
+    if (wire_ != DType::float32)
+      widened = job.buffers().allocate(distinct * width_ * sizeof(float));
     std::size_t written = 0;
     for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
       job.complete(*calls_[piece]);
       std::size_t ready = inverse.size();
       for (int shard = 0; shard < job.shards(); ++shard) {
         const ps::Range range = range_of(piece, shard);
-        const float* values = rows_from(*calls_[piece], shard, range.size() * width_).values.data();
+        const ps::Rows& reply = rows_from(*calls_[piece], shard, range.size() * width_, wire_);
+        const float* values = reply.values.data();
+        if (widened) {
+          float* wide = reinterpret_cast<float*>(widened.get()) + range.begin * width_;
+          ps::widen(reply.narrow.span(), wire_, wide);
+          values = wide;
+        }
         for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width_;
         if (range.end == lookup_->range(shard).end) continue;
         // The shard's next id appears first after all of its earlier ones.
@@ -73,28 +87,32 @@ class TablePull final : public FutureState {
   }
 
   Tensor assemble(Job& job) override {
-    Tensor out = expand(job);
-    if (const std::optional<LookupState::OnGpu>& on_gpu = lookup_->on_gpu) {
-      const Tensor& inverse = on_gpu->groups.inverse;
-      const Tensor distinct = out.to(inverse.device());
-      out = job.allocate(join(on_gpu->shape, {out.shape()[1]}), DType::float32, inverse.device());
-      gpu::backend().gather(distinct, inverse, out, nullptr);
-    }
+    Tensor out = on_device_of_ids(job, *lookup_, expand(job));
     calls_.clear();
     lookup_.reset();
     return out;
   }
 
   std::size_t width_;
+  DType wire_;
   std::shared_ptr<LookupState> lookup_;
   std::vector<std::shared_ptr<const ps::Call>> calls_;
 };
 
 }  // namespace
 
-std::shared_ptr<FutureState> pull_rows(Job& job, std::uint32_t table, std::size_t width,
+std::shared_ptr<FutureState> pull_rows(Job& job, const RowSource& source,
                                        std::shared_ptr<LookupState> lookup) {
-  return std::make_shared<TablePull>(job, table, width, std::move(lookup));
+  return std::make_shared<TablePull>(job, source, std::move(lookup));
+}
+
+Tensor on_device_of_ids(const Job& job, const LookupState& lookup, Tensor rows) {
+  if (!lookup.on_gpu) return rows;
+  const Tensor& inverse = lookup.on_gpu->groups.inverse;
+  Tensor out =
+      job.allocate(join(lookup.on_gpu->shape, {rows.shape()[1]}), DType::float32, inverse.device());
+  gpu::backend().gather(rows.to(inverse.device()), inverse, out, nullptr);
+  return out;
 }
 
 }  // namespace gradsum::detail

@@ -6,6 +6,7 @@
 #include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "ps/src/checkpoint/manifest.h"
+#include "ps/src/protocol/narrow.h"
 #include "worker/src/job.h"
 #include "worker/src/replica.h"
 
@@ -32,9 +33,8 @@ void Variable::redeclare(const ps::Declaration& declaration) {
     }
     ps::validate(declaration);
     if (ps::describe(ps::restored(declaration, declaration_)) != ps::describe(declaration_)) {
-      fail(
-          "declare: {} was loaded as {}; to change reduce or replicated, declare it before loading",
-          ps::describe(declaration), ps::describe(declaration_));
+      fail("declare: {} was loaded as {}; to change these options, declare it before loading",
+           ps::describe(declaration), ps::describe(declaration_));
     }
   }
   if (!inherited_) return;
@@ -53,18 +53,20 @@ void Variable::set_lr(double lr) {
   lr_ = lr;
 }
 
-std::vector<ps::Update> Variable::end_step(Job& job) {
-  if (!changed()) return {};
-  std::vector<ps::Update> updates;
-  if (replica() != nullptr) {
-    replica()->lr = lr_;
-  } else {
-    updates.assign(static_cast<std::size_t>(job.shards()),
-                   {.table = number_, .pushed = pushed(), .lr = lr_});
+void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
+  if (changed()) {
+    if (replica() != nullptr) {
+      replica()->lr = lr_;
+    } else {
+      updates.assign(static_cast<std::size_t>(job.shards()),
+                     {.table = number_, .pushed = pushed(), .lr = lr_});
+    }
+    lr_.reset();
+    if (pushed()) take_gradient(job, updates);
   }
-  lr_.reset();
-  if (pushed()) take_gradient(updates);
-  return updates;
+  filter(job, updates);
+  const DType wire = std::visit([](const auto& options) { return options.wire; }, declaration_);
+  narrow_updates(updates, wire, job.buffers());
 }
 
 Tensor Variable::checked(const GradientView& given, const Shape& shape, const std::string& title,
@@ -84,6 +86,13 @@ Tensor Variable::checked(const GradientView& given, const Shape& shape, const st
   Tensor packed = job()->allocate(shape, DType::float32, values.device());
   packed.copy_from(values);
   return packed;
+}
+
+void narrow_updates(std::span<ps::Update> updates, DType wire, const BufferPool& buffers) {
+  if (wire == DType::float32) return;
+  for (ps::Update& update : updates) {
+    update.narrow = ps::narrow(std::exchange(update.gradients, {}).span(), wire, buffers);
+  }
 }
 
 ps::Array<float> share(const Tensor& tensor) {

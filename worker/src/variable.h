@@ -5,9 +5,11 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "core/src/memory.h"
 #include "ps/src/protocol/message.h"
 
 namespace gradsum::detail {
@@ -41,6 +43,8 @@ class Variable {
   /// Throws Error if the job has ended.
   std::shared_ptr<Job> job() const;
 
+  /// Its pushes have to reserve their rows.
+  void set_limited() { limited_ = true; }
   /// It came with a checkpoint, and waits for the caller's declaration.
   void set_inherited() { inherited_ = true; }
   /// A later declaration of the same name. Throws Error unless it is the same; the first for an
@@ -55,11 +59,14 @@ class Variable {
   bool changed() const { return pushed() || lr_; }
   /// Null if it is on the servers.
   virtual Replica* replica() { return nullptr; }
-  /// This step's update for each shard, or none if it has nothing to say. A replica is handed its
-  /// own.
-  std::vector<ps::Update> end_step(Job& job);
+  /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
+  /// say. A replica is handed its own.
+  void end_step(Job& job, std::vector<ps::Update>& updates);
+  /// Has what its cache holds back applied, and forgets the cached rows.
+  virtual void empty_cache(Job& /*job*/) {}
 
  protected:
+  bool limited() const { return limited_; }
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
@@ -73,7 +80,9 @@ class Variable {
 
  private:
   /// Moves the step's gradient into `updates`, or into the replica.
-  virtual void take_gradient(std::vector<ps::Update>& updates) = 0;
+  virtual void take_gradient(const Job& job, std::vector<ps::Update>& updates) = 0;
+  /// Lets a cache change the step's `updates`, which may be none.
+  virtual void filter(Job& /*job*/, std::vector<ps::Update>& /*updates*/) {}
 
   ps::Declaration declaration_;
   std::uint32_t number_;
@@ -82,6 +91,7 @@ class Variable {
   std::string pull_title_;
   std::optional<double> lr_;
   bool inherited_ = false;
+  bool limited_ = false;
   Tally tally_;
 };
 
@@ -89,6 +99,9 @@ std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32
                                         std::weak_ptr<Job> job);
 std::shared_ptr<Variable> make_variable(const ParameterOptions& options, std::uint32_t number,
                                         std::weak_ptr<Job> job);
+
+/// Replaces float32 gradients by those that `wire` carries.
+void narrow_updates(std::span<ps::Update> updates, DType wire, const BufferPool& buffers);
 
 /// The elements of a contiguous float32 tensor, kept alive.
 ps::Array<float> share(const Tensor& tensor);

@@ -17,8 +17,10 @@ void Group::Intent::use(const Device& device, const char* operation) {
   gpu = device;
 }
 
-Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare) : job_(job) {
+Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare, Caches caches)
+    : job_(job) {
   job.finish_steps();
+  if (caches == Caches::empty) job.settle();
   Intent intent;
   std::optional<Error> mistake;
   try {

@@ -29,10 +29,14 @@ class Group {
     void use(const Device& device, const char* operation);
   };
 
+  /// A step's own collective leaves the caches alone: they have gradients of that step by then.
+  enum class Caches : std::uint8_t { empty, keep };
+
   /// Waits for this worker's steps, and meets the other workers at the first shard, which knows who
   /// has left and who is late. If their purposes differ, or `prepare` throws Error on any of them,
   /// it throws on all, and no data has moved.
-  Group(Job& job, const char* operation, const std::function<Intent()>& prepare);
+  Group(Job& job, const char* operation, const std::function<Intent()>& prepare,
+        Caches caches = Caches::empty);
 
   Job& job() const { return job_; }
   int size() const { return static_cast<int>(met_.workers.size()); }
