@@ -4,7 +4,7 @@
 declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
              libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev libboost-dev libssl-dev"
-  [programs]="libcli11-dev libcsv-dev"
+  [programs]="libcli11-dev libcsv-dev prometheus-cpp-dev"
   [tests]="libgtest-dev libgmock-dev git iproute2 openssl"
   [python]="python3-dev python3-venv"
   [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"

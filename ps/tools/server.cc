@@ -9,6 +9,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/tcp/server.h"
+#include "ps/tools/metrics.h"
 
 namespace gradsum::ps {
 namespace {
@@ -16,6 +17,7 @@ namespace {
 struct Arguments {
   ServerOptions server;
   std::string listen = "127.0.0.1:0";
+  std::optional<std::string> metrics;
   std::optional<std::string> token_file;
   std::optional<std::string> checkpoint;
   std::optional<std::string> certificate;
@@ -23,7 +25,7 @@ struct Arguments {
   std::optional<std::string> ca;
 };
 
-void describe(CLI::App& app, Arguments& arguments) {
+void add_flags(CLI::App& app, Arguments& arguments) {
   ServerOptions& server = arguments.server;
   server.memory_bytes_max = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) *
                             static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
@@ -40,6 +42,7 @@ void describe(CLI::App& app, Arguments& arguments) {
   };
   add("--listen", arguments.listen, "HOST:PORT", "Where to listen; port 0 takes a free one")
       ->capture_default_str();
+  add("--metrics", arguments.metrics, "HOST:PORT", "Serve counters to Prometheus there, to anyone");
   add_count("--shards", server.shards, 1024, "Shards to hold, each with a thread");
   add("--checkpoint", arguments.checkpoint, "FOLDER",
       "Where workers may save and load, and where SIGTERM saves");
@@ -87,8 +90,14 @@ int serve(Arguments arguments) {
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
+  MetricsEndpoint metrics;
+  if (arguments.metrics) {
+    options.board = std::make_shared<Board>();
+    metrics = serve_metrics(parse_address(*arguments.metrics, "--metrics"), options.board);
+  }
   Server server(std::move(options));
   fmt::print("listening on {}\n", to_string(server.address()));
+  if (metrics.server) fmt::print("metrics at http://{}/metrics\n", to_string(metrics.address));
   static_cast<void>(std::fflush(stdout));
   int signal = 0;
   sigwait(&stop, &signal);
@@ -102,7 +111,7 @@ int main(int argc, char** argv) {
   try {
     CLI::App app("Holds tables for one gradsum job after another.", "gradsum-server");
     gradsum::ps::Arguments arguments;
-    gradsum::ps::describe(app, arguments);
+    gradsum::ps::add_flags(app, arguments);
     try {
       app.parse(argc, argv);
     } catch (const CLI::ParseError& error) {

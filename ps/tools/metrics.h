@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "ps/src/server/board.h"
+#include "ps/src/tcp/address.h"
+
+namespace gradsum::ps {
+
+struct MetricsEndpoint {
+  Address address{};
+  /// It serves for as long as this is held.
+  std::shared_ptr<void> server{};
+};
+
+/// Serves the board to Prometheus at /metrics, on threads of its own. Throws Error.
+MetricsEndpoint serve_metrics(const Address& address, const std::shared_ptr<const Board>& board);
+
+}  // namespace gradsum::ps
