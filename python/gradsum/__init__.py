@@ -5,6 +5,7 @@ gradsum.torch has modules and an optimizer wrapper for PyTorch.
 """
 
 from gradsum import _native
+from gradsum._counters import Counters
 from gradsum._dense import (
     add,
     add_backward,
@@ -55,6 +56,7 @@ __all__ = [
     "Adam",
     "Checkpoint",
     "Constant",
+    "Counters",
     "Error",
     "Ftrl",
     "Future",

@@ -1,6 +1,5 @@
 """The three ways to get a worker."""
 
-import os
 import sys
 import threading
 import traceback
@@ -19,18 +18,17 @@ def _milliseconds(timeout: float, operation: str) -> int:
     return round(seconds * 1000)
 
 
-def _access(token: str | None, tls_ca_file: _checks.Path | None, operation: str) -> dict[str, Any]:
-    file = b"" if tls_ca_file is None else _checks.path(tls_ca_file, operation)
-    return {"token": "" if token is None else token, "tls_ca_file": os.fsdecode(file)}
+def _file(path: _checks.Path | None, operation: str) -> bytes:
+    return b"" if path is None else _checks.path(path, operation)
 
 
 def _addresses(servers: str | Sequence[str]) -> Sequence[str]:
     return servers.split(",") if isinstance(servers, str) else servers
 
 
-def _owned(handle: core.Session) -> Worker:
+def _owned(handle: core.Session, shared: bool) -> Worker:
     worker = Worker(handle)
-    weakref.finalize(worker, worker._session.end_unused)
+    weakref.finalize(worker, worker._session.end_unused, shared)
     return worker
 
 
@@ -39,7 +37,7 @@ def local(*, threads: int = 0) -> Worker:
 
     It ends with close(), a `with` block, the last use of the worker and its handles, or at exit.
     """
-    return _owned(core.local(threads=threads))
+    return _owned(core.local(threads=threads), shared=False)
 
 
 def connect(
@@ -54,19 +52,24 @@ def connect(
     consistency: str = "sync",
     threads: int = 0,
     tls_ca_file: _checks.Path | None = None,
+    drop_workers: bool = False,
+    timeline: _checks.Path | None = None,
 ) -> Worker:
     """Joins a job as worker `rank` of `size`, on gradsum-server programs and with no MPI.
 
     `servers` is "host:port" of each, in the same order on every worker. Without a `token` that of
     GRADSUM_TOKEN is used. With `tls_ca_file` the connections use TLS. `timeout` is in seconds, for
     the servers to start and for any later wait. The worker leaves as local's does; an exception
-    that ends its `with` block or the script fails the job instead.
+    that ends its `with` block, or a script that exits with a status other than 0, fails the job
+    instead.
+
+    With `replicas=2` each shard lives on two servers, and the job outlives the loss of either. With
+    `drop_workers` it goes on without a worker that dies or is too late. `timeline` is a file for
+    Perfetto, which the workers share.
 
     `job` is a name that all workers of the job give. Jobs of several workers that may start at the
     same time on one server need different names.
     """
-    if replicas != 1:
-        raise _checks.refusal("connect", "replicas=1, as shards are not replicated", replicas)
     handle = core.connect(
         servers=_addresses(servers),
         rank=rank,
@@ -75,9 +78,13 @@ def connect(
         timeout_ms=_milliseconds(timeout, "connect"),
         consistency=consistency,
         threads=threads,
-        **_access(token, tls_ca_file, "connect"),
+        token="" if token is None else token,
+        tls_ca_file=_file(tls_ca_file, "connect"),
+        replicas=replicas,
+        drop_workers=drop_workers,
+        timeline=_file(timeline, "connect"),
     )
-    return _owned(handle)
+    return _owned(handle, shared=True)
 
 
 class _Main:
@@ -124,6 +131,9 @@ def run(
     communicator: Any = None,
     queue_bytes_max: int = 64 << 20,
     chunk_bytes_max: int = 1 << 20,
+    replicas: int = 1,
+    drop_workers: bool = False,
+    timeline: _checks.Path | None = None,
 ) -> int:
     """Runs a job: every rank calls it, and it calls `main(worker)` on the workers.
 
@@ -151,7 +161,11 @@ def run(
             communicator=communicator.py2f() if hasattr(communicator, "py2f") else communicator,
             queue_bytes_max=queue_bytes_max,
             chunk_bytes_max=chunk_bytes_max,
-            **_access(token, tls_ca_file, "run"),
+            token="" if token is None else token,
+            tls_ca_file=_file(tls_ca_file, "run"),
+            replicas=replicas,
+            drop_workers=drop_workers,
+            timeline=_file(timeline, "run"),
         )
     finally:
         guarded.late_report.cancel()

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -37,16 +38,31 @@ class Session:
 
     def end(self, failed: bool = False) -> None:
         """Leaves the job, or fails it. It does nothing a second time, or in a forked process."""
+        self._end_by(self._worker.abandon if failed else self._worker.close)
 
+    def end_unused(self, shared: bool) -> None:
+        """For a worker that nobody has closed. A script that fails, fails a `shared` job too."""
+        interactive = hasattr(sys, "ps1")
+        if hasattr(sys, "last_value") and not interactive:
+            self.end(failed=True)
+        elif shared and _script_has_ended() and not interactive:
+            self._end_by(self._worker.end_with_process)
+        else:
+            self.end()
+
+    def _end_by(self, ending: Callable[[], None]) -> None:
         def last_call() -> None:
             self._ended = True
-            (self._worker.abandon if failed else self._worker.close)()
+            ending()
 
         if os.getpid() == self._process:
             with self._lock:
                 if not self._ended:
                     self.call(last_call)
 
-    def end_unused(self) -> None:
-        """For a worker that nobody has closed. A script that is dying of an exception fails it."""
-        self.end(failed=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+
+def _script_has_ended() -> bool:
+    """Whether a finalizer is all that is left on the main thread's stack."""
+    *_, (outermost, _) = traceback.walk_stack(sys._getframe())
+    on_main = threading.current_thread() is threading.main_thread()
+    return on_main and outermost.f_globals.get("__name__") == "weakref"

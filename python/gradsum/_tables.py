@@ -57,6 +57,7 @@ class _Variable:
     init: Initializer
     reduce: str
     seed: int
+    wire: str
 
     def __deepcopy__(self, memo: object) -> "_Variable":
         """A handle has nothing to copy, so a model's copy shares the table."""
@@ -69,7 +70,7 @@ class _Variable:
 
 @dataclass(frozen=True, eq=False)
 class Table(_Variable):
-    """Float32 rows on the servers, from Worker.table. Its attributes are as declared.
+    """Rows on the servers, from Worker.table. Its attributes are as declared.
 
     Ids are a Lookup, or integers of any shape, in any order, with repeats, or none.
     """
@@ -77,6 +78,10 @@ class Table(_Variable):
     _core: core.Table = field(repr=False)
     dim: int
     rows: int | None
+    min_count: int
+    evict_after_steps: int | None
+    cache_rows: int
+    storage: str
 
     def lookup(self, ids: ArrayLike) -> Lookup:
         """Deduplicates `ids` once, for pulls and pushes on any of this worker's tables.

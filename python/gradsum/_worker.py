@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
+from gradsum._counters import Counters, adopt_counters
 from gradsum._native import Error, core
 from gradsum._options import Initializer, Optimizer, Sgd, Zeros
 from gradsum._pool import ThreadPool
@@ -90,23 +91,38 @@ class Worker:
         init: Initializer = _ZEROS,
         reduce: str = "sum",
         seed: int = 0,
+        *,
+        min_count: int = 1,
+        evict_after_steps: int | None = None,
+        cache_rows: int = 0,
+        wire: str = "float32",
+        storage: str = "float32",
     ) -> Table:
-        """Collective. Declares a table of float32 rows of width `dim`, or returns it again.
+        """Collective. Declares a table of rows of width `dim`, or returns it again.
 
         With `rows` it takes ids 0 to rows - 1; without, any 64-bit id. `reduce`, "sum" or "mean",
         is how the workers' gradients combine.
+
+        An id gets a row once it has been pushed `min_count` times, and loses it when it has not
+        been pushed for `evict_after_steps`. Under "stale:N" each worker keeps `cache_rows` hot
+        rows. Values travel as `wire`, "float32", "bfloat16" or "float16", and servers keep them as
+        `storage`, "float32" or "bfloat16". Pulls are float32 either way.
         """
-        handle = self._call(
-            self._core.table,
-            name=name,
-            dim=dim,
-            rows=rows,
-            optimizer=optimizer,
-            init=init,
-            reduce=reduce,
-            seed=seed,
-        )
-        return Table(self, handle, name, optimizer, init, reduce, seed, dim, rows)
+        options: dict[str, Any] = {
+            "name": name,
+            "dim": dim,
+            "rows": rows,
+            "optimizer": optimizer,
+            "init": init,
+            "reduce": reduce,
+            "seed": seed,
+            "min_count": min_count,
+            "evict_after_steps": evict_after_steps,
+            "cache_rows": cache_rows,
+            "wire": wire,
+            "storage": storage,
+        }
+        return Table(self, self._call(self._core.table, **options), **options)
 
     def parameter(
         self,
@@ -119,11 +135,13 @@ class Worker:
         *,
         replicated: bool = False,
         device: object = None,
+        wire: str = "float32",
     ) -> Parameter:
         """Collective. Declares a dense float32 parameter, or returns it again.
 
         It is split over the servers or, if `replicated`, kept on each worker, with the same bits.
-        With a PyTorch `device` its pulls are tensors there, and a replica lives there.
+        With a PyTorch `device` its pulls are tensors there, and a replica lives there. `wire` is as
+        for a table.
         """
         several = isinstance(shape, Iterable)
         sizes = tuple(_checks.items(shape if several else [shape], "parameter", "shape"))
@@ -139,9 +157,10 @@ class Worker:
             reduce=reduce,
             seed=seed,
             replicated=replicated,
+            wire=wire,
         )
         return Parameter(
-            self, handle, name, optimizer, init, reduce, seed, sizes, replicated, place
+            self, handle, name, optimizer, init, reduce, seed, wire, sizes, replicated, place
         )
 
     def step(self) -> None:
@@ -151,6 +170,10 @@ class Worker:
     def steps(self) -> int:
         """How many steps this worker has ended, counting those of a checkpoint that it loaded."""
         return self._call(self._core.steps)
+
+    def counters(self) -> Counters:
+        """Rows, memory, traffic and waits so far. It asks every shard, and no other worker."""
+        return adopt_counters(*self._call(self._core.counters))
 
     def save(
         self, folder: _checks.Path, *, incremental: bool = False, keep: int = 2, metadata: str = ""
@@ -166,7 +189,9 @@ class Worker:
     def load(self, folder: _checks.Path) -> Checkpoint:
         """Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is.
 
-        Tables may be declared before or after. If it raises, nothing has changed.
+        Tables may be declared before or after. If a file is missing or damaged, or a table does not
+        fit, it raises and nothing has changed. A timeout, or trouble once rows are being replaced,
+        fails the job.
         """
         return Checkpoint(*self._call(self._core.load, _checks.path(folder, "load")))
 

@@ -15,6 +15,8 @@
 
 namespace gradsum::python {
 
+inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
 class Keywords {
  public:
   Keywords(std::string operation, nb::dict values)
@@ -74,6 +76,19 @@ class Keywords {
     return *this;
   }
 
+  const Keywords& read(const char* name, DType& value) const {
+    std::string text;
+    nb::try_cast(values_[name], text);
+    for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+      value = dtype;
+      if (text == to_string(dtype)) return *this;
+    }
+    refuse(name, "'float32', 'bfloat16' or 'float16'");
+  }
+
+  /// For bytes, as os.fsencode gives them.
+  std::string path(const char* name) const { return to_path(nb::cast<nb::bytes>(values_[name])); }
+
   /// Whether the option is `second` rather than `first`.
   bool choose(const char* name, const char* first, const char* second) const {
     std::string text;
@@ -124,7 +139,7 @@ class Keywords {
 template <class Options>
 Options variable_options(const Keywords& given) {
   Options options;
-  given.read("name", options.name).read("seed", options.seed);
+  given.read("name", options.name).read("seed", options.seed).read("wire", options.wire);
   given.read("optimizer", options.optimizer).read("init", options.init);
   options.reduce = given.choose("reduce", "sum", "mean") ? Reduce::mean : Reduce::sum;
   return options;
@@ -134,8 +149,10 @@ template <class Options>
 Options job_options(const Keywords& given) {
   Options options;
   given.read("consistency", options.consistency).read("threads", options.threads);
-  given.read("timeout_ms", options.timeout_ms);
-  given.read("token", options.token).read("tls_ca_file", options.tls_ca_file);
+  given.read("timeout_ms", options.timeout_ms).read("token", options.token);
+  given.read("replicas", options.replicas).read("drop_workers", options.drop_workers);
+  options.tls_ca_file = given.path("tls_ca_file");
+  options.timeline = given.path("timeline");
   return options;
 }
 

@@ -1,7 +1,9 @@
 #include <nanobind/stl/pair.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "python/src/bindings.h"
@@ -38,6 +40,21 @@ class Session {
     } catch (const Error&) {
       return;
     }
+  }
+
+  /// Leaves when the process exits with status 0, and otherwise fails the job. Python tells its own
+  /// exit handlers nothing of the status.
+  void end_with_process() {
+    const auto end = [](int status, void* kept) {
+      // The exiting thread's thread-local objects are gone, and so is Python, which only that
+      // thread would ask about signals.
+      std::thread([&] {
+        const std::unique_ptr<Session> session(static_cast<Session*>(kept));
+        if (status != 0) session->abandon();
+      }).join();
+    };
+    on_exit(end, new Session(std::move(*this)));
+    worker_ = nullptr;
   }
 
  private:
@@ -105,7 +122,9 @@ Session local_job(const nb::kwargs& keywords) {
 Table declare_table(const Session& self, const nb::kwargs& keywords) {
   const Keywords given("table", keywords);
   auto options = variable_options<TableOptions>(given);
-  given.read("dim", options.dim).read("rows", options.rows);
+  given.read("dim", options.dim).read("rows", options.rows).read("storage", options.storage);
+  given.read("min_count", options.min_count).read("cache_rows", options.cache_rows);
+  given.read("evict_after_steps", options.evict_after_steps);
   return without_gil([&] { return self->table(options); });
 }
 
@@ -120,7 +139,31 @@ Parameter declare_parameter(const Session& self, int gpu, std::uintptr_t stream,
   return without_gil([&] { return self->parameter(options); });
 }
 
-std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+nb::tuple read_counters(const Session& self) {
+  const Counters counters = without_gil([&] { return self->counters(); });
+  const nb::dict tables;
+  for (const TableCounters& table : counters.tables) {
+    tables[nb::cast(table.name)] =
+        nb::make_tuple(table.pulled_ids, table.pulled_distinct, table.pushed_ids,
+                       table.pushed_distinct, table.cache_hits);
+  }
+  nb::list shards;
+  for (const ShardCounters& shard : counters.shards) {
+    nb::list parts;
+    for (const PartCounters& part : shard.tables) {
+      parts.append(nb::make_tuple(part.rows, part.waiting_ids, part.evicted_rows, part.memory_bytes,
+                                  part.pulled_rows, part.pushed_rows, part.pulled_bytes,
+                                  part.pushed_bytes));
+    }
+    nb::list workers;
+    for (const WaitCounters& worker : shard.workers) {
+      workers.append(nb::make_tuple(worker.steps_last, worker.waited_ns));
+    }
+    shards.append(nb::make_tuple(shard.steps, shard.step_ns, shard.step_ns_max, shard.apply_ns,
+                                 parts, workers));
+  }
+  return nb::make_tuple(tables, shards);
+}
 
 void bind_checkpoints(nb::class_<Session>& session) {
   session.def("save", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
@@ -151,6 +194,7 @@ void bind_session(nb::module_& module) {
   def("steps", [](const Session& self) { return self->steps(); });
   def("close", [](const Session& self) { self->close(); });
   def("abandon", &Session::abandon);
+  def("end_with_process", &Session::end_with_process);
   def("allreduce", [](const Session& self, const std::vector<Tensor>& tensors, bool mean) {
     return self->allreduce(tensors, mean ? Reduce::mean : Reduce::sum);
   });
@@ -160,6 +204,7 @@ void bind_session(nb::module_& module) {
   def("broadcast",
       [](const Session& self, const Tensor& tensor, int root) { self->broadcast(tensor, root); });
   session.def("table", declare_table).def("parameter", declare_parameter);
+  session.def("counters", read_counters);
   bind_checkpoints(session);
 }
 

@@ -62,6 +62,12 @@ def start(tmp_path):
 
 
 @pytest.fixture
+def address(start, program):
+    """That of a new gradsum-server on the loopback interface."""
+    return start(program("gradsum-server")).stdout.readline().split()[-1]
+
+
+@pytest.fixture
 def execute(start):
     """As start, but waits, checks whether it succeeded, and gives its output."""
 

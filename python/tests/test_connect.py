@@ -66,14 +66,23 @@ def test_a_signal_interrupts_a_wait(address, handler_steps):
         signal.signal(signal.SIGINT, earlier)
 
 
-@pytest.mark.parametrize("ending", ["returns", "raises"])
-def test_a_script_leaves_at_exit_unless_it_dies_of_an_exception(address, start, ending):
+@pytest.mark.parametrize("holder", ["global", "local"])
+@pytest.mark.parametrize("ending", ["returns", "0", "raises", "1"])
+def test_a_script_leaves_at_exit_unless_it_fails(address, start, holder, ending):
     def script():
-        worker = gs.connect([sys.argv[1]], rank=1, size=2)
-        worker.table("t", 1, optimizer=gs.Sgd(lr=1)).push([0], [1])
-        assert sys.argv[2] == "returns"
+        def main(holder, ending):
+            worker = gs.connect([sys.argv[1]], rank=1, size=2)
+            worker.table("t", 1, optimizer=gs.Sgd(lr=1)).push([0], [1])
+            if holder == "global":
+                globals()["kept"] = worker
+            if ending.isdigit():
+                sys.exit(int(ending))
+            assert ending == "returns"
 
-    start(script, address, ending, GRADSUM_TOKEN=TOKEN)
+        main(*sys.argv[2:])
+
+    process = start(script, address, holder, ending, GRADSUM_TOKEN=TOKEN)
+    succeeds = ending in ("returns", "0")
 
     def first_step():
         with gs.connect([address], size=2, token=TOKEN) as worker:
@@ -81,8 +90,9 @@ def test_a_script_leaves_at_exit_unless_it_dies_of_an_exception(address, start, 
             worker.step()
             return table.pull(0)
 
-    if ending == "returns":
+    if succeeds:
         assert first_step() == -1
     else:
         with pytest.raises(gs.Error, match="exception"):
             first_step()
+    assert process.wait(timeout=60) == (0 if succeeds else 1)

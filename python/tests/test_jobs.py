@@ -94,7 +94,7 @@ def test_run_raises_what_main_raised_and_can_be_called_again():
         (lambda: gs.run(print, transport="udp"), "'mpi' or 'tcp'"),
         (lambda: gs.run(print, timeout=float("nan")), "timeout"),
         (lambda: gs.local(threads=-1), "threads"),
-        (lambda: gs.connect(["127.0.0.1:1"], replicas=2), "replicas=1"),
+        (lambda: gs.connect(["127.0.0.1:1"], replicas=3), "replicas from 1 to 2"),
         (lambda: gs.connect([("127.0.0.1", 1)]), "servers to be a list"),
     ],
 )

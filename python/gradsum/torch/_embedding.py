@@ -117,14 +117,22 @@ class EmbeddingBag(_TableModule):
     ) -> torch.Tensor:
         """A row for each bag: a row of two-dimensional `input`, or a stretch from an offset."""
         ids = self._ids(input)
-        no_values = torch.empty((*ids.shape, 0), device=ids.device)
-        distinct, places = deduplicate_with_inverse(IndexedSlices(ids, no_values))
+        if self.table.min_count > 1:
+            # The table has to see every occurrence, to count it.
+            pulled, places = ids.flatten(), torch.arange(ids.numel(), device=ids.device)
+        else:
+            no_values = torch.empty((*ids.shape, 0), device=ids.device)
+            distinct, places = deduplicate_with_inverse(IndexedSlices(ids, no_values))
+            pulled = distinct.ids
+        places = places.reshape(ids.shape)
         padding = []
         if self.padding_idx is not None:
-            padding = (distinct.ids == self.padding_idx).nonzero().flatten().tolist()
+            padding = (pulled == self.padding_idx).nonzero().flatten()[:1].tolist()
+        if padding:
+            places = places.masked_fill(ids == self.padding_idx, padding[0])
         return torch.nn.functional.embedding_bag(
             places,
-            self._pull(distinct.ids),
+            self._pull(pulled),
             offsets,
             mode=self.mode,
             per_sample_weights=per_sample_weights,
