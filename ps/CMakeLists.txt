@@ -17,14 +17,22 @@ gradsum_library(ps
   src/protocol/frame.cc
   src/protocol/narrow.cc
   src/protocol/placement.cc
+  src/replication/feed.cc
+  src/replication/pairing.cc
+  src/replication/replica.cc
+  src/replication/router.cc
+  src/replication/state_machine.cc
+  src/replication/succession.cc
   src/server/board.cc
   src/server/catalog.cc
   src/server/first_values.cc
+  src/server/mailbox.cc
   src/server/meter.cc
   src/server/parameter_store.cc
   src/server/row_index.cc
   src/server/row_store.cc
   src/server/shard.cc
+  src/server/shard_image.cc
   src/server/store.cc
   src/server/table_store.cc
   src/server/timeline.cc
@@ -33,7 +41,11 @@ gradsum_library(ps
   src/tcp/connection.cc
   src/tcp/handshake.cc
   src/tcp/join.cc
+  src/tcp/line.cc
+  src/tcp/plain_session.cc
   src/tcp/reactor.cc
+  src/tcp/replicated_session.cc
+  src/tcp/routed_transport.cc
   src/tcp/secrets.cc
   src/tcp/server.cc
   src/tcp/session.cc

@@ -53,14 +53,13 @@ std::shared_ptr<const Call> Client::start(const char* operation, Outbox requests
 
 void Client::handle(Envelope<Reply> reply, Outbox& outbox) {
   if (const auto* failed = std::get_if<Abort>(&reply.body)) {
-    if (!failed->rows_lost) return abort(failed->reason, outbox);
-    return abort(fmt::format("{}; {}", failed->reason,
-                             checkpoint_.empty() ? "this job has saved and loaded no checkpoint"
-                                                 : "the last checkpoint is " + checkpoint_),
-                 outbox);
+    return abort(failed->reason + (failed->rows_lost ? name_checkpoint() : ""), outbox);
   }
   if (const auto* lost = std::get_if<Lost>(&reply.body)) {
-    return drop(lost->worker, lost->reason, outbox);
+    if (reply.call == 0) return drop(lost->worker, lost->reason, outbox);
+    // It tells no shard, because one that has not expelled it yet would fail the job.
+    if (!failure_) failure_ = "the other workers have dropped this one: " + lost->reason;
+    return;
   }
   record(std::move(reply));
   advance_drops(outbox);
@@ -100,11 +99,17 @@ void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& out
                                          options_.timeout.count(), culprits(call));
   const std::vector<int> late = late_workers(call);
   const auto known = [&](int worker) { return drops_.contains(worker); };
+  if (late.empty() && !checkpoint_.empty()) return abort(reason + name_checkpoint(), outbox);
   if (!options_.drops_workers || std::ranges::all_of(late, known)) return abort(reason, outbox);
   for (const int worker : late) drop(worker, reason, outbox);
   forgiven_call_ = call.number;
   forgiven_ += waited;
   probed_call_ = 0;
+}
+
+std::string Client::name_checkpoint() const {
+  return checkpoint_.empty() ? "; this job has saved and loaded no checkpoint"
+                             : "; the last checkpoint is " + checkpoint_;
 }
 
 std::vector<int> Client::late_workers(const Call& call) const {
@@ -154,8 +159,9 @@ void Client::advance_drops(Outbox& outbox) {
       if (expelled != nullptr) steps = std::max(steps, expelled->steps);
       answers += expelled != nullptr ? 1 : 0;
     }
-    // A shard refuses if this worker has left it, and then the drop is for the others to finish.
-    if (answers < each.expel->replies.size()) continue;
+    if (answers < each.expel->replies.size()) {
+      return abort(fmt::format("a server would not drop worker {}: {}", worker, each.reason), outbox);
+    }
     tell_all(Dismiss{worker, steps}, outbox);
     options_.log(fmt::format("dropped worker {} after {} steps: {}", worker, steps, each.reason));
   }

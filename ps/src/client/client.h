@@ -80,6 +80,7 @@ class Client {
   };
 
   void record(Envelope<Reply> reply);
+  std::string name_checkpoint() const;
   /// The workers that the shards wait for, if all shards have answered the probe.
   std::vector<int> late_workers(const Call& call) const;
   std::string culprits(const Call& call) const;

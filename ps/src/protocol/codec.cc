@@ -10,6 +10,7 @@ namespace gradsum::ps {
 namespace {
 
 constexpr std::uint16_t first_reply_kind = 256;
+constexpr std::uint16_t first_signal_kind = 512;
 
 template <class T, class Wanted>
 concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
@@ -59,6 +60,21 @@ auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
 auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest); }
 auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental); }
 auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
+auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step); }
+auto fields(Is<TableImage> auto& v) { return std::tie(v.declare, v.optimizer_steps); }
+auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed); }
+auto fields(Is<WorkerImage> auto& v) { return std::tie(v.worker, v.standing); }
+auto fields(Is<HeldImage> auto& v) { return std::tie(v.worker, v.call, v.request); }
+auto fields(Is<Slice> auto& v) { return std::tie(v.table, v.place, v.arrays); }
+auto fields(Is<Ask> auto& v) { return std::tie(v.call, v.open, v.request); }
+auto fields(Is<Answer> auto& v) { return std::tie(v.call, v.reply); }
+auto fields(Is<Report> auto& v) { return std::tie(v.epoch, v.suspects); }
+auto fields(Is<Vote> auto& v) { return std::tie(v.epoch); }
+auto fields(Is<View> auto& v) { return std::tie(v.epoch, v.role, v.candidate, v.finished); }
+auto fields(Is<Entry> auto& v) { return std::tie(v.worker, v.ask, v.outcome, v.digest); }
+auto fields(Is<Receipt> auto& v) { return std::tie(v.worker, v.latest, v.answer); }
+auto fields(Is<Record> auto& v) { return std::tie(v.epoch, v.index, v.content); }
+auto fields(Is<Ack> auto& v) { return std::tie(v.index); }
 template <class T> requires std::is_empty_v<T>
 auto fields(T& /*nothing*/) { return std::tie(); }
 // clang-format on
@@ -132,6 +148,7 @@ class Reader {
   }
   void read(bool& flag) { flag = count<std::uint8_t>(1) == 1; }
   void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
+  void read(Role& role) { role = static_cast<Role>(count<std::uint8_t>(2)); }
   void read(DType& dtype) {
     dtype = static_cast<DType>(count<std::uint8_t>(static_cast<std::size_t>(DType::complex128)));
   }
@@ -229,6 +246,20 @@ Frame encode(const Message& message) {
 Message decode(const Frame& frame, int peer) {
   if (frame.kind < first_reply_kind) return decode_as<Request>(frame, frame.kind, peer);
   return decode_as<Reply>(frame, frame.kind - first_reply_kind, peer);
+}
+
+Frame encode_signal(const Signal& signal) {
+  Frame frame = {.kind = static_cast<std::uint16_t>(first_signal_kind + signal.index())};
+  Writer(frame).write_chosen(signal);
+  return frame;
+}
+
+Signal decode_signal(const Frame& frame) {
+  Signal signal;
+  Reader reader(frame);
+  reader.read_chosen(signal, static_cast<std::uint16_t>(frame.kind - first_signal_kind));
+  reader.require_end();
+  return signal;
 }
 
 }  // namespace gradsum::ps

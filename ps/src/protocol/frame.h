@@ -12,7 +12,7 @@ namespace gradsum::ps {
 constexpr std::uint16_t wire_version = 1;
 constexpr std::size_t header_bytes = 32;
 constexpr std::size_t fields_bytes_max = std::size_t{1} << 20;
-constexpr std::size_t arrays_max = 16'384;
+constexpr std::size_t arrays_max = 65'536;
 constexpr std::uint64_t arrays_bytes_max = std::uint64_t{1} << 40;
 
 /// A message as transports see it. Scalars and text are packed into `fields`; the arrays stay

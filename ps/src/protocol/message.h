@@ -122,6 +122,10 @@ struct Dismiss {
   std::uint64_t steps = 0;
 };
 
+constexpr std::size_t post_bytes_max = std::size_t{512} << 10;
+/// How many Posts a worker may have unanswered, and how many Collects for each other worker.
+constexpr std::size_t posts_max = 8;
+
 /// A piece of a collective, where there is no MPI. Answered by Done when it has been collected.
 struct Post {
   std::int32_t to = 0;
@@ -170,7 +174,8 @@ struct Counted {
   Array<std::int64_t> workers{};
 };
 
-/// Answers no request: a worker is gone, and the others should drop it.
+/// With call number 0: a worker is gone, and should be dropped. As the answer to a request: its
+/// sender has been.
 struct Lost {
   std::int32_t worker = 0;
   std::string reason{};

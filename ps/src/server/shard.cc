@@ -39,6 +39,7 @@ Shard::Shard(ShardOptions options)
       catalog_(options_),
       archivist_(options_, catalog_),
       meter_(options_, catalog_),
+      mailbox_(options_.workers),
       members_(static_cast<std::size_t>(options_.workers)),
       present_(options_.workers) {}
 
@@ -55,8 +56,11 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   } catch (const Error& error) {
     outbox.push_back({reply.peer, reply.call, Refused{error.what()}});
   }
-  while (!failure_ && holding_ > 0 && holding_ == present_) settle(outbox);
-  const auto has_more = [](const Member& member) { return !member.last.updates.empty(); };
+  while (!failure_ && holding_ > 0 && holding_ == present_) {
+    settle(outbox);
+    release_dismissed();
+  }
+  const auto has_more = [](const Member& each) { return !each.last.updates.empty(); };
   if (finished() && std::ranges::any_of(members_, has_more)) apply_together({}, outbox);
   meter_.handled();
 }
@@ -76,79 +80,167 @@ std::string Shard::save_alone(const std::string& folder, std::uint64_t job) {
   return archivist_.save_alone(folder, job, steps_applied_);
 }
 
+int Shard::leader() const {
+  const auto first = std::ranges::find_if(
+      members_, [](const Member& each) { return !each.left && !each.expulsion; });
+  return first == members_.end() ? -1 : static_cast<int>(first - members_.begin());
+}
+
+Shard::Member& Shard::member(int worker) {
+  if (worker < 0 || worker >= options_.workers) fail("shard: worker {} is not in the job", worker);
+  return members_[worker];
+}
+
 std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
-  if (request.peer < 0 || request.peer >= options_.workers || members_[request.peer].left) {
-    fail("shard: worker {} is not in the job", request.peer);
+  Member& sender = member(request.peer);
+  if (sender.expulsion) return Lost{request.peer, *sender.expulsion};
+  // These two may come from a worker that has left, since there may be no other.
+  if (const auto* expel = std::get_if<Expel>(&request.body)) {
+    Member& expelled = member(expel->worker);
+    if (!expelled.expulsion) expelled.expulsion = expel->reason;
+    return Expelled{expelled.steps};
   }
+  if (const auto* order = std::get_if<Dismiss>(&request.body)) {
+    dismiss(*order, outbox);
+    return Done{};
+  }
+  if (sender.left) fail("shard: worker {} is not in the job", request.peer);
+  if (std::optional<Reply> reply = serve(request, outbox)) return reply;
+
+  if (Mailbox::takes(request.body)) {
+    if (const int partner = Mailbox::partner_in(request.body); member(partner).dismissed) {
+      fail("collective: worker {} was dropped in the middle of it", partner);
+    }
+    mailbox_.handle(std::move(request), outbox);
+  } else if (auto* stage = std::get_if<Stage>(&request.body)) {
+    check_turn(request.peer, &stage->step, stage->leaving);
+    sender.staged = std::move(*stage);
+    return Done{};
+  } else if (std::holds_alternative<Commit>(request.body)) {
+    return commit(request.peer, request.call, outbox);
+  } else if (std::holds_alternative<Step>(request.body) ||
+             std::holds_alternative<Leave>(request.body)) {
+    return take_step(request, outbox);
+  } else {
+    check_turn(request.peer, nullptr, false);
+    hold(request);
+  }
+  return std::nullopt;
+}
+
+std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
   if (const auto* pull = std::get_if<Pull>(&request.body)) {
     Rows rows = catalog_.pull(*pull);
     meter_.pulled(*pull, rows);
     return rows;
   }
+  if (std::holds_alternative<Probe>(request.body)) return missing();
   if (std::holds_alternative<ReadCounters>(request.body)) return meter_.read();
+  if (const auto* order = std::get_if<CheckpointRequest>(&request.body)) {
+    return archive(*order, outbox);
+  }
   if (const auto* reserve = std::get_if<Reserve>(&request.body)) {
     catalog_.reserve(request.peer, *reserve);
-    return Done{};
-  }
-  if (auto* flush = std::get_if<Flush>(&request.body)) {
+  } else if (const auto* assign = std::get_if<Assign>(&request.body)) {
+    archivist_.note_change();
+    catalog_.assign(*assign);
+  } else if (auto* flush = std::get_if<Flush>(&request.body)) {
     const Step loose = {.updates = std::move(flush->updates)};
     catalog_.check(loose);
     meter_.received(request.peer, loose);
     const Step* only = &loose;
     apply({&only, 1}, present_, steps_applied_, outbox);
-    return Done{};
+  } else {
+    return std::nullopt;
   }
-  if (std::holds_alternative<Probe>(request.body)) return missing();
-  if (const auto* assign = std::get_if<Assign>(&request.body)) {
-    archivist_.note_change();
-    catalog_.assign(*assign);
-    return Done{};
-  }
-  if (const auto* order = std::get_if<CheckpointRequest>(&request.body)) {
-    return archive(*order, outbox);
-  }
+  return Done{};
+}
 
-  Member& member = members_[request.peer];
-  const Step* step = std::get_if<Step>(&request.body);
-  const bool after_steps = member.held.empty() || std::holds_alternative<Step>(member.held[0].body);
-  if (member.held.size() > (step != nullptr && after_steps ? step->consistency.slack : 0)) {
-    fail("shard: worker {} is already waiting for the others", request.peer);
+void Shard::check_turn(int worker, const Step* step, bool leaving) const {
+  const Member& sender = members_[worker];
+  const bool may_queue = step != nullptr && !leaving &&
+                         (sender.held.empty() || std::holds_alternative<Step>(sender.held[0].body));
+  if (sender.staged || sender.held.size() > (may_queue ? step->consistency.slack : 0)) {
+    fail("shard: worker {} is already waiting for the others", worker);
   }
+  if (step == nullptr) return;
+  if (consistency_ && step->consistency != *consistency_) {
+    fail("the workers disagree: worker {} has consistency {}, but worker {} has {}", first_to_step_,
+         to_string(*consistency_), worker, to_string(step->consistency));
+  }
+  if (step->consistency.slack > (step->consistency.async ? 0 : slack_max)) {
+    fail("step: a slack of {} is out of range", step->consistency.slack);
+  }
+  if (step->number != sender.steps) {
+    fail("step: expected number {}, got {}", sender.steps, step->number);
+  }
+  catalog_.check(*step);
+}
+
+std::optional<Reply> Shard::take_step(Envelope<Request>& request, Outbox& outbox) {
+  Member& sender = members_[request.peer];
   auto* leave = std::get_if<Leave>(&request.body);
-  if (leave != nullptr) step = &leave->last;
-  if (step != nullptr) admit(*step, request.peer);
-  const bool at_once = step != nullptr && step->consistency.async;
+  const Step* step = leave != nullptr ? &leave->last : &std::get<Step>(request.body);
+  check_turn(request.peer, step, leave != nullptr);
+  if (!consistency_) first_to_step_ = request.peer;
+  consistency_ = step->consistency;
+  ++sender.steps;
+  meter_.received(request.peer, *step);
+
+  const bool at_once = step->consistency.async;
   if (at_once && (leave == nullptr || !step->updates.empty())) {
-    catalog_.release(request.peer, member.steps);
-    apply({&step, 1}, 1, std::max(steps_applied_, member.steps), outbox);
-    steps_applied_ = std::max(steps_applied_, member.steps);
+    const std::uint64_t clock = std::max(steps_applied_, sender.steps);
+    catalog_.release(request.peer, sender.steps);
+    apply({&step, 1}, 1, clock, outbox);
+    steps_applied_ = clock;
   }
   if (leave != nullptr) {
-    member = {.left = true, .last = at_once ? Step{} : std::move(leave->last)};
+    sender.left = true;
+    if (!at_once) sender.last = std::move(leave->last);
     --present_;
   }
   if (at_once || leave != nullptr) return Done{};
-  holding_ += member.held.empty() ? 1 : 0;
-  member.held.push_back(std::move(request));
+  hold(request);
   return std::nullopt;
 }
 
-void Shard::admit(const Step& step, int worker) {
-  if (consistency_ && step.consistency != *consistency_) {
-    fail("the workers disagree: worker {} has consistency {}, but worker {} has {}", first_to_step_,
-         to_string(*consistency_), worker, to_string(step.consistency));
+void Shard::hold(Envelope<Request>& request) {
+  std::deque<Envelope<Request>>& held = members_[request.peer].held;
+  holding_ += held.empty() ? 1 : 0;
+  held.push_back(std::move(request));
+}
+
+std::optional<Reply> Shard::commit(int worker, std::uint64_t call, Outbox& outbox) {
+  std::optional<Stage> stage = std::exchange(members_[worker].staged, std::nullopt);
+  if (!stage) fail("step: worker {} has staged none", worker);
+  Envelope<Request> request = {
+      worker, call, stage->leaving ? Request(Leave{std::move(stage->step)}) : std::move(stage->step)};
+  return take_step(request, outbox);
+}
+
+void Shard::dismiss(const Dismiss& request, Outbox& outbox) {
+  Member& dropped = member(request.worker);
+  if (!dropped.expulsion) fail("drop: worker {} has not been expelled", request.worker);
+  if (dropped.dismissed) return;
+  if (request.steps > dropped.steps) commit(request.worker, 0, outbox);
+  dropped.dismissed = true;
+  dropped.staged.reset();
+  if (!dropped.held.empty() && !std::holds_alternative<Step>(dropped.held[0].body)) {
+    dropped.held.clear();
+    --holding_;
   }
-  if (step.consistency.slack > (step.consistency.async ? 0 : slack_max)) {
-    fail("step: a slack of {} is out of range", step.consistency.slack);
+  mailbox_.remove(request.worker, outbox);
+  release_dismissed();
+}
+
+void Shard::release_dismissed() {
+  for (int worker = 0; worker < options_.workers; ++worker) {
+    Member& each = members_[worker];
+    if (!each.dismissed || each.left || !each.held.empty()) continue;
+    each.left = true;
+    --present_;
+    catalog_.release(worker, UINT64_MAX);
   }
-  if (step.number != members_[worker].steps) {
-    fail("step: expected number {}, got {}", members_[worker].steps, step.number);
-  }
-  catalog_.check(step);
-  if (!consistency_) first_to_step_ = worker;
-  consistency_ = step.consistency;
-  ++members_[worker].steps;
-  meter_.received(worker, step);
 }
 
 Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
@@ -156,7 +248,8 @@ Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
     Reply reply = archivist_.handle(request);
     if (const std::optional<std::uint64_t> step = archivist_.take_restored_step()) {
       steps_applied_ = *step;
-      for (Member& member : members_) member.steps = *step;
+      ++loads_;
+      for (Member& each : members_) each.steps = *step;
     }
     return reply;
   } catch (const std::exception& error) {
@@ -179,11 +272,11 @@ Waiting Shard::missing() const {
 void Shard::settle(Outbox& outbox) {
   Requests requests;
   requests.reserve(static_cast<std::size_t>(holding_));
-  for (Member& member : members_) {
-    if (member.held.empty()) continue;
-    requests.push_back(std::move(member.held.front()));
-    member.held.pop_front();
-    holding_ -= member.held.empty() ? 1 : 0;
+  for (Member& each : members_) {
+    if (each.held.empty()) continue;
+    requests.push_back(std::move(each.held.front()));
+    each.held.pop_front();
+    holding_ -= each.held.empty() ? 1 : 0;
   }
 
   // Other shards may hold some of these requests for ever, so the job cannot go on.
@@ -212,15 +305,15 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
   std::vector<const Step*> steps;
   int workers = static_cast<int>(requests.size());
   auto request = requests.begin();
-  for (const Member& member : members_) {
-    steps.push_back(member.left ? &member.last : &std::get<Step>(request++->body));
-    workers += std::ranges::any_of(member.last.updates, &Update::pushed) ? 1 : 0;
+  for (const Member& each : members_) {
+    steps.push_back(each.left ? &each.last : &std::get<Step>(request++->body));
+    workers += std::ranges::any_of(each.last.updates, &Update::pushed) ? 1 : 0;
   }
   for (int worker = 0; worker < options_.workers; ++worker) {
     catalog_.release(worker, members_[worker].left ? UINT64_MAX : steps_applied_ + 1);
   }
   apply(steps, workers, steps_applied_ + 1, outbox);
-  for (Member& member : members_) member.last = {};
+  for (Member& each : members_) each.last = {};
   ++steps_applied_;
 }
 
@@ -249,8 +342,8 @@ Reply Shard::agree(const Requests& requests) {
   }
   if (std::holds_alternative<Meet>(first)) return list_members(requests);
   const auto& declare = std::get<Declare>(first);
-  for (const Member& member : members_) {
-    if (!member.last.updates.empty() && member.last.updates.back().table >= declare.table) {
+  for (const Member& each : members_) {
+    if (!each.last.updates.empty() && each.last.updates.back().table >= declare.table) {
       fail("declare: table number {} is in use", declare.table);
     }
   }

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "ps/src/checkpoint/archivist.h"
-#include "ps/src/protocol/message.h"
+#include "ps/src/protocol/image.h"
 #include "ps/src/server/catalog.h"
+#include "ps/src/server/mailbox.h"
 #include "ps/src/server/meter.h"
 
 namespace gradsum::ps {
@@ -22,6 +23,9 @@ namespace gradsum::ps {
 /// the sender's last step is applied and its next is not. Under stale:N the worker waits for the
 /// answer of N steps before, so the shard holds up to N + 1 steps of each. Under async it holds
 /// none.
+///
+/// Checkpoints aside, the same requests in the same order give the same replies and the same
+/// tables, which is what replication rests on.
 class Shard {
  public:
   using Outbox = std::vector<Envelope<Reply>>;
@@ -43,25 +47,44 @@ class Shard {
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }
+  const Standing& standing(int worker) const { return members_[worker]; }
+  /// The lowest worker that has not left or been expelled, or -1.
+  int leader() const;
+  bool restoring() const { return archivist_.restoring(); }
+  /// How many loads have replaced its tables.
+  std::uint64_t loads() const { return loads_; }
+
+  /// A new shard that takes these in order is this one with empty tables. Slices fill them.
+  std::vector<Image> describe() const;
+  /// Throws Error if it makes no sense.
+  void take(Image image);
+  Catalog& catalog() { return catalog_; }
 
  private:
   using Requests = std::vector<Envelope<Request>>;
 
-  struct Member {
-    bool left = false;
-    /// How many it has sent.
-    std::uint64_t steps = 0;
+  struct Member : Standing {
     /// Steps, or one other request.
     std::deque<Envelope<Request>> held{};
-    /// What it left with, until the next step.
-    Step last{};
   };
 
+  Member& member(int worker);
   /// The reply, unless it has to wait.
   std::optional<Reply> accept(Envelope<Request>& request, Outbox& outbox);
-  void admit(const Step& step, int worker);
+  /// The reply, if the request is one of those that involve no other worker.
+  std::optional<Reply> serve(Envelope<Request>& request, Outbox& outbox);
   Reply archive(const CheckpointRequest& request, Outbox& outbox);
   Waiting missing() const;
+
+  /// Throws Error unless `worker` may send this now. `step` is null for a Declare or Meet.
+  void check_turn(int worker, const Step* step, bool leaving) const;
+  /// For a Step or a Leave.
+  std::optional<Reply> take_step(Envelope<Request>& request, Outbox& outbox);
+  void hold(Envelope<Request>& request);
+  std::optional<Reply> commit(int worker, std::uint64_t call, Outbox& outbox);
+  void dismiss(const Dismiss& request, Outbox& outbox);
+  void release_dismissed();
+
   void settle(Outbox& outbox);
   Reply agree(const Requests& requests);
   /// Applies the held steps and what workers have left with.
@@ -73,16 +96,19 @@ class Shard {
   Catalog catalog_;
   Archivist archivist_;
   Meter meter_;
-  int latest_ = 0;
+  Mailbox mailbox_;
   std::vector<Member> members_;
   int present_;
   /// How many members have something held.
   int holding_ = 0;
+  /// Whose request is being handled.
+  int latest_ = 0;
   /// That of the first step, and whose that was.
   std::optional<Consistency> consistency_;
   int first_to_step_ = 0;
   /// Under async, those of the worker that is furthest.
   std::uint64_t steps_applied_ = 0;
+  std::uint64_t loads_ = 0;
   /// Whether a step stopped halfway.
   bool torn_ = false;
   std::optional<std::string> failure_;

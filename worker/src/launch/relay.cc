@@ -2,130 +2,127 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "core/src/fail.h"
 #include "core/src/layout.h"
-#include "ps/src/tcp/control.h"
 
 namespace gradsum::detail {
 namespace {
 
-namespace control = ps::control;
-
 class Relay final : public Communicator {
  public:
-  Relay(ps::TcpTransport& transport, ps::Node& node, BufferPool buffers, int workers)
-      : transport_(transport),
-        node_(node),
-        buffers_(std::move(buffers)),
-        peers_(static_cast<std::size_t>(workers)) {}
+  Relay(ps::Node& node, BufferPool buffers, int rank, int shards)
+      : node_(node), buffers_(std::move(buffers)), rank_(rank), shards_(shards) {}
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
-    for (const auto& [worker, data] : sends) cut(data, peers_[worker].to_send);
-    for (const auto& [worker, data] : receives) cut(data, peers_[worker].to_ask);
+    Peers peers;
+    for (const auto& [worker, data] : sends) cut(data, peers[worker].out);
+    for (const auto& [worker, data] : receives) cut(data, peers[worker].in);
     ps::Clock::duration progressed{};
     try {
       node_.wait_until([&](ps::Clock::duration waited) {
-        if (advance()) progressed = waited;
-        const std::vector<int> missing = unfinished();
-        if (!missing.empty() && waited - progressed >= node_.timeout()) {
+        if (advance(peers)) progressed = waited;
+        if (!peers.empty() && waited - progressed >= node_.timeout()) {
+          std::vector<int> missing;
+          for (const auto& [worker, peer] : peers) missing.push_back(worker);
           fail("collective: waited {} ms for {}", node_.timeout().count(),
                ps::name_workers(missing));
         }
-        return missing.empty();
+        return peers.empty();
       });
     } catch (const std::exception& error) {
       node_.abort(error.what());
-      std::ranges::fill(peers_, Peer{});
       throw;
     }
   }
 
  private:
-  using Pieces = std::deque<std::span<std::byte>>;
+  /// The pieces that go one way between two workers. The first ones have their calls.
+  struct Lane {
+    bool has_room() const { return calls.size() < std::min(pieces.size(), ps::posts_max); }
+    bool answered() const { return !calls.empty() && calls.front()->done(); }
+    void pop() {
+      pieces.pop_front();
+      calls.pop_front();
+    }
 
-  struct Peer {
-    Pieces to_send;
-    /// Pieces that it has asked for, perhaps for an exchange that has not begun here.
-    int wanted = 0;
-    Pieces to_ask;
-    Pieces asked;
+    std::deque<std::span<std::byte>> pieces;
+    std::deque<std::shared_ptr<const ps::Call>> calls;
   };
 
-  static void cut(const Tensor& data, Pieces& pieces) {
+  struct Peer {
+    Lane out;
+    Lane in;
+  };
+  using Peers = std::map<int, Peer>;
+
+  static void cut(const Tensor& data, Lane& lane) {
     for (std::span rest(data.address(), size_bytes(data)); !rest.empty();) {
-      pieces.push_back(rest.first(std::min(rest.size(), control::piece_bytes_max)));
-      rest = rest.subspan(pieces.back().size());
+      lane.pieces.push_back(rest.first(std::min(rest.size(), ps::post_bytes_max)));
+      rest = rest.subspan(lane.pieces.back().size());
     }
   }
 
-  bool advance() {
+  /// A receiver always collects from every sender, so no post can wait for another.
+  bool advance(Peers& peers) {
     bool moved = false;
-    while (const std::optional<ps::Frame> frame = transport_.take_relayed()) {
-      take(*frame);
-      moved = true;
+    std::size_t posts = 0;
+    for (auto& [worker, peer] : peers) {
+      for (; peer.out.answered(); peer.out.pop(), moved = true) answer(peer.out, worker);
+      for (; peer.in.answered(); peer.in.pop(), moved = true) unpack(peer.in, worker);
+      posts += peer.out.calls.size();
     }
-    for (int worker = 0; worker < std::ssize(peers_); ++worker) {
-      Peer& peer = peers_[worker];
-      for (; !peer.to_ask.empty() && asked_ < control::wants_max; peer.to_ask.pop_front()) {
-        transport_.relay(worker, {.kind = control::want});
-        peer.asked.push_back(peer.to_ask.front());
-        ++asked_;
-      }
-      for (; !peer.to_send.empty() && peer.wanted > 0; peer.to_send.pop_front()) {
-        transport_.relay(worker, {.kind = control::piece, .arrays = {copy(peer.to_send.front())}});
-        --peer.wanted;
+    for (auto& [worker, peer] : peers) {
+      while (peer.in.has_room()) peer.in.calls.push_back(start(rank_, ps::Collect{worker}));
+      for (; peer.out.has_room() && posts < ps::posts_max; ++posts) {
+        const ps::Bytes piece = copy(peer.out.pieces[peer.out.calls.size()]);
+        peer.out.calls.push_back(start(worker, ps::Post{worker, piece}));
       }
     }
+    std::erase_if(peers, [](const auto& each) {
+      return each.second.out.pieces.empty() && each.second.in.pieces.empty();
+    });
     return moved;
   }
 
-  void take(const ps::Frame& frame) {
-    Peer& peer = peers_.at(frame.call);
-    if (frame.kind == control::want) {
-      ++peer.wanted;
-      return;
-    }
-    if (peer.asked.empty() || frame.arrays.size() != 1 ||
-        frame.arrays[0].size() != peer.asked.front().size()) {
-      fail("collective: worker {} sent what was not asked for", frame.call);
-    }
-    std::ranges::copy(frame.arrays[0].span(), peer.asked.front().begin());
-    peer.asked.pop_front();
-    --asked_;
+  std::shared_ptr<const ps::Call> start(int receiver, ps::Request request) {
+    return node_.start("collective", {{.peer = receiver % shards_, .body = std::move(request)}}, 0);
   }
 
-  /// The tensor is the caller's again when the exchange ends, and a piece may leave later.
+  const ps::Reply& answer(const Lane& lane, int receiver) const {
+    const ps::Reply& reply = lane.calls.front()->replies[receiver % shards_];
+    if (const auto* refused = std::get_if<ps::Refused>(&reply)) throw Error(refused->reason);
+    return reply;
+  }
+
+  void unpack(const Lane& lane, int sender) const {
+    const auto* parcel = std::get_if<ps::Parcel>(&answer(lane, rank_));
+    if (parcel == nullptr || parcel->bytes.size() != lane.pieces.front().size()) {
+      fail("collective: worker {} sent what was not asked for", sender);
+    }
+    std::ranges::copy(parcel->bytes.span(), lane.pieces.front().begin());
+  }
+
+  /// The tensor is the caller's again when the exchange ends, even if that is by a failure.
   ps::Bytes copy(std::span<const std::byte> piece) const {
     const std::shared_ptr<std::byte> memory = buffers_.allocate(piece.size());
     std::ranges::copy(piece, memory.get());
     return {memory, {memory.get(), piece.size()}};
   }
 
-  std::vector<int> unfinished() const {
-    std::vector<int> workers;
-    for (int worker = 0; worker < std::ssize(peers_); ++worker) {
-      const Peer& peer = peers_[worker];
-      if (peer.to_send.size() + peer.to_ask.size() + peer.asked.size() > 0)
-        workers.push_back(worker);
-    }
-    return workers;
-  }
-
-  ps::TcpTransport& transport_;
   ps::Node& node_;
   BufferPool buffers_;
-  std::vector<Peer> peers_;
-  int asked_ = 0;
+  int rank_;
+  int shards_;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_relay(ps::TcpTransport& transport, ps::Node& node,
-                                         BufferPool buffers, int workers) {
-  return std::make_unique<Relay>(transport, node, std::move(buffers), workers);
+std::unique_ptr<Communicator> make_relay(ps::Node& node, BufferPool buffers, int rank, int shards) {
+  return std::make_unique<Relay>(node, std::move(buffers), rank, shards);
 }
 
 }  // namespace gradsum::detail

@@ -3,16 +3,13 @@
 #include <memory>
 
 #include "ps/src/net/node.h"
-#include "ps/src/tcp/tcp_transport.h"
 #include "worker/src/collectives/communicator.h"
 
 namespace gradsum::detail {
 
-/// Moves tensors between workers through their standalone servers. `node` drives `transport`.
-///
-/// A receiver asks for each piece, and for only a few at a time, so a server holds a few MiB for
-/// each worker whatever the size of the tensors, and nothing arrives before it has a place.
-std::unique_ptr<Communicator> make_relay(ps::TcpTransport& transport, ps::Node& node,
-                                         BufferPool buffers, int workers);
+/// Moves tensors between workers through their servers, as requests like any other, so they outlive
+/// a failover. A worker posts only a few pieces at a time, so a server holds a few MiB for each
+/// whatever the size of the tensors.
+std::unique_ptr<Communicator> make_relay(ps::Node& node, BufferPool buffers, int rank, int shards);
 
 }  // namespace gradsum::detail

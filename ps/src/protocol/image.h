@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "ps/src/protocol/message.h"
+
+// All that a shard knows but the values in its tables, in parts that each fit a frame.
+
+namespace gradsum::ps {
+
+struct ShardImage {
+  std::uint64_t steps_applied = 0;
+  /// That of the first step, and whose that was.
+  std::optional<Consistency> consistency{};
+  std::int32_t first_to_step = 0;
+};
+
+struct TableImage {
+  Declare declare{};
+  std::int64_t optimizer_steps = 0;
+};
+
+/// Where one worker stands.
+struct Standing {
+  bool left = false;
+  /// How many it has sent.
+  std::uint64_t steps = 0;
+  /// What it left with, until the next step.
+  Step last{};
+  std::optional<Stage> staged{};
+  /// Why it was expelled, if it was.
+  std::optional<std::string> expulsion{};
+  /// It leaves as soon as its held steps are applied.
+  bool dismissed = false;
+};
+
+struct WorkerImage {
+  std::int32_t worker = 0;
+  Standing standing{};
+};
+
+/// A request that waits for other workers.
+struct HeldImage {
+  std::int32_t worker = 0;
+  std::uint64_t call = 0;
+  Request request{};
+};
+
+using Image = std::variant<ShardImage, TableImage, WorkerImage, HeldImage>;
+
+}  // namespace gradsum::ps

@@ -1,0 +1,207 @@
+#include "ps/src/replication/replica.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "core/src/fail.h"
+
+namespace gradsum::ps {
+namespace {
+
+constexpr std::size_t reason_bytes_max = 16'384;
+
+}  // namespace
+
+Replica::Replica(ReplicaOptions options, Clock::time_point now)
+    : options_(std::move(options)),
+      pace_(options_.timeout),
+      now_(now),
+      role_(options_.shard.replica == 0 ? Role::primary : Role::backup),
+      machine_(options_.shard),
+      seats_(static_cast<std::size_t>(options_.shard.workers)),
+      announced_(now),
+      heard_(now) {
+  if (role_ == Role::primary) feed_.emplace(0, options_.replicas > 1, options_.slice_bytes);
+}
+
+void Replica::set_time(Clock::time_point now) {
+  // It has been frozen or busy itself, so the others' silence proves nothing.
+  if (now - now_ > pace_.grace / 2) {
+    heard_ += now - now_;
+    for (Seat& seat : seats_) seat.lost_at += now - now_;
+  }
+  now_ = now;
+}
+
+void Replica::connected(int peer, bool first) {
+  if (peer == caller) return;
+  if (peer == called) {
+    if (!wants_link()) return outputs_.push_back({called});
+    heard_ = now_;
+    feed_->link(*machine_);
+    return advance();
+  }
+  Seat& seat = seats_[peer];
+  seat.connected = true;
+  seat.came = seat.came || first;
+  if (!seat.came && !filled_ && role_ != Role::blank) go_blank("it takes another server's place");
+  send(peer, View{epoch_, role_, candidate_, finished()});
+  if (failure_) send(peer, Answer{0, Abort{*failure_}});
+}
+
+void Replica::disconnected(int peer, const std::string& trouble) {
+  if (peer == caller) return;
+  if (peer == called) {
+    lose_other(trouble);
+    return advance();
+  }
+  Seat& seat = seats_[peer];
+  seat.connected = false;
+  seat.lost_at = now_;
+  seat.trouble = trouble;
+}
+
+void Replica::handle(int peer, Signal signal) {
+  if (auto* ask = std::get_if<Ask>(&signal); ask != nullptr && peer >= 0) {
+    answer(peer, std::move(*ask));
+  } else if (const auto* report = std::get_if<Report>(&signal); report && peer != called) {
+    on_report(peer, *report);
+  } else if (const auto* vote = std::get_if<Vote>(&signal); vote != nullptr && peer >= 0) {
+    seats_[peer].voted = seats_[peer].voted || (candidate_ && vote->epoch == epoch_);
+    count_votes();
+  } else if (auto* record = std::get_if<Record>(&signal); record != nullptr && peer == caller) {
+    on_record(std::move(*record));
+  } else if (const auto* ack = std::get_if<Ack>(&signal); ack != nullptr && peer == called) {
+    on_ack(*ack);
+  } else {
+    gradsum::fail("message: signal {} does not travel in this direction", signal.index());
+  }
+  advance();
+}
+
+void Replica::answer(int worker, Ask ask) {
+  if (role_ != Role::primary) return;
+  Shard& own = shard();
+  if (const auto* failed = std::get_if<Abort>(&ask.request)) {
+    if (!own.standing(worker).expulsion) fail(failed->reason);
+    return;
+  }
+  if (!is_read(ask.request) && machine_->has_seen(worker, ask.call)) {
+    if (const Reply* reply = machine_->receipt(worker, ask.call)) {
+      waiters_.push_back({feed_->index(), worker, {ask.call, *reply}});
+    }
+    return;
+  }
+  replies_.clear();
+  try {
+    if (is_read(ask.request)) return read(worker, std::move(ask));
+    const int leader = own.leader();
+    const std::uint64_t loads = own.loads();
+    const bool was_finished = own.finished();
+    Entry entry = machine_->lead(worker, std::move(ask), replies_);
+    if (own.failure()) return fail(*own.failure());
+    own.loads() == loads ? feed_->append(std::move(entry), leader) : feed_->restart(*machine_);
+    if (own.finished() && !was_finished) announce();
+  } catch (const std::exception& error) {
+    own.abort(error.what(), replies_);
+    return fail(error.what());
+  }
+  for (Envelope<Reply>& reply : replies_) {
+    waiters_.push_back({feed_->index(), reply.peer, {reply.call, std::move(reply.body)}});
+  }
+  replies_.clear();
+  count_votes();
+}
+
+void Replica::read(int worker, Ask ask) {
+  shard().handle({worker, ask.call, std::move(ask.request)}, replies_);
+  for (Envelope<Reply>& reply : replies_) {
+    if (auto* waiting = std::get_if<Waiting>(&reply.body)) {
+      std::vector<std::int32_t> workers;
+      for (int each = 0; each < std::ssize(seats_); ++each) {
+        if (awaits(each)) workers.push_back(each);
+      }
+      if (!workers.empty()) waiting->workers = Array(std::move(workers));
+    }
+    if (!failure_) send(reply.peer, Answer{reply.call, std::move(reply.body)});
+  }
+  replies_.clear();
+}
+
+bool Replica::awaits(int worker) const {
+  const Standing& standing = machine_->shard().standing(worker);
+  if (standing.left || standing.expulsion) return false;
+  return !seats_[worker].confirmed || (options_.replicas > 1 && !filled_ && !seats_[worker].came);
+}
+
+void Replica::advance() {
+  if (!feed_) return;
+  if (feed_->committed() == feed_->index()) heard_ = now_;
+  if (!failure_) feed_->fill(*machine_);
+  for (Record& record : feed_->take_records()) send(called, std::move(record));
+  if (waiters_.empty() || waiters_.front().index > feed_->committed()) return;
+  for (int worker = 0; worker < std::ssize(seats_); ++worker) {
+    if (awaits(worker)) return;
+  }
+  for (; !waiters_.empty() && waiters_.front().index <= feed_->committed(); waiters_.pop_front()) {
+    if (!failure_) send(waiters_.front().worker, std::move(waiters_.front().answer));
+  }
+}
+
+void Replica::send(int peer, Signal signal) {
+  if (peer < 0 || seats_[peer].connected) outputs_.push_back({peer, std::move(signal)});
+}
+
+std::vector<Replica::Output> Replica::take_outputs() { return std::exchange(outputs_, {}); }
+
+void Replica::announce() {
+  announced_ = now_;
+  for (int worker = 0; worker < std::ssize(seats_); ++worker) {
+    send(worker, View{epoch_, role_, candidate_, finished()});
+  }
+}
+
+void Replica::tick() {
+  if (now_ - announced_ >= pace_.heartbeat) announce();
+  if (role_ != Role::primary || failure_) return;
+  if (retiring_since_ && now_ - *retiring_since_ >= 2 * pace_.grace) {
+    return fail("a server was told to stop");
+  }
+  if (!founded()) heard_ = now_;
+  if (now_ - heard_ >= pace_.patience) lose_other("it is silent");
+  judge_workers();
+  advance();
+}
+
+void Replica::judge_workers() {
+  const auto can_drop = [&](int worker) {
+    return seats_[worker].connected && !shard().standing(worker).expulsion;
+  };
+  for (int worker = 0; worker < std::ssize(seats_) && !failure_; ++worker) {
+    const Seat& seat = seats_[worker];
+    const Standing& standing = shard().standing(worker);
+    const bool lost =
+        !seat.connected && (seat.came || filled_) && now_ - seat.lost_at >= pace_.grace;
+    if (standing.expulsion ? standing.dismissed : standing.left || !lost) continue;
+    const std::string reason = standing.expulsion.value_or(fmt::format(
+        "lost worker {}{}", worker, seat.trouble.empty() ? ": it did not come back" : seat.trouble));
+    bool hope = false;
+    for (int other = 0; options_.drops_workers && other < std::ssize(seats_); ++other) {
+      if (can_drop(other)) send(other, Answer{0, Lost{worker, reason}});
+      hope = hope || can_drop(other) ||
+             (!seats_[other].connected && now_ - seats_[other].lost_at < pace_.grace);
+    }
+    if (!hope) fail(reason);
+  }
+}
+
+void Replica::fail(const std::string& reason) {
+  if (failure_ || role_ != Role::primary) return;
+  failure_ = reason.substr(0, reason_bytes_max);
+  for (int worker = 0; worker < std::ssize(seats_); ++worker) {
+    send(worker, Answer{0, Abort{*failure_}});
+  }
+}
+
+}  // namespace gradsum::ps

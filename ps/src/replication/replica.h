@@ -1,0 +1,146 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ps/src/replication/feed.h"
+#include "ps/src/replication/pace.h"
+
+namespace gradsum::ps {
+
+struct ReplicaOptions {
+  /// Its `replica` is 0 for the one that starts as the primary.
+  ShardOptions shard{};
+  /// With 1 there is no other, and it only outlives broken connections and dropped workers.
+  int replicas = 2;
+  bool drops_workers = false;
+  Clock::duration timeout{};
+  std::size_t slice_bytes = std::size_t{1} << 20;
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+};
+
+/// One of the two replicas of a shard, with no I/O and no clock: signals, news of connections and
+/// the time go in, and signals come out.
+///
+/// The primary takes the workers' calls in the order in which they come, passes them to the backup,
+/// and answers once that has them. So neither can go on alone unnoticed, except by an election, in
+/// which the lowest worker decides.
+class Replica {
+ public:
+  // A peer is a worker's rank, or the other replica. Whichever replica is the primary calls the
+  // other, so there can be a link each way.
+  static constexpr int called = -1;
+  static constexpr int caller = -2;
+
+  struct Output {
+    int peer = 0;
+    /// With none, the link is to be closed, and disconnected() is not called for it.
+    std::optional<Signal> signal{};
+  };
+
+  Replica(ReplicaOptions options, Clock::time_point now);
+
+  /// Comes before the calls below, with the time at which they happen.
+  void set_time(Clock::time_point now);
+  /// `first` if this is the worker's first connection to this shard's replica, on any server.
+  void connected(int peer, bool first);
+  /// Also for a call to the other replica that has failed.
+  void disconnected(int peer, const std::string& trouble);
+  /// Throws Error if a worker's signal makes no sense.
+  void handle(int peer, Signal signal);
+  /// Bytes are moving on the link that it has called.
+  void heard() { heard_ = now_; }
+  /// Acts on its timers. It is due every Pace::tick.
+  void tick();
+  /// The server is stopping. A primary hands over if it can, and otherwise fails the job.
+  void retire();
+  /// A primary tells the workers, and goes on applying what they had already sent.
+  void fail(const std::string& reason);
+
+  std::vector<Output> take_outputs();
+  /// Whether it wants a link to the other replica and has none.
+  bool wants_link() const;
+
+  Role role() const { return role_; }
+  std::uint64_t epoch() const { return epoch_; }
+  /// Whether it is a primary with a backup.
+  bool backed() const { return feed_ && feed_->whole(); }
+  bool finished() const { return role_ != Role::blank && machine_->shard().finished(); }
+  const std::optional<std::string>& failure() const { return failure_; }
+  /// Unless it is blank.
+  Shard& shard() { return machine_->shard(); }
+
+ private:
+  struct Seat {
+    bool connected = false;
+    /// Its first connection was to this very replica.
+    bool came = false;
+    /// It knows of this epoch, so it reads from no earlier primary.
+    bool confirmed = true;
+    bool voted = false;
+    Clock::time_point lost_at{};
+    std::string trouble{};
+  };
+
+  struct Waiter {
+    std::uint64_t index = 0;
+    int worker = 0;
+    Answer answer{};
+  };
+
+  // In replica.cc: the workers' calls, and their loss.
+  void answer(int worker, Ask ask);
+  void read(int worker, Ask ask);
+  /// Whether nothing can be answered until this worker has been heard from.
+  bool awaits(int worker) const;
+  /// Sends the records and answers that may leave.
+  void advance();
+  void send(int peer, Signal signal);
+  void announce();
+  void judge_workers();
+
+  // In succession.cc: roles, and how they change.
+  bool founded() const;
+  void on_report(int worker, const Report& report);
+  void on_record(Record record);
+  void follow(Record::Content content);
+  void on_ack(const Ack& ack);
+  void lose_other(const std::string& trouble);
+  void stand();
+  void count_votes();
+  void go_blank(const std::string& reason);
+  void log(const std::string& event) const;
+
+  ReplicaOptions options_;
+  Pace pace_;
+  Clock::time_point now_;
+  Role role_;
+  std::uint64_t epoch_ = 0;
+  bool candidate_ = false;
+  /// A copy has made it a backup, so it does not matter who came first.
+  bool filled_ = false;
+  std::optional<Clock::time_point> retiring_since_;
+  /// Empty while it is blank and not filling.
+  std::optional<StateMachine> machine_;
+  std::vector<Seat> seats_;
+  std::optional<std::string> failure_;
+  Clock::time_point announced_;
+
+  // As a primary:
+  std::optional<Feed> feed_;
+  std::deque<Waiter> waiters_;
+  /// When the other replica last made progress, or had nothing to do.
+  Clock::time_point heard_;
+  Clock::time_point next_call_;
+  // Otherwise, the latest record:
+  std::uint64_t index_ = 0;
+
+  Shard::Outbox replies_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace gradsum::ps
