@@ -30,7 +30,8 @@ target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_worker
-    PRIVATE src/launch/mesh.cc src/launch/mpi.cc src/collectives/mpi_communicator.cc)
+    PRIVATE src/launch/hosted.cc src/launch/mesh.cc src/launch/mpi.cc src/launch/parting.cc
+            src/collectives/mpi_communicator.cc)
   target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
 else()
   target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)

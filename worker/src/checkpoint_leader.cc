@@ -9,19 +9,34 @@ Group Leader::meet(State state, const std::string& note) {
           }};
 }
 
+// Only a primary knows of a save or a load, so after a failover it starts again.
+void Leader::persist(const std::function<void(Leader&)>& direct) {
+  while (true) {
+    const std::uint64_t failovers = job_.node().failovers();
+    try {
+      return direct(*this);
+    } catch (const Error&) {
+      if (job_.node().failure() || job_.node().failovers() == failovers) throw;
+    }
+  }
+}
+
 void Leader::run(const Group& group, const char* operation,
                  const std::function<void(Leader&)>& direct) {
   Leader leader(group.job(), operation);
   State own = State::done;
   std::string trouble;
   try {
-    if (group.self() == 0) direct(leader);
+    if (group.self() == 0) leader.persist(direct);
   } catch (const Error& error) {
     own = State::failed;
     trouble = fmt::format("{}: {:.16384}", operation, error.what());
   }
   while (true) {
     const Group met = leader.meet(own, trouble);
+    if (met.workers().front() != group.workers().front()) {
+      fail("{}: worker {}, which led it, was dropped", operation, group.workers().front());
+    }
     const auto state = static_cast<State>(met.counts().front());
     if (state == State::failed) throw Error(met.note());
     if (state == State::done) return;

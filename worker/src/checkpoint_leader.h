@@ -28,7 +28,8 @@ Answer ask_first_shard(Job& job, const char* operation, ps::CheckpointRequest re
 /// members after every slice, so that they too can wait for any time, yet with a deadline.
 class Leader {
  public:
-  /// Collective. Calls `direct` on the leader. If that throws Error, so do all members.
+  /// Collective. Calls `direct` on the leader, again if a failover has spoilt it. If that throws
+  /// Error, so do all members.
   static void run(const Group& group, const char* operation,
                   const std::function<void(Leader&)>& direct);
 
@@ -46,6 +47,7 @@ class Leader {
   enum class State : std::int64_t { working, done, failed };
 
   Leader(Job& job, const char* operation) : job_(job), operation_(operation) {}
+  void persist(const std::function<void(Leader&)>& direct);
   Group meet(State state, const std::string& note = "");
 
   Job& job_;

@@ -22,6 +22,7 @@ int run(const RunOptions& options, const std::function<void(Worker&)>& function)
                                                    std::to_string(ps::random_id()), buffers);
     }
     if (!ranks) ranks = std::make_unique<detail::Alone>();
+    if (const std::optional<int> status = ranks->serve_alone()) return *status;
     return Participant(options, std::move(ranks), buffers).run(function);
   } catch (const std::exception& error) {
     fmt::print(stderr, "gradsum: {}\n", error.what());

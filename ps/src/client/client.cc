@@ -11,7 +11,6 @@ namespace {
 
 /// Counted for every call, so that the limit on bytes also bounds the number of small ones.
 constexpr std::size_t call_bytes_min = 4096;
-constexpr std::size_t reason_bytes_max = 16'384;
 constexpr std::size_t names_max = 16;
 
 }  // namespace
@@ -58,6 +57,7 @@ void Client::handle(Envelope<Reply> reply, Outbox& outbox) {
   if (const auto* lost = std::get_if<Lost>(&reply.body)) {
     if (reply.call == 0) return drop(lost->worker, lost->reason, outbox);
     // It tells no shard, because one that has not expelled it yet would fail the job.
+    drops_[lost->worker].dismissed = true;
     if (!failure_) failure_ = "the other workers have dropped this one: " + lost->reason;
     return;
   }
@@ -107,6 +107,13 @@ void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& out
   probed_call_ = 0;
 }
 
+std::vector<int> Client::dropped() const {
+  std::vector<int> workers;
+  workers.reserve(drops_.size());
+  for (const auto& [worker, each] : drops_) workers.push_back(worker);
+  return workers;
+}
+
 std::string Client::name_checkpoint() const {
   return checkpoint_.empty() ? "; this job has saved and loaded no checkpoint"
                              : "; the last checkpoint is " + checkpoint_;
@@ -151,7 +158,8 @@ void Client::drop(int worker, const std::string& reason, Outbox& outbox) {
 // they all find the same.
 void Client::advance_drops(Outbox& outbox) {
   for (auto& [worker, each] : drops_) {
-    if (!each.expel->done() || std::exchange(each.dismissed, true)) continue;
+    if (each.dismissed || !each.expel->done()) continue;
+    each.dismissed = true;
     std::uint64_t steps = 0;
     std::size_t answers = 0;
     for (const Reply& reply : each.expel->replies) {
@@ -160,7 +168,8 @@ void Client::advance_drops(Outbox& outbox) {
       answers += expelled != nullptr ? 1 : 0;
     }
     if (answers < each.expel->replies.size()) {
-      return abort(fmt::format("a server would not drop worker {}: {}", worker, each.reason), outbox);
+      return abort(fmt::format("a server would not drop worker {}: {}", worker, each.reason),
+                   outbox);
     }
     tell_all(Dismiss{worker, steps}, outbox);
     options_.log(fmt::format("dropped worker {} after {} steps: {}", worker, steps, each.reason));

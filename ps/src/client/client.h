@@ -68,6 +68,8 @@ class Client {
   /// Fails the job, and tells the shards why, unless it has failed already.
   void abort(const std::string& reason, Outbox& outbox);
   const std::optional<std::string>& failure() const { return failure_; }
+  /// The workers that have been dropped, ascending. This one may be among them.
+  std::vector<int> dropped() const;
   /// What the failure names if a shard's rows are lost.
   void note_checkpoint(std::string description) { checkpoint_ = std::move(description); }
 
@@ -75,6 +77,7 @@ class Client {
   /// Takes one worker out of the job: all shards expel it, and then dismiss it.
   struct Drop {
     std::string reason;
+    /// Null for this worker itself.
     std::shared_ptr<const Call> expel;
     bool dismissed = false;
   };

@@ -95,6 +95,11 @@ std::uint64_t Node::failovers() {
   return transport_.failovers();
 }
 
+std::vector<int> Node::dropped() {
+  const std::lock_guard lock(mutex_);
+  return client_->dropped();
+}
+
 void Node::note_checkpoint(std::string description) {
   const std::lock_guard lock(mutex_);
   client_->note_checkpoint(std::move(description));

@@ -61,6 +61,7 @@ class Node {
 
   /// See Transport and Client.
   std::uint64_t failovers();
+  std::vector<int> dropped();
   void note_checkpoint(std::string description);
 
   void abort(const std::string& reason);

@@ -60,7 +60,7 @@ auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
 auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest); }
 auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental); }
 auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
-auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step); }
+auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step, v.contributors); }
 auto fields(Is<TableImage> auto& v) { return std::tie(v.declare, v.optimizer_steps); }
 auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed); }
 auto fields(Is<WorkerImage> auto& v) { return std::tie(v.worker, v.standing); }

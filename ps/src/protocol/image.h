@@ -16,6 +16,7 @@ struct ShardImage {
   /// That of the first step, and whose that was.
   std::optional<Consistency> consistency{};
   std::int32_t first_to_step = 0;
+  std::int32_t contributors = 1;
 };
 
 struct TableImage {

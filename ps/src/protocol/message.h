@@ -74,6 +74,8 @@ struct Leave {
 /// Answered at once by Waiting.
 struct Probe {};
 
+constexpr std::size_t reason_bytes_max = 16'384;
+
 /// The job has failed. A shard passes it on to every worker.
 struct Abort {
   std::string reason{};

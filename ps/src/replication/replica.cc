@@ -7,11 +7,6 @@
 #include "core/src/fail.h"
 
 namespace gradsum::ps {
-namespace {
-
-constexpr std::size_t reason_bytes_max = 16'384;
-
-}  // namespace
 
 Replica::Replica(ReplicaOptions options, Clock::time_point now)
     : options_(std::move(options)),
@@ -99,9 +94,11 @@ void Replica::answer(int worker, Ask ask) {
     const int leader = own.leader();
     const std::uint64_t loads = own.loads();
     const bool was_finished = own.finished();
+    const bool expels = std::holds_alternative<Expel>(ask.request);
     Entry entry = machine_->lead(worker, std::move(ask), replies_);
     if (own.failure()) return fail(*own.failure());
     own.loads() == loads ? feed_->append(std::move(entry), leader) : feed_->restart(*machine_);
+    if (expels) judge_workers();
     if (own.finished() && !was_finished) announce();
   } catch (const std::exception& error) {
     own.abort(error.what(), replies_);
@@ -184,8 +181,9 @@ void Replica::judge_workers() {
     const bool lost =
         !seat.connected && (seat.came || filled_) && now_ - seat.lost_at >= pace_.grace;
     if (standing.expulsion ? standing.dismissed : standing.left || !lost) continue;
-    const std::string reason = standing.expulsion.value_or(fmt::format(
-        "lost worker {}{}", worker, seat.trouble.empty() ? ": it did not come back" : seat.trouble));
+    const std::string reason = standing.expulsion.value_or(
+        fmt::format("lost worker {}{}", worker,
+                    seat.trouble.empty() ? ": it did not come back" : seat.trouble));
     bool hope = false;
     for (int other = 0; options_.drops_workers && other < std::ssize(seats_); ++other) {
       if (can_drop(other)) send(other, Answer{0, Lost{worker, reason}});

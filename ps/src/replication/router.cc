@@ -107,13 +107,15 @@ void Router::on_view(Link link, const View& view) {
   Side& side = route.sides[link.replica];
   const std::string& server = options_.servers[link.shard][link.replica];
   if (view.epoch < route.epoch) return send(link, Report{route.epoch});
+  side.silent = false;
   if (view.role == Role::blank) {
     if (std::exchange(side.viable, false)) side.trouble = "it is out of date";
     if (link.replica == route.primary) interrupt(route);
     return;
   }
   if (view.epoch > route.epoch) {
-    enter_epoch(link.shard, view.epoch, view.role == Role::primary ? link.replica : 1 - link.replica);
+    enter_epoch(link.shard, view.epoch,
+                view.role == Role::primary ? link.replica : 1 - link.replica);
   }
   if (!std::exchange(side.viable, true) && view.role == Role::backup) {
     options_.log(fmt::format("shard {} has a backup again, on {}", link.shard, server));
@@ -133,6 +135,7 @@ void Router::enter_epoch(int shard, std::uint64_t epoch, int primary) {
   Side& other = route.sides[1 - primary];
   if (other.trouble.empty()) other.trouble = "it was voted out";
   other.viable = false;
+  other.silent = other.connected;
   options_.log(fmt::format("shard {} {} {}, without {}: {}", shard,
                            primary == route.primary ? "goes on at" : "has moved to",
                            servers[primary], servers.at(1 - primary), other.trouble));
@@ -169,8 +172,8 @@ void Router::give_up(int shard) {
   const std::array<Side, 2>& sides = routes_[shard].sides;
   std::string reason = fmt::format("{}: {}", servers[0], sides[0].trouble);
   reason = servers.size() == 1 ? "lost " + reason
-                               : fmt::format("lost both replicas of shard {}: {}, and {}: {}", shard,
-                                             reason, servers[1], sides[1].trouble);
+                               : fmt::format("lost both replicas of shard {}: {}, and {}: {}",
+                                             shard, reason, servers[1], sides[1].trouble);
   failed_ = true;
   replies_.push_back({.peer = shard, .body = Abort{reason, true}});
 }
@@ -194,6 +197,11 @@ std::uint64_t Router::elections() const {
   std::uint64_t count = 0;
   for (const Route& route : routes_) count += route.epoch;
   return count;
+}
+
+bool Router::has_silent_server() const {
+  return std::ranges::any_of(
+      routes_, [](const Route& route) { return route.sides[0].silent || route.sides[1].silent; });
 }
 
 bool Router::finished() const { return std::ranges::all_of(routes_, &Route::finished); }

@@ -20,8 +20,8 @@ struct RouterOptions {
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
 };
 
-/// Between a Client and the replicas, with no I/O and no clock. It sends each request to its shard's
-/// primary, and keeps it, to send again, until it is answered. It also votes.
+/// Between a Client and the replicas, with no I/O and no clock. It sends each request to its
+/// shard's primary, and keeps it, to send again, until it is answered. It also votes.
 class Router {
  public:
   struct Link {
@@ -53,12 +53,16 @@ class Router {
   std::uint64_t elections() const;
   /// Whether all workers have left all shards.
   bool finished() const;
+  /// Whether some server is connected and says nothing, as a frozen one does.
+  bool has_silent_server() const;
 
  private:
   struct Side {
     bool connected = false;
     /// It may have the shard's rows.
     bool viable = true;
+    /// It has been voted out, and has not been heard from since.
+    bool silent = false;
     std::string trouble{};
   };
 

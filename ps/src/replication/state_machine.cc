@@ -12,10 +12,11 @@ namespace {
 /// Far more than a worker has: the steps of stale:N, and the pieces of a collective.
 constexpr std::size_t open_calls_max = 65'536;
 
-/// Its result depends on the server's disk or free memory, and no later step depends on it.
-bool is_local(const Request& request) {
+/// Whether its result depends on the server's disk or free memory, and no later step on it.
+bool is_local(const Request& request, const Reply& reply) {
   return std::holds_alternative<CheckpointRequest>(request) ||
-         std::holds_alternative<Reserve>(request);
+         std::holds_alternative<Reserve>(request) ||
+         (std::holds_alternative<Assign>(request) && std::holds_alternative<Refused>(reply));
 }
 
 }  // namespace
@@ -57,7 +58,7 @@ Entry StateMachine::lead(int worker, Ask ask, Shard::Outbox& replies) {
   open(worker, ask);
   shard_.handle({worker, ask.call, ask.request}, replies);
   Entry entry = {.worker = worker, .ask = std::move(ask), .digest = keep(replies)};
-  if (is_local(entry.ask.request) && !replies.empty()) {
+  if (!replies.empty() && is_local(entry.ask.request, replies.front().body)) {
     entry.outcome = replies.front().body;
     entry.ask.request = Probe{};
   }

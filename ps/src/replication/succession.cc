@@ -150,8 +150,8 @@ void Replica::retire() {
 }
 
 void Replica::log(const std::string& event) const {
-  options_.log(fmt::format("shard {}, replica {}, {}", options_.shard.shard, options_.shard.replica,
-                           event));
+  options_.log(
+      fmt::format("shard {}, replica {}, {}", options_.shard.shard, options_.shard.replica, event));
 }
 
 }  // namespace gradsum::ps

@@ -46,9 +46,9 @@ void Mailbox::remove(int worker, Outbox& outbox) {
     if (queue.first.first != worker && queue.first.second != worker) return false;
     for (const Envelope<Request>& request : queue.second) {
       posts_[request.peer] -= std::holds_alternative<Post>(request.body) ? 1 : 0;
-      outbox.push_back({request.peer, request.call,
-                        Refused{fmt::format("collective: worker {} was dropped in the middle of it",
-                                            worker)}});
+      outbox.push_back(
+          {request.peer, request.call,
+           Refused{fmt::format("collective: worker {} was dropped in the middle of it", worker)}});
     }
     return true;
   });

@@ -41,7 +41,8 @@ Shard::Shard(ShardOptions options)
       meter_(options_, catalog_),
       mailbox_(options_.workers),
       members_(static_cast<std::size_t>(options_.workers)),
-      present_(options_.workers) {}
+      present_(options_.workers),
+      contributors_(options_.workers) {}
 
 void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   if (failure_) return;
@@ -147,9 +148,9 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
   } else if (auto* flush = std::get_if<Flush>(&request.body)) {
     const Step loose = {.updates = std::move(flush->updates)};
     catalog_.check(loose);
-    meter_.received(request.peer, loose);
+    meter_.flushed(loose);
     const Step* only = &loose;
-    apply({&only, 1}, present_, steps_applied_, outbox);
+    apply({&only, 1}, contributors_, steps_applied_, outbox);
   } else {
     return std::nullopt;
   }
@@ -195,9 +196,8 @@ std::optional<Reply> Shard::take_step(Envelope<Request>& request, Outbox& outbox
     steps_applied_ = clock;
   }
   if (leave != nullptr) {
-    sender.left = true;
     if (!at_once) sender.last = std::move(leave->last);
-    --present_;
+    part_with(request.peer);
   }
   if (at_once || leave != nullptr) return Done{};
   hold(request);
@@ -214,7 +214,8 @@ std::optional<Reply> Shard::commit(int worker, std::uint64_t call, Outbox& outbo
   std::optional<Stage> stage = std::exchange(members_[worker].staged, std::nullopt);
   if (!stage) fail("step: worker {} has staged none", worker);
   Envelope<Request> request = {
-      worker, call, stage->leaving ? Request(Leave{std::move(stage->step)}) : std::move(stage->step)};
+      worker, call,
+      stage->leaving ? Request(Leave{std::move(stage->step)}) : std::move(stage->step)};
   return take_step(request, outbox);
 }
 
@@ -235,12 +236,16 @@ void Shard::dismiss(const Dismiss& request, Outbox& outbox) {
 
 void Shard::release_dismissed() {
   for (int worker = 0; worker < options_.workers; ++worker) {
-    Member& each = members_[worker];
-    if (!each.dismissed || each.left || !each.held.empty()) continue;
-    each.left = true;
-    --present_;
-    catalog_.release(worker, UINT64_MAX);
+    const Member& each = members_[worker];
+    if (each.dismissed && !each.left && each.held.empty()) part_with(worker);
   }
+}
+
+void Shard::part_with(int worker) {
+  members_[worker].left = true;
+  --present_;
+  meter_.left(worker);
+  if (members_[worker].last.updates.empty()) catalog_.release(worker, UINT64_MAX);
 }
 
 Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
@@ -312,6 +317,7 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
   for (int worker = 0; worker < options_.workers; ++worker) {
     catalog_.release(worker, members_[worker].left ? UINT64_MAX : steps_applied_ + 1);
   }
+  contributors_ = std::max(workers, 1);
   apply(steps, workers, steps_applied_ + 1, outbox);
   for (Member& each : members_) each.last = {};
   ++steps_applied_;

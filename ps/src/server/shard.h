@@ -44,6 +44,7 @@ class Shard {
   /// Returns a sentence for the log, or throws Error.
   std::string save_alone(const std::string& folder, std::uint64_t job);
 
+  int number() const { return options_.shard; }
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }
@@ -84,6 +85,7 @@ class Shard {
   std::optional<Reply> commit(int worker, std::uint64_t call, Outbox& outbox);
   void dismiss(const Dismiss& request, Outbox& outbox);
   void release_dismissed();
+  void part_with(int worker);
 
   void settle(Outbox& outbox);
   Reply agree(const Requests& requests);
@@ -99,6 +101,8 @@ class Shard {
   Mailbox mailbox_;
   std::vector<Member> members_;
   int present_;
+  /// How many took part in the latest step. A flush's mean divides by it.
+  int contributors_;
   /// How many members have something held.
   int holding_ = 0;
   /// Whose request is being handled.

@@ -8,7 +8,8 @@
 namespace gradsum::ps {
 
 std::vector<Image> Shard::describe() const {
-  std::vector<Image> images = {ShardImage{steps_applied_, consistency_, first_to_step_}};
+  std::vector<Image> images = {
+      ShardImage{steps_applied_, consistency_, first_to_step_, contributors_}};
   std::uint32_t table = 0;
   for (const Catalog::Entry& entry : catalog_.entries()) {
     images.emplace_back(TableImage{{table++, entry.declaration}, entry.optimizer_steps});
@@ -28,6 +29,7 @@ void Shard::take(Image image) {
     steps_applied_ = shard.steps_applied;
     consistency_ = shard.consistency;
     first_to_step_ = shard.first_to_step;
+    contributors_ = std::max(shard.contributors, 1);
     archivist_.note_change();
   };
   const auto take_table = [&](const TableImage& table) {

@@ -51,6 +51,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool writing() const { return !queue_.empty(); }
   /// Whether both sides are done, after close().
   bool closed() const { return read_ended_ && queue_.empty(); }
+  /// Whether the stream has ended, as against carrying a bad frame.
+  bool broken() const { return read_ended_; }
   /// Bytes read and written so far.
   std::uint64_t traffic() const { return traffic_; }
   std::string peer() const { return stream_->peer(); }

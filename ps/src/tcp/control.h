@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -17,14 +18,9 @@ constexpr std::uint16_t goodbye = 0xff00;
 constexpr std::uint16_t join = 0xff01;
 /// Its call number is the job's id.
 constexpr std::uint16_t welcome = 0xff02;
-/// A shard passes these two on between workers. The call number is the receiver's rank on the way
-/// there, and the sender's on the way on. Each `want` is answered by one `piece` with one array.
-constexpr std::uint16_t want = 0xff03;
-constexpr std::uint16_t piece = 0xff04;
 
-constexpr std::size_t piece_bytes_max = std::size_t{512} << 10;
-/// How many pieces a worker may have asked for and not received.
-constexpr int wants_max = 8;
+/// Who calls: a worker for the first time, a worker again, or the shard's other replica.
+enum class Caller : std::uint32_t { worker, returning, partner };
 
 struct Join {
   /// 0 at the job's first shard, which chooses it.
@@ -38,8 +34,26 @@ struct Join {
   std::uint32_t shards = 0;
   /// The N of stale:N, or -1 for async.
   std::int32_t slack = 0;
+
+  /// 0 for a job that any fault ends, which has none of what follows.
+  std::uint32_t replicas = 0;
+  std::uint32_t drops_workers = 0;
+  std::uint64_t timeout_ms = 0;
+  Caller caller = Caller::worker;
+  /// Which of the shard's replicas is called.
+  std::uint32_t replica = 0;
+
+  /// Where a replica is.
+  struct Place {
+    /// Among its server's shards, and how many replicas share that one's thread and memory.
+    std::uint32_t thread = 0;
+    std::uint32_t sharers = 1;
+    /// "host:port", ended by a zero.
+    std::array<char, 272> address{};
+  };
+  std::array<Place, 2> places{};
 };
-static_assert(sizeof(Join) == 40);
+static_assert(sizeof(Join) == 64 + 2 * 280);
 
 inline Frame encode_join(const Join& request) {
   const auto bytes = std::as_bytes(std::span(&request, 1));
@@ -52,6 +66,7 @@ inline Join decode_join(const Frame& frame) {
     fail("expected a request to join a job, got a frame of kind {}", frame.kind);
   }
   std::memcpy(&request, frame.fields.data(), sizeof request);
+  for (Join::Place& place : request.places) place.address.back() = 0;
   return request;
 }
 

@@ -88,22 +88,67 @@ std::shared_ptr<Stream> open(Reactor& reactor, const Address& address, Patience&
 }
 
 void check(const Challenge& challenge, const Credentials& credentials, const std::string& name) {
-  if (challenge.magic != challenge_magic) fail("connect: {} is not a gradsum server", name);
+  if (challenge.magic != challenge_magic) fail("{} is not a gradsum server", name);
   if (challenge.version != wire_version) {
-    fail("connect: {} has wire version {}, but this worker has {}", name, challenge.version,
-         wire_version);
+    fail("{} has wire version {}, but this worker has {}", name, challenge.version, wire_version);
   }
   if (challenge.tls != 0 && !credentials.tls) {
-    fail("connect: {} requires TLS, and no CA file was given", name);
+    fail("{} requires TLS, and no CA file was given", name);
   }
-  if (challenge.tls == 0 && credentials.tls) fail("connect: {} does not offer TLS", name);
+  if (challenge.tls == 0 && credentials.tls) fail("{} does not offer TLS", name);
   if (challenge.server.has_token != 0 && credentials.token.empty()) {
-    fail("connect: {} requires a token, and none was given or found in GRADSUM_TOKEN", name);
+    fail("{} requires a token, and none was given or found in GRADSUM_TOKEN", name);
   }
   if (challenge.server.has_token == 0 && !credentials.token.empty()) {
-    fail("connect: this worker has a token, but {} was started without one", name);
+    fail("this worker has a token, but {} was started without one", name);
   }
 }
+
+/// The stages of a caller's handshake. Its callbacks own it.
+struct Handshake : Records, std::enable_shared_from_this<Handshake> {
+  using Stage = void (Handshake::*)();
+
+  Stream::Done next(const char* what, Stage stage) {
+    return [self = shared_from_this(), what, stage](const std::string& trouble, std::size_t) {
+      if (!self->done) return;
+      try {
+        if (!trouble.empty()) fail("{} with {} failed: {}", what, self->name, trouble);
+        std::invoke(stage, *self);
+      } catch (const Error& error) {
+        if (self->done) std::exchange(self->done, nullptr)({}, error.what());
+      }
+    };
+  }
+  void pass(Way way, std::span<std::byte> bytes, Stage stage) {
+    transfer(stream, way, bytes, next("the handshake", stage));
+  }
+
+  void send_knock() { pass(Way::write, bytes_of(knock), &Handshake::read_challenge); }
+  void read_challenge() { pass(Way::read, bytes_of(challenge), &Handshake::secure); }
+  void secure() {
+    check(challenge, credentials, name);
+    if (!credentials.tls) return send_proof();
+    stream->secure(*credentials.tls, host, next("TLS", &Handshake::send_proof));
+  }
+  void send_proof() {
+    proof = proof_of(Side::worker, credentials.token);
+    pass(Way::write, proof, &Handshake::read_answer);
+  }
+  void read_answer() { pass(Way::read, answer, &Handshake::finish); }
+  void finish() {
+    if (answer == Digest{}) fail("{} refused the token", name);
+    if (!same(answer, proof_of(Side::server, credentials.token))) {
+      fail("{} could not prove that it has the token", name);
+    }
+    std::exchange(done, nullptr)({std::exchange(stream, nullptr), challenge.server}, {});
+  }
+
+  std::shared_ptr<Stream> stream;
+  std::string name;
+  std::string host;
+  Credentials credentials;
+  std::function<void(const Dialled&, const std::string&)> done;
+};
 
 }  // namespace
 
@@ -121,45 +166,41 @@ void Patience::wait(Reactor& reactor, const std::string& awaited,
   }
 }
 
+Subscription shake_hands(std::shared_ptr<Stream> stream, const Address& address,
+                         const Credentials& credentials, int shard, int worker,
+                         std::function<void(const Dialled&, const std::string&)> done) {
+  const auto handshake = std::make_shared<Handshake>();
+  handshake->stream = std::move(stream);
+  handshake->name = to_string(address);
+  handshake->host = address.host;
+  handshake->credentials = credentials;
+  handshake->done = std::move(done);
+  handshake->knock = {knock_magic,
+                      wire_version,
+                      credentials.tls != nullptr,
+                      static_cast<std::uint32_t>(shard),
+                      static_cast<std::uint32_t>(worker),
+                      random_digest()};
+  handshake->send_knock();
+  return {handshake.get(), [handshake](void* /*same*/) {
+            handshake->done = nullptr;
+            if (handshake->stream) handshake->stream->close();
+          }};
+}
+
 Dialled dial(Reactor& reactor, const Address& address, const Credentials& credentials, int shard,
              int worker, Patience& patience) {
-  const std::string name = to_string(address);
-  const std::shared_ptr<Stream> stream = open(reactor, address, patience);
-  // The callbacks own these, because a wait that throws leaves one behind.
-  const auto records = std::make_shared<Records>();
-  const auto complete = [&](const char* stage, const std::function<void(Stream::Done)>& start) {
-    const auto outcome = std::make_shared<std::optional<std::string>>();
-    start([outcome, records](const std::string& trouble, std::size_t) { *outcome = trouble; });
-    patience.wait(reactor, name + " to answer", [&] { return outcome->has_value(); });
-    if (!(*outcome)->empty()) fail("connect: {} with {} failed: {}", stage, name, **outcome);
-  };
-  const auto pass = [&](Way way, std::span<std::byte> bytes) {
-    complete("the handshake",
-             [&](const Stream::Done& done) { transfer(stream, way, bytes, done); });
-  };
-
-  records->knock = {knock_magic,
-                    wire_version,
-                    credentials.tls != nullptr,
-                    static_cast<std::uint32_t>(shard),
-                    static_cast<std::uint32_t>(worker),
-                    random_digest()};
-  pass(Way::write, bytes_of(records->knock));
-  pass(Way::read, bytes_of(records->challenge));
-  check(records->challenge, credentials, name);
-  if (credentials.tls) {
-    complete("TLS", [&](Stream::Done done) {
-      stream->secure(*credentials.tls, address.host, std::move(done));
-    });
-  }
-  records->proof = records->proof_of(Side::worker, credentials.token);
-  pass(Way::write, records->proof);
-  pass(Way::read, records->answer);
-  if (records->answer == Digest{}) fail("connect: {} refused the token", name);
-  if (!same(records->answer, records->proof_of(Side::server, credentials.token))) {
-    fail("connect: {} could not prove that it has the token", name);
-  }
-  return {stream, records->challenge.server};
+  std::optional<Dialled> result;
+  std::string why;
+  const Subscription handshake =
+      shake_hands(open(reactor, address, patience), address, credentials, shard, worker,
+                  [&](const Dialled& dialled, const std::string& trouble) {
+                    result = dialled;
+                    why = trouble;
+                  });
+  patience.wait(reactor, to_string(address) + " to answer", [&] { return result.has_value(); });
+  if (!why.empty()) fail("connect: {}", why);
+  return *result;
 }
 
 struct Gate::Caller : Records {

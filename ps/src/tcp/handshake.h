@@ -61,6 +61,12 @@ struct Dialled {
   ServerFacts server;
 };
 
+/// The caller's side of a handshake. `trouble` is empty on success. If the subscription ends first,
+/// the stream is closed.
+[[nodiscard]] Subscription shake_hands(
+    std::shared_ptr<Stream> stream, const Address& address, const Credentials& credentials,
+    int shard, int worker, std::function<void(const Dialled&, const std::string& trouble)> done);
+
 /// Calls a shard, again and again until something listens there, and shakes hands. Throws Error.
 Dialled dial(Reactor& reactor, const Address& address, const Credentials& credentials, int shard,
              int worker, Patience& patience);

@@ -1,114 +1,173 @@
 #include "ps/src/tcp/join.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "core/src/fail.h"
-#include "ps/src/protocol/codec.h"
-#include "ps/src/tcp/control.h"
+#include "ps/src/replication/pairing.h"
+#include "ps/src/tcp/session.h"
 
 namespace gradsum::ps {
 namespace {
 
 constexpr std::uint32_t server_shards_max = 1024;
 
-struct Link {
-  std::shared_ptr<Stream> stream;
+struct Remote {
+  Address address;
   std::string name;
+  ServerFacts facts{};
+  /// To its first shard, until that is needed.
+  std::shared_ptr<Stream> stream{};
 };
 
-/// One for each shard. `ids` gets one entry for each server.
-std::vector<Link> dial_all(Reactor& reactor, const JoinOptions& options, Patience& patience,
-                           std::vector<std::uint64_t>& ids) {
-  std::vector<Address> addresses;
+std::vector<Remote> survey(Reactor& reactor, const JoinOptions& options, Patience& patience) {
+  std::vector<Remote> remotes;
   for (const std::string& server : options.servers) {
-    addresses.push_back(parse_address(server, "connect"));
-    if (addresses.back().port == 0) fail("connect: expected a port from 1, got {:?}", server);
+    const Address address = parse_address(server, "connect");
+    if (address.port == 0) fail("connect: expected a port from 1, got {:?}", server);
+    if (options.replicas > 0 && server.size() >= sizeof control::Join::Place::address) {
+      fail("connect: the address {:?} is too long", server);
+    }
+    remotes.push_back({address, fmt::format("server {} ({})", remotes.size(), to_string(address))});
   }
-  std::vector<Link> links;
-  for (const Address& address : addresses) {
-    const std::string name = fmt::format("server {} ({})", ids.size(), to_string(address));
-    const auto call = [&](std::uint32_t shard) {
-      Dialled dialled = dial(reactor, address, options.credentials, static_cast<int>(shard),
-                             options.worker, patience);
-      links.push_back({std::move(dialled.stream), name});
-      return dialled.server;
-    };
-    const ServerFacts server = call(0);
-    if (const auto twin = std::ranges::find(ids, server.id); twin != ids.end()) {
-      fail("connect: {} is listed twice, first as {}", name, options.servers[twin - ids.begin()]);
-    }
-    if (server.shards < 1 || server.shards > server_shards_max) {
-      fail("connect: {} claims {} shards", name, server.shards);
-    }
-    for (std::uint32_t shard = 1; shard < server.shards; ++shard) {
-      if (call(shard).id != server.id) fail("connect: {} leads to more than one server", name);
-    }
-    ids.push_back(server.id);
+  if (std::ssize(remotes) < options.replicas) {
+    fail("connect: replicas={} needs at least as many servers, got {}", options.replicas,
+         remotes.size());
   }
-  return links;
+  for (Remote& remote : remotes) {
+    Dialled dialled =
+        dial(reactor, remote.address, options.credentials, 0, options.worker, patience);
+    for (const Remote& twin : std::span(remotes.data(), &remote)) {
+      if (twin.facts.id != dialled.server.id) continue;
+      fail("connect: {} is listed twice, first as {}", remote.name, to_string(twin.address));
+    }
+    if (dialled.server.shards < 1 || dialled.server.shards > server_shards_max) {
+      fail("connect: {} claims {} shards", remote.name, dialled.server.shards);
+    }
+    remote.facts = dialled.server;
+    remote.stream = std::move(dialled.stream);
+  }
+  return remotes;
 }
 
-std::string reason_of(const Message& message) {
-  const auto* reply = std::get_if<Envelope<Reply>>(&message);
+/// A server, and one of its shards' threads.
+using Thread = std::pair<int, std::uint32_t>;
+
+/// The threads of each shard's replicas.
+std::vector<std::vector<Thread>> place_shards(const std::vector<Remote>& remotes, int replicas) {
+  std::vector<std::string> hosts;
+  hosts.reserve(remotes.size());
+  for (const Remote& remote : remotes) hosts.push_back(remote.address.host);
+  const std::vector<int> partners = pair_servers(hosts);
+  std::vector<std::vector<Thread>> shards;
+  for (int server = 0; server < std::ssize(remotes); ++server) {
+    for (std::uint32_t thread = 0; thread < remotes[server].facts.shards; ++thread) {
+      shards.push_back({{server, thread}});
+      if (replicas < 2) continue;
+      shards.back().emplace_back(partners[server], thread % remotes[partners[server]].facts.shards);
+    }
+  }
+  return shards;
+}
+
+control::Join describe(const JoinOptions& options, const std::vector<Remote>& remotes) {
+  std::vector<std::uint64_t> ids;
+  ids.reserve(remotes.size());
+  for (const Remote& remote : remotes) ids.push_back(remote.facts.id);
+  const Consistency consistency = options.consistency;
+  return {
+      .name = fingerprint(std::as_bytes(std::span(options.name))),
+      .servers = fingerprint(std::as_bytes(std::span(ids))),
+      .workers = static_cast<std::uint32_t>(options.workers),
+      .slack = consistency.async ? -1 : static_cast<std::int32_t>(consistency.slack),
+      .replicas = static_cast<std::uint32_t>(options.replicas),
+      .drops_workers = options.drops_workers ? 1U : 0U,
+      .timeout_ms = static_cast<std::uint64_t>(options.replicas > 0 ? options.timeout.count() : 0)};
+}
+
+std::optional<std::string> failure_of(Transport& transport) {
+  const std::optional<Message> message = transport.receive();
+  if (!message) return std::nullopt;
+  const auto* reply = std::get_if<Envelope<Reply>>(&*message);
   const auto* failed = reply != nullptr ? std::get_if<Abort>(&reply->body) : nullptr;
-  return failed != nullptr ? failed->reason : "a server answered what was not asked";
-}
-
-/// Returns the job's id once the shard has seated this worker.
-std::uint64_t take_seat(TcpTransport& transport, const Link& link, const control::Join& request,
-                        Patience& patience) {
-  const std::shared_ptr<Connection> connection = transport.wrap(link.stream);
-  std::optional<std::uint64_t> id;
-  std::optional<std::string> refusal;
-  const auto answered = [&](const Frame& frame) {
-    if (frame.kind != control::welcome) {
-      refusal = fmt::format("{} refused: {}", link.name, reason_of(decode(frame, 0)));
-      return connection->close();
-    }
-    id = frame.call;
-    transport.add_shard(static_cast<int>(request.shard), connection, link.name);
-  };
-  const auto ended = [&](const std::string& trouble) {
-    refusal = fmt::format("lost {}: {}", link.name, trouble.empty() ? "it has stopped" : trouble);
-  };
-  connection->listen({answered, ended});
-  try {
-    connection->send(control::encode_join(request));
-    patience.wait(transport.reactor(), link.name + ", which is serving another job", [&] {
-      // A shard that has seated this worker may fail the job meanwhile.
-      if (const std::optional<Message> message = transport.receive()) refusal = reason_of(*message);
-      return id || refusal;
-    });
-    if (refusal) fail("connect: {}", *refusal);
-  } catch (...) {
-    connection->close();
-    throw;
-  }
-  return *id;
+  // Whatever else has come is said again.
+  return failed != nullptr ? std::optional(failed->reason) : std::nullopt;
 }
 
 }  // namespace
 
-std::vector<std::string> join_servers(TcpTransport& transport, const JoinOptions& options,
+std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& options,
                                       Patience& patience) {
-  std::vector<std::uint64_t> ids;
-  const std::vector<Link> links = dial_all(transport.reactor(), options, patience, ids);
-  control::Join request = {.name = fingerprint(std::as_bytes(std::span(options.name))),
-                           .servers = fingerprint(std::as_bytes(std::span(ids))),
-                           .workers = static_cast<std::uint32_t>(options.workers),
-                           .shards = static_cast<std::uint32_t>(links.size()),
-                           .slack = options.consistency.async
-                                        ? -1
-                                        : static_cast<std::int32_t>(options.consistency.slack)};
-  // In order, so that of two jobs on the same servers the one that has the first shard gets all.
-  std::vector<std::string> names;
-  for (const Link& link : links) {
-    request.id = take_seat(transport, link, request, patience);
-    ++request.shard;
-    names.push_back(link.name);
+  std::vector<Remote> remotes = survey(reactor, options, patience);
+  const std::vector<std::vector<Thread>> shards = place_shards(remotes, options.replicas);
+  std::map<Thread, std::uint32_t> sharers;
+  for (const std::vector<Thread>& threads : shards) {
+    for (const Thread& thread : threads) ++sharers[thread];
   }
-  return names;
+  control::Join request = describe(options, remotes);
+  request.shards = static_cast<std::uint32_t>(shards.size());
+  std::vector<Destination> destinations;
+  for (const std::vector<Thread>& threads : shards) {
+    for (std::size_t replica = 0; std::cmp_less(replica, options.replicas); ++replica) {
+      control::Join::Place& place = request.places.at(replica);
+      place = {threads[replica].second, sharers[threads[replica]]};
+      options.servers[threads[replica].first].copy(place.address.data(), place.address.size());
+    }
+    for (request.replica = 0; request.replica < threads.size(); ++request.replica) {
+      const auto [server, thread] = threads[request.replica];
+      Remote& remote = remotes[server];
+      Dialled dialled = thread == 0 && remote.stream
+                            ? Dialled{std::move(remote.stream), remote.facts}
+                            : dial(reactor, remote.address, options.credentials,
+                                   static_cast<int>(thread), options.worker, patience);
+      if (dialled.server.id != remote.facts.id) {
+        fail("connect: {} leads to more than one server", remote.name);
+      }
+      destinations.push_back({remote.name, request, std::move(dialled.stream)});
+    }
+    ++request.shard;
+  }
+  return destinations;
+}
+
+// In order, so that of two jobs on the same servers the one that has the first shard gets all.
+void take_seats(Reactor& reactor, const BufferPool& buffers, Transport& transport,
+                std::vector<Destination>& destinations, Patience& patience, const Seated& seated) {
+  std::uint64_t id = 0;
+  for (Destination& destination : destinations) {
+    const std::string& name = destination.name;
+    const auto connection =
+        std::make_shared<Connection>(reactor, std::move(destination.stream), buffers);
+    bool welcomed = false;
+    std::optional<std::string> refusal;
+    const auto answered = [&](const Frame& frame) {
+      if (frame.kind != control::welcome) {
+        refusal = fmt::format("{} refused: {}", name, refusal_in(frame));
+        return connection->close();
+      }
+      welcomed = true;
+      destination.request.id = id = frame.call;
+      seated(destination, connection);
+    };
+    const auto ended = [&](const std::string& trouble) {
+      refusal = fmt::format("lost {}: {}", name, trouble.empty() ? "it has stopped" : trouble);
+    };
+    connection->listen({answered, ended});
+    try {
+      destination.request.id = id;
+      connection->send(control::encode_join(destination.request));
+      patience.wait(reactor, name + ", which is serving another job", [&] {
+        if (std::optional<std::string> failure = failure_of(transport))
+          refusal = std::move(failure);
+        return welcomed || refusal;
+      });
+      if (refusal) fail("connect: {}", *refusal);
+    } catch (...) {
+      connection->close();
+      throw;
+    }
+  }
 }
 
 }  // namespace gradsum::ps

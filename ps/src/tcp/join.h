@@ -1,10 +1,15 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "ps/src/net/transport.h"
 #include "ps/src/protocol/consistency.h"
-#include "ps/src/tcp/tcp_transport.h"
+#include "ps/src/tcp/connection.h"
+#include "ps/src/tcp/control.h"
+#include "ps/src/tcp/handshake.h"
 
 namespace gradsum::ps {
 
@@ -16,11 +21,31 @@ struct JoinOptions {
   int worker = 0;
   int workers = 1;
   Consistency consistency{};
+  /// 0 for a job that any fault ends.
+  int replicas = 0;
+  bool drops_workers = false;
+  std::chrono::milliseconds timeout{};
 };
 
-/// Connects `transport` to every shard of some standalone servers, and waits for the job's turn
-/// there, but not for the other workers. Returns what errors call each shard. Throws Error.
-std::vector<std::string> join_servers(TcpTransport& transport, const JoinOptions& options,
+/// A replica of a shard, with which hands have been shaken.
+struct Destination {
+  /// What errors call its server.
+  std::string name;
+  control::Join request;
+  std::shared_ptr<Stream> stream;
+};
+
+/// Calls every replica of every shard of some standalone servers, and returns them by shard and
+/// then replica. Throws Error.
+std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& options,
                                       Patience& patience);
+
+/// Gets a connection as soon as it is welcomed, and must give it handlers.
+using Seated = std::function<void(const Destination&, std::shared_ptr<Connection>)>;
+
+/// Waits for the job's turn at each, but not for the other workers. `transport`, which runs on
+/// `reactor`, tells if the job fails meanwhile. Throws Error.
+void take_seats(Reactor& reactor, const BufferPool& buffers, Transport& transport,
+                std::vector<Destination>& destinations, Patience& patience, const Seated& seated);
 
 }  // namespace gradsum::ps

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -18,6 +19,8 @@ struct ServerOptions {
   Address address{"127.0.0.1", 0};
   Credentials credentials{};
   int shards = 1;
+  /// For each shard.
+  int threads = 1;
   /// Where checkpoints go, or null.
   std::shared_ptr<FileSystem> files{};
   std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
@@ -34,6 +37,8 @@ struct ServerOptions {
   std::int64_t handshake_timeout_ms = 10'000;
   /// Gets lines for the operator, from any thread.
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+  /// Called on a shard's thread when its part in a job is over, with the failure if there was one.
+  std::function<void(const std::optional<std::string>&)> ended{};
 };
 
 class ShardHost;
@@ -47,8 +52,8 @@ class Server {
   ~Server();
 
   const Address& address() const { return listener_.address; }
-  /// Fails a running job, and saves the latest job's tables if there is a place for them. Returns
-  /// false if saving failed.
+  /// Hands a running job over to its other replicas or fails it, and saves the latest job's tables
+  /// if there is a place for them. Returns false if saving failed.
   bool stop();
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,60 +12,56 @@
 
 namespace gradsum::ps {
 
+/// How long a job that has ended waits for its workers to go.
+constexpr auto stopping_time = std::chrono::seconds(3);
+
+Frame abort_frame(const std::string& reason);
 /// Sends an Abort, and closes.
 void refuse(Connection& connection, const std::string& reason);
+/// What a frame that came in place of a welcome says.
+std::string refusal_in(const Frame& frame);
 
-/// One job on one shard of a standalone server.
+/// One job on one thread of a standalone server.
 ///
-/// When the job fails, the workers are told at once, but the shard goes on applying what they had
-/// already sent, until each has answered with an Abort of its own. A worker sends a step to all
-/// shards or to none, so all shards stop at the same step and can still be saved together.
+/// When the job fails, the workers are told at once, but a shard goes on applying what they had
+/// already sent, until each has gone. A worker sends a step to all shards or to none, so all shards
+/// stop at the same step and can still be saved together.
 class Session {
  public:
-  /// `job` has its id. `ended` is called once, when all workers have left or the job has failed.
-  Session(Reactor& reactor, const control::Join& job, ShardOptions options,
-          std::function<void()> ended);
+  /// `job` has its id.
+  explicit Session(const control::Join& job) : job_(job) {}
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session() = default;
 
   const control::Join& job() const { return job_; }
-  Shard& shard() { return shard_; }
-  bool over() const { return over_; }
-  const std::optional<std::string>& failure() const { return failure_; }
-  /// Whether some worker has yet to come.
-  bool incomplete() const;
-  /// Whether some worker has come and not gone.
-  bool attended() const;
-
   /// Why a worker that asks for this job cannot be part of it, if it cannot.
   std::optional<std::string> conflict(int worker, const control::Join& request) const;
-  void seat(int worker, std::shared_ptr<Connection> connection);
-  void fail(const std::string& reason);
+  void seat(int worker, const control::Join& request, std::shared_ptr<Connection> connection);
+
+  /// Whether the next job may begin.
+  virtual bool over() const = 0;
+  virtual std::optional<std::string> failure() const = 0;
+  /// Whether some worker has yet to come.
+  virtual bool incomplete() const = 0;
+  /// Whether some worker has come and not gone.
+  virtual bool attended() const = 0;
+  virtual void fail(const std::string& reason) = 0;
+  /// The server is stopping.
+  virtual void stop() = 0;
+  /// Those that this server answers for.
+  virtual std::vector<Shard*> shards() = 0;
 
  private:
-  struct Seat {
-    /// Null until the worker comes.
-    std::shared_ptr<Connection> connection;
-    /// It has left, failed or been lost.
-    bool gone = false;
-    /// Each relayed frame that waits to leave for this worker holds a copy.
-    std::shared_ptr<void> relaying = std::make_shared<char>();
-  };
+  /// Whether `request` is for a shard that this thread has, or may have.
+  virtual bool holds(const control::Join& request) const = 0;
+  virtual bool has_come(int worker, const control::Join& request) const = 0;
+  /// The connection has been welcomed.
+  virtual void admit(int worker, const control::Join& request,
+                     std::shared_ptr<Connection> connection) = 0;
 
-  void handle(int worker, Frame frame);
-  void relay(int worker, Frame frame);
-  void lose(int worker, const std::string& trouble);
-  void end_if_done();
-  void end();
-
-  Reactor& reactor_;
   control::Join job_;
-  Shard shard_;
-  std::function<void()> ended_;
-  std::vector<Seat> seats_;
   int first_worker_ = -1;
-  Shard::Outbox replies_;
-  std::optional<std::string> failure_;
-  Subscription deadline_;
-  bool over_ = false;
 };
 
 }  // namespace gradsum::ps

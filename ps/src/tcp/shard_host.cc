@@ -1,20 +1,28 @@
 #include "ps/src/tcp/shard_host.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/src/fail.h"
 #include "ps/src/protocol/consistency.h"
+#include "ps/src/tcp/plain_session.h"
+#include "ps/src/tcp/replicated_session.h"
 
 namespace gradsum::ps {
 namespace {
 
 constexpr std::size_t backlog_bytes_max = std::size_t{8} << 20;
 constexpr std::uint32_t job_shards_max = 1 << 20;
+constexpr std::uint64_t timeout_ms_max = std::uint64_t{1} << 40;
 
 }  // namespace
 
 ShardHost::ShardHost(const ServerOptions& options, const GateOptions& gate, int index)
-    : options_(options), index_(index), gate_(reactor_, gate), thread_([this] { serve(); }) {}
+    : options_(options),
+      index_(index),
+      gate_(reactor_, gate),
+      pool_(options.threads),
+      thread_([this] { serve(); }) {}
 
 ShardHost::~ShardHost() {
   request_stop();
@@ -32,7 +40,7 @@ void ShardHost::hand_over(Stream& stream, const Knock& knock) {
 void ShardHost::request_stop() {
   reactor_.post([this] {
     stopping_ = true;
-    if (session_) session_->fail("a server was told to stop");
+    if (session_) session_->stop();
     place_guests();
   });
 }
@@ -83,6 +91,17 @@ void ShardHost::check(const Guest& guest, const control::Join& request) const {
       request.slack > static_cast<std::int32_t>(slack_max)) {
     fail("the request to join a job is malformed");
   }
+  const bool plain = request.replicas == 0;
+  if (request.replicas > 2 || request.replica >= std::max(request.replicas, 1U) ||
+      request.caller > (plain ? control::Caller::worker : control::Caller::partner) ||
+      (request.caller != control::Caller::worker && request.id == 0) ||
+      (request.timeout_ms == 0) != plain || request.timeout_ms > timeout_ms_max ||
+      request.places.at(request.replica).sharers == 0) {
+    fail("the request to join a job is malformed");
+  }
+  if (request.replicas == 2 && options_.credentials.tls && !options_.peer_tls) {
+    fail("with TLS, a job with replicas needs servers that were started with --tls-ca-file");
+  }
 }
 
 void ShardHost::place_guests() {
@@ -99,6 +118,17 @@ bool ShardHost::place(const Guest& guest) {
     return true;
   }
   const bool has_its_id = session_ && request.id == session_->job().id;
+  if (request.caller != control::Caller::worker) {
+    if (has_its_id && session_->conflict(worker, request)) {
+      refuse(*guest.connection, "it has another job of that id");
+    } else if (has_its_id || !session_ || session_->over()) {
+      if (!has_its_id) begin(request);
+      session_->seat(worker, request, guest.connection);
+    } else {
+      return false;
+    }
+    return true;
+  }
   if (has_its_id && session_->failure()) {
     refuse(*guest.connection, *session_->failure());
     return true;
@@ -113,7 +143,7 @@ bool ShardHost::place(const Guest& guest) {
     const std::optional<std::string> conflict =
         claims ? session_->conflict(worker, request) : std::nullopt;
     if (claims && !conflict) {
-      session_->seat(worker, guest.connection);
+      session_->seat(worker, request, guest.connection);
       return true;
     }
     if (session_->attended()) {
@@ -127,39 +157,61 @@ bool ShardHost::place(const Guest& guest) {
     session_->fail("the workers that came have left, and the others never came");
   }
   begin(request);
-  session_->seat(worker, guest.connection);
+  session_->seat(worker, request, guest.connection);
   return true;
 }
 
 void ShardHost::begin(control::Join job) {
   if (job.id == 0) job.id = random_id();
-  const ShardOptions shard = {
-      .shard = static_cast<int>(job.shard),
-      .shards = static_cast<int>(job.shards),
-      .workers = static_cast<int>(job.workers),
-      .pool = &pool_,
-      .buffers = buffers_,
-      .files = options_.files,
-      .memory_bytes_max = options_.memory_bytes_max / static_cast<std::uint64_t>(options_.shards),
-      .reply_bytes_max = options_.frame_bytes_max,
-      .reserves = options_.reserves,
-      .board = options_.board};
-  session_.emplace(reactor_, job, shard, [this] {
-    const std::optional<std::string>& failure = session_->failure();
-    if (index_ == 0) log(failure ? fmt::format("failed: {:?}", *failure) : "finished");
-    reactor_.post([this] { place_guests(); });
-  });
+  session_ = nullptr;
+  if (job.replicas == 0) {
+    session_ = std::make_unique<PlainSession>(reactor_, job, shard_options(job), [this] { end(); });
+  } else {
+    session_ = std::make_unique<ReplicatedSession>(
+        reactor_, job,
+        ReplicatedSession::Options{
+            .credentials = {options_.credentials.token, options_.peer_tls},
+            .shard = [this](const control::Join& request) { return shard_options(request); },
+            .log = [this](const std::string& event) { log(event); },
+            .ended = [this] { end(); }});
+  }
   if (index_ == 0) log(fmt::format("began, of size {}", job.workers));
+}
+
+ShardOptions ShardHost::shard_options(const control::Join& request) {
+  const std::uint64_t sharers = request.places.at(request.replica).sharers;
+  return {.shard = static_cast<int>(request.shard),
+          .shards = static_cast<int>(request.shards),
+          .workers = static_cast<int>(request.workers),
+          .pool = &pool_,
+          .buffers = buffers_,
+          .files = options_.files,
+          .memory_bytes_max =
+              options_.memory_bytes_max / static_cast<std::uint64_t>(options_.shards) / sharers,
+          .reply_bytes_max = options_.frame_bytes_max,
+          .reserves = options_.reserves,
+          .board = options_.board,
+          .replica = static_cast<int>(request.replica)};
+}
+
+void ShardHost::end() {
+  const std::optional<std::string> failure = session_->failure();
+  const char* outcome = session_->shards().empty() ? "ended here" : "finished";
+  if (index_ == 0) log(failure ? fmt::format("failed: {:?}", *failure) : outcome);
+  if (options_.ended) options_.ended(failure);
+  reactor_.post([this] { place_guests(); });
 }
 
 void ShardHost::save() {
   if (!options_.files || !session_) return;
-  try {
-    log(session_->shard().save_alone(".", session_->job().id));
-  } catch (const std::exception& error) {
-    save_failed_ = true;
-    log(fmt::format("shard {} was not saved: {:?}", session_->job().shard,
-                    std::string_view(error.what())));
+  for (Shard* shard : session_->shards()) {
+    try {
+      log(shard->save_alone(".", session_->job().id));
+    } catch (const std::exception& error) {
+      save_failed_ = true;
+      log(fmt::format("shard {} was not saved: {:?}", shard->number(),
+                      std::string_view(error.what())));
+    }
   }
 }
 

@@ -44,6 +44,8 @@ class ShardHost {
   /// Seats or refuses the guest. False if it has to wait.
   bool place(const Guest& guest);
   void begin(control::Join job);
+  ShardOptions shard_options(const control::Join& request);
+  void end();
   void save();
   void log(const std::string& event) const;
 
@@ -51,13 +53,13 @@ class ShardHost {
   int index_;
   Reactor reactor_;
   Gate gate_;
-  ThreadPool pool_{1};
+  ThreadPool pool_;
   BufferPool buffers_;
   /// Each open connection holds a copy.
   std::shared_ptr<void> connections_ = std::make_shared<char>();
   std::list<Guest> guests_;
   /// The running job, or the latest, whose tables stay until the next begins.
-  std::optional<Session> session_;
+  std::unique_ptr<Session> session_;
   bool stopping_ = false;
   bool save_failed_ = false;
   std::thread thread_;

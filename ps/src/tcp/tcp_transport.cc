@@ -5,22 +5,19 @@
 
 #include "core/src/fail.h"
 #include "ps/src/protocol/codec.h"
-#include "ps/src/tcp/control.h"
 
 namespace gradsum::ps {
-namespace {
 
 using std::chrono::milliseconds;
 
-template <class T>
-std::optional<T> pop(std::deque<T>& queue) {
-  if (queue.empty()) return std::nullopt;
-  std::optional<T> first = std::move(queue.front());
-  queue.pop_front();
-  return first;
+void hang_up(Reactor& reactor, std::vector<std::shared_ptr<Connection>> connections) {
+  std::erase(connections, nullptr);
+  for (const auto& connection : connections) connection->close();
+  const Clock::time_point deadline = Clock::now() + milliseconds(1000);
+  while (!std::ranges::all_of(connections, &Connection::closed) && Clock::now() < deadline) {
+    reactor.wait(milliseconds(10));
+  }
 }
-
-}  // namespace
 
 TcpTransport::TcpTransport(BufferPool buffers, int worker, int shard)
     : buffers_(std::move(buffers)), worker_(worker), shard_(shard) {}
@@ -29,12 +26,7 @@ TcpTransport::~TcpTransport() {
   listener_ = nullptr;
   Connections open = std::exchange(workers_, {});
   open.insert(open.end(), shards_.begin(), shards_.end());
-  std::erase(open, nullptr);
-  for (const auto& connection : open) connection->close();
-  const Clock::time_point deadline = Clock::now() + milliseconds(1000);
-  while (!std::ranges::all_of(open, &Connection::closed) && Clock::now() < deadline) {
-    reactor_.wait(milliseconds(10));
-  }
+  hang_up(reactor_, std::move(open));
 }
 
 Address TcpTransport::listen(const std::string& host, const std::string& token, int workers) {
@@ -71,10 +63,7 @@ void TcpTransport::add_shard(int shard, std::shared_ptr<Connection> connection,
 template <class Body>
 void TcpTransport::add(Connections& connections, int peer, std::shared_ptr<Connection> connection,
                        const std::string& name) {
-  const auto take = [this, peer](Frame frame) {
-    if (frame.kind == control::want || frame.kind == control::piece) {
-      return relayed_.push_back(std::move(frame));
-    }
+  const auto take = [this, peer](const Frame& frame) {
     Message message = decode(frame, peer);
     if (!std::holds_alternative<Envelope<Body>>(message)) {
       fail("message: kind {} does not travel in this direction", frame.kind);
@@ -104,7 +93,9 @@ std::optional<Message> TcpTransport::receive() {
   // Other processes come before this one's own messages, so that they can work while this one does.
   if (inbox_.empty()) return local_.receive();
   ++frames_.received;
-  return pop(inbox_);
+  Message message = std::move(inbox_.front());
+  inbox_.pop_front();
+  return message;
 }
 
 bool TcpTransport::busy() const {
@@ -124,12 +115,5 @@ std::uint64_t TcpTransport::progress() const {
 void TcpTransport::pause(Backoff& /*backoff*/) {
   if (inbox_.empty() && !local_.busy()) reactor_.wait(milliseconds(20));
 }
-
-void TcpTransport::relay(int worker, Frame frame) {
-  frame.call = static_cast<std::uint64_t>(worker);
-  shards_[frame.call % shards_.size()]->send(std::move(frame));
-}
-
-std::optional<Frame> TcpTransport::take_relayed() { return pop(relayed_); }
 
 }  // namespace gradsum::ps

@@ -11,13 +11,15 @@
 
 namespace gradsum::ps {
 
+/// Says goodbye on those that are not null, and waits up to a second for what is queued to arrive.
+void hang_up(Reactor& reactor, std::vector<std::shared_ptr<Connection>> connections);
+
 /// One connection for each pair of worker and shard. The thread that calls does the reading and
 /// writing. A connection that breaks arrives as an Abort that names its peer.
 class TcpTransport final : public Transport {
  public:
   /// Messages between `worker` and `shard`, which are this process's or negative, stay inside it.
   TcpTransport(BufferPool buffers, int worker, int shard);
-  /// Says goodbye, and waits up to a second for what is queued to arrive.
   ~TcpTransport() override;
 
   /// Lets `workers` workers call this process's shard, on a port of the system's choice. They are
@@ -37,11 +39,6 @@ class TcpTransport final : public Transport {
   void pause(Backoff& backoff) override;
   FrameCounts frames() const override { return frames_; }
 
-  /// Sends a control::want or control::piece to another worker, through a standalone server.
-  void relay(int worker, Frame frame);
-  /// One that has come from the worker that its call number names.
-  std::optional<Frame> take_relayed();
-
  private:
   using Connections = std::vector<std::shared_ptr<Connection>>;
 
@@ -59,7 +56,6 @@ class TcpTransport final : public Transport {
   Connections workers_;
   std::deque<Message> inbox_;
   LocalTransport local_;
-  std::deque<Frame> relayed_;
   FrameCounts frames_;
 };
 

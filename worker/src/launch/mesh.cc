@@ -11,6 +11,11 @@ std::string share_secret(const Gather& gather) {
   return gather(make, [] {}).front();
 }
 
+std::string listening_host(const RunOptions& options, bool one_host) {
+  if (one_host && options.tcp_interface.empty()) return "127.0.0.1";
+  return ps::interface_host(options.tcp_interface);
+}
+
 std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
                                              bool one_host, const BufferPool& buffers,
                                              const Gather& gather) {
@@ -22,9 +27,7 @@ std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Role
 
   const auto listen = [&]() -> std::string {
     if (own_shard < 0) return {};
-    const std::string host = one_host && options.tcp_interface.empty()
-                                 ? "127.0.0.1"
-                                 : ps::interface_host(options.tcp_interface);
+    const std::string host = listening_host(options, one_host);
     return to_string(transport->listen(host, token, roles.workers()));
   };
   const std::vector<std::string> addresses = gather(listen, admit);

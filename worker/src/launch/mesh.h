@@ -18,6 +18,9 @@ using Gather = std::function<std::vector<std::string>(const std::function<std::s
 /// Collective. A secret that rank 0 makes for this job.
 std::string share_secret(const Gather& gather);
 
+/// The address that this rank's shard listens on.
+std::string listening_host(const RunOptions& options, bool one_host);
+
 /// Collective. Connects every worker to every shard of the same launch over TCP.
 std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
                                              bool one_host, const BufferPool& buffers,

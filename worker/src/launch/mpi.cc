@@ -9,10 +9,13 @@
 #include <vector>
 
 #include "core/src/fail.h"
+#include "core/src/parallel.h"
 #include "ps/src/net/mpi_transport.h"
 #include "ps/src/protocol/consistency.h"
 #include "worker/src/collectives/mpi_communicator.h"
+#include "worker/src/launch/hosted.h"
 #include "worker/src/launch/mesh.h"
+#include "worker/src/launch/parting.h"
 #include "worker/src/launch/standalone.h"
 #include "worker/src/launch/stopping.h"
 
@@ -36,7 +39,7 @@ void finalize_at_exit() {
 /// What each rank tells the others at the start.
 struct Greeting {
   /// The options that all ranks must share.
-  std::array<char, 112> options;
+  std::array<char, 176> options;
   std::uint64_t host;
   std::uint64_t processors;
 };
@@ -65,6 +68,10 @@ Greeting own_greeting(const RunOptions& options) {
                    !options.connect.empty()              ? "connect"
                    : options.transport == Transport::tcp ? "tcp"
                                                          : "mpi");
+  if (outlives_faults(options)) {
+    fmt::format_to(std::ranges::find(greeting.options, 0), ", replicas={}, drop_workers={}",
+                   options.replicas, options.drop_workers);
+  }
   return greeting;
 }
 
@@ -72,6 +79,7 @@ class MpiRanks final : public Ranks {
  public:
   MpiRanks(MPI_Comm parent, const RunOptions& options, const BufferPool& buffers)
       : timeout_(options.timeout_ms),
+        outlives_faults_(outlives_faults(options)),
         roles_{.servers = options.connect.empty() ? options.servers : 0} {
     check_mpi(MPI_Comm_rank(parent, &roles_.rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(parent, &roles_.ranks), "MPI_Comm_size");
@@ -85,6 +93,20 @@ class MpiRanks final : public Ranks {
       throw;
     }
     ++jobs_running;
+  }
+
+  ~MpiRanks() override {
+    // Its server goes on until all workers have hung up, this one among them.
+    standalone_.reset();
+    if (hosted_ && finished_) hosted_->wait();
+  }
+
+  std::optional<int> serve_alone() override {
+    if (!hosted_ || standalone_) return std::nullopt;
+    const std::optional<std::string> failure = hosted_->wait();
+    if (failure) log_of(roles_)(*failure);
+    --jobs_running;
+    return failure ? 1 : 0;
   }
 
   ps::Roles roles() const override { return roles_; }
@@ -109,6 +131,7 @@ class MpiRanks final : public Ranks {
   }
 
   void finish(ps::Node& node) override {
+    if (outlives_faults_) return finish_without_mpi(node);
     Stopping stopping(node, channel_.comm);
     // A rank that is finished waits here for as long as the others work, so there is no timeout.
     // A failure may still be on its way from shard to worker, and cause more messages. Nothing is
@@ -137,6 +160,29 @@ class MpiRanks final : public Ranks {
   }
 
  private:
+  /// Some ranks may be gone, so the shards say when all workers are done.
+  void finish_without_mpi(ps::Node& node) {
+    const ps::Router& router = standalone_->router();
+    try {
+      node.wait_until([&](Clock::duration /*waited*/) { return router.finished(); });
+    } catch (const Error& error) {
+      node.abort(error.what());
+    }
+    finished_ = true;
+    --jobs_running;
+    const std::vector<int> dropped = node.dropped();
+    if (std::ranges::binary_search(dropped, roles_.rank)) return;
+    Parting parting = {.comm = channel_.comm,
+                       .rank = roles_.rank,
+                       .stuck = router.has_silent_server() || !dropped.empty(),
+                       .failed = node.failure().has_value(),
+                       .timeout = timeout_};
+    for (int worker = 0; worker < roles_.workers(); ++worker) {
+      if (!std::ranges::binary_search(dropped, worker)) parting.survivors.push_back(worker);
+    }
+    plan_parting(std::move(parting));
+  }
+
   void await(ps::MpiRequests& requests, MPI_Comm comm, milliseconds limit, const char* deed,
              const std::function<void()>& meanwhile) const {
     const Clock::time_point deadline = Clock::now() + limit;
@@ -214,25 +260,45 @@ class MpiRanks final : public Ranks {
     over_tcp_ = !options.connect.empty() || options.transport == Transport::tcp;
     if (!over_tcp_) {
       transport_ = std::make_unique<ps::MpiTransport>(channel_, roles_, buffers);
-    } else if (options.connect.empty()) {
+    } else if (options.connect.empty() && !outlives_faults_) {
       transport_ = connect_ranks(options, roles_, one_host_, buffers, together);
     } else {
+      const RunOptions served = options.connect.empty() ? host_servers(options, together) : options;
       const std::string name = share_secret(together);
       const auto join = [&] {
-        standalone_.emplace(options, roles_, name, buffers);
+        if (roles_.rank < roles_.workers()) standalone_.emplace(served, roles_, name, buffers);
         return std::string();
       };
       gather(join, [] {});
     }
   }
 
+  /// Starts the ranks' own servers, and returns options that lead to them.
+  RunOptions host_servers(RunOptions options, const Gather& together) {
+    options.token = share_secret(together);
+    options.tls_ca_file.clear();
+    const auto start = [&]() -> std::string {
+      if (roles_.shard_of_rank(roles_.rank) < 0) return {};
+      const int threads =
+          options.threads > 0 ? options.threads : std::max(1, allowed_processors() / neighbours_);
+      hosted_.emplace(options, roles_, listening_host(options, one_host_), options.token, threads);
+      return hosted_->address();
+    };
+    options.connect = gather(start, [] {});
+    std::erase(options.connect, std::string());
+    return options;
+  }
+
   milliseconds timeout_;
+  bool outlives_faults_;
+  bool finished_ = false;
   ps::Roles roles_;
   ps::MpiChannel channel_;
   int neighbours_ = 0;
   bool one_host_ = true;
   bool over_tcp_ = false;
-  /// One of these two is there.
+  std::optional<Hosted> hosted_;
+  /// One of these two is there, except on a rank that only has `hosted_`.
   std::unique_ptr<ps::Transport> transport_;
   std::optional<Standalone> standalone_;
 };

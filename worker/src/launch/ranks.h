@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ class Ranks {
   virtual bool allows_threads() const = 0;
   /// What errors call the shards, if standalone servers hold them and no rank does.
   virtual std::vector<std::string> remote_shards() const { return {}; }
+
+  /// For a rank that has a server of its own and no worker, and so needs no node: serves the job,
+  /// and returns the exit status.
+  virtual std::optional<int> serve_alone() { return std::nullopt; }
 
   virtual ps::Transport& transport() = 0;
   /// It serves `node` while it waits.

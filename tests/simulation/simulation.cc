@@ -1,0 +1,95 @@
+#include "tests/simulation/simulation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ps/src/protocol/placement.h"
+#include "tests/simulation/faults.h"
+#include "tests/simulation/oracle.h"
+
+namespace gradsum::simulation {
+namespace {
+
+ClusterOptions draw_cluster(Random& random) {
+  ClusterOptions options = {.servers = random.between(2, 3), .workers = random.between(1, 4)};
+  options.drop_workers = random.one_in(3);
+  options.replicas = options.drop_workers && random.one_in(4) ? 1 : 2;
+  const int mode = random.between(0, 4);
+  options.consistency.async = mode == 0;
+  if (mode > 2) options.consistency.slack = random.between(1, 4);
+  return options;
+}
+
+/// What the shards hold, read from each one's first or last replica.
+Sight read_shards(const Cluster& cluster, bool last) {
+  const int shards = cluster.options().servers;
+  const auto read = [&](int shard, std::uint32_t table, const Ids& ids, std::vector<float>& out) {
+    const std::vector<ps::Shard*> copies = cluster.copies(shard);
+    const ps::Rows rows = (last ? copies.back() : copies[0])->catalog().pull({table, ps::Array(ids)});
+    out.insert(out.end(), rows.values.span().begin(), rows.values.span().end());
+  };
+  Sight sight = {.worker = -1};
+  for (std::int64_t id = 0; id < ids_count; ++id) {
+    read(ps::shard_of(id, shards), 0, {id}, sight.ledger);
+    read(ps::shard_of(id, shards), 1, {id}, sight.weights);
+  }
+  for (int shard = 0; shard < shards; ++shard) read(shard, 2, {}, sight.tally);
+  return sight;
+}
+
+bool has_all_rows(const Cluster& cluster) {
+  for (int shard = 0; shard < cluster.options().servers; ++shard) {
+    const std::vector<ps::Shard*> copies = cluster.copies(shard);
+    if (copies.empty() || !copies[0]->finished()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Verdict simulate(std::uint64_t seed, Bug bug, bool verbose) {
+  Random random(seed);
+  ClusterOptions options = draw_cluster(random);
+  options.bug = bug;
+  options.verbose = verbose;
+  const bool wild = random.one_in(3);
+  Network network(random, options.servers + options.workers);
+  Workload workload(random, options, wild);
+  Cluster cluster(network, random, options, std::bind_front(&Workload::run, &workload));
+  cluster.log(fmt::format("{} servers, {} replicas, {} workers, {}, drop_workers={}, wild={}",
+                          options.servers, options.replicas, options.workers,
+                          to_string(options.consistency), options.drop_workers, wild));
+  Faults faults(network, random, cluster, wild);
+
+  // Faults and the work itself take a few minutes at most.
+  const Clock::time_point deadline = network.now() + 20min;
+  for (int worker = 0; worker < options.workers; ++worker) {
+    while (cluster.running(worker) && network.now() < deadline) network.step();
+    if (cluster.running(worker)) return {fmt::format("worker {} never ends", worker)};
+  }
+
+  Verdict verdict = {.elections = cluster.elections(), .digest = network.digest()};
+  for (int worker = 0; worker < options.workers; ++worker) {
+    const std::string& error = cluster.error(worker);
+    verdict.finished = verdict.finished || error.empty();
+    if (!error.empty() && !wild && !faults.struck(worker)) {
+      return {fmt::format("worker {} failed: {}", worker, error)};
+    }
+  }
+  std::optional<Sight> end;
+  if (verdict.finished && has_all_rows(cluster)) {
+    end = read_shards(cluster, false);
+    verdict.dropped_workers = static_cast<int>(std::ranges::count(workload.left, false));
+    const Sight other = read_shards(cluster, true);
+    if (other.ledger != end->ledger || other.weights != end->weights || other.tally != end->tally) {
+      return {"the replicas differ"};
+    }
+  } else if (verdict.finished && !wild) {
+    return {"the job has finished, but some shard has not"};
+  }
+  verdict.violation = find_violation(workload, options, end);
+  return verdict;
+}
+
+}  // namespace gradsum::simulation

@@ -1,0 +1,65 @@
+#include "tests/simulation/simulation.h"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/prctl.h>
+
+#include <cstdlib>
+
+namespace gradsum::simulation {
+namespace {
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
+struct Simulation : testing::Test {
+  // Zeroing a huge page for each tiny table would take most of the time.
+  Simulation() { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
+};
+
+// GRADSUM_SEED is the first seed and GRADSUM_SEEDS their number. A single one prints its events.
+TEST_F(Simulation, NoFaultLosesOrRepeatsAStepOrBreaksTheBound) {
+  const std::uint64_t first = setting("GRADSUM_SEED", 0);
+  const std::uint64_t seeds = setting("GRADSUM_SEEDS", 500);
+  std::uint64_t finished = 0;
+  std::uint64_t elections = 0;
+  std::uint64_t dropped = 0;
+  for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
+    const Verdict verdict = simulate(seed, Bug::none, seeds == 1);
+    EXPECT_FALSE(verdict.violation) << "GRADSUM_SEED=" << seed << ": " << *verdict.violation;
+    finished += verdict.finished ? 1 : 0;
+    elections += verdict.elections;
+    dropped += verdict.dropped_workers;
+  }
+  fmt::print("{} seeds: {} jobs finished, with {} elections and {} dropped workers\n", seeds,
+             finished, elections, dropped);
+  if (seeds < 500) return;
+  EXPECT_GT(elections, seeds);
+  EXPECT_GT(dropped, seeds / 50);
+}
+
+TEST_F(Simulation, ASeedReplays) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    EXPECT_EQ(simulate(seed).digest, simulate(seed).digest);
+    EXPECT_NE(simulate(seed).digest, simulate(seed + 1).digest);
+  }
+}
+
+TEST_F(Simulation, PlantedBugsAreCaught) {
+  const auto first_violation = [](Bug bug) {
+    for (std::uint64_t seed = 0; seed < 500; ++seed) {
+      const std::string violation = simulate(seed, bug).violation.value_or("");
+      if (violation.find(" sees ") != std::string::npos) return violation;
+    }
+    return std::string();
+  };
+  EXPECT_NE(first_violation(Bug::early_acknowledgement), "");
+  EXPECT_NE(first_violation(Bug::repeated_gradient), "");
+  EXPECT_NE(first_violation(Bug::early_answer), "");
+}
+
+}  // namespace
+}  // namespace gradsum::simulation

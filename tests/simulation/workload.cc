@@ -1,0 +1,113 @@
+#include "tests/simulation/workload.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace gradsum::simulation {
+namespace {
+
+/// Low ids are hot, and high ones rare enough to be evicted.
+std::int64_t draw_id(Random& random) { return random.between(0, random.between(0, ids_count - 1)); }
+
+Batch draw_batch(Random& random) {
+  Batch batch;
+  for (int i = random.between(0, 10); i > 0; --i) batch.ledger.push_back(draw_id(random));
+  for (int i = random.between(0, 8); i > 0; --i) {
+    const std::int64_t id = draw_id(random);
+    if (std::ranges::count(batch.ids, id) > 0) continue;
+    batch.ids.push_back(id);
+    // Of very different sizes, so that another order of summation gives other bits.
+    for (int column = 0; column < 2; ++column) {
+      const auto scale = static_cast<float>(1 << random.between(0, 20));
+      batch.gradients.push_back(static_cast<float>(random.between(-999, 999)) / 7 * scale);
+    }
+  }
+  return batch;
+}
+
+}  // namespace
+
+Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_load)
+    : random(source),
+      ledger{.name = "ledger", .dim = cluster.workers, .optimizer = Sgd{.lr = 1}},
+      weights{.name = "weights",
+              .dim = 2,
+              .optimizer = Sgd{.lr = 0.25, .momentum = 0.5},
+              .init = Constant{3}},
+      batches(cluster.workers),
+      begun(cluster.workers),
+      returned(cluster.workers),
+      left(cluster.workers) {
+  if (random.one_in(2)) ledger.rows = ids_count;
+  if (cluster.consistency.slack > 0 && random.one_in(2)) ledger.cache_rows = random.between(1, 24);
+  if (random.one_in(2)) weights.rows = ids_count;
+  if (random.one_in(2)) weights.min_count = random.between(2, 4);
+  if (random.one_in(2)) weights.evict_after_steps = random.between(1, 6);
+  const int steps_min = random.between(5, 24);
+  for (std::vector<Batch>& own : batches) {
+    own.resize(steps_min + (random.one_in(2) ? random.between(0, 6) : 0));
+    for (Batch& batch : own) batch = draw_batch(random);
+  }
+  // A worker that dies inside a collective fails the job.
+  if (cluster.drop_workers) return;
+  for (int i = random.between(0, 3); i > 0; --i) meetings.push_back(random.between(0, steps_min - 1));
+  if (may_load && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
+}
+
+void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& compute) {
+  const int rank = worker.rank();
+  const Table counts = worker.table(ledger);
+  const Table model = worker.table(weights);
+  const Parameter tally =
+      worker.parameter({.name = "tally", .shape = {worker.size()}, .optimizer = Sgd{.lr = 1}});
+  Ids all(ids_count);
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<float> own_column(worker.size());
+  own_column[rank] = -1;
+
+  for (int step = 0; step < std::ssize(batches[rank]); ++step) {
+    const bool meets = std::ranges::count(meetings, step) > 0;
+    if (meets) {
+      const auto term = static_cast<float>(step << (5 * rank));
+      const float sum = worker.allreduce(Tensor::borrow(&term, {1})).to_vector<float>()[0];
+      const int ones = ((1 << (5 * worker.size())) - 1) / 31;
+      wrong_sums += sum == static_cast<float>(step * ones) ? 0 : 1;
+    }
+    if (step == reload_at) {
+      worker.save("/saved");
+      worker.load("/saved");
+    }
+    const std::array pulls = {counts.pull_async(all), model.pull_async(all), tally.pull_async()};
+    const auto look = [&] {
+      Sight sight = {.worker = rank, .steps = step, .met = meets || step == reload_at};
+      sight.ledger = pulls[0].get().to_vector<float>();
+      sight.weights = pulls[1].get().to_vector<float>();
+      sight.tally = pulls[2].get().to_vector<float>();
+      sight.begun = begun;
+      sight.begun[rank] = step;
+      sights.push_back(std::move(sight));
+    };
+    // A pull that is still under way at the step must not see that step.
+    const bool prefetches = random.one_in(2);
+    if (!prefetches) {
+      look();
+      compute(random.up_to(3s));
+    }
+    const Batch& batch = batches[rank][step];
+    std::vector<float> ones;
+    for (std::size_t i = 0; i < batch.ledger.size(); ++i) {
+      ones.insert(ones.end(), own_column.begin(), own_column.end());
+    }
+    counts.push(batch.ledger, ones);
+    model.push(batch.ids, batch.gradients);
+    tally.push(own_column);
+    ++begun[rank];
+    worker.step();
+    ++returned[rank];
+    if (prefetches) look();
+  }
+  worker.close();
+  left[rank] = true;
+}
+
+}  // namespace gradsum::simulation

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <gradsum/gradsum.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "tests/simulation/cluster.h"
+
+namespace gradsum::simulation {
+
+using Ids = std::vector<std::int64_t>;
+
+/// Ids are below this.
+constexpr std::int64_t ids_count = 24;
+
+/// What a worker pushes in one step.
+struct Batch {
+  /// With repeats. Each adds 1 to the worker's own column of its row in the ledger, which so counts
+  /// every push of every worker. A parameter of one element for each worker counts the steps.
+  Ids ledger;
+  /// Distinct, with a gradient of two values for each, for the weights.
+  Ids ids;
+  std::vector<float> gradients;
+};
+
+/// What a worker pulled of all ids, after it had ended `steps` steps.
+struct Sight {
+  int worker = 0;
+  int steps = 0;
+  /// A collective has come since its last step.
+  bool met = false;
+  /// How many steps each worker had begun to end by then.
+  std::vector<int> begun;
+  std::vector<float> ledger;
+  std::vector<float> weights;
+  std::vector<float> tally;
+};
+
+/// A job's random plan, and what happened to it.
+struct Workload {
+  Workload(Random& random, const ClusterOptions& cluster, bool may_load);
+
+  /// A worker's program.
+  void run(Worker& worker, const std::function<void(Clock::duration)>& compute);
+
+  Random& random;
+  TableOptions ledger;
+  TableOptions weights;
+  /// By worker and step. Workers have different numbers of steps.
+  std::vector<std::vector<Batch>> batches;
+  /// After how many steps all workers allreduce, and save and load; or negative.
+  std::vector<int> meetings;
+  int reload_at = -1;
+
+  std::vector<Sight> sights;
+  /// How often each worker has called step(), and how often that has returned.
+  std::vector<int> begun;
+  std::vector<int> returned;
+  /// It has left, with all its steps acknowledged.
+  std::vector<bool> left;
+  int wrong_sums = 0;
+};
+
+}  // namespace gradsum::simulation
