@@ -1,3 +1,3 @@
 gradsum_test(ps
-  SOURCES client_test.cc codec_test.cc copy_test.cc shard_test.cc storage_test.cc
+  SOURCES client_test.cc codec_test.cc replication_test.cc copy_test.cc shard_test.cc storage_test.cc
   LIBRARIES gradsum::ps)

@@ -47,7 +47,8 @@ class Cluster::Line {
  private:
   void attempt(Clock::time_point deadline) {
     Network& network = cluster_.network_;
-    network.after(cluster_.random_.up_to(100ms), [=, this, &network, live = std::weak_ptr(calling_)] {
+    network.after(cluster_.random_.up_to(100ms), [=, this, &network,
+                                                  live = std::weak_ptr(calling_)] {
       if (live.expired()) return;
       const int target = cluster_.host_of(to_.shard, to_.replica);
       if (network.frozen(host_) || (!network.reaches(host_, target) && network.now() < deadline)) {
@@ -211,7 +212,9 @@ class Cluster::Process final : public ps::Transport {
  private:
   int host() const { return cluster_.options_.servers + rank_; }
   std::function<void(const std::string&)> logger() {
-    return [this](const std::string& line) { cluster_.log(fmt::format("worker {}: {}", rank_, line)); };
+    return [this](const std::string& line) {
+      cluster_.log(fmt::format("worker {}: {}", rank_, line));
+    };
   }
 
   ps::RouterOptions routes() {
@@ -226,12 +229,14 @@ class Cluster::Process final : public ps::Transport {
   }
 
   void add_line(ps::Router::Link link) {
-    lines_.emplace_back(
-        cluster_, host(), rank_, link,
-        Line::Handlers{
-            [=, this] { drive([&] { router_.connected(link); }); },
-            [=, this](ps::Signal signal) { drive([&] { router_.handle(link, std::move(signal)); }); },
-            [=, this](const std::string& why) { drive([&] { router_.disconnected(link, why); }); }});
+    lines_.emplace_back(cluster_, host(), rank_, link,
+                        Line::Handlers{[=, this] { drive([&] { router_.connected(link); }); },
+                                       [=, this](ps::Signal signal) {
+                                         drive([&] { router_.handle(link, std::move(signal)); });
+                                       },
+                                       [=, this](const std::string& why) {
+                                         drive([&] { router_.disconnected(link, why); });
+                                       }});
   }
 
   void plant_bug(const ps::Envelope<ps::Request>& request, const ps::Step& step) {
@@ -335,7 +340,8 @@ void Cluster::tick() {
   network_.after(pace_.tick, [this] { tick(); });
   for (int shard = 0; shard < options_.servers; ++shard) {
     for (const int side : {0, 1}) {
-      if (units_[shard][side] && !network_.frozen(host_of(shard, side))) units_[shard][side]->tick();
+      if (units_[shard][side] && !network_.frozen(host_of(shard, side)))
+        units_[shard][side]->tick();
     }
   }
   for (int worker = 0; worker < options_.workers; ++worker) {
@@ -366,9 +372,8 @@ bool Cluster::healthy() const {
       return false;
     }
   }
-  return std::ranges::all_of(processes_, [](const auto& process) {
-    return !process->running() || process->connected();
-  });
+  return std::ranges::all_of(
+      processes_, [](const auto& process) { return !process->running() || process->connected(); });
 }
 
 bool Cluster::running(int worker) const { return processes_[worker]->running(); }

@@ -84,7 +84,8 @@ void Network::close(const Pointer& socket, bool rude) {
   socket->open_ = false;
   const Pointer receiver = std::exchange(socket->peer_, {}).lock();
   if (!receiver) return;
-  if (rude) receiver->incoming_.resize(random_.between(0, static_cast<int>(receiver->incoming_.size())));
+  if (rude)
+    receiver->incoming_.resize(random_.between(0, static_cast<int>(receiver->incoming_.size())));
   post(receiver, std::nullopt);
 }
 

@@ -13,7 +13,8 @@ namespace {
 class SerialModel {
  public:
   /// Worker w takes part in the first `steps[w]` steps.
-  SerialModel(const Workload& workload, const std::vector<int>& steps) : options_(workload.weights) {
+  SerialModel(const Workload& workload, const std::vector<int>& steps)
+      : options_(workload.weights) {
     record();
     for (int step = 0; step < std::ranges::max(steps); ++step) {
       std::map<std::int64_t, Push> sums;

@@ -26,7 +26,8 @@ Sight read_shards(const Cluster& cluster, bool last) {
   const int shards = cluster.options().servers;
   const auto read = [&](int shard, std::uint32_t table, const Ids& ids, std::vector<float>& out) {
     const std::vector<ps::Shard*> copies = cluster.copies(shard);
-    const ps::Rows rows = (last ? copies.back() : copies[0])->catalog().pull({table, ps::Array(ids)});
+    const ps::Rows rows =
+        (last ? copies.back() : copies[0])->catalog().pull({table, ps::Array(ids)});
     out.insert(out.end(), rows.values.span().begin(), rows.values.span().end());
   };
   Sight sight = {.worker = -1};

@@ -50,7 +50,8 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_load)
   }
   // A worker that dies inside a collective fails the job.
   if (cluster.drop_workers) return;
-  for (int i = random.between(0, 3); i > 0; --i) meetings.push_back(random.between(0, steps_min - 1));
+  for (int i = random.between(0, 3); i > 0; --i)
+    meetings.push_back(random.between(0, steps_min - 1));
   if (may_load && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
 }
 

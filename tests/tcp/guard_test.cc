@@ -1,5 +1,6 @@
 // Tokens, TLS, limits and clients that misbehave.
 
+#include <csignal>
 #include <sched.h>
 #include <unistd.h>
 
@@ -168,6 +169,17 @@ TEST(Guard, ATlsJobTrainsAndOnlyWithACertificateForThatHost) {
   EXPECT_THAT(refusal_of({.servers = {ServerProcess().address()}, .tls_ca_file = own}),
               HasSubstr("does not offer TLS"));
   run_job({.servers = servers, .size = 2, .tls_ca_file = own}, train);
+
+  Fleet trusting(2, {"--tls-certificate", own, "--tls-key", own + ".key", "--tls-ca-file", own});
+  EXPECT_THAT(refusal_of({.servers = {servers[0], trusting.addresses()[0]},
+                          .tls_ca_file = own,
+                          .replicas = 2}),
+              HasSubstr("--tls-ca-file"));
+  Worker worker = connect({.servers = trusting.addresses(), .tls_ca_file = own, .replicas = 2});
+  worker.step();
+  trusting.replace(0);
+  trusting[1].signal(SIGKILL);
+  train(worker);
 }
 
 TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {

@@ -35,6 +35,8 @@ TEST(Ranks, TcpAndStandaloneServersGiveTheBitsOfMpi) {
         {.transport = Transport::tcp},
         {.servers = 1, .transport = Transport::tcp, .tcp_interface = "lo"},
         {.servers = 2, .transport = Transport::tcp},
+        {.transport = Transport::tcp, .replicas = 2},
+        {.servers = 2, .transport = Transport::tcp, .replicas = 2, .drop_workers = true},
         {.connect = SharedServer::addresses()}};
     int status = 0;
     Floats first;
@@ -96,6 +98,37 @@ TEST(Ranks, WorkersThatOutliveAKilledServerNameItWithoutATimeout) {
   EXPECT_FALSE(outcome.timed_out);
   EXPECT_THAT(outcome.err, HasSubstr("rank 0: lost server 0 (rank 2)"));
   EXPECT_THAT(outcome.err, HasSubstr("rank 1: lost server 0 (rank 2)"));
+}
+
+TEST(Ranks, AJobWithoutOneWorkerAndOneServerEndsWithoutAHang) {
+  setenv("OMPI_MCA_orte_enable_recovery", "1", 1);
+  const Outcome outcome = launch(
+      5,
+      [] {
+        start_mpi();
+        const int server = pid_of_rank(3);
+        const RunOptions options = {.servers = 2,
+                                    .transport = Transport::tcp,
+                                    .timeout_ms = 4000,
+                                    .replicas = 2,
+                                    .drop_workers = true};
+        return run(options, [&](Worker& worker) {
+          const Table table = worker.table(counter());
+          for (int step = 0; step < 6; ++step) {
+            if (worker.rank() == 0 && step == 2) raise(SIGKILL);
+            if (worker.rank() == 1 && step == 4) kill(server, SIGSTOP);
+            table.push(Ids{0, 1}, Floats{1, 1});
+            worker.step();
+          }
+          const Tensor sum = worker.allreduce(table.pull(Ids{0, 1}));
+          if (sum.to_vector<float>() == Floats{-28, -28}) std::puts("the rows are right");
+        });
+      },
+      30);
+  unsetenv("OMPI_MCA_orte_enable_recovery");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("the rows are right"));
+  EXPECT_THAT(outcome.err, HasSubstr("rank 2: dropped worker 0 after 2 steps"));
 }
 
 }  // namespace

@@ -21,10 +21,18 @@ namespace {
 
 const bool without_the_users_token = unsetenv("GRADSUM_TOKEN") == 0;
 
+int occurrences(const std::string& text, const std::string& part) {
+  int count = 0;
+  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) {
+    ++count;
+  }
+  return count;
+}
+
 /// Polls the file for up to 20 seconds until it has `wanted`, and returns its text.
-std::string await_text(int descriptor, const std::string& wanted) {
+std::string await_text(int descriptor, const std::string& wanted, int times = 1) {
   std::string text;
-  for (int i = 0; i < 4000 && text.find(wanted) == std::string::npos; ++i) {
+  for (int i = 0; i < 4000 && occurrences(text, wanted) < times; ++i) {
     std::this_thread::sleep_for(5ms);
     std::ostringstream all;
     all << std::ifstream("/proc/self/fd/" + std::to_string(descriptor)).rdbuf();
@@ -89,13 +97,15 @@ int ServerProcess::stop() {
   return -1;
 }
 
-testing::AssertionResult ServerProcess::logs(const std::string& text) const {
-  const std::string log = await_text(log_, text);
-  return testing::AssertionResult(log.find(text) != std::string::npos) << log;
+testing::AssertionResult ServerProcess::logs(const std::string& text, int times) const {
+  const std::string log = await_text(log_, text, times);
+  return testing::AssertionResult(occurrences(log, text) >= times) << log;
 }
 
-std::int64_t ServerProcess::peak_mib() const {
-  std::ifstream status("/proc/" + std::to_string(pid_) + "/status");
+std::int64_t ServerProcess::peak_mib() const { return test::peak_mib(pid_); }
+
+std::int64_t peak_mib(int pid) {
+  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
   std::int64_t kib = 0;
   for (std::string word; status >> word;) {
     if (word == "VmHWM:") status >> kib;
@@ -113,6 +123,19 @@ double ServerProcess::processor_seconds() const {
   timespec time{};
   EXPECT_TRUE(clock_getcpuclockid(pid_, &clock) == 0 && clock_gettime(clock, &time) == 0);
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+}
+
+Fleet::Fleet(int count, Words arguments) : arguments_(std::move(arguments)), servers_(count) {
+  for (std::optional<ServerProcess>& server : servers_) {
+    addresses_.push_back(server.emplace(arguments_).address());
+  }
+}
+
+void Fleet::replace(int server) {
+  Words arguments = arguments_;
+  arguments.insert(arguments.end(), {"--listen", addresses_[server]});
+  servers_[server].emplace(arguments);
+  EXPECT_TRUE(servers_[server]->logs("has caught up", 2));
 }
 
 Words try_job(ConnectOptions options, const std::function<void(Worker&)>& function) {

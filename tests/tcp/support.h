@@ -1,7 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,8 +43,8 @@ class ServerProcess {
   void signal(int number) const;
   /// Sends SIGTERM, and returns the exit status.
   int stop();
-  /// Waits for a few seconds until its stderr has `text`.
-  testing::AssertionResult logs(const std::string& text) const;
+  /// Waits for a few seconds until its stderr has `text`, so many `times`.
+  testing::AssertionResult logs(const std::string& text, int times = 1) const;
   std::int64_t peak_mib() const;
   double processor_seconds() const;
 
@@ -51,6 +53,26 @@ class ServerProcess {
   int log_ = -1;
   std::string address_;
 };
+
+/// Servers for jobs with replicas. Each has two of them.
+class Fleet {
+ public:
+  explicit Fleet(int count, Words arguments = {});
+
+  const Words& addresses() const { return addresses_; }
+  ServerProcess& operator[](int server) { return *servers_[server]; }
+  /// Kills it if it is still there, starts another at its address, and waits until that has caught
+  /// up.
+  void replace(int server);
+
+ private:
+  Words arguments_;
+  Words addresses_;
+  std::deque<std::optional<ServerProcess>> servers_;
+};
+
+/// The peak of a process's resident memory, or 0 under a sanitizer.
+std::int64_t peak_mib(int pid);
 
 /// Runs `function` as each rank of a job, on threads. Returns what each threw, or empty strings.
 Words try_job(ConnectOptions options, const std::function<void(Worker&)>& function);
