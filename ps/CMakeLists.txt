@@ -24,17 +24,23 @@ gradsum_library(ps
   src/replication/state_machine.cc
   src/replication/succession.cc
   src/server/board.cc
+  src/server/admission.cc
+  src/server/bfloat16_rows.cc
   src/server/catalog.cc
   src/server/first_values.cc
   src/server/mailbox.cc
   src/server/meter.cc
   src/server/parameter_store.cc
+  src/server/records.cc
+  src/server/reservations.cc
   src/server/row_index.cc
   src/server/row_store.cc
   src/server/shard.cc
   src/server/shard_image.cc
   src/server/store.cc
   src/server/table_store.cc
+  src/server/table_transfer.cc
+  src/server/wire.cc
   src/server/timeline.cc
   src/server/timeline_file.cc
   src/tcp/address.cc

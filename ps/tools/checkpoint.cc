@@ -35,9 +35,12 @@ void print_info(const std::string& path, const Manifest& manifest) {
                checkpoint_name(manifest.files.front().checkpoint));
   }
   for (const SavedVariable& variable : manifest.variables) {
-    const bool is_table = std::holds_alternative<TableOptions>(variable.declaration);
-    fmt::print("{}: {}{} update(s)\n", describe(variable.declaration),
-               is_table ? fmt::format("{} row(s), ", variable.stored_rows) : "",
+    std::string sizes;
+    if (const auto* table = std::get_if<TableOptions>(&variable.declaration)) {
+      sizes = fmt::format("{} row(s), ", variable.stored_rows);
+      if (table->min_count > 1) sizes += fmt::format("{} waiting id(s), ", variable.waiting_ids);
+    }
+    fmt::print("{}: {}{} update(s)\n", describe(variable.declaration), sizes,
                variable.optimizer_steps);
   }
 }

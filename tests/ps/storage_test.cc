@@ -66,7 +66,7 @@ TEST(RowStore, RowsKeepTheirPlaceAcrossChunks) {
   RowStore store(floats);
   std::vector<float*> rows;
   for (int i = 0; i < 20; ++i) {
-    rows.push_back(store.append(0));
+    rows.push_back(store.add(0));
     rows.back()[0] = rows.back()[floats - 1] = static_cast<float>(i);
   }
   for (std::uint32_t i = 0; i < 20; ++i) {

@@ -160,7 +160,8 @@ Reply Archivist::on(const NextSlice& /*request*/) {
   if (progress.done && std::exchange(restoring_, false)) {
     progress.replicas = loader_->replicas();
     restored_step_ = loader_->manifest().step;
-    base_ = loader_->manifest().checksum;
+    base_.reset();
+    if (loader_->keeps_rules()) base_ = loader_->manifest().checksum;
     loader_.reset();
     changed_ = false;
   }

@@ -22,15 +22,17 @@ std::span<float> as_floats(std::byte* bytes, std::size_t count) {
   return {reinterpret_cast<float*>(bytes), count};
 }
 
-/// The latest place of each id, by ascending id.
-std::vector<Place> sort_rows(const std::vector<SavedRows>& parts) {
+/// The latest place of each id that has not expired, by ascending id.
+std::vector<Place> sort_rows(const std::vector<SavedRows>& parts, std::uint64_t clock) {
+  constexpr std::size_t batch_rows = 65'536;
   std::vector<Place> places;
-  std::vector<std::int64_t> ids;
+  SavedIds::Batch batch;
   for (std::uint32_t file = 0; file < parts.size(); ++file) {
-    ids.resize(parts[file].size());
-    parts[file].read_ids(0, ids);
-    for (std::size_t row = 0; row < ids.size(); ++row) {
-      places.push_back({ids[row], file, static_cast<std::uint32_t>(row)});
+    for (std::size_t first = 0; first < parts[file].size(); first += batch_rows) {
+      parts[file].read_ids(first, std::min(first + batch_rows, parts[file].size()), {clock}, batch);
+      for (std::size_t i = 0; i < batch.ids.size(); ++i) {
+        places.push_back({batch.ids[i], file, static_cast<std::uint32_t>(first + batch.places[i])});
+      }
     }
   }
   std::ranges::sort(places, [](const Place& a, const Place& b) {
@@ -41,12 +43,12 @@ std::vector<Place> sort_rows(const std::vector<SavedRows>& parts) {
   return places;
 }
 
-std::vector<TensorSource> sources(const TableOptions& table,
-                                  const std::deque<TensorReader>& files) {
+std::vector<TensorSource> sources(const TableOptions& table, const std::deque<TensorReader>& files,
+                                  std::uint64_t clock) {
   std::vector<SavedRows> parts;
   parts.reserve(files.size());
   for (const TensorReader& file : files) parts.emplace_back(file, table);
-  const auto places = std::make_shared<const std::vector<Place>>(sort_rows(parts));
+  const auto places = std::make_shared<const std::vector<Place>>(sort_rows(parts, clock));
   const auto width = static_cast<std::size_t>(table.dim);
   const auto copy_ids = [places](std::size_t begin, std::size_t end, std::byte* out) {
     for (std::size_t i = begin; i < end; ++i, out += 8) std::memcpy(out, &(*places)[i].id, 8);
@@ -62,7 +64,7 @@ std::vector<TensorSource> sources(const TableOptions& table,
 }
 
 std::vector<TensorSource> sources(const ParameterOptions& parameter,
-                                  const std::deque<TensorReader>& files) {
+                                  const std::deque<TensorReader>& files, std::uint64_t /*clock*/) {
   std::vector<SavedElements> parts;
   parts.reserve(files.size());
   for (const TensorReader& file : files) parts.emplace_back(file, parameter);
@@ -104,7 +106,9 @@ void export_variable(FileSystem& files, const std::string& path, const Manifest&
   try {
     Work work;
     writer.plan(
-        std::visit([&](const auto& options) { return sources(options, readers); }, variable), work);
+        std::visit([&](const auto& options) { return sources(options, readers, manifest.now()); },
+                   variable),
+        work);
     work.finish();
     writer.sync();
     files.rename(draft, target);

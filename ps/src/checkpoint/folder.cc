@@ -112,6 +112,7 @@ Manifest Folder::join_receipts(const std::string& draft, int shards) const {
       continue;
     }
     whole.files.push_back(part.files[0]);
+    whole.clock = std::max(whole.clock, part.clock);
     // Only the first shard lists the replicated parameters.
     auto variable = whole.variables.begin();
     for (const SavedVariable& more : part.variables) {
@@ -120,6 +121,7 @@ Manifest Folder::join_receipts(const std::string& draft, int shards) const {
       });
       if (variable == whole.variables.end()) fail("{:?} lists other tables", receipt);
       variable->stored_rows += more.stored_rows;
+      variable->waiting_ids += more.waiting_ids;
     }
   }
   return whole;

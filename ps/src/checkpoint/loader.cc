@@ -1,12 +1,21 @@
 #include "ps/src/checkpoint/loader.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/server/table_store.h"
 
 namespace gradsum::ps {
+namespace {
+
+bool same_rules(const TableOptions& a, const TableOptions& b) {
+  return a.min_count == b.min_count && a.evict_after_steps == b.evict_after_steps &&
+         a.storage == b.storage;
+}
+
+}  // namespace
 
 Loader::Loader(const ShardOptions& options, const VerifyPart& request)
     : options_(options), path_(request.path), manifest_(read_manifest(*options.files, path_)) {
@@ -33,11 +42,15 @@ void Loader::require_ready(const Catalog& catalog) {
 }
 
 void Loader::restore(Catalog& catalog) {
+  catalog.set_clock(manifest_.now());
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
     const Catalog::Entry& entry = catalog.entries()[table];
     const SavedVariable& saved = *manifest_.find(name_of(entry.declaration));
     catalog.reset(table, restored(entry.declaration, saved.declaration), saved.optimizer_steps);
-    targets_.push_back(make_target(entry));
+    targets_.emplace_back(make_target(entry)).saved = &saved.declaration;
+    if (const auto* now = std::get_if<TableOptions>(&entry.declaration)) {
+      keeps_rules_ = keeps_rules_ && same_rules(*now, std::get<TableOptions>(saved.declaration));
+    }
   }
   plan_file(0, catalog);
 }
@@ -79,11 +92,7 @@ void Loader::plan_file(std::size_t index, Catalog& catalog) {
     file_.emplace(*options_.files, path_ + "/" + manifest_.path_of(file));
   for (Target& target : targets_) {
     if (target.table != nullptr && has_rows) {
-      const SavedRows saved(*file_, std::get<TableOptions>(*target.declaration));
-      work_.add(saved.size(), 8 + (saved.width() + saved.state_width()) * sizeof(float),
-                [this, saved, &target](std::size_t begin, std::size_t end) {
-                  copy_rows(saved, begin, end, *target.table);
-                });
+      plan_table(target);
     } else if (target.table == nullptr && has_elements) {
       plan_elements({*file_, std::get<ParameterOptions>(*target.declaration)}, target);
     }
@@ -91,29 +100,57 @@ void Loader::plan_file(std::size_t index, Catalog& catalog) {
   work_.add([this, index, &catalog] { plan_file(index + 1, catalog); });
 }
 
+void Loader::plan_table(const Target& target) {
+  const auto& table = std::get<TableOptions>(*target.saved);
+  const SavedRows rows(file_.value(), table);
+  work_.add(rows.size(), 8 + (rows.width() + rows.state_width()) * sizeof(float),
+            [this, rows, &target](std::size_t begin, std::size_t end) {
+              copy_rows(rows, begin, end, target);
+            });
+  if (target.table->counts() == nullptr) return;
+  const SavedCounts counts(file_.value(), table);
+  work_.add(counts.size(), 12, [this, counts, &target](std::size_t begin, std::size_t end) {
+    copy_counts(counts, begin, end, target);
+  });
+}
+
+std::span<float* const> Loader::place(const SavedIds& saved, bool are_rows, std::size_t begin,
+                                      std::size_t end, const Target& target) {
+  saved.read_ids(begin, end,
+                 {.clock = manifest_.now(),
+                  .lifetime = std::get<TableOptions>(*target.declaration).evict_after_steps,
+                  .shard = options_.shard,
+                  .shards = options_.shards},
+                 batch_);
+  return target.table->place(are_rows ? TableStore::Kind::rows : TableStore::Kind::counts,
+                             batch_.ids, batch_.stamps);
+}
+
 void Loader::copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end,
-                       TableStore& table) {
-  ids_.resize(end - begin);
-  saved.read_ids(begin, ids_);
-  own_.clear();
-  for (std::size_t i = 0; i < ids_.size(); ++i) {
-    if (shard_of(ids_[i], options_.shards) != options_.shard) continue;
-    ids_[own_.size()] = ids_[i];
-    own_.push_back(i);
-  }
-  if (own_.empty()) return;
-  const std::span<float* const> rows = table.place({ids_.data(), own_.size()});
-  const auto scatter = [&](std::size_t first_column, std::size_t columns) {
-    for (std::size_t i = 0; i < own_.size(); ++i) {
-      std::copy_n(floats_.data() + own_[i] * columns, columns, rows[i] + first_column);
-    }
-  };
+                       const Target& target) {
+  const std::span<float* const> rows = place(saved, true, begin, end, target);
+  if (rows.empty()) return;
   floats_.resize((end - begin) * saved.width());
   saved.read_rows(begin, floats_);
-  scatter(0, saved.width());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    target.table->write_values(floats_.data() + batch_.places[i] * saved.width(), rows[i]);
+  }
   floats_.resize((end - begin) * saved.state_width());
   saved.read_state(begin, floats_);
-  scatter(saved.width(), saved.state_width());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    std::copy_n(floats_.data() + batch_.places[i] * saved.state_width(), saved.state_width(),
+                rows[i] + target.table->value_floats());
+  }
+}
+
+void Loader::copy_counts(const SavedCounts& saved, std::size_t begin, std::size_t end,
+                         const Target& target) {
+  const std::span<float* const> records = place(saved, false, begin, end, target);
+  std::vector<std::int32_t> counts(end - begin);
+  saved.read_counts(begin, counts);
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    std::memcpy(records[i], &counts[batch_.places[i]], sizeof(std::int32_t));
+  }
 }
 
 void Loader::plan_elements(const SavedElements& saved, Target& target) {

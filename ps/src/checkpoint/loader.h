@@ -9,8 +9,6 @@
 
 namespace gradsum::ps {
 
-class TableStore;
-
 /// Reads a checkpoint into a shard. There is no room for two copies of the tables, so it reads
 /// twice: first the shards share out the files to verify, and only then does each replace its own.
 class Loader {
@@ -26,12 +24,16 @@ class Loader {
   void restore(Catalog& catalog);
 
   const Manifest& manifest() const { return manifest_; }
+  /// Whether the tables keep their rows by the rules that they were saved with. If not, they hold
+  /// other things than the files, and no increment can rest on those.
+  bool keeps_rules() const { return keeps_rules_; }
   /// On the first shard, in the catalog's order.
   const std::vector<Array<float>>& replicas() const { return replicas_; }
 
  private:
   struct Target {
     const Declaration* declaration = nullptr;
+    const Declaration* saved = nullptr;
     TableStore* table = nullptr;
     ParameterPart part{};
     /// How many elements of `part` the files have had.
@@ -41,7 +43,13 @@ class Loader {
   Target make_target(const Catalog::Entry& entry);
   /// Plans the reading of the first file from `index` on that can hold something of this shard's.
   void plan_file(std::size_t index, Catalog& catalog);
-  void copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end, TableStore& table);
+  void plan_table(const Target& target);
+  /// Makes this shard's records among those from `begin` to `end`, which batch_ then lists.
+  std::span<float* const> place(const SavedIds& saved, bool are_rows, std::size_t begin,
+                                std::size_t end, const Target& target);
+  void copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end, const Target& target);
+  void copy_counts(const SavedCounts& saved, std::size_t begin, std::size_t end,
+                   const Target& target);
   void plan_elements(const SavedElements& saved, Target& target);
 
   const ShardOptions& options_;
@@ -51,8 +59,8 @@ class Loader {
   std::vector<Target> targets_;
   std::vector<Array<float>> replicas_;
   std::optional<TensorReader> file_;
-  std::vector<std::int64_t> ids_;
-  std::vector<std::size_t> own_;
+  bool keeps_rules_ = true;
+  SavedIds::Batch batch_;
   std::vector<float> floats_;
 };
 

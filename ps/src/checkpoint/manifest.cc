@@ -57,6 +57,19 @@ void read_choice(const Json& json, std::span<const char* const> names, std::vari
   std::visit([&](auto& chosen) { for_each_setting(chosen, read); }, choice);
 }
 
+// These options are written only where they are not the default.
+void write_dtype(const char* key, DType dtype, Json& json) {
+  if (dtype != DType::float32) json[key] = to_string(dtype);
+}
+
+DType read_dtype(const char* key, const Json& json) {
+  const auto name = json.value(key, std::string("float32"));
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  fail("the {} {:?} is unknown", key, name);
+}
+
 Json write_variable(const SavedVariable& variable) {
   Json json = {{"optimizer_steps", variable.optimizer_steps}};
   if (const auto* parameter = std::get_if<ParameterOptions>(&variable.declaration)) {
@@ -69,6 +82,13 @@ Json write_variable(const SavedVariable& variable) {
     json["dim"] = table.dim;
     json["rows"] = table.rows ? Json(*table.rows) : Json();
     json["stored_rows"] = variable.stored_rows;
+    if (table.min_count != 1) {
+      json["min_count"] = table.min_count;
+      json["waiting_ids"] = variable.waiting_ids;
+    }
+    if (table.evict_after_steps) json["evict_after_steps"] = *table.evict_after_steps;
+    if (table.cache_rows != 0) json["cache_rows"] = table.cache_rows;
+    write_dtype("storage", table.storage, json);
   }
   std::visit(
       [&](const auto& options) {
@@ -77,6 +97,7 @@ Json write_variable(const SavedVariable& variable) {
         json["init"] = write_choice(options.init, init_names);
         json["reduce"] = to_string(options.reduce);
         json["seed"] = options.seed;
+        write_dtype("wire", options.wire, json);
       },
       variable.declaration);
   return json;
@@ -95,6 +116,15 @@ SavedVariable read_variable(const Json& json) {
     TableOptions table = {.dim = count_in(json.at("dim"))};
     if (!json.at("rows").is_null()) table.rows = count_in(json.at("rows"));
     variable.stored_rows = whole_number(json.at("stored_rows"));
+    if (json.contains("min_count")) {
+      table.min_count = count_in(json.at("min_count"));
+      variable.waiting_ids = whole_number(json.at("waiting_ids"));
+    }
+    if (json.contains("evict_after_steps")) {
+      table.evict_after_steps = count_in(json.at("evict_after_steps"));
+    }
+    if (json.contains("cache_rows")) table.cache_rows = count_in(json.at("cache_rows"));
+    table.storage = read_dtype("storage", json);
     variable.declaration = table;
   }
   std::visit(
@@ -105,6 +135,7 @@ SavedVariable read_variable(const Json& json) {
         options.reduce =
             json.at("reduce").get<std::string>() == "mean" ? Reduce::mean : Reduce::sum;
         options.seed = whole_number(json.at("seed"), UINT64_MAX);
+        options.wire = read_dtype("wire", json);
       },
       variable.declaration);
   validate(variable.declaration);
@@ -151,6 +182,7 @@ Manifest read_manifest(std::string_view text) {
   }
   manifest.number = whole_number(json.at("checkpoint"));
   manifest.step = whole_number(json.at("step"));
+  if (json.contains("clock")) manifest.clock = whole_number(json.at("clock"));
   json.at("metadata").get_to(manifest.metadata);
   std::set<std::string> names;
   for (const Json& variable : json.at("variables")) {
@@ -188,6 +220,7 @@ std::string to_json(const Manifest& manifest) {
                {"checkpoint", manifest.number}, {"step", manifest.step},
                {"metadata", manifest.metadata}, {"variables", Json::array()},
                {"files", Json::array()}};
+  if (manifest.clock > manifest.step) json["clock"] = manifest.clock;
   for (const SavedVariable& variable : manifest.variables) {
     json["variables"].push_back(write_variable(variable));
   }

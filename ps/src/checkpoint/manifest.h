@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ struct SavedVariable {
   std::int64_t optimizer_steps = 0;
   /// How many rows of a table exist.
   std::uint64_t stored_rows = 0;
+  /// How many ids are being counted.
+  std::uint64_t waiting_ids = 0;
 };
 
 struct SavedFile {
@@ -34,11 +37,15 @@ struct SavedFile {
 struct Manifest {
   /// Null if it has none of that name.
   const SavedVariable* find(const std::string& name) const;
+  /// The step by which rows are evicted.
+  std::uint64_t now() const { return std::max(step, clock); }
   /// Relative to the manifest's folder.
   std::string path_of(const SavedFile& file) const;
 
   std::uint64_t number = 0;
   std::uint64_t step = 0;
+  /// The shards' own count, which is later if a worker that had gone further has left.
+  std::uint64_t clock = 0;
   std::string metadata{};
   std::vector<SavedVariable> variables{};
   /// Oldest first: a later file's row replaces an earlier one's.
@@ -59,8 +66,8 @@ std::string shard_name(int shard);
 /// Throws Error, starting with `what`, unless JSON can hold `text`.
 void require_utf8(std::string_view text, const std::string& what);
 
-/// What `declared` becomes when `saved` is loaded into it: it keeps only how the workers' gradients
-/// reach it. Throws Error showing both if the saved values do not fit.
+/// What `declared` becomes when `saved` is loaded into it: it takes the optimizer, the init and the
+/// seed. Throws Error showing both if the saved values do not fit.
 Declaration restored(const Declaration& declared, const Declaration& saved);
 
 }  // namespace gradsum::ps

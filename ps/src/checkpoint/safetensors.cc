@@ -12,7 +12,15 @@ namespace {
 /// The format's own limit.
 constexpr std::uint64_t header_bytes_max = 100'000'000;
 
-const char* name_of(Element element) { return element == Element::int64 ? "I64" : "F32"; }
+const char* name_of(Element element) {
+  if (element == Element::float32) return "F32";
+  return element == Element::int64 ? "I64" : "I32";
+}
+
+Element element_named(const std::string& name) {
+  if (name == "F32") return Element::float32;
+  return name == "I64" ? Element::int64 : Element::int32;
+}
 
 std::uint64_t bytes_of(Element element, std::span<const std::uint64_t> shape) {
   std::uint64_t bytes = element == Element::int64 ? 8 : 4;
@@ -85,7 +93,7 @@ void TensorReader::read_header() {
   for (const auto& item : header.items()) {
     const Json& entry = item.value();
     const auto dtype = entry.at("dtype").get<std::string>();
-    Stored tensor = {dtype == "I64" ? Element::int64 : Element::float32, {}, 0};
+    Stored tensor = {element_named(dtype), {}, 0};
     for (const Json& size : entry.at("shape")) tensor.shape.push_back(whole_number(size));
     const std::uint64_t end = whole_number(entry.at("data_offsets").at(1), file_bytes - data_start);
     const std::uint64_t begin = whole_number(entry.at("data_offsets").at(0), end);

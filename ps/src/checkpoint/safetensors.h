@@ -12,11 +12,11 @@
 #include "ps/src/checkpoint/file_system.h"
 #include "ps/src/checkpoint/work.h"
 
-// The safetensors format, for int64 and float32 tensors that need not fit in memory.
+// The safetensors format, for tensors that need not fit in memory.
 
 namespace gradsum::ps {
 
-enum class Element : std::uint8_t { int64, float32 };
+enum class Element : std::uint8_t { int64, float32, int32 };
 using Sizes = std::vector<std::uint64_t>;
 
 struct TensorSource {

@@ -27,6 +27,7 @@ Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, s
       folder_(*options.files, request_.folder),
       draft_(std::move(draft)),
       receipt_{.number = request_.number,
+               .clock = catalog.clock(),
                .files = {{request_.number, options.shard, options.shards}}} {
   std::vector<TensorSource> tensors;
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
@@ -41,9 +42,10 @@ Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, s
 
     const auto* parameter = std::get_if<ParameterOptions>(&entry.declaration);
     if (parameter == nullptr) {
-      const RowStore& rows = static_cast<TableStore&>(*entry.store).rows();
-      saved.stored_rows = rows.size();
-      add_table(std::get<TableOptions>(entry.declaration), rows, request_.incremental, tensors);
+      const auto& store = static_cast<const TableStore&>(*entry.store);
+      saved.stored_rows = static_cast<std::uint64_t>(store.usage().rows);
+      saved.waiting_ids = static_cast<std::uint64_t>(store.usage().waiting_ids);
+      add_table(std::get<TableOptions>(entry.declaration), store, request_.incremental, tensors);
     } else if (parameter->replicated) {
       saved.optimizer_steps = extra->optimizer_steps;
       add_replica(*parameter, extra->replica, tensors);

@@ -135,6 +135,10 @@ Reduce reduce_of(const Declaration& declaration) {
   return std::visit([](const auto& options) { return options.reduce; }, declaration);
 }
 
+DType wire_of(const Declaration& declaration) {
+  return std::visit([](const auto& options) { return options.wire; }, declaration);
+}
+
 bool is_replicated(const Declaration& declaration) {
   const auto* parameter = std::get_if<ParameterOptions>(&declaration);
   return parameter != nullptr && parameter->replicated;

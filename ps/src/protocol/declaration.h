@@ -25,6 +25,7 @@ const std::string& name_of(const Declaration& declaration);
 const Optimizer& optimizer_of(const Declaration& declaration);
 Optimizer& optimizer_of(Declaration& declaration);
 Reduce reduce_of(const Declaration& declaration);
+DType wire_of(const Declaration& declaration);
 bool is_replicated(const Declaration& declaration);
 
 /// How messages refer to it: `table "items"`.

@@ -1,15 +1,33 @@
 #include "ps/src/server/catalog.h"
 
+#include <algorithm>
+#include <forward_list>
+
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/manifest.h"
+#include "ps/src/server/copying.h"
 #include "ps/src/server/parameter_store.h"
 #include "ps/src/server/table_store.h"
+#include "ps/src/server/wire.h"
 
 namespace gradsum::ps {
+namespace {
+
+// A copy's first slice has the clock, and its last the reservations. No table has these numbers.
+constexpr std::uint32_t first_slice = tables_max;
+constexpr std::uint32_t last_slice = tables_max + 1;
+
+}  // namespace
 
 const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
   if (table >= entries_.size()) fail("shard: table number {} was not declared", table);
   return entries_[table];
+}
+
+TableStore& Catalog::table_of(std::uint32_t table, std::string_view operation) const {
+  auto* store = dynamic_cast<TableStore*>(entry(table).store.get());
+  if (store == nullptr) fail("{}: {} is not a table", operation, entry(table).title);
+  return *store;
 }
 
 Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& declaration) {
@@ -17,7 +35,8 @@ Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& decla
   if (const auto* parameter = std::get_if<ParameterOptions>(&declaration)) {
     store = std::make_unique<ParameterStore>(*parameter, table, options_, budget_);
   } else {
-    store = std::make_unique<TableStore>(std::get<TableOptions>(declaration), options_, budget_);
+    store = std::make_unique<TableStore>(std::get<TableOptions>(declaration), clock_, options_,
+                                         budget_);
   }
   return {declaration, title_of(declaration), std::move(store)};
 }
@@ -34,11 +53,15 @@ void Catalog::declare(const Declare& request) {
     fail("declare: expected table number {}, got {}", entries_.size(), request.table);
   }
   if (request.table < entries_.size()) entries_.pop_back();
-  entries_.push_back(make_entry(request.table, request.declaration));
+  reservations_.release_table(request.table);
+  Entry made = make_entry(request.table, request.declaration);
+  require_room("declare", made.title);
+  entries_.push_back(std::move(made));
 }
 
 void Catalog::reset(std::uint32_t table, const Declaration& declaration,
                     std::int64_t optimizer_steps) {
+  reservations_.forget_growth();
   entries_[table].store.reset();
   entries_[table] = make_entry(table, declaration);
   entries_[table].optimizer_steps = optimizer_steps;
@@ -46,37 +69,89 @@ void Catalog::reset(std::uint32_t table, const Declaration& declaration,
 
 void Catalog::forget_changes() {
   for (const Entry& each : entries_) {
-    if (auto* table = dynamic_cast<TableStore*>(each.store.get())) table->rows().forget_changes();
+    if (auto* table = dynamic_cast<TableStore*>(each.store.get())) table->forget_changes();
   }
 }
 
 Rows Catalog::pull(const Pull& request) {
-  return entry(request.table).store->pull(request.ids.span());
+  const Entry& source = entry(request.table);
+  Rows rows = source.store->pull(request.ids.span());
+  if (wire_of(source.declaration) == DType::float32) return rows;
+  const auto* parameter = dynamic_cast<const ParameterStore*>(source.store.get());
+  return narrowed(rows, source.declaration, request.ids.span(),
+                  parameter != nullptr ? parameter->part().range.begin : 0, options_.buffers);
 }
 
 void Catalog::assign(const Assign& request) {
-  const Entry& target = entry(request.table);
-  auto* table = dynamic_cast<TableStore*>(target.store.get());
-  if (table == nullptr) fail("assign: {} is not a table", target.title);
-  table->assign(request, optimizer_of(target.declaration));
+  TableStore& table = table_of(request.table, "assign");
+  if (!reservations_.empty()) {
+    hold(0, {.table = request.table, .ids = request.ids}, "assign");
+    reservations_.undo(request.table);
+  }
+  table.assign(request, optimizer_of(entries_[request.table].declaration));
 }
 
-void Catalog::reserve(int /*worker*/, const Reserve& /*request*/) {
-  fail("reserve: not built yet");
+void Catalog::reserve(int worker, const Reserve& request) { hold(worker, request, "push"); }
+
+void Catalog::release(int worker, std::uint64_t step) { reservations_.release(worker, step); }
+
+void Catalog::hold(int worker, const Reserve& request, std::string_view operation) {
+  table_of(request.table, operation).require_ids(request.ids.span(), operation);
+  reservations_.add(worker, request);
+  try {
+    require_room(operation, entries_[request.table].title);
+  } catch (...) {
+    reservations_.undo(request.table);
+    throw;
+  }
 }
-void Catalog::release(int /*worker*/, std::uint64_t /*step*/) {}
+
+void Catalog::require_room(std::string_view operation, const std::string& title) {
+  const std::size_t growth = reservations_.growth(
+      budget_.room(),
+      [&](std::uint32_t table) -> const TableStore& { return table_of(table, operation); });
+  if (growth <= budget_.room()) return;
+  fail(
+      "{}: no room for {} on shard {}, whose memory limit is {} bytes: its tables use {}, and the "
+      "pushes that are not yet applied may need {} more",
+      operation, title, options_.shard, budget_.bytes_max(), budget_.used(), growth);
+}
 
 std::optional<Slice> Catalog::copy_out(Cursor& cursor, std::size_t bytes) const {
-  for (; cursor.table < entries_.size(); cursor = {.table = cursor.table + 1}) {
+  if (!std::exchange(cursor.begun, true)) return Slice{.table = first_slice, .place = clock_};
+  if (cursor.ended) return std::nullopt;
+  for (; cursor.table < entries_.size(); ++cursor.table, cursor.place = {}) {
     if (std::optional<Slice> slice = entries_[cursor.table].store->copy_out(cursor.place, bytes)) {
       slice->table = cursor.table;
       return slice;
     }
   }
-  return std::nullopt;
+  cursor.ended = true;
+  return Slice{.table = last_slice, .arrays = {to_bytes(reservations_.pack())}};
 }
 
-void Catalog::copy_in(const Slice& slice) { entry(slice.table).store->copy_in(slice); }
+void Catalog::copy_in(const Slice& slice) {
+  if (slice.table == first_slice) {
+    advance(slice.place);
+    budget_.lift(true);
+  } else if (slice.table == last_slice) {
+    std::optional<Reservations> reservations =
+        Reservations::unpack(array_of<std::int64_t>(slice, 0), [&](const Reserve& request) {
+          table_of(request.table, "copy").require_ids(request.ids.span(), "copy");
+        });
+    if (!reservations) fail("copy: the reservations are cut short");
+    reservations_ = std::move(*reservations);
+    budget_.lift(false);
+  } else {
+    entry(slice.table).store->copy_in(slice);
+  }
+}
+
+void Catalog::advance(std::uint64_t clock) {
+  if (clock <= clock_) return;
+  clock_ = clock;
+  for (const Entry& each : entries_) each.store->advance(clock);
+}
 
 void Catalog::check(const Step& step) const {
   std::uint32_t least = 0;
@@ -84,12 +159,16 @@ void Catalog::check(const Step& step) const {
     const Entry& target = entry(update.table);
     if (update.table < least) fail("step: table number {} is out of order", update.table);
     least = update.table + 1;
+    check_wire(update, target.declaration);
     target.store->check(update);
     if (update.lr) with_lr(optimizer_of(target.declaration), *update.lr, "set_lr");
   }
 }
 
-void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64_t /*clock*/) {
+void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64_t clock) {
+  reservations_.forget_growth();
+  // A push in the last step of a row's life still finds it.
+  if (clock > 0) advance(clock - 1);
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {
@@ -104,13 +183,20 @@ void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64
   }
   for (Entry& target : entries_) {
     if (target.pushes.empty()) continue;
+    std::forward_list<Update> wide;
+    for (const Update*& push : target.pushes) {
+      if (push->narrow.size() == 0) continue;
+      push = &wide.emplace_front(widened(*push, target.declaration, options_.buffers));
+    }
     target.store->apply({.title = target.title,
                          .updates = target.pushes,
                          .divisor = reduce_of(target.declaration) == Reduce::mean ? workers : 1,
                          .optimizer = optimizer_of(target.declaration),
-                         .step = ++target.optimizer_steps});
+                         .step = ++target.optimizer_steps,
+                         .clock = std::max(clock, clock_)});
     target.pushes.clear();
   }
+  advance(clock);
 }
 
 }  // namespace gradsum::ps

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ps/src/server/memory_budget.h"
+#include "ps/src/server/reservations.h"
 #include "ps/src/server/store.h"
 
 namespace gradsum::ps {
@@ -44,9 +45,12 @@ class Catalog {
 
   // A replica catches up while the job goes on. It starts with empty tables and from then on gets
   // every call that the source gets, with slices in between, in one order. After the last slice the
-  // two are equal.
+  // two are equal. Until then the replica refuses nothing for memory, so it must not get what the
+  // source has refused.
   /// Where a copy has got to.
   struct Cursor {
+    bool begun = false;
+    bool ended = false;
     std::uint32_t table = 0;
     CopyPlace place{};
   };
@@ -56,6 +60,10 @@ class Catalog {
   void copy_in(const Slice& slice);
 
   std::span<const Entry> entries() const { return entries_; }
+  /// How many steps have ended, as far as eviction goes.
+  std::uint64_t clock() const { return clock_; }
+  /// For a load, before every table is reset.
+  void set_clock(std::uint64_t clock) { clock_ = clock; }
   /// Starts a table afresh, letting go of its memory first.
   void reset(std::uint32_t table, const Declaration& declaration, std::int64_t optimizer_steps);
   /// See RowStore.
@@ -64,10 +72,18 @@ class Catalog {
  private:
   const Entry& entry(std::uint32_t table) const;
   Entry make_entry(std::uint32_t table, const Declaration& declaration);
+  /// Throws Error, starting with `operation`, if it is not a table.
+  TableStore& table_of(std::uint32_t table, std::string_view operation) const;
+  void advance(std::uint64_t clock);
+  /// Throws Error, starting with `operation`, unless all that is reserved fits.
+  void require_room(std::string_view operation, const std::string& title);
+  void hold(int worker, const Reserve& request, std::string_view operation);
 
   const ShardOptions& options_;
   MemoryBudget budget_;
   std::vector<Entry> entries_;
+  Reservations reservations_;
+  std::uint64_t clock_ = 0;
 };
 
 }  // namespace gradsum::ps

@@ -12,8 +12,6 @@
 namespace gradsum::ps {
 namespace {
 
-constexpr std::uint64_t golden = 0x9e3779b97f4a7c15ULL;
-
 using Pair = std::array<float, 2>;
 
 /// ln x = e ln 2 + 2 atanh((m - 1) / (m + 1)), where x = m 2^e and m is within a factor √2 of 1.
@@ -56,10 +54,14 @@ void fill_pairs(std::uint64_t state, std::span<float> out, const Draw& draw) {
 
 }  // namespace
 
-FirstValues::FirstValues(const Initializer& init, std::uint64_t seed, std::string_view name)
-    : init_(init), key_(mix(seed + golden)) {
-  for (const char letter : name) key_ = mix(key_ + golden + static_cast<unsigned char>(letter));
+std::uint64_t key_of(std::uint64_t seed, std::string_view name) {
+  std::uint64_t key = mix(seed + golden);
+  for (const char letter : name) key = mix(key + golden + static_cast<unsigned char>(letter));
+  return key;
 }
+
+FirstValues::FirstValues(const Initializer& init, std::uint64_t seed, std::string_view name)
+    : init_(init), key_(key_of(seed, name)) {}
 
 void FirstValues::fill(std::int64_t id, std::span<float> out, std::size_t first_column) const {
   const std::uint64_t state =

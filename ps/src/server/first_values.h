@@ -9,6 +9,12 @@
 
 namespace gradsum::ps {
 
+/// The step of a SplitMix64 stream.
+constexpr std::uint64_t golden = 0x9e3779b97f4a7c15ULL;
+
+/// What a table's random draws start from.
+std::uint64_t key_of(std::uint64_t seed, std::string_view name);
+
 /// The values that rows have before their first push. They are never stored, so this function of
 /// (seed, name, id, column) can never change. It uses only IEEE operations, not the C library's
 /// logarithm and sine, and gives the same bits everywhere.

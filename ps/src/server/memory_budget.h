@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "core/src/fail.h"
@@ -11,6 +13,12 @@ namespace gradsum::ps {
 class MemoryBudget {
  public:
   explicit MemoryBudget(std::size_t bytes_max) : bytes_max_(bytes_max) {}
+
+  std::size_t bytes_max() const { return bytes_max_; }
+  std::size_t used() const { return used_; }
+  std::size_t room() const { return lifted_ ? SIZE_MAX : bytes_max_ - std::min(used_, bytes_max_); }
+  /// While a replica catches up, it holds things that its source does not.
+  void lift(bool lifted) { lifted_ = lifted; }
 
   /// One store's part, which goes back when it ends.
   class Share {
@@ -24,7 +32,7 @@ class MemoryBudget {
     /// Throws Error, and stays as it is, if the others leave less than `bytes`.
     void resize(std::size_t bytes) {
       const std::size_t others = budget_.used_ - bytes_;
-      if (bytes > budget_.bytes_max_ - others) {
+      if (bytes > bytes_ && bytes - bytes_ > budget_.room()) {
         fail("{} needs {} bytes on a shard whose memory limit is {}, of which other tables use {}",
              title_, bytes, budget_.bytes_max_, others);
       }
@@ -41,6 +49,7 @@ class MemoryBudget {
  private:
   std::size_t bytes_max_;
   std::size_t used_ = 0;
+  bool lifted_ = false;
 };
 
 }  // namespace gradsum::ps

@@ -43,9 +43,9 @@ Rows ParameterStore::pull(std::span<const std::int64_t> ids) {
 
 void ParameterStore::check(const Update& update) const {
   const std::size_t expected = update.pushed ? values_.size() : 0;
-  if (update.ids.size() != 0 || update.gradients.size() != expected) {
+  if (update.ids.size() != 0 || values_in(update) != expected) {
     fail("push: expected no ids and {} values, got {} and {}", expected, update.ids.size(),
-         update.gradients.size());
+         values_in(update));
   }
 }
 

@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
+
+#include "ps/src/server/index_segment.h"
 
 namespace gradsum::ps {
+
+class RowStore;
 
 /// Maps ids to slots. Slots count from 1, and 0 means that the id has none.
 class RowIndex {
@@ -17,6 +20,9 @@ class RowIndex {
   virtual void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const = 0;
   /// Gives `id` this slot unless it has one, and returns the one it has now.
   virtual std::uint32_t insert(std::int64_t id, std::uint32_t slot) = 0;
+  /// Returns the slot that `id` had.
+  virtual std::uint32_t erase(std::int64_t id) = 0;
+  virtual void prefetch(std::int64_t id) const = 0;
   /// The most memory that it takes for so many ids.
   virtual std::size_t bytes_for(std::size_t ids) const = 0;
 };
@@ -29,6 +35,8 @@ class ArrayIndex final : public RowIndex {
 
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
   std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+  std::uint32_t erase(std::int64_t id) override;
+  void prefetch(std::int64_t id) const override;
   std::size_t bytes_for(std::size_t ids) const override;
 
  private:
@@ -47,6 +55,8 @@ class HashIndex final : public RowIndex {
 
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
   std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+  std::uint32_t erase(std::int64_t id) override;
+  void prefetch(std::int64_t id) const override;
   std::size_t bytes_for(std::size_t ids) const override;
 
  private:
@@ -54,16 +64,35 @@ class HashIndex final : public RowIndex {
     std::int64_t id;
     std::uint32_t slot;
   };
+  using Segment = IndexSegment<Entry>;
 
-  struct Segment {
-    /// The entry of `id`, or the free one where it would go.
-    std::size_t probe(std::int64_t id, std::uint64_t hash) const;
-    void grow();
+  static std::size_t probe(const Segment& segment, std::int64_t id, std::uint64_t hash);
 
-    std::vector<Entry> entries;
-    std::size_t used = 0;
+  std::array<Segment, 64> segments_;
+};
+
+/// The same in 5 bytes an entry and not 12, for one more cache miss: it keeps a byte of each id's
+/// hash, and looks the id up in `store`, which must hold it by the next call.
+class LeanIndex final : public RowIndex {
+ public:
+  explicit LeanIndex(const RowStore& store);
+
+  void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
+  std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
+  std::uint32_t erase(std::int64_t id) override;
+  void prefetch(std::int64_t id) const override;
+  std::size_t bytes_for(std::size_t ids) const override;
+
+ private:
+  struct __attribute__((packed)) Entry {
+    std::uint32_t slot;
+    std::uint8_t tag;
   };
+  using Segment = IndexSegment<Entry>;
 
+  std::size_t probe(const Segment& segment, std::int64_t id, std::uint64_t hash) const;
+
+  const RowStore& store_;
   std::array<Segment, 64> segments_;
 };
 

@@ -1,8 +1,6 @@
 #include "ps/src/server/row_store.h"
 
-#include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "core/src/fail.h"
 #include "core/src/memory.h"
@@ -20,17 +18,35 @@ RowStore::RowStore(std::size_t row_floats)
       chunk_shift_(std::countr_zero(std::bit_floor(chunk_bytes_max / sizeof(float) / row_floats))) {
 }
 
-float* RowStore::append(std::int64_t id) {
-  if (size_ == std::numeric_limits<std::uint32_t>::max()) {
-    fail("push: a shard holds at most {} rows of a table; use more servers", size_);
+void RowStore::grow() {
+  if (slots_ == UINT32_MAX) {
+    fail("push: a shard holds at most {} rows of a table; use more servers", slots_);
   }
-  if (size_ >> chunk_shift_ == chunks_.size()) {
-    chunks_.push_back({map_zeros((row_floats_ * sizeof(float)) << chunk_shift_, Pages::huge),
-                       map_zeros(sizeof id << chunk_shift_, Pages::huge)});
+  chunks_.push_back({map_zeros((row_floats_ * sizeof(float)) << chunk_shift_, Pages::huge),
+                     map_zeros(sizeof(std::int64_t) << chunk_shift_, Pages::huge)});
+}
+
+float* RowStore::add(std::int64_t id) {
+  const std::uint32_t slot = prepare();
+  std::int64_t& stored = ids_around(slot)[place_of(slot)];
+  if (slot == last_vacated_) {
+    last_vacated_ = static_cast<std::uint32_t>(stored);
+    vacant_[slot - 1] = false;
+    mark_changed({&slot, 1});
+  } else {
+    ++slots_;
   }
   ++size_;
-  ids_around(size_)[place_of(size_)] = id;
-  return row(size_);
+  stored = id;
+  return row(slot);
+}
+
+void RowStore::remove(std::uint32_t slot) {
+  if (slot > vacant_.size()) vacant_.resize(slots_);
+  vacant_[slot - 1] = true;
+  ids_around(slot)[place_of(slot)] = last_vacated_;
+  last_vacated_ = slot;
+  --size_;
 }
 
 void RowStore::mark_changed(std::span<const std::uint32_t> slots) {
@@ -41,15 +57,19 @@ void RowStore::mark_changed(std::span<const std::uint32_t> slots) {
   }
 }
 
-void RowStore::forget_changes() { changed_.assign(size_, false); }
+void RowStore::forget_changes() { changed_.assign(slots_, false); }
 
-std::size_t RowStore::changed_count() const {
-  return size_ - static_cast<std::size_t>(std::count(changed_.begin(), changed_.end(), false));
+std::size_t RowStore::count(bool only_changed) const {
+  if (!only_changed) return size_;
+  std::size_t count = 0;
+  for (std::uint32_t slot = slots_; slot > 0; --slot) count += has_changed(slot) && holds(slot);
+  return count;
 }
 
-std::uint32_t RowStore::next_changed(std::uint32_t slot) const {
-  while (slot < changed_.size() && !changed_[slot]) ++slot;
-  return slot + 1;
+std::uint32_t RowStore::next(std::uint32_t slot, bool only_changed) const {
+  ++slot;
+  while ((only_changed && !has_changed(slot)) || !holds(slot)) ++slot;
+  return slot;
 }
 
 }  // namespace gradsum::ps

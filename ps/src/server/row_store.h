@@ -8,14 +8,15 @@
 
 namespace gradsum::ps {
 
-/// Rows and their ids in order of creation, in chunks that never move. Memory follows the rows that
-/// exist. Slots are from 1 to size().
+/// Rows and their ids, in chunks that never move. Memory follows the most rows that there have been
+/// at once. Slots are from 1 to slots(), and a vacant one is used again before a new one.
 class RowStore {
  public:
   explicit RowStore(std::size_t row_floats);
 
   std::uint32_t size() const { return size_; }
-  std::size_t row_floats() const { return row_floats_; }
+  std::uint32_t slots() const { return slots_; }
+  bool holds(std::uint32_t slot) const { return slot > vacant_.size() || !vacant_[slot - 1]; }
   std::size_t bytes_for(std::size_t rows) const {
     return rows * (row_floats_ * sizeof(float) + sizeof(std::int64_t));
   }
@@ -24,16 +25,23 @@ class RowStore {
     return reinterpret_cast<float*>(chunk_of(slot).rows.get()) + place_of(slot) * row_floats_;
   }
   std::int64_t id(std::uint32_t slot) const { return ids_around(slot)[place_of(slot)]; }
-  /// Adds the row of slot size() + 1. Throws Error if there is no memory or no slot left.
-  float* append(std::int64_t id);
+  /// The slot of the next row. Throws Error if there is no memory or no slot left.
+  std::uint32_t prepare() {
+    if (last_vacated_ != 0) return last_vacated_;
+    if (slots_ >> chunk_shift_ == chunks_.size() || slots_ == UINT32_MAX) grow();
+    return slots_ + 1;
+  }
+  float* add(std::int64_t id);
+  void remove(std::uint32_t slot);
 
   // A row counts as changed from its creation or mark until the next forget_changes().
   /// Slot 0 is ignored.
   void mark_changed(std::span<const std::uint32_t> slots);
   void forget_changes();
-  std::size_t changed_count() const;
-  /// The first changed slot after `slot`. There must be one.
-  std::uint32_t next_changed(std::uint32_t slot) const;
+  /// Of all rows, or of the changed ones.
+  std::size_t count(bool only_changed) const;
+  /// The first such row after `slot`. There must be one.
+  std::uint32_t next(std::uint32_t slot, bool only_changed) const;
 
  private:
   struct Chunk {
@@ -41,6 +49,10 @@ class RowStore {
     std::shared_ptr<std::byte> ids;
   };
 
+  void grow();
+  bool has_changed(std::uint32_t slot) const {
+    return slot > changed_.size() || changed_[slot - 1];
+  }
   const Chunk& chunk_of(std::uint32_t slot) const { return chunks_[(slot - 1) >> chunk_shift_]; }
   std::size_t place_of(std::uint32_t slot) const { return (slot - 1) & ((1U << chunk_shift_) - 1); }
   std::int64_t* ids_around(std::uint32_t slot) const {
@@ -50,8 +62,13 @@ class RowStore {
   std::size_t row_floats_;
   int chunk_shift_;
   std::uint32_t size_ = 0;
+  std::uint32_t slots_ = 0;
   std::vector<Chunk> chunks_;
-  /// For the rows that existed at forget_changes(), by slot - 1. So a job that never saves marks
+  /// In place of its id, a vacant slot has the one that was vacated before it.
+  std::uint32_t last_vacated_ = 0;
+  /// By slot - 1, and empty until a row is removed.
+  std::vector<bool> vacant_;
+  /// For the slots that existed at forget_changes(), by slot - 1. So a job that never saves marks
   /// none.
   std::vector<bool> changed_;
 };

@@ -26,8 +26,8 @@ struct ShardOptions {
   BufferPool buffers{};
   /// Where checkpoints go. With none, they are refused.
   std::shared_ptr<FileSystem> files{};
-  /// For its tables and parameters together. A declaration past it is refused; a step fails the
-  /// job.
+  /// For its tables and parameters together. A declaration, an assign or a Reserve past it is
+  /// refused; a step that was not reserved fails the job.
   std::size_t memory_bytes_max = SIZE_MAX;
   /// A pull of more is refused.
   std::size_t reply_bytes_max = SIZE_MAX;
@@ -51,6 +51,8 @@ struct Change {
   const Optimizer& optimizer;
   /// The optimizer's t.
   std::int64_t step;
+  /// How many steps of the job have ended with it.
+  std::uint64_t clock;
 };
 
 struct Usage {
@@ -79,7 +81,10 @@ class Store {
   virtual Rows pull(std::span<const std::int64_t> ids) = 0;
   /// Throws Error if `update` could not be applied.
   virtual void check(const Update& update) const = 0;
+  /// The gradients have been widened.
   virtual void apply(const Change& change) = 0;
+  /// So many steps have ended.
+  virtual void advance(std::uint64_t /*clock*/) {}
   /// Takes constant time.
   virtual Usage usage() const = 0;
 
@@ -87,6 +92,10 @@ class Store {
   virtual std::optional<Slice> copy_out(CopyPlace& place, std::size_t bytes) const = 0;
   virtual void copy_in(const Slice& slice) = 0;
 };
+
+inline std::size_t values_in(const Update& update) {
+  return update.gradients.size() + update.narrow.size();
+}
 
 void require_reply_fits(std::size_t floats, const ShardOptions& options);
 

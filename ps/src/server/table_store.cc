@@ -7,27 +7,46 @@
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
-#include "ps/src/server/copying.h"
 
 namespace gradsum::ps {
 namespace {
 
-std::unique_ptr<RowIndex> make_index(const TableOptions& table, int shards) {
-  if (table.rows) return std::make_unique<ArrayIndex>(*table.rows, shards);
-  return std::make_unique<HashIndex>();
+/// An array's index would keep a page for every id that has passed through.
+Records::Index index_for(const TableOptions& table) {
+  return table.rows && !table.evict_after_steps ? Records::Index::array : Records::Index::hash;
+}
+
+std::size_t count_missing(const Records& records, std::span<const std::int64_t> ids) {
+  std::vector<std::uint32_t> slots(ids.size());
+  records.find(ids, slots.data());
+  return static_cast<std::size_t>(std::ranges::count(slots, 0U));
 }
 
 }  // namespace
 
-TableStore::TableStore(const TableOptions& table, const ShardOptions& options, MemoryBudget& budget)
+TableStore::TableStore(const TableOptions& table, std::uint64_t clock, const ShardOptions& options,
+                       MemoryBudget& budget)
     : options_(options),
       width_(static_cast<std::size_t>(table.dim)),
       height_(table.rows),
       first_values_(table.init, table.seed, table.name),
-      index_(make_index(table, options.shards)),
-      rows_(width_ + state_width(table.optimizer, width_)),
+      narrow_(table.storage == DType::bfloat16 ? std::optional(Bfloat16Rows(table)) : std::nullopt),
+      value_floats_(narrow_ ? narrow_->value_floats() : width_),
+      rows_({.floats = value_floats_ + state_width(table.optimizer, width_),
+             .index = index_for(table),
+             .height = table.rows.value_or(0),
+             .shards = options.shards,
+             .lifetime = table.evict_after_steps,
+             .clock = clock}),
       memory_(budget, title_of(table)),
-      placeholder_(width_) {}
+      placeholder_(width_),
+      first_(narrow_ ? width_ : 0) {
+  if (table.min_count > 1) admission_.emplace(table, clock);
+}
+
+void TableStore::require_ids(std::span<const std::int64_t> ids, std::string_view operation) const {
+  if (height_) require_ids_below(ids, *height_, operation);
+}
 
 std::shared_ptr<std::byte> TableStore::allocate_rows(std::size_t count) const {
   return options_.buffers.allocate(count * width_ * sizeof(float));
@@ -48,32 +67,44 @@ std::size_t TableStore::locate(std::span<const std::int64_t> ids) {
   const bool known = std::ranges::equal(ids, pulled_ids_);
   if (known) slots_ = pulled_slots_;
   parallel_for(options_.pool, ids.size(), grain_for(64), [&](std::size_t begin, std::size_t end) {
-    if (!known) index_->find(ids.subspan(begin, end - begin), slots_.data() + begin);
+    if (!known) rows_.find(ids.subspan(begin, end - begin), slots_.data() + begin);
     for (std::size_t i = begin; i < end; ++i) {
-      addresses_[i] = slots_[i] == 0 ? placeholder_.data() : rows_.row(slots_[i]);
+      addresses_[i] = slots_[i] == 0 ? placeholder_.data() : rows_.store().row(slots_[i]);
     }
   });
   return static_cast<std::size_t>(std::ranges::count(slots_, 0U));
 }
 
-template <class Fill>
-void TableStore::locate_or_create(std::span<const std::int64_t> ids, const Fill& fill) {
-  const std::size_t missing = locate(ids);
+void TableStore::forget_pulls() {
   pulled_ids_.clear();
   pulled_slots_.clear();
+}
+
+template <class Fill>
+void TableStore::create(std::span<const std::int64_t> ids, std::size_t missing, std::uint64_t stamp,
+                        const Fill& fill) {
+  forget_pulls();
+  memory_.resize(bytes_with(missing, 0));
   if (missing == 0) return;
-  const std::size_t count = rows_.size() + missing;
-  memory_.resize(rows_.bytes_for(count) + index_->bytes_for(count));
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (slots_[i] != 0) continue;
-    const std::uint32_t slot = index_->insert(ids[i], rows_.size() + 1);
-    if (slot == 0 || slot > rows_.size()) fill(ids[i], rows_.append(ids[i]));
-    addresses_[i] = rows_.row(slot);
+    const auto [slot, is_new] = rows_.insert(ids[i], stamp);
+    slots_[i] = slot;
+    addresses_[i] = rows_.store().row(slot);
+    if (is_new) fill(ids[i], addresses_[i]);
   }
+  // An id that came twice was counted twice.
+  memory_.resize(bytes_with(0, 0));
+}
+
+void TableStore::first_row(std::int64_t id, float* row) {
+  if (!narrow_) return first_values_.fill(id, {row, width_});
+  first_values_.fill(id, first_);
+  narrow_->write(first_.data(), row);
 }
 
 Rows TableStore::pull(std::span<const std::int64_t> ids) {
-  if (height_) require_ids_below(ids, *height_, "pull");
+  require_ids(ids, "pull");
   require_reply_fits(ids.size() * width_, options_);
   const std::shared_ptr<std::byte> memory = allocate_rows(ids.size());
   auto* out = reinterpret_cast<float*>(memory.get());
@@ -82,24 +113,33 @@ Rows TableStore::pull(std::span<const std::int64_t> ids) {
     pulled_ids_.insert(pulled_ids_.end(), ids.begin(), ids.end());
     pulled_slots_.insert(pulled_slots_.end(), slots_.begin(), slots_.end());
   }
-  cpu::gather_rows(addresses_, width_, out, options_.pool);
+  if (narrow_) {
+    narrow_->gather(addresses_, out, options_.pool);
+  } else {
+    cpu::gather_rows(addresses_, width_, out, options_.pool);
+  }
   for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
-    if (slots_[i] == 0) first_values_.fill(ids[i], {out + i * width_, width_});
+    if (slots_[i] != 0) continue;
+    first_row(ids[i], narrow_ ? placeholder_.data() : out + i * width_);
+    if (narrow_) narrow_->read(placeholder_.data(), out + i * width_);
   }
   return {{memory, {out, ids.size() * width_}}};
 }
 
 void TableStore::check(const Update& update) const {
-  if (update.gradients.size() != update.ids.size() * width_) {
+  if (values_in(update) != update.ids.size() * width_) {
     fail("push: expected {} rows of {} values, got {} values", update.ids.size(), width_,
-         update.gradients.size());
+         values_in(update));
   }
-  if (height_) require_ids_below(update.ids.span(), *height_, "push");
+  if (update.counts.size() != 0 && update.counts.size() != update.ids.size()) {
+    fail("push: expected {} counts or none, got {}", update.ids.size(), update.counts.size());
+  }
+  require_ids(update.ids.span(), "push");
 }
 
 void TableStore::apply(const Change& change) {
   if (change.updates.size() == 1 && change.divisor == 1) {
-    update(change, change.updates[0]->ids.span(), change.updates[0]->gradients.data());
+    update(change, change.updates[0]->ids.span(), change.updates[0]->gradients.data(), {});
     return;
   }
   all_ids_.clear();
@@ -121,65 +161,85 @@ void TableStore::apply(const Change& change) {
       }
     });
   });
-  update(change, grouping_.distinct(), sum.data());
+  update(change, grouping_.distinct(), sum.data(), grouping_.inverse());
 }
 
 void TableStore::update(const Change& change, std::span<const std::int64_t> ids,
-                        const float* gradients) {
-  locate_or_create(ids, [&](std::int64_t id, float* row) {
-    first_values_.fill(id, {row, width_});
-    initialise_state(change.optimizer, width_, row + width_);
-  });
+                        const float* gradients, std::span<const std::uint32_t> groups) {
+  std::size_t missing = locate(ids);
   if (options_.workers == 1) pulled_max_ = 2 * ids.size();
-  rows_.mark_changed(slots_);
-  cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_, options_.pool);
+  if (!admission_ || missing == 0) return update_located(change, ids, missing, gradients);
+
+  const std::span<const std::uint32_t> admitted = admission_->admit(change, ids, groups, slots_);
+  missing -= ids.size() - admitted.size();
+  const std::shared_ptr<std::byte> memory = allocate_rows(admitted.size());
+  auto* kept = reinterpret_cast<float*>(memory.get());
+  admitted_ids_.resize(admitted.size());
+  for (std::size_t i = 0; i < admitted.size(); ++i) {
+    admitted_ids_[i] = ids[admitted[i]];
+    slots_[i] = slots_[admitted[i]];
+    addresses_[i] = addresses_[admitted[i]];
+    std::copy_n(gradients + admitted[i] * width_, width_, kept + i * width_);
+  }
+  slots_.resize(admitted.size());
+  addresses_.resize(admitted.size());
+  update_located(change, admitted_ids_, missing, kept);
+}
+
+void TableStore::update_located(const Change& change, std::span<const std::int64_t> ids,
+                                std::size_t missing, const float* gradients) {
+  create(ids, missing, change.clock, [&](std::int64_t id, float* row) {
+    first_row(id, row);
+    initialise_state(change.optimizer, width_, row + value_floats_);
+  });
+  if (narrow_) {
+    narrow_->update(change, ids, addresses_, gradients, options_.pool);
+  } else {
+    cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_, options_.pool);
+  }
+  rows_.touch(slots_, change.clock);
 }
 
 void TableStore::assign(const Assign& request, const Optimizer& optimizer) {
   check({.ids = request.ids, .gradients = request.rows});
-  locate_or_create(request.ids.span(), [&](std::int64_t /*id*/, float* row) {
-    initialise_state(optimizer, width_, row + width_);
+  const std::span<const std::int64_t> ids = request.ids.span();
+  create(ids, locate(ids), rows_.clock(), [&](std::int64_t id, float* row) {
+    if (admission_) admission_->counts().erase(id);
+    initialise_state(optimizer, width_, row + value_floats_);
   });
-  rows_.mark_changed(slots_);
-  for (std::size_t i = 0; i < addresses_.size(); ++i) {
-    std::copy_n(request.rows.data() + i * width_, width_, addresses_[i]);
+  rows_.touch(slots_, rows_.clock());
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    write_values(request.rows.data() + i * width_, addresses_[i]);
   }
+}
+
+void TableStore::advance(std::uint64_t clock) {
+  if (rows_.advance(clock)) forget_pulls();
+  if (admission_) admission_->counts().advance(clock);
 }
 
 Usage TableStore::usage() const {
-  return {.rows = rows_.size(), .memory_bytes = static_cast<std::int64_t>(memory_.bytes())};
+  return {.rows = static_cast<std::int64_t>(rows_.size()),
+          .waiting_ids = static_cast<std::int64_t>(admission_ ? counts()->size() : 0),
+          .evicted_rows = static_cast<std::int64_t>(rows_.totals().expired),
+          .memory_bytes = static_cast<std::int64_t>(memory_.bytes())};
 }
 
-// A row that is made after the copy began is made alike on both sides.
-std::optional<Slice> TableStore::copy_out(CopyPlace& place, std::size_t bytes) const {
-  place.end = std::min<std::uint64_t>(place.end.value_or(UINT64_MAX), rows_.size());
-  std::vector<std::int64_t> ids;
-  std::vector<float> rows;
-  while (place.next < *place.end && (ids.empty() || rows_.bytes_for(ids.size() + 1) <= bytes)) {
-    const auto slot = static_cast<std::uint32_t>(++place.next);
-    ids.push_back(rows_.id(slot));
-    rows.insert(rows.end(), rows_.row(slot), rows_.row(slot) + rows_.row_floats());
-  }
-  if (ids.empty()) return std::nullopt;
-  return Slice{.arrays = {to_bytes(std::move(ids)), to_bytes(std::move(rows))}};
+std::size_t TableStore::bytes_with(std::size_t rows, std::size_t counts) const {
+  return rows_.bytes_with(rows) + (admission_ ? admission_->counts().bytes_with(counts) : 0);
 }
 
-void TableStore::copy_in(const Slice& slice) {
-  const auto ids = array_of<std::int64_t>(slice, 0);
-  const auto rows = array_of<float>(slice, 1);
-  const std::size_t floats = rows_.row_floats();
-  require_fit(rows.size() == ids.size() * floats, slice);
-  place(ids);
-  rows_.mark_changed(slots_);
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    std::copy_n(rows.data() + i * floats, floats, addresses_[i]);
-  }
+std::size_t TableStore::growth_for(std::size_t ids) const {
+  return bytes_with(ids, ids) - bytes_with(0, 0);
 }
 
-std::span<float* const> TableStore::place(std::span<const std::int64_t> ids) {
-  if (height_) require_ids_below(ids, *height_, "load");
-  locate_or_create(ids, [](std::int64_t /*id*/, float* /*row*/) {});
-  return addresses_;
+// Any id may end up with a row. It may also need a count, unless it has a row that stays for ever.
+// A row or count that expires meanwhile leaves its own place free.
+std::size_t TableStore::growth_for(std::span<const std::int64_t> ids) const {
+  const std::size_t new_rows = count_missing(rows_, ids);
+  std::size_t new_counts = admission_ ? count_missing(*counts(), ids) : 0;
+  if (!rows_.expire()) new_counts -= std::min(new_counts, ids.size() - new_rows);
+  return bytes_with(new_rows, new_counts) - bytes_with(0, 0);
 }
 
 }  // namespace gradsum::ps

@@ -1,0 +1,89 @@
+#include "ps/src/server/reservations.h"
+
+#include "kernels/src/grouping.h"
+#include "ps/src/server/table_store.h"
+
+namespace gradsum::ps {
+
+void Reservations::add(int worker, const Reserve& request) {
+  Table& table = tables_[request.table];
+  const std::span<const std::int64_t> ids = request.ids.span();
+  table.held.push_back({worker, request.step, {ids.begin(), ids.end()}});
+  table.ids += ids.size();
+  table.growth.reset();
+}
+
+void Reservations::undo(std::uint32_t table) {
+  Table& last = tables_.at(table);
+  last.ids -= last.held.back().ids.size();
+  last.held.pop_back();
+  last.growth.reset();
+  if (last.held.empty()) tables_.erase(table);
+}
+
+void Reservations::release(int worker, std::uint64_t step) {
+  for (auto each = tables_.begin(); each != tables_.end();) {
+    Table& table = each->second;
+    std::erase_if(table.held, [&](const Held& held) {
+      if (held.worker != worker || held.step >= step) return false;
+      table.ids -= held.ids.size();
+      table.growth.reset();
+      return true;
+    });
+    each = table.held.empty() ? tables_.erase(each) : std::next(each);
+  }
+}
+
+// Far from the limit there is room even if every id is new, and none is looked up.
+std::size_t Reservations::growth(std::size_t room, const TableOf& table_of) {
+  std::size_t total = 0;
+  for (const auto& [number, table] : tables_) {
+    total += table.growth.value_or(table_of(number).growth_for(table.ids));
+  }
+  for (auto& [number, table] : tables_) {
+    if (total <= room) break;
+    if (table.growth) continue;
+    std::vector<std::int64_t> ids;
+    for (const Held& held : table.held) ids.insert(ids.end(), held.ids.begin(), held.ids.end());
+    Grouping grouping;
+    grouping.build(ids);
+    table.growth = table_of(number).growth_for(grouping.distinct());
+    total -= table_of(number).growth_for(table.ids) - *table.growth;
+  }
+  return total;
+}
+
+void Reservations::forget_growth() {
+  for (auto& each : tables_) each.second.growth.reset();
+}
+
+std::vector<std::int64_t> Reservations::pack() const {
+  std::vector<std::int64_t> words;
+  for (const auto& [number, table] : tables_) {
+    for (const Held& held : table.held) {
+      words.insert(words.end(), {number, held.worker, static_cast<std::int64_t>(held.step),
+                                 std::ssize(held.ids)});
+      words.insert(words.end(), held.ids.begin(), held.ids.end());
+    }
+  }
+  return words;
+}
+
+std::optional<Reservations> Reservations::unpack(std::span<const std::int64_t> words,
+                                                 const std::function<void(const Reserve&)>& check) {
+  Reservations all;
+  while (!words.empty()) {
+    if (words.size() < 4 || static_cast<std::size_t>(words[3]) > words.size() - 4) {
+      return std::nullopt;
+    }
+    const Reserve request = {static_cast<std::uint32_t>(words[0]),
+                             static_cast<std::uint64_t>(words[2]),
+                             {nullptr, words.subspan(4, static_cast<std::size_t>(words[3]))}};
+    check(request);
+    all.add(static_cast<int>(words[1]), request);
+    words = words.subspan(4 + request.ids.size());
+  }
+  return all;
+}
+
+}  // namespace gradsum::ps
