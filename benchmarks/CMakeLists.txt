@@ -10,3 +10,7 @@ endif()
 # Preloaded only where allocations are counted. It needs glibc.
 add_library(gradsum_heap_counter MODULE EXCLUDE_FROM_ALL heap_counter.cc)
 gradsum_target(gradsum_heap_counter)
+
+# Measures the memory of docs/tables.md.
+gradsum_program(gradsum-id-stream EXCLUDE_FROM_ALL id_stream.cc)
+target_link_libraries(gradsum-id-stream PRIVATE gradsum::gradsum)
