@@ -1,4 +1,4 @@
-gradsum_test(worker SOURCES table_test.cc LIBRARIES gradsum::gradsum)
+gradsum_test(worker SOURCES cache_test.cc table_test.cc wire_test.cc LIBRARIES gradsum::gradsum)
 
 if(GRADSUM_WITH_MPI)
   add_library(gradsum_test_ranks STATIC ranks.cc)
@@ -7,6 +7,6 @@ if(GRADSUM_WITH_MPI)
     PUBLIC gradsum::gradsum gradsum_test_support GTest::gmock MPI::MPI_CXX)
   gradsum_test(job
     SOURCES checkpoint_test.cc collectives_test.cc consistency_test.cc failure_test.cc
-            job_test.cc model_test.cc resource_test.cc
+            job_test.cc model_test.cc resource_test.cc traffic_test.cc
     LIBRARIES gradsum_test_ranks)
 endif()

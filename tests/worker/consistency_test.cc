@@ -36,8 +36,6 @@ void hold_back_worker_2(const Worker& worker) {
   if (worker.rank() == 2) MPI_Recv(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
-void barrier(Worker& worker) { static_cast<void>(worker.allreduce(Tensor::zeros({1}))); }
-
 TEST(Stale, APullSeesAllStepsUpToTheBoundAndTheEndIsThatOfSync) {
   on_every_transport("stale:3", [](Worker& worker) {
     const Table table = worker.table(counter("t", Reduce::mean));

@@ -22,4 +22,6 @@ inline Floats rows(const Table& table, const Ids& ids) {
   return table.pull(ids).to_vector<float>();
 }
 
+inline void barrier(Worker& worker) { static_cast<void>(worker.allreduce(Tensor::zeros({1}))); }
+
 }  // namespace gradsum::test
