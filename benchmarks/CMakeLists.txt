@@ -14,3 +14,7 @@ gradsum_target(gradsum_heap_counter)
 # Measures the memory of docs/tables.md.
 gradsum_program(gradsum-id-stream EXCLUDE_FROM_ALL id_stream.cc)
 target_link_libraries(gradsum-id-stream PRIVATE gradsum::gradsum)
+
+add_executable(gradsum_traffic EXCLUDE_FROM_ALL traffic.cc)
+gradsum_target(gradsum_traffic)
+target_link_libraries(gradsum_traffic PRIVATE gradsum::gradsum)

@@ -14,6 +14,7 @@ Tensor FutureState::get() {
   if (result_.defined()) return result_;
   const std::shared_ptr<Job> job = job_.lock();
   if (!job) fail("pull: its job has ended");
+  const ps::Span span = job->node().span("get");
   result_ = assemble(*job);
   return result_;
 }

@@ -85,6 +85,7 @@ class ParameterState final : public Variable {
 
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
+    const ps::Span span = owner->node().span("pull", name());
     if (!replica_) return std::make_shared<ParameterPull>(*owner, options(), number());
     const Tensor values = replica_->values();
     require_fits_wire(values, pull_title(), "its value");
@@ -93,6 +94,7 @@ class ParameterState final : public Variable {
 
   void push(const GradientView& gradient) {
     const std::shared_ptr<Job> owner = job();
+    const ps::Span span = owner->node().span("push", name());
     const Tensor values =
         checked_gradient(gradient, options().shape).to(replica_ ? options().device : Device());
     if (!pushed()) {

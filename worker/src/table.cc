@@ -83,6 +83,7 @@ class TableState final : public Variable {
 
   std::shared_ptr<FutureState> pull(const IdView& ids) {
     const std::shared_ptr<Job> owner = job();
+    const ps::Span span = owner->node().span("pull", name());
     const LookupPointer lookup = look_up(ids, pull_title());
     if (!lookup->on_gpu) latest_ = lookup;
     tally().pulled_ids += lookup->given();
@@ -93,6 +94,7 @@ class TableState final : public Variable {
 
   void push(const IdView& given, const GradientView& gradients) {
     const std::shared_ptr<Job> owner = job();
+    const ps::Span span = owner->node().span("push", name());
     const LookupPointer lookup = look_up(given, push_title());
     const Tensor rows = rows_on_host(*lookup, gradients);
     const std::span<const std::int64_t> ids = lookup->grouping.distinct();
@@ -144,6 +146,7 @@ class TableState final : public Variable {
            id_span(ids)[*bad / width_]);
     }
     const std::shared_ptr<Job> owner = job();
+    const ps::Span span = owner->node().span("assign", name());
     owner->finish_steps();
     empty_cache(*owner);
     assign_rows(*owner, number(), {id_span(ids), floats_of(rows)}, width_);

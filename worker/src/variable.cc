@@ -33,7 +33,7 @@ void Variable::redeclare(const ps::Declaration& declaration) {
     }
     ps::validate(declaration);
     if (ps::describe(ps::restored(declaration, declaration_)) != ps::describe(declaration_)) {
-      fail("declare: {} was loaded as {}; to change these options, declare it before loading",
+      fail("declare: {} was loaded as {}; to change its options, declare it before loading",
            ps::describe(declaration), ps::describe(declaration_));
     }
   }
