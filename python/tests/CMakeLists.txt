@@ -10,6 +10,7 @@ set(environment
   PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin
   PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}
   GRADSUM_WITH_MPI=set:$<BOOL:${GRADSUM_WITH_MPI}>
+  GRADSUM_WITH_PROMETHEUS=set:$<BOOL:${GRADSUM_WITH_PROMETHEUS}>
   # On tensors this small, PyTorch's spinning threads only slow the other ranks.
   OMP_NUM_THREADS=set:1
   # Each process that imports PyTorch would compile it again.

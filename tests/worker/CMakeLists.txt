@@ -6,7 +6,7 @@ if(GRADSUM_WITH_MPI)
   target_link_libraries(gradsum_test_ranks
     PUBLIC gradsum::gradsum gradsum_test_support GTest::gmock MPI::MPI_CXX)
   gradsum_test(job
-    SOURCES checkpoint_test.cc collectives_test.cc consistency_test.cc failure_test.cc
-            job_test.cc model_test.cc resource_test.cc traffic_test.cc
+    SOURCES checkpoint_test.cc collectives_test.cc consistency_test.cc counters_test.cc
+            failure_test.cc job_test.cc model_test.cc resource_test.cc traffic_test.cc
     LIBRARIES gradsum_test_ranks)
 endif()

@@ -26,7 +26,13 @@ TimelineFile::TimelineFile(std::string path)
   if (descriptor_ < 0) fail_with(errno);
 }
 
-TimelineFile::~TimelineFile() { close(descriptor_); }
+TimelineFile::~TimelineFile() {
+  // Closing is not enough if a forked child has the descriptor too.
+  struct flock all {};
+  all.l_type = F_UNLCK;
+  fcntl(descriptor_, F_OFD_SETLK, &all);
+  close(descriptor_);
+}
 
 void TimelineFile::join() {
   if (!lock_for_writing()) fail_with(EBUSY);
