@@ -66,7 +66,7 @@ def build(setup: Setup, names: list[str]) -> None:
     if (
         not setup.transports
         or "tcp" in setup.transports
-        or {*names} & {"memory", "workers", "costs"}
+        or {*names} & {"replicas", "memory", "workers", "costs"}
     ):
         targets.append("gradsum-server")
     if "train" in names:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 #include "benchmarks/bridge.h"
 #include "benchmarks/stopwatch.h"
@@ -83,10 +84,14 @@ const char* with_worker(int threads, int servers, void (*body)(Worker*)) {
   });
 }
 
-const char* with_connection(int threads, const char* server, int rank, int size,
+/// `servers` are separated by spaces.
+const char* with_connection(int threads, const char* servers, int replicas, int rank, int size,
                             void (*body)(Worker*)) {
   return guarded([&] {
-    Worker worker = connect({.servers = {server}, .rank = rank, .size = size, .threads = threads});
+    ConnectOptions options = {.rank = rank, .size = size, .threads = threads, .replicas = replicas};
+    std::istringstream words(servers);
+    for (std::string address; words >> address;) options.servers.push_back(address);
+    Worker worker = connect(options);
     body(&worker);
     worker.close();
   });

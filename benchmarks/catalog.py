@@ -14,6 +14,7 @@ ROWS = {
     "dot": "dense",
     "local_step": "steps",
     "remote_step": "steps",
+    "replicas": "steps",
     "dense": "transfers",
     "latency": "transfers",
     "sparse_allreduce": "allreduce",

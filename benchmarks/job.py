@@ -17,7 +17,7 @@ from benchmarks.bridge import Bridge, Handle
 from benchmarks.process import serve
 from benchmarks.setup import Setup
 from benchmarks.shadow import Shadow
-from benchmarks.timing import Side, Turn, require_same
+from benchmarks.timing import Side, Turn, require_equal, require_same
 from benchmarks.work import DENSE_FLOATS, TRIPS, Work
 
 FIGURES = ("pull_ms", "push_ms", "step_ms", "allocations", "allocated_bytes")
@@ -58,11 +58,12 @@ class Job:
         shadow = Shadow(batches.width)
 
         def side(seed: int, **changes: Any) -> Turn:
-            batch = replace(batches, **changes).batch(seed * workers + self.rank)
+            kind = replace(batches, **changes)
+            batch = kind.batch(seed * workers + self.rank)
             turn = self.one_step(tables, batch)
-            if workers == 1 and not self.work.results:
-                (pulled,) = turn.results
-                shadow.follow(batch.ids[: len(pulled)], batch.gradients[: len(pulled)], pulled)
+            if self.rank == 0 and not self.work.results:
+                others = (kind.batch(seed * workers + rank) for rank in range(1, workers))
+                shadow.follow(turn.results[0], batch, others)
             return turn
 
         self.serve(side)
@@ -88,7 +89,7 @@ class Job:
             gradient, figures = gradients(seed, DENSE_FLOATS), StepFigures()
             (values,) = self.bridge.call("time_dense_step", worker, gradient, figures, results=1)
             np.subtract(expected, gradient, out=expected)
-            require_equal(values, expected)
+            require_equal([values], [expected], "NumPy")
             return Turn(figures.named())
 
         self.serve(side)
@@ -100,13 +101,13 @@ class Job:
         def side(seed: int) -> Turn:
             out, ms = gradients(seed, work.floats), ctypes.c_double()
             self.bridge.call(f"time_{work.transport}_echo", link, out, back, work.trips, ms)
-            require_equal(back, out)
+            require_equal([back], [out], "the sender")
             return Turn({"ms": ms.value})
 
         self.serve(side)
 
     def run(self, endpoint: str) -> None:
-        """Over TCP, `endpoint` is the server's address, or the descriptor of an echo's socket."""
+        """Over TCP, `endpoint` is the servers' addresses, or the descriptor of an echo's socket."""
         work, lend = self.work, self.bridge.lend
         bodies: dict[str, Callable[[Handle], None]] = {
             "step": partial(self.with_tables, body=self.steps),
@@ -118,7 +119,7 @@ class Job:
         if work.kind != "echo" and work.transport != "tcp":
             lend("with_worker", work.threads, int(work.transport == "mpi"), body=body)
         elif work.kind != "echo":
-            place = (endpoint.encode(), self.rank, work.workers)
+            place = (endpoint.encode(), work.replicas, self.rank, work.workers)
             lend("with_connection", work.threads, *place, body=body)
         elif work.transport == "mpi":
             lend("with_mpi_echo", body=body)
@@ -131,11 +132,6 @@ class Job:
 def after_first_step(batch: Batch) -> NDArray[np.float32]:
     """Adagrad's first step from zero, for distinct ids."""
     return np.sign(batch.gradients) * np.float32(-LR)
-
-
-def require_equal(found: NDArray[np.float32], expected: NDArray[np.float32]) -> None:
-    if not np.array_equal(found, expected):
-        raise AssertionError("the values that came back are wrong")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def job(setup: Setup, work: Work, rank: int = 0, endpoint: object = "-") -> list
 
 @contextmanager
 def gradsum_side(setup: Setup, work: Work) -> Iterator[Side]:
-    """Also for a raw echo. Over TCP, gradsum's turns have figures of the server's process too."""
+    """Also for a raw echo. Over TCP, gradsum's turns have figures of the servers too."""
     if work.transport == "tcp":
         with (tcp_echo if work.kind == "echo" else tcp_job)(setup, work) as side:
             yield side
@@ -38,26 +38,38 @@ def gradsum_side(setup: Setup, work: Work) -> Iterator[Side]:
             yield side_of(process)
 
 
+def processor_seconds(pid: int) -> float:
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    return time.clock_gettime(clock.value)
+
+
+def peak_bytes(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text().split()
+    return int(status[status.index("VmHWM:") + 1]) * 1024
+
+
 @contextmanager
 def tcp_job(setup: Setup, work: Work) -> Iterator[Side]:
-    with started([setup.build / "bin" / "gradsum-server", "--listen", f"{LOOPBACK}:0"]) as server:
-        address = read_line(server).split()[-1]
-        clock = ctypes.c_int()
-        ctypes.CDLL(None).clock_getcpuclockid(server.pid, ctypes.byref(clock))
+    command = [setup.build / "bin" / "gradsum-server", "--listen", f"{LOOPBACK}:0"]
+    with ExitStack() as running:
+        servers = [running.enter_context(started(command)) for _ in range(work.servers)]
+        addresses = " ".join(read_line(server).split()[-1] for server in servers)
+        pids = [server.pid for server in servers]
         with ExitStack() as stack:
-            commands = [job(setup, work, rank, address) for rank in range(work.workers)]
+            commands = [job(setup, work, rank, addresses) for rank in range(work.workers)]
             workers = side_of(*(stack.enter_context(started(each)) for each in commands))
 
             def side(seed: int, **options: object) -> Turn:
-                before = time.clock_gettime(clock.value)
+                before = sum(map(processor_seconds, pids))
                 turn = workers(seed, **options)
-                turn.figures["server_ms"] = (time.clock_gettime(clock.value) - before) * 1e3
-                status = Path(f"/proc/{server.pid}/status").read_text().split()
-                turn.figures["server_peak_bytes"] = int(status[status.index("VmHWM:") + 1]) * 1024
+                turn.figures["server_ms"] = (sum(map(processor_seconds, pids)) - before) * 1e3
+                turn.figures["server_peak_bytes"] = sum(map(peak_bytes, pids))
                 return turn
 
             yield side
-        server.terminate()
+        for server in servers:
+            server.terminate()
 
 
 @contextmanager

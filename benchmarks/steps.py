@@ -1,8 +1,9 @@
-"""The standard step, on an embedded server and on another process."""
+"""The standard step, on an embedded server, on another process and on replicas."""
 
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from sys import stderr
 
@@ -12,7 +13,16 @@ from benchmarks.batches import IDS, LR, ROWS, Batch, warm_table
 from benchmarks.pytorch import configure_pytorch
 from benchmarks.setup import Setup
 from benchmarks.sides import gradsum_side, mxnet_side
-from benchmarks.timing import Comparison, Results, Side, phases, take_turns, timed
+from benchmarks.timing import (
+    Comparison,
+    Results,
+    Side,
+    median,
+    phases,
+    require_equal,
+    take_turns,
+    timed,
+)
 from benchmarks.work import Work
 
 PYTORCH = "PyTorch Embedding + Adagrad"
@@ -101,3 +111,21 @@ def remote_step(setup: Setup) -> list[Comparison]:
         else:
             print("MXNet is left out: it is not installed", file=stderr)
         return compare_steps(setup, setup.transports or ["mpi", "tcp"], peers)
+
+
+def replicas(setup: Setup) -> list[Comparison]:
+    work = Work("step", "tcp", setup.threads, setup.standard, results=True, servers=2)
+    with (
+        gradsum_side(setup, replace(work, replicas=2)) as twice,
+        gradsum_side(setup, work) as once,
+    ):
+        sides = {"two replicas": twice, "one replica": once}
+        two, one = take_turns(setup.rounds, sides, require=require_equal).values()
+    # Rows are nearly all of the servers' memory.
+    if two["server_peak_bytes"][-1] < 1.5 * one["server_peak_bytes"][-1]:
+        raise AssertionError("expected the servers to hold each row twice")
+    note = (
+        f"{phases(two)}; the servers' processors spend {median(two['server_ms']):.1f} ms"
+        f" against {median(one['server_ms']):.1f} ms"
+    )
+    return [Comparison("gradsum with one replica", two["ms"], one["ms"], note=note)]

@@ -51,6 +51,11 @@ def require_same(ours: Results, theirs: Results, peer: str) -> None:
             raise AssertionError(f"expected {peer}'s result within {tolerance}, got {error} off")
 
 
+def require_equal(ours: Results, theirs: Results, peer: str) -> None:
+    if not all(np.array_equal(mine, other) for mine, other in zip(ours, theirs, strict=True)):
+        raise AssertionError(f"expected exactly the values of {peer}, got others")
+
+
 def timed(make_input: Callable[[int], Input], work: Callable[[Input], Results]) -> Side:
     """The input is made just before the work, so that all sides find it equally far up the
     caches."""
@@ -65,7 +70,10 @@ def timed(make_input: Callable[[int], Input], work: Callable[[Input], Results]) 
 
 
 def take_turns(
-    rounds: int, sides: Mapping[str, Side], warm_up: int = WARM_UP_ROUNDS
+    rounds: int,
+    sides: Mapping[str, Side],
+    warm_up: int = WARM_UP_ROUNDS,
+    require: Callable[[Results, Results, str], None] = require_same,
 ) -> dict[str, Series]:
     """Each round has its own seed. All sides must have the results of the first."""
     series: dict[str, Series] = {name: {} for name in sides}
@@ -76,7 +84,7 @@ def take_turns(
             if expected is None:
                 expected = turn.results
             else:
-                require_same(expected, turn.results, name)
+                require(expected, turn.results, name)
             if seed > warm_up:
                 for figure, value in turn.figures.items():
                     series[name].setdefault(figure, []).append(value)

@@ -17,8 +17,10 @@ INTEGERS = 13
 FIELDS = 39
 DIM = 8
 BATCH = 256
-EPOCHS = 3
-ROUNDS_MAX = 3
+# The first is each side's warm-up. In it gradsum-train also parses the file and makes its rows,
+# which PyTorch is given ready.
+EPOCHS = 4
+ROUNDS_MAX = 5
 # gradsum-train's defaults for such files.
 LR = 0.2 / math.sqrt(FIELDS)
 L2 = 0.001
@@ -88,6 +90,11 @@ def auc(scores: torch.Tensor, labels: torch.Tensor) -> float:
     return float((ordered * negatives_below).sum() / (ordered.sum() * negatives_below[-1]))
 
 
+def us_per_example(epoch_seconds: list[float], examples: int) -> dict[str, float]:
+    first, *warm = (seconds * 1e6 / examples for seconds in epoch_seconds)
+    return {"first_us": first, "us": sum(warm) / len(warm)}
+
+
 def compare_model(
     setup: Setup, name: str, files: list[Path], examples: list[Examples], rows: int
 ) -> Comparison:
@@ -103,19 +110,22 @@ def compare_model(
         if done.returncode != 0:
             raise RuntimeError(done.stderr)
         report = json.loads(done.stdout)
-        return Turn({"us": 1e6 / report["examples_per_second"], **report["test"]})
+        seconds = [epoch["seconds"] for epoch in report["epochs"]]
+        return Turn(us_per_example(seconds, report["rows"]["train"]) | report["test"])
 
     def pytorch(seed: int) -> Turn:
         torch.manual_seed(seed)
         model = Model(rows, float(labels.mean().logit()), deep=name == "DeepFM")
-        start = time.perf_counter()
+        seconds = []
         for _ in range(EPOCHS):
+            start = time.perf_counter()
             for batch in torch.randperm(len(labels)).split(BATCH):
                 model.learn(ids[batch], labels[batch])
-        us = (time.perf_counter() - start) * 1e6 / (EPOCHS * len(labels))
+            seconds.append(time.perf_counter() - start)
         scores = model.scores(model.table(test_ids)).detach()
         log_loss = float(summed_loss(scores, test_labels)) / len(scores)
-        return Turn({"us": us, "auc": auc(scores, test_labels), "log_loss": log_loss})
+        quality = {"auc": auc(scores, test_labels), "log_loss": log_loss}
+        return Turn(us_per_example(seconds, len(labels)) | quality)
 
     sides = {"gradsum": ours, "PyTorch": pytorch}
     own, peer = take_turns(min(setup.rounds, ROUNDS_MAX), sides, warm_up=1).values()
@@ -123,9 +133,12 @@ def compare_model(
         mine, theirs = median(own[measure]), median(peer[measure])
         if not abs(mine - theirs) <= QUALITY_TOLERANCE:
             raise AssertionError(f"expected about PyTorch's {measure} of {theirs}, got {mine}")
+    first_us, peers_first_us = median(own["first_us"]), median(peer["first_us"])
     note = (
         f"{1e6 / median(own['us']):,.0f} against {1e6 / median(peer['us']):,.0f} examples a second;"
-        f" AUC {median(own['auc']):.3f} against {median(peer['auc']):.3f}"
+        f" AUC {median(own['auc']):.3f} against {median(peer['auc']):.3f}. The first epoch,"
+        f" in which gradsum alone parses the file and makes rows, takes {first_us:.2f} µs an"
+        f" example against {peers_first_us:.1f} ({peers_first_us / first_us:.1f}x)"
     )
     return Comparison("PyTorch", own["us"], peer["us"], "µs", name, note=note)
 

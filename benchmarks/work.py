@@ -20,6 +20,9 @@ class Work:
     # Whether its turns carry results, to compare with a peer's.
     results: bool = False
     workers: int = 1
+    # Over TCP.
+    servers: int = 1
+    replicas: int = 1
     count_allocations: bool = False
     # For "echo": the size of a message, and the round trips of a turn.
     floats: int = 0
