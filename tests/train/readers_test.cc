@@ -120,6 +120,12 @@ TEST(Splitter, FindsSeparatorsAtEveryOffset) {
   }
 }
 
+TEST(Splitter, GivesARecordWhoseFirstQuoteNeverClosesOneCell) {
+  EXPECT_EQ(Splitter().split(R"("a"b,2)", ",").size(), 1);
+  EXPECT_THAT(error_in("\"a\"b,2,3\n1,2,3\n1,3,4\n2,2,5\n1,2,3\n\"a\"b,2,3\n"),
+              HasSubstr("data:6: expected at least 3 fields"));
+}
+
 TEST(Ratings, GiveOneIdToEachUserAndEachItem) {
   const Batch batch = batch_of("7::7::4::99\n7::07::-1.5::99\n");
   EXPECT_THAT(batch.labels, ElementsAre(4, -1.5));

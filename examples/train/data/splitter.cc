@@ -41,6 +41,8 @@ std::uint64_t find_all(std::string_view text, char wanted) {
 Cells Splitter::split(std::string_view record, std::string_view separator) {
   if (uses_quotes(record, separator)) {
     split_quoted(record, separator.front());
+    // A cell whose quote never closes is left out, but every record has a first cell.
+    if (cells_.empty()) cells_.push_back(record);
   } else if (separator == " ") {
     cells_.clear();
     for (auto word = take_word(record); !word.empty(); word = take_word(record)) {
