@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
@@ -65,33 +66,58 @@ struct BufferPool::Shelves {
   struct Block {
     std::shared_ptr<std::byte> memory;
     std::size_t bytes = 0;
+    /// For the counts of the shared_ptr that lends it out.
+    alignas(std::max_align_t) std::array<std::byte, 64> counts{};
+  };
+
+  /// A shared_ptr's allocator. It keeps the counts in the block, so that a loan allocates nothing,
+  /// and shelves the block when they go.
+  template <class T>
+  struct Loan {
+    using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name.
+
+    Loan(std::shared_ptr<Shelves> home, Block* lent) : shelves(std::move(home)), block(lent) {}
+    template <class Other>
+    explicit Loan(const Loan<Other>& other) : Loan(other.shelves, other.block) {}
+    bool operator==(const Loan&) const = default;
+
+    T* allocate(std::size_t /*one*/) const {
+      static_assert(sizeof(T) <= sizeof block->counts);
+      return reinterpret_cast<T*>(block->counts.data());
+    }
+    void deallocate(T* /*counts*/, std::size_t /*one*/) const {
+      shelves->give(std::unique_ptr<Block>(block));
+    }
+
+    std::shared_ptr<Shelves> shelves;
+    Block* block;
   };
 
   /// The most recently used block that fits without wasting half of itself: it is the warmest.
-  Block take(std::size_t bytes) {
+  std::unique_ptr<Block> take(std::size_t bytes) {
     const std::lock_guard lock(mutex);
-    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const Block& block) {
-      return block.bytes >= bytes && block.bytes / 2 <= bytes;
+    const auto found = std::find_if(idle.rbegin(), idle.rend(), [&](const auto& block) {
+      return block->bytes >= bytes && block->bytes / 2 <= bytes;
     });
-    if (found == idle.rend()) return {};
-    Block block = std::move(*found);
+    if (found == idle.rend()) return nullptr;
+    std::unique_ptr<Block> block = std::move(*found);
     idle.erase(std::next(found).base());
-    idle_bytes -= block.bytes;
+    idle_bytes -= block->bytes;
     return block;
   }
 
-  void give(Block block) {
+  void give(std::unique_ptr<Block> block) {
     const std::lock_guard lock(mutex);
-    idle_bytes += block.bytes;
+    idle_bytes += block->bytes;
     idle.push_back(std::move(block));
     while (idle_bytes > idle_bytes_max || idle.size() > idle_blocks_max) {
-      idle_bytes -= idle.front().bytes;
+      idle_bytes -= idle.front()->bytes;
       idle.erase(idle.begin());
     }
   }
 
   std::mutex mutex;
-  std::vector<Block> idle;
+  std::vector<std::unique_ptr<Block>> idle;
   std::size_t idle_bytes = 0;
 };
 
@@ -101,16 +127,15 @@ BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>()) {
 
 std::shared_ptr<std::byte> BufferPool::allocate(std::size_t bytes) const {
   if (bytes < pooled_bytes_min || bytes > idle_bytes_max) return gradsum::allocate(bytes);
-  Shelves::Block block = shelves_->take(bytes);
-  if (!block.memory) {
+  std::unique_ptr<Shelves::Block> block = shelves_->take(bytes);
+  if (!block) {
+    block = std::make_unique<Shelves::Block>();
     // The slack lets the next, slightly larger batch use the same block.
-    block.bytes = round_up(bytes, std::bit_floor(bytes) / 8);
-    block.memory = gradsum::allocate(block.bytes);
+    block->bytes = round_up(bytes, std::bit_floor(bytes) / 8);
+    block->memory = gradsum::allocate(block->bytes);
   }
-  std::byte* first = block.memory.get();
-  return {first, [shelves = shelves_, block = std::move(block)](std::byte*) mutable {
-            shelves->give(std::move(block));
-          }};
+  std::byte* first = block->memory.get();
+  return {first, [](std::byte*) {}, Shelves::Loan<std::byte>(shelves_, block.release())};
 }
 
 }  // namespace gradsum

@@ -40,12 +40,14 @@ void Grouping::build(std::span<const std::int64_t> ids) {
   std::int64_t* seen = seen_.data();
   // The low bits, because the ids that reach one shard may share the high ones.
   const auto mask = static_cast<std::uint32_t>(slots_.size() - 1);
-  for (std::size_t i = 0; i < count; ++i) {
+  const auto find_home = [=](std::size_t i) {
     inverse[i] = static_cast<std::uint32_t>(mix(static_cast<std::uint64_t>(ids[i]))) & mask;
-  }
+    __builtin_prefetch(slots + inverse[i]);
+  };
+  for (std::size_t i = 0; i < std::min(probes_ahead, count); ++i) find_home(i);
   std::uint32_t groups = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    __builtin_prefetch(slots + inverse[std::min(i + probes_ahead, count - 1)]);
+    if (i + probes_ahead < count) find_home(i + probes_ahead);
     const std::int64_t id = ids[i];
     std::uint32_t slot = inverse[i];
     std::uint32_t group = slots[slot];

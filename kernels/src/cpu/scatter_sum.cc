@@ -4,7 +4,6 @@
 #include "kernels/src/cpu/scatter_sum.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "core/src/parallel.h"
 #include "kernels/src/cpu/rows.h"
@@ -81,27 +80,27 @@ HWY_EXPORT(sum_blocks);
 
 bool scatter_sum(const float* values, const Grouping& grouping, std::size_t width, float* out) {
   if (width == 0) return true;
-  const auto scratch = [](std::size_t bytes) {
-    return new_result({static_cast<std::int64_t>(bytes / 8 + 1)}, DType::int64);
-  };
+  // One buffer holds the keys, the list of a group's blocks, the rows and the terms.
   const std::size_t most = grouping.inverse().size() / block_rows;
-  const Tensor keys = scratch(most * sizeof(std::uint64_t) + grouping.distinct().size());
-  const Tensor rows = scratch(most * width * sizeof(float));
-  FullBlocks full = {.rows = reinterpret_cast<float*>(rows.address()),
-                     .keys = reinterpret_cast<std::uint64_t*>(keys.address())};
-  full.terms = reinterpret_cast<std::uint8_t*>(full.keys + most);
+  const std::size_t bytes = most * width * sizeof(float) + grouping.distinct().size();
+  const Tensor scratch =
+      new_result({static_cast<std::int64_t>(2 * most + 2 + bytes / 8)}, DType::int64);
+  FullBlocks full = {.keys = reinterpret_cast<std::uint64_t*>(scratch.address())};
+  auto* blocks = reinterpret_cast<void**>(full.keys + most);
+  full.rows = reinterpret_cast<float*>(blocks + most + 1);
+  full.terms = reinterpret_cast<std::uint8_t*>(full.rows + most * width);
   std::fill_n(full.terms, grouping.distinct().size(), 0);
   bool finite = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping.inverse(), width, out, full);
   std::sort(full.keys, full.keys + full.count);
-  std::vector<void*> blocks;
-  for (std::size_t i = 0; i < full.count; blocks.clear()) {
+  for (std::size_t i = 0; i < full.count;) {
+    std::size_t count = 0;
     const std::size_t group = full.keys[i] >> 32;
     for (; i < full.count && full.keys[i] >> 32 == group; ++i) {
-      blocks.push_back(full.rows + static_cast<std::uint32_t>(full.keys[i]) * width);
+      blocks[count++] = full.rows + static_cast<std::uint32_t>(full.keys[i]) * width;
     }
-    blocks.push_back(out + group * width);
-    add_pairwise(DType::float32, blocks, width);
-    std::copy_n(static_cast<const float*>(blocks.front()), width, out + group * width);
+    blocks[count++] = out + group * width;
+    add_pairwise(DType::float32, {blocks, count}, width);
+    std::copy_n(static_cast<const float*>(blocks[0]), width, out + group * width);
     finite = finite && all_finite({out + group * width, width});
   }
   return finite;

@@ -47,7 +47,8 @@ void Connection::send(Frame frame, std::shared_ptr<void> held) {
     head.insert(head.end(), array->span().begin(), array->span().end());
     head.resize(padded(head.size()));
   }
-  enqueue(Bytes(std::move(head)));
+  enqueue({nullptr, head});
+  queue_.back().head = std::move(head);
   for (; array != frame.arrays.end(); ++array) {
     const std::size_t padding = padded(array->size()) - array->size();
     enqueue(std::move(*array));
@@ -76,19 +77,19 @@ void Connection::write() {
       continue;
     }
     write_under_way_ = true;
-    stream_->write_some(
-        pieces, [this, self = shared_from_this()](const std::string& trouble, std::size_t bytes) {
-          write_under_way_ = false;
-          written(bytes);
-          if (!trouble.empty()) {
-            // The reader reports it, after the frames that may say why.
-            write_ended_ = true;
-            queue_.clear();
-            backlog_bytes_ = 0;
-          }
-          write();
-          if (std::exchange(paused_, false)) advance();
-        });
+    const auto done = [this](const std::string& trouble, std::size_t bytes) {
+      write_under_way_ = false;
+      written(bytes);
+      if (!trouble.empty()) {
+        // The reader reports it, after the frames that may say why.
+        write_ended_ = true;
+        queue_.clear();
+        backlog_bytes_ = 0;
+      }
+      write();
+      if (std::exchange(paused_, false)) advance();
+    };
+    stream_->write_some(pieces, done, shared_from_this());
   }
   if (closing_ && queue_.empty() && !std::exchange(write_ended_, true)) stream_->end_writing();
 }
@@ -169,14 +170,14 @@ void Connection::read() {
   const std::span<std::byte> room =
       head_ ? std::span(body_.get(), head_->body_bytes).subspan(body_filled_)
             : std::span(staging_).subspan(end_);
-  stream_->read_some(
-      room, [this, self = shared_from_this()](const std::string& trouble, std::size_t bytes) {
-        traffic_ += bytes;
-        (head_ ? body_filled_ : end_) += bytes;
-        if (trouble.empty()) return advance();
-        read_ended_ = true;
-        end(trouble);
-      });
+  const auto done = [this](const std::string& trouble, std::size_t bytes) {
+    traffic_ += bytes;
+    (head_ ? body_filled_ : end_) += bytes;
+    if (trouble.empty()) return advance();
+    read_ended_ = true;
+    end(trouble);
+  };
+  stream_->read_some(room, done, shared_from_this());
 }
 
 void Connection::end(const std::string& trouble) {

@@ -60,6 +60,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   struct Piece {
     Bytes bytes;
+    /// The memory of `bytes`, if they are a frame's head.
+    std::vector<std::byte> head{};
     std::shared_ptr<void> held{};
   };
 

@@ -36,8 +36,6 @@ using boost::system::error_code;
 using Executor = asio::io_context::executor_type;
 using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
-/// One type for all transfers, so that Asio's templates are instantiated once.
-using Handler = std::function<void(const error_code&, std::size_t)>;
 
 /// How long wait() polls before it sleeps. Waking a thread costs more than a small round trip.
 constexpr auto spin_time = std::chrono::microseconds(50);
@@ -47,6 +45,17 @@ std::string describe(const error_code& error) {
   const bool ended = error == asio::error::eof || error == asio::ssl::error::stream_truncated;
   return ended ? "the connection was closed" : error.message();
 }
+
+/// One type for all transfers, so that Asio's templates are instantiated once.
+struct Handler {
+  void operator()(const error_code& error, std::size_t bytes) const {
+    done(describe(error), bytes);
+  }
+
+  std::shared_ptr<Stream> stream;
+  std::shared_ptr<void> held;
+  Stream::Done done;
+};
 
 void require_usable(const error_code& error, const char* what, const std::string& path) {
   if (!error) return;
@@ -135,15 +144,17 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
     fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   }
 
-  void read_some(std::span<std::byte> bytes, Done done) override {
+  void read_some(std::span<std::byte> bytes, Done done, std::shared_ptr<void> held) override {
     const asio::mutable_buffer buffer(bytes.data(), bytes.size());
-    if (tls_) return tls_->async_read_some(buffer, handler(std::move(done)));
-    socket_.async_read_some(buffer, handler(std::move(done)));
+    Handler handler = {shared_from_this(), std::move(held), std::move(done)};
+    if (tls_) return tls_->async_read_some(buffer, std::move(handler));
+    socket_.async_read_some(buffer, std::move(handler));
   }
 
-  void write_some(Pieces pieces, Done done) override {
-    if (tls_) return tls_->async_write_some(Buffers(pieces), handler(std::move(done)));
-    socket_.async_write_some(Buffers(pieces), handler(std::move(done)));
+  void write_some(Pieces pieces, Done done, std::shared_ptr<void> held) override {
+    Handler handler = {shared_from_this(), std::move(held), std::move(done)};
+    if (tls_) return tls_->async_write_some(Buffers(pieces), std::move(handler));
+    socket_.async_write_some(Buffers(pieces), std::move(handler));
   }
 
   std::size_t try_write(Pieces pieces) override {
@@ -184,11 +195,6 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
   std::string peer() const override { return to_string(address_of(peer_)); }
 
  private:
-  Handler handler(Done done) {
-    return [self = shared_from_this(), done = std::move(done)](
-               const error_code& error, std::size_t bytes) { done(describe(error), bytes); };
-  }
-
   TcpSocket socket_;
   tcp::endpoint peer_;
   std::optional<asio::ssl::stream<TcpSocket&>> tls_;

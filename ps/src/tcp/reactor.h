@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "ps/src/net/backoff.h"
 #include "ps/src/tcp/address.h"
@@ -33,8 +34,12 @@ class Stream {
 
   virtual ~Stream() = default;
 
-  virtual void read_some(std::span<std::byte> bytes, Done done) = 0;
-  virtual void write_some(Pieces pieces, Done done) = 0;
+  /// `held` lasts until `done` has returned. A callback that owns nothing itself costs no
+  /// allocation.
+  virtual void read_some(std::span<std::byte> bytes, Done done, std::shared_ptr<void> held) = 0;
+  void read_some(std::span<std::byte> bytes, Done done) { read_some(bytes, std::move(done), {}); }
+  virtual void write_some(Pieces pieces, Done done, std::shared_ptr<void> held) = 0;
+  void write_some(Pieces pieces, Done done) { write_some(pieces, std::move(done), {}); }
   /// How many bytes could be written at once, with no callback. It may be none.
   virtual std::size_t try_write(Pieces pieces) = 0;
 
