@@ -68,7 +68,9 @@ Result work(Worker& worker, const Options& options) {
   } else {
     model = std::make_unique<Fm>(worker, problem, settings);
   }
-  return fit(worker, *model, problem, job, checkpoints.get());
+  Result result = fit(worker, *model, problem, job, checkpoints.get());
+  if (worker.rank() == 0 && options.json) result.counters = worker.counters();
+  return result;
 }
 
 void print(std::FILE* file, const std::string& text) {

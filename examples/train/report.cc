@@ -21,6 +21,42 @@ Json quality_json(Task task, const std::optional<Quality>& quality) {
   return {{"auc", quality->auc ? Json(*quality->auc) : Json()}, {"log_loss", quality->loss}};
 }
 
+Json shard_json(const ShardCounters& shard) {
+  Json tables = Json::array();
+  for (const PartCounters& part : shard.tables) {
+    tables.push_back({{"rows", part.rows},
+                      {"waiting_ids", part.waiting_ids},
+                      {"evicted_rows", part.evicted_rows},
+                      {"memory_bytes", part.memory_bytes},
+                      {"pulled_rows", part.pulled_rows},
+                      {"pushed_rows", part.pushed_rows},
+                      {"pulled_bytes", part.pulled_bytes},
+                      {"pushed_bytes", part.pushed_bytes}});
+  }
+  Json workers = Json::array();
+  for (const WaitCounters& worker : shard.workers) {
+    workers.push_back({{"steps_last", worker.steps_last}, {"waited_ns", worker.waited_ns}});
+  }
+  return {
+      {"steps", shard.steps},       {"step_ns", shard.step_ns}, {"step_ns_max", shard.step_ns_max},
+      {"apply_ns", shard.apply_ns}, {"tables", tables},         {"workers", workers}};
+}
+
+Json counters_json(const Counters& counters) {
+  Json tables = Json::array();
+  for (const TableCounters& table : counters.tables) {
+    tables.push_back({{"name", table.name},
+                      {"pulled_ids", table.pulled_ids},
+                      {"pulled_distinct", table.pulled_distinct},
+                      {"pushed_ids", table.pushed_ids},
+                      {"pushed_distinct", table.pushed_distinct},
+                      {"cache_hits", table.cache_hits}});
+  }
+  Json shards = Json::array();
+  for (const ShardCounters& shard : counters.shards) shards.push_back(shard_json(shard));
+  return {{"tables", tables}, {"shards", shards}};
+}
+
 }  // namespace
 
 std::string text_report(const Result& result, const std::optional<Quality>& test) {
@@ -76,7 +112,8 @@ std::string json_report(const Options& options, const Result& result,
       {"best_epoch", result.history.best_epoch},
       {"examples_per_second", result.history.examples_per_second()},
       {"validation", quality_json(result.task, best_epoch(result).validation)},
-      {"test", quality_json(result.task, test)}};
+      {"test", quality_json(result.task, test)},
+      {"counters", counters_json(result.counters)}};
   // Labels and column names come from the user's files, which need not be UTF-8.
   return report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }

@@ -58,6 +58,8 @@ struct Result {
   bool test_has_labels = false;
   /// Those of the best epoch, on worker 0 of a job with a test file.
   std::optional<PredictionStore> test_predictions{};
+  /// As worker 0 read them at the end, for --json.
+  Counters counters{};
 };
 
 }  // namespace gradsum::train

@@ -1,5 +1,7 @@
 #include "tests/train/command.h"
 
+#include <set>
+
 #include "examples/train/data/planted.h"
 #include "examples/train/metrics.h"
 
@@ -22,6 +24,18 @@ TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
 
   // The bar above is out of reach without pairs.
   EXPECT_LT(train_to_json(0, with_files({"--dim", "0"}))["test"]["auc"], 0.9);
+}
+
+TEST_F(Command, ReportsCountersThatFitItsData) {
+  const Words words = {"--train", train_path, "--positive", "sí",      "--validation",
+                       "0",       "--epochs", "2",          "--batch", "100"};
+  const Json counters = train_to_json(0, words)["counters"];
+  const Batch rows = batch_of(folder.read("train.csv"), {}, {.positive = "sí"});
+  EXPECT_EQ(counters["tables"][0]["name"], "fm");
+  EXPECT_EQ(counters["tables"][0]["pushed_ids"], 2 * rows.ids.size());
+  EXPECT_EQ(counters["shards"][0]["steps"], 40);
+  EXPECT_EQ(counters["shards"][0]["tables"][0]["rows"],
+            std::set(rows.ids.begin(), rows.ids.end()).size());
 }
 
 TEST_F(Command, HandsBackTheBestEpochWhateverTheTestFile) {
