@@ -31,10 +31,10 @@ struct Sight {
   /// A collective has come since its last step.
   bool met = false;
   /// How many steps each worker had begun to end by then.
-  std::vector<int> begun;
-  std::vector<float> ledger;
-  std::vector<float> weights;
-  std::vector<float> tally;
+  std::vector<int> begun{};
+  std::vector<float> ledger{};
+  std::vector<float> weights{};
+  std::vector<float> tally{};
 };
 
 /// A job's random plan, and what happened to it.
