@@ -11,10 +11,8 @@ endif()
 add_library(gradsum_heap_counter MODULE EXCLUDE_FROM_ALL heap_counter.cc)
 gradsum_target(gradsum_heap_counter)
 
-# Measures the memory of docs/tables.md.
+# These measure the figures of docs/tables.md and docs/traffic.md.
 gradsum_program(gradsum-id-stream EXCLUDE_FROM_ALL id_stream.cc)
 target_link_libraries(gradsum-id-stream PRIVATE gradsum::gradsum)
-
-add_executable(gradsum_traffic EXCLUDE_FROM_ALL traffic.cc)
-gradsum_target(gradsum_traffic)
-target_link_libraries(gradsum_traffic PRIVATE gradsum::gradsum)
+gradsum_program(gradsum-traffic EXCLUDE_FROM_ALL traffic.cc)
+target_link_libraries(gradsum-traffic PRIVATE gradsum::gradsum)

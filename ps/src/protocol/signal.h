@@ -9,7 +9,7 @@
 #include "ps/src/protocol/slice.h"
 
 // What workers and replicas say to each other in a job that outlives faults. An epoch has one
-// primary, and ends with an election. docs/internals.md has the reasoning.
+// primary, and ends with an election. docs/replication.md has the reasoning.
 
 namespace gradsum::ps {
 
