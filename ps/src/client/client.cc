@@ -84,8 +84,12 @@ void Client::record(Envelope<Reply> reply) {
 void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& outbox) {
   using std::chrono::milliseconds;
   if (call.done()) return;
-  if (forgiven_call_ != call.number) forgiven_ = {};
-  waited -= forgiven_;
+  if (std::exchange(drops_forgiven_, drops_.size()) != drops_.size()) {
+    forgiven_call_ = call.number;
+    forgiven_ = waited;
+    probed_call_ = 0;
+  }
+  if (forgiven_call_ == call.number) waited -= forgiven_;
   const milliseconds probe_time = std::min(options_.timeout / 3, milliseconds(2000));
   if (probed_call_ != call.number) {
     if (waited < options_.timeout - probe_time) return;
@@ -102,9 +106,6 @@ void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& out
   if (late.empty() && !checkpoint_.empty()) return abort(reason + name_checkpoint(), outbox);
   if (!options_.drops_workers || std::ranges::all_of(late, known)) return abort(reason, outbox);
   for (const int worker : late) drop(worker, reason, outbox);
-  forgiven_call_ = call.number;
-  forgiven_ += waited;
-  probed_call_ = 0;
 }
 
 std::vector<int> Client::dropped() const {

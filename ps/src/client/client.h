@@ -97,7 +97,9 @@ class Client {
   std::size_t open_bytes_ = 0;
   std::uint64_t probed_call_ = 0;
   std::map<int, Waiting> probe_answers_;
-  /// The call whose wait began again when workers were dropped, and how long it had lasted.
+  /// A wait begins again with each drop, whichever worker began that: the drops so far, the call,
+  /// and how long it had lasted.
+  std::size_t drops_forgiven_ = 0;
   std::uint64_t forgiven_call_ = 0;
   std::chrono::nanoseconds forgiven_{};
   std::map<int, Drop> drops_;

@@ -137,12 +137,13 @@ void Replica::go_blank(const std::string& reason) {
 void Replica::retire() {
   if (retiring_since_) return;
   retiring_since_ = now_;
-  if (role_ != Role::primary) {
+  // Before its first link a primary has acknowledged nothing, so the backup has as much.
+  if (role_ != Role::primary || (backed() && !feed_->linked() && !candidate_ && !failure_)) {
     go_blank("its server is stopping");
     outputs_.push_back({caller});
   } else if (failure_ || finished()) {
     return;
-  } else if (backed() && feed_->linked() && !candidate_) {
+  } else if (backed() && !candidate_) {
     send(called, Report{epoch_, true});
   } else {
     fail("a server was told to stop");
