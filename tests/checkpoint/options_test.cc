@@ -170,8 +170,9 @@ TEST(TableOptions, InfoAndExportLeaveOutWhatWasEvicted) {
       run_process({GRADSUM_CHECKPOINT_PROGRAM, "export", folder.path(), "-o", folder / "t"}).status,
       0);
   // The id 2 and the value -2.
-  EXPECT_THAT(read_file(folder / "t"),
-              AllOf(HasSubstr("[1,1]"), testing::EndsWith(std::string("\2\0\0\0\0\0\0\0\0\0\0\xc0", 12))));
+  EXPECT_THAT(
+      read_file(folder / "t"),
+      AllOf(HasSubstr("[1,1]"), testing::EndsWith(std::string("\2\0\0\0\0\0\0\0\0\0\0\xc0", 12))));
 }
 
 TEST(TableOptions, AReplicaCountsAllThatItWasSentAsChanged) {
@@ -214,10 +215,13 @@ TEST(MemoryLimit, AReservedPushPastItIsRefusedAndTheJobGoesOn) {
 // after 10. Its products are exact on any processor, so it also pins the stochastic rounding.
 TEST(Fixture, TableOptionsOpenAndTrainOn) {
   if (const char* out = std::getenv("MAKE_FIXTURE")) {  // TEMP
-    Cluster cluster(2, {.files = ps::real_files()});  // TEMP
-    const Stream made(cluster.worker());  // TEMP
-    for (const int n : {6, 4}) { made.train(n); cluster.worker().save(out, {.incremental = true}); }  // TEMP
-  }  // TEMP
+    Cluster cluster(2, {.files = ps::real_files()});    // TEMP
+    const Stream made(cluster.worker());                // TEMP
+    for (const int n : {6, 4}) {
+      made.train(n);
+      cluster.worker().save(out, {.incremental = true});
+    }  // TEMP
+  }    // TEMP
   Worker worker = local();
   const Stream stream(worker);
   EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/table-options").step, 10);

@@ -48,9 +48,18 @@ TEST_F(ClientTest, TheTimeoutNamesTheWorkersThatTheShardsWaitFor) {
   EXPECT_TRUE(std::holds_alternative<Abort>(outbox.back().body));
 }
 
+TEST_F(ClientTest, AWorkerThatWasFrozenPastTheTimeoutStillWaitsForItsProbe) {
+  const auto call = start();
+  client.tick(*call, 60'000ms, outbox);
+  client.tick(*call, 60'999ms, outbox);
+  EXPECT_FALSE(client.failure());
+  client.tick(*call, 61'000ms, outbox);
+  EXPECT_TRUE(client.failure());
+}
+
 TEST_F(ClientTest, ASilentServerIsNamedRatherThanTheWorkersItHoldsUp) {
   const auto call = start();
-  client.tick(*call, 2500ms, outbox);
+  client.tick(*call, 2000ms, outbox);
   answer(0, *call, Waiting{Array(std::vector{2})});
   client.tick(*call, 3000ms, outbox);
   EXPECT_EQ(client.failure(), "step: waited 3000 ms for server 1");

@@ -19,7 +19,8 @@ TEST(Pairing, ABackupIsOnAnotherHostIfThereIsOneAndLoadsAreEvenWhereTheyCanBe) {
     for (std::string& host : hosts) host = std::to_string(random() % kinds);
     const std::vector<int> partners = pair_servers(hosts);
     std::ptrdiff_t largest = 0;
-    for (const std::string& host : hosts) largest = std::max(largest, std::ranges::count(hosts, host));
+    for (const std::string& host : hosts)
+      largest = std::max(largest, std::ranges::count(hosts, host));
     const bool one_host = largest == std::ssize(hosts);
     for (int server = 0; server < std::ssize(hosts); ++server) {
       EXPECT_NE(partners[server], server);
@@ -33,8 +34,8 @@ TEST(Pairing, ABackupIsOnAnotherHostIfThereIsOneAndLoadsAreEvenWhereTheyCanBe) {
 
 TEST(StateMachine, ItKeepsOnlyTheAnswersThatAWorkerMayStillLack) {
   StateMachine machine({});
-  Shard::Outbox replies;
   for (std::uint64_t call = 1; call <= 1000; ++call) {
+    Shard::Outbox replies;
     const Array<std::uint64_t> open(std::vector<std::uint64_t>{1});
     machine.lead(0, {call, open, Step{.number = call - 1}}, replies);
   }
@@ -50,8 +51,11 @@ TEST(StateMachine, ABackupThatWouldAnswerOtherwiseSaysWhy) {
   StateMachine backup({.memory_bytes_max = 100});
   Shard::Outbox replies;
   const Declare declare = {0, ParameterOptions{.name = "p", .shape = {1000}}};
-  EXPECT_THAT([&] { backup.follow(primary.lead(0, {1, {}, declare}, replies)); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("memory limit")));
+  EXPECT_THAT(
+      [&] {
+        backup.follow(primary.lead(0, {1, {}, declare}, replies));
+      },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("memory limit")));
 }
 
 }  // namespace

@@ -140,8 +140,8 @@ TEST(Failover, StoppingAllServersSavesOneStep) {
     std::iota(ids.begin(), ids.end(), 0);
     std::atomic<bool> under_way = false;
     std::jthread job([&] {
-      const Words errors = try_job(
-          {.servers = fleet.addresses(), .size = 2, .replicas = 2}, [&](Worker& worker) {
+      const Words errors =
+          try_job({.servers = fleet.addresses(), .size = 2, .replicas = 2}, [&](Worker& worker) {
             const Table table = worker.table(counter());
             for (;; under_way = worker.steps() > 3) {
               table.push(ids, Floats(ids.size(), 1));

@@ -1,8 +1,8 @@
 // Tokens, TLS, limits and clients that misbehave.
 
-#include <csignal>
 #include <sched.h>
 #include <unistd.h>
+#include <csignal>
 
 #include <array>
 #include <cstring>
@@ -171,10 +171,10 @@ TEST(Guard, ATlsJobTrainsAndOnlyWithACertificateForThatHost) {
   run_job({.servers = servers, .size = 2, .tls_ca_file = own}, train);
 
   Fleet trusting(2, {"--tls-certificate", own, "--tls-key", own + ".key", "--tls-ca-file", own});
-  EXPECT_THAT(refusal_of({.servers = {servers[0], trusting.addresses()[0]},
-                          .tls_ca_file = own,
-                          .replicas = 2}),
-              HasSubstr("--tls-ca-file"));
+  EXPECT_THAT(
+      refusal_of(
+          {.servers = {servers[0], trusting.addresses()[0]}, .tls_ca_file = own, .replicas = 2}),
+      HasSubstr("--tls-ca-file"));
   Worker worker = connect({.servers = trusting.addresses(), .tls_ca_file = own, .replicas = 2});
   worker.step();
   trusting.replace(0);

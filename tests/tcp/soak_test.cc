@@ -29,12 +29,14 @@ struct Progress {
 
 void count(Worker& worker, Progress& progress) {
   Counting counting(worker, 200'000, 4096);
-  while (worker.allreduce(Tensor::from(std::vector{progress.stop.load()})).to_vector<int>()[0] == 0) {
+  while (worker.allreduce(Tensor::from(std::vector{progress.stop.load()})).to_vector<int>()[0] ==
+         0) {
     for (int i = 0; i < 10; ++i) {
       const Clock::time_point start = Clock::now();
       counting.step();
       if (worker.rank() != 0) continue;
-      progress.slowest_ms = std::max<std::int64_t>(progress.slowest_ms, (Clock::now() - start) / 1ms);
+      progress.slowest_ms =
+          std::max<std::int64_t>(progress.slowest_ms, (Clock::now() - start) / 1ms);
       ++progress.steps;
     }
   }
@@ -53,7 +55,8 @@ TEST(Soak, RandomServersAreKilledFrozenAndReplacedAndNoUpdateIsLost) {
     progress.ended = true;
   });
   const auto await_steps = [&](int more) {
-    for (const std::int64_t goal = progress.steps + more; progress.steps < goal && !progress.ended;) {
+    for (const std::int64_t goal = progress.steps + more;
+         progress.steps < goal && !progress.ended;) {
       std::this_thread::sleep_for(1ms);
     }
   };
@@ -72,9 +75,10 @@ TEST(Soak, RandomServersAreKilledFrozenAndReplacedAndNoUpdateIsLost) {
     fleet.replace(server);
     std::this_thread::sleep_for(std::chrono::milliseconds(random() % (length / 300ms)));
     memory.push_back({peak_mib(getpid()), fleet[3].peak_mib()});
-    fmt::print("{:4} s, step {:6}: {} server {}, pause {:4} ms; peak MiB: workers {}, server 3 {}\n",
-               (Clock::now() - start) / 1s, progress.steps.load(), freezes ? "froze " : "killed",
-               server, pause_ms, memory.back()[0], memory.back()[1]);
+    fmt::print(
+        "{:4} s, step {:6}: {} server {}, pause {:4} ms; peak MiB: workers {}, server 3 {}\n",
+        (Clock::now() - start) / 1s, progress.steps.load(), freezes ? "froze " : "killed", server,
+        pause_ms, memory.back()[0], memory.back()[1]);
   }
   progress.stop = 1;
   job.join();

@@ -89,10 +89,14 @@ void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& out
     forgiven_ = waited;
     probed_call_ = 0;
   }
-  if (forgiven_call_ == call.number) waited -= forgiven_;
+  if (forgiven_call_ != call.number) forgiven_ = {};
+  waited -= forgiven_;
   const milliseconds probe_time = std::min(options_.timeout / 3, milliseconds(2000));
   if (probed_call_ != call.number) {
     if (waited < options_.timeout - probe_time) return;
+    // If this worker was frozen itself, the shards still get their time to answer.
+    forgiven_call_ = call.number;
+    forgiven_ += waited - (options_.timeout - probe_time);
     probed_call_ = call.number;
     probe_answers_.clear();
     for (const int shard : call.unanswered) outbox.push_back({shard, call.number, Probe{}});
