@@ -73,6 +73,7 @@ int serve(Arguments arguments) {
   }
   if (arguments.ca) options.peer_tls = client_tls(*arguments.ca);
   if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
+  options.saves_at_stop = arguments.checkpoint.has_value();
   options.log = [](const std::string& line) {
     static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", line.c_str()));
   };

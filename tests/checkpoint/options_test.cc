@@ -1,6 +1,5 @@
 // Checkpoints of tables with admission, eviction and bfloat16 rows.
 
-#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -25,7 +24,7 @@ class Stream {
       TableOptions table = {.name = "mix " + std::to_string(mix),
                             .dim = 3,
                             .optimizer = Sgd{.lr = 0.5, .momentum = 0.5},
-                            .init = Normal{},
+                            .init = Uniform{},
                             .min_count = (mix & 1) != 0 ? 3 : 1,
                             .storage = (mix & 4) != 0 ? DType::bfloat16 : DType::float32};
       if ((mix & 2) != 0) table.evict_after_steps = 5;
@@ -214,14 +213,6 @@ TEST(MemoryLimit, AReservedPushPastItIsRefusedAndTheJobGoesOn) {
 // Every release must open it. It is Stream, saved by two shards after 6 steps and, as an increment,
 // after 10. Its products are exact on any processor, so it also pins the stochastic rounding.
 TEST(Fixture, TableOptionsOpenAndTrainOn) {
-  if (const char* out = std::getenv("MAKE_FIXTURE")) {  // TEMP
-    Cluster cluster(2, {.files = ps::real_files()});    // TEMP
-    const Stream made(cluster.worker());                // TEMP
-    for (const int n : {6, 4}) {
-      made.train(n);
-      cluster.worker().save(out, {.incremental = true});
-    }  // TEMP
-  }    // TEMP
   Worker worker = local();
   const Stream stream(worker);
   EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/table-options").step, 10);

@@ -32,7 +32,9 @@ class Cluster::Process final : public ps::Transport {
 
   void tick() {
     if (!running()) return;
-    for (Line& line : lines_) line.call();
+    for (Line& line : lines_) {
+      if (router_.wants_links()) line.call();
+    }
     drive([&] { router_.tick(); });
     wake();
   }

@@ -105,6 +105,26 @@ TEST(Failover, LosingBothReplicasNamesThemAndTheLastCheckpoint) {
                                  HasSubstr("the last checkpoint is that of step 1 in \"model\""))));
 }
 
+TEST(Failover, AFailedWorkerThatIsKeptLeavesRestartedServersToTheNextJob) {
+  Fleet fleet(2);
+  Worker failed = connect({.servers = fleet.addresses(), .replicas = 2});
+  failed.step();
+  for (const int server : {0, 1}) fleet[server].signal(SIGSTOP);
+  for (const int server : {0, 1}) fleet.restart(server);
+  EXPECT_THAT(error_of([&] { failed.step(); }), HasSubstr("lost both replicas"));
+  expect_service({.servers = fleet.addresses(), .timeout_ms = 10'000, .replicas = 2});
+}
+
+TEST(Failover, AReplacementThatCannotBeUsedIsLogged) {
+  const Scratch scratch;
+  Fleet fleet(2);
+  Worker worker = connect({.servers = fleet.addresses(), .replicas = 2});
+  worker.step();
+  fleet.restart(1, {"--token-file", scratch.write("token", "that of another cluster")});
+  worker.step();
+  EXPECT_TRUE(fleet[0].logs("requires a token"));
+}
+
 TEST(Failover, ALoadReachesTheBackupsAndTheyCanSave) {
   const Scratch scratch;
   Fleet fleet(2, {"--checkpoint", scratch.path("store")});

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
 
 #include "tests/tcp/support.h"
@@ -51,6 +52,21 @@ TEST(Ranks, TcpAndStandaloneServersGiveTheBitsOfMpi) {
     return status;
   });
   EXPECT_EQ(run({.connect = SharedServer::addresses()}, train), 0);
+}
+
+TEST(Ranks, WithReplicasAFolderIsTheWorkersAndNothingElseIsSaved) {
+  on_ranks(3, [] {
+    const int rank = start_mpi();
+    const Scratch own;
+    std::filesystem::current_path(own.path(""));
+    const int status =
+        run({.servers = 2, .transport = Transport::tcp, .replicas = 2}, [](Worker& worker) {
+          train(worker);
+          worker.save("model");
+        });
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator("."), {}), rank == 0 ? 1 : 0);
+    return status;
+  });
 }
 
 TEST(Ranks, AFailureOnOneRankReachesAllAndTheNextJobRuns) {

@@ -131,10 +131,15 @@ Fleet::Fleet(int count, Words arguments) : arguments_(std::move(arguments)), ser
   }
 }
 
-void Fleet::replace(int server) {
+void Fleet::restart(int server, const Words& more_arguments) {
   Words arguments = arguments_;
+  arguments.insert(arguments.end(), more_arguments.begin(), more_arguments.end());
   arguments.insert(arguments.end(), {"--listen", addresses_[server]});
   servers_[server].emplace(arguments);
+}
+
+void Fleet::replace(int server) {
+  restart(server);
   EXPECT_TRUE(servers_[server]->logs("has caught up", 2));
 }
 

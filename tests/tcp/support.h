@@ -61,8 +61,9 @@ class Fleet {
 
   const Words& addresses() const { return addresses_; }
   ServerProcess& operator[](int server) { return *servers_[server]; }
-  /// Kills it if it is still there, starts another at its address, and waits until that has caught
-  /// up.
+  /// Kills it if it is still there, and starts another at its address.
+  void restart(int server, const Words& more_arguments = {});
+  /// The same, and waits until that has caught up.
   void replace(int server);
 
  private:

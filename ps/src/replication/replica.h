@@ -136,6 +136,8 @@ class Replica {
   /// When the other replica last made progress, or had nothing to do.
   Clock::time_point heard_;
   Clock::time_point next_call_;
+  /// Why the latest call to the other replica failed.
+  std::string call_trouble_;
   // Otherwise, the latest record:
   std::uint64_t index_ = 0;
 

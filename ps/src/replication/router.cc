@@ -97,6 +97,7 @@ void Router::on_answer(int shard, Answer answer) {
     const auto asked = std::ranges::find(open, answer.call, &Open::call);
     if (asked == open.end()) return;
     open.erase(asked);
+    failed_ = failed_ || std::holds_alternative<Lost>(answer.reply);
     flush(shard);
   }
   replies_.push_back({shard, answer.call, std::move(answer.reply)});
@@ -202,6 +203,12 @@ std::uint64_t Router::elections() const {
 bool Router::has_silent_server() const {
   return std::ranges::any_of(
       routes_, [](const Route& route) { return route.sides[0].silent || route.sides[1].silent; });
+}
+
+bool Router::wants_links() const {
+  return !failed_ && std::ranges::any_of(routes_, [](const Route& route) {
+    return !route.finished || !route.open.empty();
+  });
 }
 
 bool Router::finished() const { return std::ranges::all_of(routes_, &Route::finished); }

@@ -51,6 +51,10 @@ class Router {
   std::optional<Envelope<Reply>> take_reply();
   bool has_reply() const { return !replies_.empty(); }
   std::uint64_t elections() const;
+  /// Whether the job has failed, or has dropped this worker. Its links can then be closed.
+  bool failed() const { return failed_; }
+  /// Whether a link that has ended should be made again.
+  bool wants_links() const;
   /// Whether all workers have left all shards.
   bool finished() const;
   /// Whether some server is connected and says nothing, as a frozen one does.

@@ -84,6 +84,7 @@ void Replica::lose_other(const std::string& trouble) {
     log("has lost its backup: " + trouble);
     return stand();
   }
+  if (std::exchange(call_trouble_, trouble) != trouble) log("has no backup: " + trouble);
   // Another try costs a whole copy.
   if (was_linked) next_call_ = now_ + pace_.patience;
   feed_->unlink();

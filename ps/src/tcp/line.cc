@@ -30,7 +30,7 @@ void Line::call() {
       stage_ = shake_hands(stream, address, options_.credentials, static_cast<int>(place.thread),
                            options_.worker, shaken);
     };
-    stage_ = reactor_.connect(address, opened);
+    stage_ = reactor_.reconnect(address, opened);
   } catch (const Error& error) {
     deadline_ = reactor_.after({}, [this, trouble = std::string(error.what())] { lose(trouble); });
   }

@@ -35,6 +35,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using Executor = asio::io_context::executor_type;
 using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
+using Resolver = asio::ip::basic_resolver<tcp, Executor>;
 using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
 
 /// How long wait() polls before it sleeps. Waking a thread costs more than a small round trip.
@@ -64,11 +65,15 @@ void require_usable(const error_code& error, const char* what, const std::string
        readable ? error.message() : std::generic_category().message(errno));
 }
 
-tcp::resolver::results_type resolve(asio::io_context& io, const Address& address) {
+std::string unknown_host(const Address& address, const error_code& error) {
+  return fmt::format("cannot find the host of {}: {}", to_string(address), error.message());
+}
+
+Resolver::results_type resolve(asio::io_context& io, const Address& address) {
   error_code error;
-  auto endpoints = asio::ip::basic_resolver<tcp, Executor>(io).resolve(
-      address.host, std::to_string(address.port), tcp::resolver::numeric_service, error);
-  if (error) fail("cannot find the host of {}: {}", to_string(address), error.message());
+  auto endpoints = Resolver(io).resolve(address.host, std::to_string(address.port),
+                                        Resolver::numeric_service, error);
+  if (error) throw Error(unknown_host(address, error));
   return endpoints;
 }
 
@@ -235,6 +240,50 @@ class Reactor::Acceptor : public std::enable_shared_from_this<Acceptor> {
   Subscription retry_;
 };
 
+class Reactor::Dialler : public std::enable_shared_from_this<Dialler> {
+ public:
+  Dialler(asio::io_context& io, Opened opened)
+      : resolver_(io), socket_(io), opened_(std::move(opened)) {}
+
+  void look_up(const Address& address) {
+    resolver_.async_resolve(address.host, std::to_string(address.port), Resolver::numeric_service,
+                            [self = shared_from_this(), address](
+                                const error_code& error, const Resolver::results_type& endpoints) {
+                              if (!self->opened_) return;
+                              error ? self->opened_(nullptr, unknown_host(address, error))
+                                    : self->dial(endpoints);
+                            });
+  }
+
+  void dial(const Resolver::results_type& endpoints) {
+    asio::async_connect(socket_, endpoints,
+                        std::bind_front(&Dialler::connected, shared_from_this()));
+  }
+
+  Subscription subscribe() {
+    return {this, [self = shared_from_this()](void*) {
+              self->opened_ = nullptr;
+              self->resolver_.cancel();
+              error_code ignored;
+              self->socket_.close(ignored);
+            }};
+  }
+
+ private:
+  void connected(error_code error, const tcp::endpoint& endpoint) {
+    if (!opened_) return;
+    // With nobody listening on a local port, the system may pick that port to call from.
+    if (!error && socket_.local_endpoint(error) == endpoint) {
+      error = asio::error::connection_refused;
+    }
+    opened_(error ? nullptr : std::make_shared<Socket>(std::move(socket_)), describe(error));
+  }
+
+  Resolver resolver_;
+  TcpSocket socket_;
+  Opened opened_;
+};
+
 Reactor::Reactor() : context_(std::make_unique<Context>()) {}
 Reactor::~Reactor() = default;
 
@@ -281,24 +330,15 @@ Reactor::Listener Reactor::listen(const Address& address, bool has_token,
 }
 
 Subscription Reactor::connect(const Address& address, Opened opened) {
-  const auto socket = std::make_shared<TcpSocket>(context_->io);
-  const auto wanted = std::make_shared<Opened>(std::move(opened));
-  asio::async_connect(*socket, resolve(context_->io, address),
-                      [socket, wanted](error_code error, const tcp::endpoint& endpoint) {
-                        if (!*wanted) return;
-                        // With nobody listening on a local port, the system may pick that port to
-                        // call from.
-                        if (!error && socket->local_endpoint(error) == endpoint) {
-                          error = asio::error::connection_refused;
-                        }
-                        (*wanted)(error ? nullptr : std::make_shared<Socket>(std::move(*socket)),
-                                  describe(error));
-                      });
-  return {socket.get(), [socket, wanted](void*) {
-            *wanted = nullptr;
-            error_code ignored;
-            socket->close(ignored);
-          }};
+  const auto dialler = std::make_shared<Dialler>(context_->io, std::move(opened));
+  dialler->dial(resolve(context_->io, address));
+  return dialler->subscribe();
+}
+
+Subscription Reactor::reconnect(const Address& address, Opened opened) {
+  const auto dialler = std::make_shared<Dialler>(context_->io, std::move(opened));
+  dialler->look_up(address);
+  return dialler->subscribe();
 }
 
 }  // namespace gradsum::ps

@@ -84,10 +84,13 @@ class Reactor {
                   std::function<void(std::shared_ptr<Stream>)> accepted);
   /// Throws Error if the host is unknown.
   [[nodiscard]] Subscription connect(const Address& address, Opened opened);
+  /// The same, but another thread looks the host up, and an unknown one is the callback's trouble.
+  [[nodiscard]] Subscription reconnect(const Address& address, Opened opened);
 
  private:
   class Socket;
   class Acceptor;
+  class Dialler;
   struct Context;
   std::unique_ptr<Context> context_;
 };

@@ -71,7 +71,9 @@ void RoutedTransport::tick() {
   drive([&] {
     for (End& end : ends_) {
       if (end.line->moved()) router_->heard(end.link);
-      end.line->call();
+      if (router_->wants_links()) end.line->call();
+      // The program may keep its Worker, and the servers are wanted for the next job.
+      if (router_->failed() && !router_->has_reply() && !end.line->writing()) end.line->hang_up();
     }
     router_->tick();
   });

@@ -23,6 +23,8 @@ struct ServerOptions {
   int threads = 1;
   /// Where checkpoints go, or null.
   std::shared_ptr<FileSystem> files{};
+  /// Whether the latest job's tables are saved to the top of `files` when the server stops.
+  bool saves_at_stop = false;
   std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
   /// For the tables of all shards together.
   std::uint64_t memory_bytes_max = UINT64_MAX;

@@ -121,6 +121,10 @@ bool ShardHost::place(const Guest& guest) {
   if (request.caller != control::Caller::worker) {
     if (has_its_id && session_->conflict(worker, request)) {
       refuse(*guest.connection, "it has another job of that id");
+    } else if (!has_its_id && session_ && request.caller == control::Caller::returning &&
+               !session_->shards().empty()) {
+      // A worker that wakes up late must not cost a later job its tables.
+      refuse(*guest.connection, "it has gone on to another job");
     } else if (has_its_id || !session_ || session_->over()) {
       if (!has_its_id) begin(request);
       session_->seat(worker, request, guest.connection);
@@ -146,7 +150,8 @@ bool ShardHost::place(const Guest& guest) {
       session_->seat(worker, request, guest.connection);
       return true;
     }
-    if (session_->attended()) {
+    // A replicated job's workers may be about to come back, and it ends by itself if they do not.
+    if (session_->attended() || (job.replicas > 0 && !session_->incomplete())) {
       if (!claims) return false;
       const std::string reason = fmt::format(
           "the workers disagree: {}. If they are of two jobs, give each job a name", *conflict);
@@ -203,7 +208,7 @@ void ShardHost::end() {
 }
 
 void ShardHost::save() {
-  if (!options_.files || !session_) return;
+  if (!options_.saves_at_stop || !session_) return;
   for (Shard* shard : session_->shards()) {
     try {
       log(shard->save_alone(".", session_->job().id));

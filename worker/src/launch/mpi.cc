@@ -92,6 +92,7 @@ class MpiRanks final : public Ranks {
       MPI_Comm_free(&channel_.comm);
       throw;
     }
+    if (outlives_faults_) finalize_without_barrier();
     ++jobs_running;
   }
 

@@ -80,6 +80,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       roles_(ranks_->roles()),
       consistency_(ps::parse_consistency(options.consistency, "run")),
       drop_workers_(options.drop_workers),
+      standalone_(!options.connect.empty()),
       buffers_(std::move(buffers)),
       pool_(options.threads > 0 ? options.threads
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
@@ -131,7 +132,7 @@ void Participant::start_job() {
                             .shards = remote > 0 ? remote : roles_.shards(),
                             .local_rank = roles_.local_rank,
                             .consistency = consistency_,
-                            .standalone = remote > 0,
+                            .standalone = standalone_,
                             .embedded = remote == 0 && roles_.ranks == 1,
                             .drop_workers = drop_workers_};
   job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));

@@ -37,6 +37,7 @@ class Participant {
   ps::Roles roles_;
   ps::Consistency consistency_;
   bool drop_workers_;
+  bool standalone_;
   BufferPool buffers_;
   ThreadPool pool_;
   std::shared_ptr<ps::Board> board_;

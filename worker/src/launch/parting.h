@@ -19,9 +19,13 @@ struct Parting {
   std::chrono::milliseconds timeout{};
 };
 
-/// MPI_Finalize waits for a frozen rank for ever, and so does mpirun, which only MPI_Abort gets to
-/// kill it. So this has the process's MPI_Finalize begin with that, if it is needed, once all
-/// survivors have got so far. It replaces the plan of an earlier job, and keeps `comm`.
+/// Open MPI's MPI_Finalize begins with a barrier, which may wait for a lost rank for ever. This
+/// turns that off for the process. Every rank must call it, or none.
+void finalize_without_barrier();
+
+/// mpirun waits for a frozen rank for ever too, and only MPI_Abort gets it to kill that. So this
+/// has the process's MPI_Finalize begin with one, if it is needed, once all survivors have got so
+/// far. It replaces the plan of an earlier job, and keeps `comm`.
 void plan_parting(Parting parting);
 
 }  // namespace gradsum::detail
