@@ -1,13 +1,16 @@
 // An input is a byte that sets up a shard, and then frames as they travel. Their checksums are made
 // to fit, and the requests among them go to the shard, from the worker that their call picks.
+// Signals go to a replica.
 
 #include <gradsum/core/error.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/src/hash.h"
 #include "ps/src/protocol/codec.h"
+#include "ps/src/replication/replica.h"
 #include "tests/checkpoint/memory_files.h"
 #include "tests/fuzz/jobs.h"
 #include "tests/fuzz/target.h"
@@ -17,8 +20,7 @@ namespace {
 
 using namespace ps;
 
-std::string to_wire(const Message& message) {
-  const Frame frame = encode(message);
+std::string to_wire(const Frame& frame) {
   std::string text;
   const auto append = [&](std::span<const std::byte> bytes) {
     for (const std::byte byte : bytes) text += static_cast<char>(byte);
@@ -28,6 +30,8 @@ std::string to_wire(const Message& message) {
   for (const Bytes& array : frame.arrays) append(array.span());
   return text;
 }
+
+std::string to_wire(const Message& message) { return to_wire(encode(message)); }
 
 /// A block of just that size, so that the sanitizer sees a read past it.
 std::vector<std::byte> take(std::span<const std::byte>& rest, std::size_t bytes) {
@@ -65,6 +69,37 @@ void serve(Shard& shard, Envelope<Request> request) {
   for (const Envelope<Reply>& reply : outbox) to_wire(reply);
 }
 
+void serve(Replica& replica, int worker, const Frame& frame) {
+  Signal signal = decode_signal(frame);
+  const int peer = std::holds_alternative<Record>(signal) ? Replica::caller
+                   : std::holds_alternative<Ack>(signal)  ? Replica::called
+                                                          : worker;
+  replica.handle(peer, std::move(signal));
+  for (const Replica::Output& output : replica.take_outputs()) {
+    if (output.signal) to_wire(encode_signal(*output.signal));
+  }
+}
+
+/// What a worker asks of a primary, and what that sends to a replacement halfway through.
+std::array<std::string, 2> replica_seeds(const std::vector<Request>& job) {
+  std::array inputs = {std::string(1, '\0'), std::string(1, '\x10')};
+  StateMachine machine(small_shard(std::make_shared<test::MemoryFiles>()));
+  Feed feed(1, false, 64);
+  std::uint64_t call = 0;
+  for (const Request& request : job) {
+    const Ask ask = {.call = ++call, .request = request};
+    inputs[0] += to_wire(encode_signal(ask)) + to_wire(encode_signal(Ack{call - 1}));
+    Shard::Outbox replies;
+    feed.append(machine.lead(0, ask, replies), 0);
+    if (call == 3) feed.link(machine);
+    feed.acknowledge(feed.index());
+    feed.fill(machine);
+    for (const Record& record : feed.take_records()) inputs[1] += to_wire(encode_signal(record));
+  }
+  inputs[1] += to_wire(encode_signal(Report{1, true})) + to_wire(encode_signal(Vote{1}));
+  return inputs;
+}
+
 std::string seed_of(char setup, int workers, const std::vector<Request>& requests) {
   std::string input(1, setup);
   for (const Request& request : requests) {
@@ -89,6 +124,7 @@ std::vector<std::string> seeds() {
   const Array<std::int64_t> one_id(std::vector<std::int64_t>{2});
   for (std::vector<Request> job : sample_jobs()) {
     inputs.push_back(seed_of(0, 1, job));
+    for (const std::string& input : replica_seeds(job)) inputs.push_back(input);
     const Step step = std::get<Step>(job[2]);
     const Update& push = step.updates[0];
     const Step loose = {.updates = {push}, .consistency = {.async = true}};
@@ -109,10 +145,19 @@ void consume(std::string_view input) {
   options.workers = 1 + setup % 4;
   options.shards = 1 + setup / 4 % 2;
   options.reserves = setup / 8 % 2 == 1;
+  options.replica = setup / 16 % 2;
   Shard shard(options);
+  Replica replica({.shard = options, .timeout = std::chrono::minutes(1)}, {});
+  for (int worker = 0; worker < options.workers; ++worker) replica.connected(worker, true);
+  replica.connected(Replica::called, false);
   for (auto rest = std::as_bytes(std::span(input.substr(1))); !rest.empty();) {
     const Frame frame = take_frame(rest);
-    Message message = decode(frame, static_cast<int>(frame.call % options.workers));
+    const auto worker = static_cast<int>(frame.call % options.workers);
+    if (frame.kind >= encode_signal(Ask{}).kind) {
+      serve(replica, worker, frame);
+      continue;
+    }
+    Message message = decode(frame, worker);
     const std::string again = to_wire(message);
     auto bytes = std::as_bytes(std::span(again));
     require(to_wire(decode(take_frame(bytes), 0)) == again, "a message survives the wire");

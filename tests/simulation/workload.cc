@@ -27,7 +27,7 @@ Batch draw_batch(Random& random) {
 
 }  // namespace
 
-Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_load)
+Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_fail)
     : random(source),
       ledger{.name = "ledger", .dim = cluster.workers, .optimizer = Sgd{.lr = 1}},
       weights{.name = "weights",
@@ -48,11 +48,12 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_load)
     own.resize(steps_min + (random.one_in(2) ? random.between(0, 6) : 0));
     for (Batch& batch : own) batch = draw_batch(random);
   }
-  // A worker that dies inside a collective fails the job.
-  if (cluster.drop_workers) return;
+  // A worker that dies inside a collective fails the job, and so does one that async has let fall
+  // a timeout behind.
+  if (cluster.drop_workers || (cluster.consistency.async && !may_fail)) return;
   for (int i = random.between(0, 3); i > 0; --i)
     meetings.push_back(random.between(0, steps_min - 1));
-  if (may_load && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
+  if (may_fail && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
 }
 
 void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& compute) {

@@ -1,5 +1,7 @@
 #include "ps/src/replication/router.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -10,7 +12,7 @@ namespace gradsum::ps {
 Router::Router(RouterOptions options, Clock::time_point now)
     : options_(std::move(options)), pace_(options_.timeout), now_(now) {
   for (const std::vector<std::string>& servers : options_.servers) {
-    routes_.push_back({.heard = now, .hoped = now});
+    routes_.push_back({.heard = now, .hoped = now, .led = now});
     routes_.back().sides[1].viable = servers.size() > 1;
   }
 }
@@ -21,6 +23,7 @@ void Router::set_time(Clock::time_point now) {
     for (Route& route : routes_) {
       route.heard += now - now_;
       route.hoped += now - now_;
+      route.led += now - now_;
     }
   }
   now_ = now;
@@ -123,6 +126,7 @@ void Router::on_view(Link link, const View& view) {
   }
   side.trouble.clear();
   route.finished = route.finished || view.finished;
+  if (view.role == Role::primary) route.contested = view.candidate;
   if (view.candidate && route.vote.value_or(link.replica) == link.replica) {
     route.vote = link.replica;
     send(link, Vote{route.epoch});
@@ -156,8 +160,16 @@ void Router::tick() {
     if (silent && primary.trouble.empty()) primary.trouble = "it is silent";
     if (silent || !primary.viable) suspect(shard);
     if (route.sides[0].viable || route.sides[1].viable) route.hoped = now_;
-    if (now_ - route.hoped >= pace_.grace && (!route.finished || !route.open.empty())) {
+    if (route.ready && !silent && !route.contested) route.led = now_;
+    if (route.finished && route.open.empty()) continue;
+    if (now_ - route.hoped >= pace_.grace) {
       give_up(shard);
+    } else if (now_ - route.led >= 2 * options_.timeout) {
+      // A call times out sooner, but a worker that has left waits for the others without one.
+      failed_ = true;
+      const std::string reason = fmt::format("shard {} has long been without a primary, on {}",
+                                             shard, fmt::join(options_.servers[shard], " or "));
+      replies_.push_back({.peer = shard, .body = Abort{reason, true}});
     }
   }
 }

@@ -82,11 +82,15 @@ class Router {
     std::optional<int> vote{};
     /// The primary has said that it is one, on its present connection.
     bool ready = false;
+    /// The primary is asking for votes, and answers nothing until it has them.
+    bool contested = false;
     bool finished = false;
     std::array<Side, 2> sides{};
     Clock::time_point heard{};
     /// When some replica was last viable.
     Clock::time_point hoped{};
+    /// When the primary was last able to answer.
+    Clock::time_point led{};
     std::deque<Open> open{};
   };
 
