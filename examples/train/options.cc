@@ -210,8 +210,9 @@ void check_job_options(const CLI::App& app, const Options& options) {
   if (run.replicas > 1 && run.transport != Transport::tcp && run.connect.empty()) {
     throw CLI::RequiresError("--replicas 2", "--transport tcp or --connect");
   }
-  if (options.cache_rows > 0 && !run.consistency.starts_with("stale:")) {
-    throw CLI::RequiresError("--cache-rows", "--consistency stale:N");
+  if (options.cache_rows > 0 &&
+      ps::parse_consistency(run.consistency, "--consistency").slack == 0) {
+    throw CLI::RequiresError("--cache-rows", "--consistency stale:N, with N of at least 1");
   }
 }
 
@@ -225,6 +226,24 @@ void check_folder(const std::string& folder, bool on_servers) {
     throw CLI::ValidationError(
         "--checkpoint",
         "name the folder that holds this checkpoint; to go back to it, move the later ones away");
+  }
+}
+
+/// Before the job, whose start empties the file.
+void check_timeline(const Options& options) {
+  namespace fs = std::filesystem;
+  const std::string& timeline = options.run.timeline;
+  std::vector<std::string> others = options.train;
+  others.insert(others.end(), {options.test, options.predictions, options.run.tls_ca_file});
+  std::error_code ignored;
+  const auto resolved = [&](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path), ignored).string();
+  };
+  for (const std::string& other : others) {
+    if (other.empty()) continue;
+    if (fs::equivalent(timeline, other, ignored) || resolved(timeline) == resolved(other)) {
+      throw CLI::ValidationError("--timeline", fmt::format("it would overwrite {}", other));
+    }
   }
 }
 
@@ -280,6 +299,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     if (!options.predictions.empty() && !options.train.empty() && options.test.empty()) {
       throw CLI::RequiresError("--predictions", "--test");
     }
+    if (!options.run.timeline.empty()) check_timeline(options);
     check_job_options(app, options);
     if (options.model == ModelKind::deepfm && options.dim == 0) {
       throw CLI::ValidationError("--dim", "expected 1 or more for --model deepfm, got 0");

@@ -35,7 +35,7 @@ Json shard_json(const ShardCounters& shard) {
   }
   Json workers = Json::array();
   for (const WaitCounters& worker : shard.workers) {
-    workers.push_back({{"steps_last", worker.steps_last}, {"waited_ns", worker.waited_ns}});
+    workers.push_back({{"steps_last", worker.steps_last}, {"waited_for_ns", worker.waited_for_ns}});
   }
   return {
       {"steps", shard.steps},       {"step_ns", shard.step_ns}, {"step_ns_max", shard.step_ns_max},

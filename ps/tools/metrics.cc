@@ -39,7 +39,7 @@ constexpr std::array metrics = std::to_array<Metric>({
     {Of::table, table_count::pulled_bytes, "pulled_bytes_total", "Ids and values of pulls"},
     {Of::table, table_count::pushed_bytes, "pushed_bytes_total", "Ids and values of pushes"},
     {Of::worker, worker_count::steps_last, "steps_last_total", "Steps that a worker ended last"},
-    {Of::worker, worker_count::waited_ns, "waited_seconds_total",
+    {Of::worker, worker_count::waited_for_ns, "waited_for_seconds_total",
      "Time during which another worker had ended a step and this one had not", ns_per_second},
     {Of::shard, shard_count::apply_ns, "apply_seconds_total",
      "Time spent summing gradients and running optimizers", ns_per_second}});
@@ -135,8 +135,8 @@ MetricsEndpoint serve_metrics(const Address& address, const std::shared_ptr<cons
   } catch (const std::runtime_error&) {
     // The library does not say which.
     fail(
-        "--metrics: cannot listen on {}: the port is taken or forbidden, or the host is not this "
-        "one",
+        "--metrics: cannot listen on {}: the port is taken or forbidden, or the host is not an "
+        "IPv4 address of this one",
         to_string(address));
   }
 }

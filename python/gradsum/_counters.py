@@ -40,7 +40,7 @@ class WaitCounters:
     """How many steps a worker was the last to end, and for how long another was ahead of it."""
 
     steps_last: int
-    waited_ns: int
+    waited_for_ns: int
 
 
 @dataclass(frozen=True)

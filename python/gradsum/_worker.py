@@ -206,15 +206,19 @@ class Worker:
         An array gives a new array, IndexedSlices give deduplicated ones, and a list of up to 4,096
         arrays gives a list.
         """
+        return self._allreduce(value, reduce, of_step=False)
+
+    def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, *, of_step: bool) -> Any:
+        """One that is part of every step leaves the tables' caches as they are."""
         call = Call("allreduce")
         mean = _checks.is_mean(reduce, call.operation, "reduce")
         if isinstance(value, IndexedSlices):
-            return adopt(
-                call, self._call(self._core.allreduce_slices, lend(call, value), mean), [value.ids]
-            )
+            total = self._call(self._core.allreduce_slices, lend(call, value), mean, of_step)
+            return adopt(call, total, [value.ids])
         several = isinstance(value, list | tuple) and not any(map(is_literal, value))
         lent = [call.input(each) for each in (value if several else [value])]
-        results = [call.result(each) for each in self._call(self._core.allreduce, lent, mean)]
+        totals = self._call(self._core.allreduce, lent, mean, of_step)
+        results = [call.result(each) for each in totals]
         return results if several else results[0]
 
     def broadcast(self, array: Array, root: int = 0) -> None:

@@ -8,6 +8,8 @@
 
 #include "python/src/bindings.h"
 #include "python/src/options.h"
+#include "worker/src/access.h"
+#include "worker/src/collectives/collectives.h"
 #include "worker/src/launch/participant.h"
 
 namespace gradsum::python {
@@ -28,6 +30,12 @@ class Session {
   Worker* operator->() const {
     if (worker_ == nullptr) fail("worker: it has left its job");
     return worker_;
+  }
+  template <class Value>
+  auto allreduce(const Value& value, bool mean, bool of_step) const {
+    return detail::allreduce(detail::WorkerAccess::job(*operator->()), value,
+                             mean ? Reduce::mean : Reduce::sum,
+                             of_step ? detail::Caches::keep : detail::Caches::empty);
   }
   void end_loan() { worker_ = nullptr; }
 
@@ -157,7 +165,7 @@ nb::tuple read_counters(const Session& self) {
     }
     nb::list workers;
     for (const WaitCounters& worker : shard.workers) {
-      workers.append(nb::make_tuple(worker.steps_last, worker.waited_ns));
+      workers.append(nb::make_tuple(worker.steps_last, worker.waited_for_ns));
     }
     shards.append(nb::make_tuple(shard.steps, shard.step_ns, shard.step_ns_max, shard.apply_ns,
                                  parts, workers));
@@ -195,12 +203,8 @@ void bind_session(nb::module_& module) {
   def("close", [](const Session& self) { self->close(); });
   def("abandon", &Session::abandon);
   def("end_with_process", &Session::end_with_process);
-  def("allreduce", [](const Session& self, const std::vector<Tensor>& tensors, bool mean) {
-    return self->allreduce(tensors, mean ? Reduce::mean : Reduce::sum);
-  });
-  def("allreduce_slices", [](const Session& self, const IndexedSlices& slices, bool mean) {
-    return self->allreduce(slices, mean ? Reduce::mean : Reduce::sum);
-  });
+  def("allreduce", &Session::allreduce<std::vector<Tensor>>);
+  def("allreduce_slices", &Session::allreduce<IndexedSlices>);
   def("broadcast",
       [](const Session& self, const Tensor& tensor, int root) { self->broadcast(tensor, root); });
   session.def("table", declare_table).def("parameter", declare_parameter);
@@ -215,7 +219,7 @@ IdView view(const Ids& ids) {
 }
 
 /// `flat` is for a list of floats, whose shape is not checked.
-GradientView view(const Tensor& values, bool flat) {
+FloatView view(const Tensor& values, bool flat) {
   if (!flat) return values;
   return std::span(values.data<const float>(), static_cast<std::size_t>(values.size()));
 }

@@ -84,8 +84,8 @@ def test_prometheus_gets_the_workers_counters_and_names_the_slow_one(server):
         for name, count in vars(shard.tables[AWKWARD]).items():
             gauge = name in ("rows", "waiting_ids", "memory_bytes")
             assert samples[name if gauge else f"{name}_total", number, AWKWARD] == count
-        waited = [samples["waited_seconds_total", number, rank] for rank in "01"]
-        assert waited == pytest.approx([each.waited_ns / 1e9 for each in shard.workers])
+        waited = [samples["waited_for_seconds_total", number, rank] for rank in "01"]
+        assert waited == pytest.approx([each.waited_for_ns / 1e9 for each in shard.workers])
         assert waited[1] > max(waited[0], 0.1)
         assert samples["steps_last_total", number, "1"] == shard.workers[1].steps_last > 2
         # The workers' leaving applies no step.

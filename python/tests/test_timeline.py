@@ -108,3 +108,5 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_job(tmp_path):
         gs.run(lambda _: pytest.fail("it ran"), timeline=tmp_path / "absent" / "timeline.json")
     with pytest.raises(gs.Error, match=r"run: cannot write the timeline .*Is a directory"):
         gs.run(lambda _: pytest.fail("it ran"), timeline=tmp_path)
+    with pytest.raises(gs.Error, match=r"run: cannot write the timeline .*a device or a pipe"):
+        gs.run(lambda _: pytest.fail("it ran"), timeline="/dev/null")

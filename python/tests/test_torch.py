@@ -196,3 +196,31 @@ def test_two_workers_match_one_process_with_unused_sparse_and_clipped_gradients(
         gs.run(main)
 
     assert execute(script, ranks=2).count("compared") == 2
+
+
+def test_a_tables_cache_serves_rows_while_dense_gradients_are_allreduced(execute):
+    def script():
+        import torch
+
+        import gradsum.torch
+
+        def main(worker):
+            table = worker.table("t", 1, optimizer=gs.Sgd(lr=1), cache_rows=10)
+            layers = [gradsum.torch.Embedding(table), torch.nn.Embedding(3, 1, sparse=True)]
+            model = torch.nn.ModuleList([*layers, torch.nn.Linear(1, 1)])
+            inner = torch.optim.SGD(model.parameters(), 0.1)
+            optimizer = gradsum.torch.DistributedOptimizer(inner, worker)
+            ids = torch.arange(3)
+            for step in range(10):
+                optimizer.zero_grad()
+                rows = model[0](ids)
+                assert rows.flatten().tolist() == [-2 * (step // 5 * 5)] * 3
+                (rows + model[2](model[1](ids))).sum().backward()
+                optimizer.step()
+            assert worker.counters().tables["t"].cache_hits == 8 * 3
+            assert table.pull([0, 1, 2]).ravel().tolist() == [-20] * 3
+            print("served")
+
+        gs.run(main, consistency="stale:4")
+
+    assert execute(script, ranks=2).count("served") == 2

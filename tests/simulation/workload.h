@@ -39,7 +39,7 @@ struct Sight {
 
 /// A job's random plan, and what happened to it.
 struct Workload {
-  Workload(Random& random, const ClusterOptions& cluster, bool may_fail);
+  Workload(Random& source, const ClusterOptions& cluster, bool may_fail);
 
   /// A worker's program.
   void run(Worker& worker, const std::function<void(Clock::duration)>& compute);

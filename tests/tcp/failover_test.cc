@@ -236,6 +236,34 @@ TEST(Failover, ADeadWorkerIsNamedOrWithTheOptionDropped) {
   }
 }
 
+TEST(Failover, AWorkerThatWakesAfterItsJobLeavesTheNextJobsTables) {
+  const Scratch scratch;
+  Fleet fleet(2, {"--checkpoint", scratch.path("saved")});
+  const Ids ids = {1, 2, 3, 4};
+  ConnectOptions options = {
+      .servers = fleet.addresses(), .size = 2, .timeout_ms = 2000, .replicas = 2};
+  const int child = start_doomed_worker(options, ids, SIGSTOP);
+  ASSERT_GT(child, 0);
+  options.rank = 1;
+  EXPECT_THAT(error_of([&] {
+                Worker worker = connect(options);
+                worker.table(counter());
+                while (true) worker.step();
+              }),
+              HasSubstr("worker 0"));
+  run_job({.servers = fleet.addresses()}, [&](Worker& worker) {
+    worker.table(counter()).push(ids, Floats(ids.size(), 7));
+    worker.step();
+  });
+
+  kill(child, SIGCONT);
+  waitpid(child, nullptr, 0);
+  for (const int server : {0, 1}) EXPECT_EQ(fleet[server].stop(), 0);
+  Worker reader = local();
+  reader.load(scratch.path("saved"));
+  EXPECT_THAT(rows(reader.table(counter()), ids), Each(-7));
+}
+
 TEST(Failover, MistakesAreNamed) {
   Fleet fleet(2, {"--frame-bytes-max", "1MiB"});
   const Words& both = fleet.addresses();

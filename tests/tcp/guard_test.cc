@@ -258,6 +258,24 @@ TEST(Guard, WhatIsPastALimitIsRefusedByName) {
   EXPECT_THAT(error_of([&] { worker.step(); }), HasSubstr("--frame-bytes-max"));
 }
 
+TEST(Guard, RoomThatWasReservedBeforeALoadIsFreedAfterIt) {
+  const Scratch scratch;
+  const ServerProcess server({"--memory-bytes-max", "1MiB", "--checkpoint", scratch.path("store")});
+  Worker worker = connect({.servers = {server.address()}, .consistency = "stale:4"});
+  const Table table = worker.table({.name = "t", .dim = 16, .cache_rows = 100});
+  worker.save("empty");
+  Ids ids(8000);
+  for (const int steps : {51, 5}) {
+    for (int step = 0; step < steps; ++step) worker.step();
+    std::iota(ids.begin(), ids.end(), steps * 10'000);
+    table.push(ids, Floats(ids.size() * 16, 1));
+    worker.step();
+    barrier(worker);
+    EXPECT_EQ(worker.counters().shards[0].tables[0].rows, 8000);
+    worker.load("empty");
+  }
+}
+
 TEST(Guard, AWorkerCannotSaveOrLoadOutsideTheServersFolder) {
   const Scratch scratch;
   const std::string outside = scratch.path("outside");

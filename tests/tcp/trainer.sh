@@ -69,7 +69,7 @@ for way in "$@"; do
     signal=$( ((try % 2)) && echo KILL || echo STOP)
     sleep "${delay_ms}e-3"
     kill -"$signal" "$(<"pid$victim")" || true
-    wait "$job" && cmp undisturbed predictions || { cat log && exit 1; }
+    if ! wait "$job" || ! cmp undisturbed predictions; then cat log && exit 1; fi
     kill -KILL "${servers[@]}" 2>/dev/null || true
     servers=()
     # A fault that came after the end does not count.

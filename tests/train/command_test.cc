@@ -105,6 +105,7 @@ TEST_F(Command, RefusesFlagsThatDoNotGoTogether) {
       {{"--interface", "lo"}, "--interface requires --transport tcp"},
       {{"--replicas", "2"}, "--replicas 2 requires --transport tcp or --connect"},
       {{"--cache-rows", "100"}, "--cache-rows requires --consistency stale:N"},
+      {{"--cache-rows", "100", "--consistency", "stale:0"}, "with N of at least 1"},
       {{"--storage", "f16"}, "--storage: f16 not in"},
       {{"--timeline", ""}, "--timeline: expected a file name"},
       {{"--connect", "127.0.0.1:0", "--servers", "1"}, "excludes"},
@@ -147,6 +148,18 @@ TEST_F(Command, RefusesABadPredictionsPathBeforeTraining) {
     EXPECT_EQ(outcome.status, 1) << name;
     EXPECT_THAT(outcome.err, testing::ContainsRegex("cannot write|would overwrite"));
     EXPECT_THAT(outcome.err, testing::Not(HasSubstr("epoch")));
+  }
+  EXPECT_EQ(folder.read("test.csv"), table(501, 2));
+}
+
+TEST_F(Command, RefusesATimelineThatIsAnotherOfItsFiles) {
+  std::filesystem::create_symlink(test_path, folder.path("link"));
+  for (const char* name : {"link", "train.csv", "./out"}) {
+    const test::Outcome outcome =
+        train(0, {"--train", train_path, "--test", test_path, "--predictions", folder.path("out"),
+                  "--timeline", folder.path(name)});
+    EXPECT_EQ(outcome.status, 2) << name;
+    EXPECT_THAT(outcome.err, HasSubstr("--timeline: it would overwrite"));
   }
   EXPECT_EQ(folder.read("test.csv"), table(501, 2));
 }

@@ -92,12 +92,12 @@ void expect_worker_1_named(const ShardCounters& shard, std::int64_t job_ns) {
   const auto most = [&](auto field) {
     return std::ranges::max_element(shard.workers, {}, field) - shard.workers.begin();
   };
-  EXPECT_EQ(most(&WaitCounters::waited_ns), 1);
+  EXPECT_EQ(most(&WaitCounters::waited_for_ns), 1);
   EXPECT_EQ(most(&WaitCounters::steps_last), 1);
-  EXPECT_GT(shard.workers[1].waited_ns, slow_steps * delay.count() / 2);
-  EXPECT_LT(shard.workers[1].waited_ns, job_ns);
+  EXPECT_GT(shard.workers[1].waited_for_ns, slow_steps * delay.count() / 2);
+  EXPECT_LT(shard.workers[1].waited_for_ns, job_ns);
   EXPECT_EQ(shard.steps, slow_steps);
-  EXPECT_GE(shard.step_ns, shard.workers[1].waited_ns + shard.apply_ns);
+  EXPECT_GE(shard.step_ns, shard.workers[1].waited_for_ns + shard.apply_ns);
   EXPECT_GE(shard.step_ns_max * slow_steps, shard.step_ns);
 }
 

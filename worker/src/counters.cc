@@ -31,7 +31,8 @@ ShardCounters shard_from(const ps::Counted& counted, std::size_t tables) {
   }
   for (std::size_t first = 0; first < counted.workers.size(); first += ps::worker_count::size) {
     const std::int64_t* row = counted.workers.data() + first;
-    shard.workers.push_back({row[ps::worker_count::steps_last], row[ps::worker_count::waited_ns]});
+    shard.workers.push_back(
+        {row[ps::worker_count::steps_last], row[ps::worker_count::waited_for_ns]});
   }
   return shard;
 }

@@ -92,7 +92,7 @@ class ParameterState final : public Variable {
     return std::make_shared<FutureState>(as_on_wire(values));
   }
 
-  void push(const GradientView& gradient) {
+  void push(const FloatView& gradient) {
     const std::shared_ptr<Job> owner = job();
     const ps::Span span = owner->node().span("push", name());
     const Tensor values =
@@ -179,7 +179,7 @@ Parameter::Parameter(std::shared_ptr<detail::Variable> state)
 const ParameterOptions& Parameter::options() const { return state_->options(); }
 Tensor Parameter::pull() const { return pull_async().get(); }
 Future Parameter::pull_async() const { return Future(state_->pull()); }
-void Parameter::push(const GradientView& gradient) const { state_->push(gradient); }
+void Parameter::push(const FloatView& gradient) const { state_->push(gradient); }
 void Parameter::set_lr(double lr) const { state_->set_lr(lr); }
 
 }  // namespace gradsum

@@ -66,7 +66,7 @@ void step_replicas(Job& job, std::span<Replica* const> replicas) {
     }
     return intent;
   };
-  const Group group(job, "step", prepare, Group::Caches::keep);
+  const Group group(job, "step", prepare, Caches::keep);
 
   // For each parameter, how many workers have pushed to it, and how many have set its rate.
   std::vector<std::int32_t> flags;

@@ -92,7 +92,7 @@ class TableState final : public Variable {
                   : pull_rows(*owner, source(), lookup);
   }
 
-  void push(const IdView& given, const GradientView& gradients) {
+  void push(const IdView& given, const FloatView& gradients) {
     const std::shared_ptr<Job> owner = job();
     const ps::Span span = owner->node().span("push", name());
     const LookupPointer lookup = look_up(given, push_title());
@@ -134,7 +134,7 @@ class TableState final : public Variable {
     push(ids, rows.to(Device()));
   }
 
-  void assign(const IdView& given, const GradientView& values) {
+  void assign(const IdView& given, const FloatView& values) {
     const std::string title = "assign to " + ps::title_of(declaration());
     if (given.lookup_ != nullptr) fail("{}: expected ids, got a lookup", title);
     const Tensor ids = widen_ids(given.tensor_, title).to(Device()).contiguous();
@@ -180,7 +180,7 @@ class TableState final : public Variable {
   }
 
   /// A gradient row for each id that the host sees: from a GPU, only the distinct rows' sums come.
-  Tensor rows_on_host(const LookupState& lookup, const GradientView& gradients) const {
+  Tensor rows_on_host(const LookupState& lookup, const FloatView& gradients) const {
     const std::optional<LookupState::OnGpu>& on_gpu = lookup.on_gpu;
     const std::int64_t dim = options().dim;
     Tensor rows = checked_gradient(gradients, join(on_gpu ? on_gpu->shape : lookup.shape, {dim}));
@@ -248,13 +248,13 @@ Lookup Table::lookup(const IdView& ids) const { return state_->keep(ids); }
 Tensor Table::pull(const IdView& ids) const { return pull_async(ids).get(); }
 Future Table::pull_async(const IdView& ids) const { return Future(state_->pull(ids)); }
 
-void Table::push(const IdView& ids, const GradientView& gradients) const {
+void Table::push(const IdView& ids, const FloatView& gradients) const {
   state_->push(ids, gradients);
 }
 void Table::push(const IndexedSlices& gradients) const { state_->push_slices(gradients); }
 void Table::push(const Tensor& dense) const { state_->push_dense(dense); }
 
-void Table::assign(const IdView& ids, const GradientView& rows) const { state_->assign(ids, rows); }
+void Table::assign(const IdView& ids, const FloatView& rows) const { state_->assign(ids, rows); }
 
 void Table::set_lr(double lr) const { state_->set_lr(lr); }
 

@@ -69,7 +69,7 @@ void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
   narrow_updates(updates, wire, job.buffers());
 }
 
-Tensor Variable::checked(const GradientView& given, const Shape& shape, const std::string& title,
+Tensor Variable::checked(const FloatView& given, const Shape& shape, const std::string& title,
                          const char* noun) const {
   const Tensor& values = given.tensor_;
   if (given.flat_) {

@@ -71,11 +71,11 @@ class Variable {
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
   /// As a contiguous float32 tensor on its device. Throws Error unless it fits `shape`.
-  Tensor checked_gradient(const GradientView& given, const Shape& shape) const {
+  Tensor checked_gradient(const FloatView& given, const Shape& shape) const {
     return checked(given, shape, push_title_, "gradient");
   }
   /// The same for any values, which messages call a `noun` after the `title`.
-  Tensor checked(const GradientView& given, const Shape& shape, const std::string& title,
+  Tensor checked(const FloatView& given, const Shape& shape, const std::string& title,
                  const char* noun) const;
 
  private:

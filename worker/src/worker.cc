@@ -68,18 +68,15 @@ std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {
 }
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
-  const ps::Span span = job().node().span("allreduce");
-  return detail::allreduce(job(), std::span(&tensor, 1), reduce).front();
+  return detail::allreduce(job(), std::span(&tensor, 1), reduce, detail::Caches::empty).front();
 }
 
 std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
-  const ps::Span span = job().node().span("allreduce");
-  return detail::allreduce(job(), tensors, reduce);
+  return detail::allreduce(job(), tensors, reduce, detail::Caches::empty);
 }
 
 IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {
-  const ps::Span span = job().node().span("allreduce");
-  return detail::allreduce(job(), slices, reduce);
+  return detail::allreduce(job(), slices, reduce, detail::Caches::empty);
 }
 
 void Worker::broadcast(const Tensor& tensor, int root) {

@@ -42,6 +42,7 @@ class Catalog {
   void reserve(int worker, const Reserve& request);
   /// Gives back what `worker` has reserved for the steps before `step`.
   void release(int worker, std::uint64_t step);
+  void move_reservations(std::uint64_t step) { reservations_.move_to(step); }
 
   // A replica catches up while the job goes on. It starts with empty tables and from then on gets
   // every call that the source gets, with slices in between, in one order. After the last slice the

@@ -60,7 +60,7 @@ void Meter::received(int worker, const Step& step) {
   if (open == open_.end()) return open_.push_back({step.number, now(), worker});
   open->alone = false;
   // Under stale:N the waits for a worker's steps overlap, and no moment may count twice.
-  sheet_->workers[worker][worker_count::waited_ns].add(
+  sheet_->workers[worker][worker_count::waited_for_ns].add(
       in_ns(now() - std::max(open->since, previous)));
 }
 

@@ -40,7 +40,7 @@ enum : std::uint8_t {
 }  // namespace table_count
 
 namespace worker_count {
-enum : std::uint8_t { steps_last, waited_ns, size };
+enum : std::uint8_t { steps_last, waited_for_ns, size };
 }  // namespace worker_count
 
 }  // namespace gradsum::ps

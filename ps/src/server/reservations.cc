@@ -34,6 +34,12 @@ void Reservations::release(int worker, std::uint64_t step) {
   }
 }
 
+void Reservations::move_to(std::uint64_t step) {
+  for (auto& each : tables_) {
+    for (Held& held : each.second.held) held.step = step;
+  }
+}
+
 // Far from the limit there is room even if every id is new, and none is looked up.
 std::size_t Reservations::growth(std::size_t room, const TableOf& table_of) {
   std::size_t total = 0;

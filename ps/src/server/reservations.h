@@ -24,6 +24,8 @@ class Reservations {
   void undo(std::uint32_t table);
   /// Those of `worker` for the steps before `step`.
   void release(int worker, std::uint64_t step);
+  /// Makes them all those of `step`, for a job whose steps are numbered anew.
+  void move_to(std::uint64_t step);
   void release_table(std::uint32_t table) { tables_.erase(table); }
 
   /// By how much the tables can grow through all of them. It may overstate what is at most `room`.

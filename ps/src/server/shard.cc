@@ -255,6 +255,8 @@ Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
       steps_applied_ = *step;
       ++loads_;
       for (Member& each : members_) each.steps = *step;
+      // A push that no step has followed yet may still wait out a cache's window.
+      catalog_.move_reservations(*step + consistency_.value_or(Consistency{}).slack);
     }
     return reply;
   } catch (const std::exception& error) {

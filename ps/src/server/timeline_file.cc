@@ -1,6 +1,7 @@
 #include "ps/src/server/timeline_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -24,6 +25,11 @@ constexpr std::string_view tail = "\n]\n";
 TimelineFile::TimelineFile(std::string path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail_with(errno);
+  struct stat status {};
+  if (fstat(descriptor_, &status) == 0 && !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    fail("cannot write the timeline {:?}: it is a device or a pipe, and not a file", path_);
+  }
 }
 
 TimelineFile::~TimelineFile() {

@@ -94,7 +94,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             [each.grad is not None and each.grad.is_sparse == sparse for sparse in (False, True)]
             for each in parameters
         ]
-        counts = self.worker.allreduce(torch.tensor(kinds, dtype=torch.int32)).tolist()
+        counts = self._allreduce(torch.tensor(kinds, dtype=torch.int32), "sum").tolist()
         dense = []
         for parameter, (dense_count, sparse_count) in zip(parameters, counts, strict=True):
             if dense_count:
@@ -104,7 +104,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         for start in range(0, len(dense), _TENSORS_MAX):
             part = dense[start : start + _TENSORS_MAX]
             own = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in part]
-            totals = self.worker.allreduce(own, self.reduce)
+            totals = self._allreduce(own, self.reduce)
             for parameter, gradient, total in zip(part, own, totals, strict=True):
                 parameter.grad = gradient.detach().copy_(total)
         self._synchronized = True
@@ -140,6 +140,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
             for parameter in self._dense_parameters(first):
                 self.worker.broadcast(parameter)
 
+    def _allreduce(self, value: Any, reduce: str) -> Any:
+        return self.worker._allreduce(value, reduce, of_step=True)
+
     def _allreduce_sparse(self, parameter: torch.Tensor) -> torch.Tensor:
         if parameter.grad is None:
             ids, values = parameter.new_empty(0, dtype=torch.int64), parameter[:0]
@@ -147,7 +150,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             ids, values = parameter.grad._indices()[0], parameter.grad._values()
         else:
             raise Error("DistributedOptimizer: expected a gradient that is sparse in its rows only")
-        total = self.worker.allreduce(IndexedSlices(ids, values, len(parameter)), self.reduce)
+        total = self._allreduce(IndexedSlices(ids, values, len(parameter)), self.reduce)
         return torch.sparse_coo_tensor(
             total.ids[None],
             total.values,

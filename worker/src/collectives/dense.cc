@@ -83,8 +83,11 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
 
 }  // namespace
 
-std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce) {
-  const Group group(job, "allreduce", [&] { return prepare_allreduce(tensors, reduce); });
+std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
+                              Caches caches) {
+  const ps::Span span = job.node().span("allreduce");
+  const auto prepare = [&] { return prepare_allreduce(tensors, reduce); };
+  const Group group(job, "allreduce", prepare, caches);
   return allreduce_among(group, tensors, reduce == Reduce::mean ? group.size() : 1);
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
 
 namespace gradsum::detail {
@@ -28,9 +29,6 @@ class Group {
     /// Notes where a tensor is. Throws Error if that makes two GPUs.
     void use(const Device& device, const char* operation);
   };
-
-  /// A step's own collective leaves the caches alone: they have gradients of that step by then.
-  enum class Caches : std::uint8_t { empty, keep };
 
   /// Waits for this worker's steps, and meets the other workers at the first shard, which knows who
   /// has left and who is late. If their purposes differ, or `prepare` throws Error on any of them,

@@ -163,10 +163,11 @@ IndexedSlices reduce_densely(const Group& group, const IndexedSlices& own, int d
 
 }  // namespace
 
-IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce) {
+IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Caches caches) {
+  const ps::Span span = job.node().span("allreduce");
   const DType dtype = slices.values().dtype();
   IndexedSlices own = slices;
-  const Group group(job, "allreduce", [&]() -> Group::Intent {
+  const auto prepare = [&]() -> Group::Intent {
     require_reducible(reduce, dtype);
     require_ids_in(slices, slices.rows(), "allreduce");
     // 16-bit sums stay in float32 until their owner has all terms.
@@ -175,7 +176,8 @@ IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce) {
                         describe(dtype, own.row_shape(), own.device()),
                         own.rows() ? std::to_string(*own.rows()) : "any number of"),
             own.ids().size(), own.device()};
-  });
+  };
+  const Group group(job, "allreduce", prepare, caches);
   if (group.size() == 1) return {own.ids(), own.values().astype(dtype), slices.rows()};
   const IndexedSlices result = (dense_is_cheaper(group, own) ? reduce_densely : reduce_at_owners)(
       group, own, reduce == Reduce::mean ? group.size() : 1, dtype);

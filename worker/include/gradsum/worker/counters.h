@@ -38,7 +38,7 @@ struct WaitCounters {
   /// The steps that it was the last to end.
   std::int64_t steps_last = 0;
   /// The time during which another worker had ended a step and this one had not.
-  std::int64_t waited_ns = 0;
+  std::int64_t waited_for_ns = 0;
 };
 
 struct ShardCounters {

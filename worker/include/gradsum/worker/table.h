@@ -47,18 +47,20 @@ class Table {
   /// Adds one gradient row for each id to this step's gradient, which takes effect at
   /// Worker::step(). A bad id, a wrong shape, a NaN or an infinity throws Error and changes
   /// nothing.
-  void push(const IdView& ids, const GradientView& gradients) const;
+  void push(const IdView& ids, const FloatView& gradients) const;
   void push(const IndexedSlices& gradients) const;
   /// A gradient for every row of an array table, of shape (rows, dim).
   void push(const Tensor& dense) const;
 
   /// Overwrites rows, to fill a table from existing weights; their optimizer state stays. For a
   /// repeated id the last row holds. It is no part of a step: it has happened when it returns, so
-  /// other workers should pull those rows only after the next step or collective.
-  void assign(const IdView& ids, const GradientView& rows) const;
+  /// other workers should pull those rows only after the next collective, or the next step if
+  /// the table has no cache and the job is in sync.
+  void assign(const IdView& ids, const FloatView& rows) const;
 
   /// Holds from the current step on. One worker's call is enough; if several set different rates in
-  /// one step, the lowest rank's holds.
+  /// one step, the lowest rank's holds. With `cache_rows` every worker should call it, since what
+  /// the others hold back from earlier steps would get the new rate.
   void set_lr(double lr) const;
 
  private:
@@ -74,7 +76,7 @@ class Parameter {
 
   Tensor pull() const;
   Future pull_async() const;
-  void push(const GradientView& gradient) const;
+  void push(const FloatView& gradient) const;
   void set_lr(double lr) const;
 
  private:

@@ -54,18 +54,16 @@ class IdView {
   const Lookup* lookup_ = nullptr;
 };
 
-/// A gradient: a list or contiguous range of floats in row-major order, or a Tensor of the right
-/// shape and any real float dtype.
-class GradientView {
+/// A gradient or rows: a list or contiguous range of floats in row-major order, or a Tensor of the
+/// right shape and any real float dtype.
+class FloatView {
  public:
-  GradientView(std::initializer_list<float> values)
+  FloatView(std::initializer_list<float> values)
       : tensor_(Tensor::borrow(values.begin(), {std::ssize(values)})), flat_(true) {}
   template <class Range>
-  requires std::is_same_v < detail::ElementOf<Range>,
-  float > GradientView(const Range& values)
-      : tensor_(Tensor::borrow(std::data(values), {std::ssize(values)})),
-  flat_(true) {}
-  GradientView(Tensor values) : tensor_(std::move(values)) {}
+  requires(std::is_same_v<detail::ElementOf<Range>, float>) FloatView(const Range& values)
+      : tensor_(Tensor::borrow(std::data(values), {std::ssize(values)})), flat_(true) {}
+  FloatView(Tensor values) : tensor_(std::move(values)) {}
 
  private:
   friend class detail::Variable;

@@ -19,7 +19,8 @@ namespace gradsum {
 
 namespace detail {
 class Job;
-}
+struct WorkerAccess;
+}  // namespace detail
 
 /// One worker's part in a job, for one thread at a time. Calls marked "collective" are made by all
 /// workers that have not left, in the same order, and begin by waiting until all their steps are
@@ -90,6 +91,7 @@ class Worker {
   void broadcast(const Tensor& tensor, int root = 0);
 
  private:
+  friend struct detail::WorkerAccess;
   detail::Job& job() const;
 
   std::shared_ptr<detail::Job> job_;
