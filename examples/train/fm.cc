@@ -1,5 +1,6 @@
 #include "examples/train/fm.h"
 
+#include <array>
 #include <cstring>
 
 namespace gradsum::train {
@@ -23,37 +24,57 @@ void store(float* to, T value) {
 float total(float value) { return value; }
 float total(Float4 value) { return (value[0] + value[1]) + (value[2] + value[3]); }
 
-/// Covers the factors with calls of body<Float4>(first), and any left over with body<float>(first).
+/// `count` values of type T side by side in a row, which one pass over an example's features
+/// covers. Their chains of additions overlap. With `weighted` the pass does the row's weight too.
+template <class T, std::size_t count, bool weighted>
+struct Block {
+  using Value = T;
+  static constexpr std::size_t values = count;
+  static constexpr std::size_t stride = sizeof(T) / sizeof(float);
+  static constexpr bool has_weight = weighted;
+
+  std::size_t first;
+};
+
+/// Covers a row with calls of body(Block), of which the first has the weight.
 template <class Body>
 void for_each_block(std::size_t dim, Body body) {
-  std::size_t first = 0;
-  for (; first + 4 <= dim; first += 4) body.template operator()<Float4>(first);
-  for (; first < dim; ++first) body.template operator()<float>(first);
+  std::size_t first = dim >= 8 ? 8 : 0;
+  first > 0 ? body(Block<Float4, 2, true>{0}) : body(Block<float, 0, true>{0});
+  for (; first + 8 <= dim; first += 8) body(Block<Float4, 2, false>{first});
+  for (; first + 4 <= dim; first += 4) body(Block<Float4, 1, false>{first});
+  for (; first < dim; ++first) body(Block<float, 1, false>{first});
 }
 
 }  // namespace
 
 std::span<const float> FmMath::forward(const Batch& batch, std::span<const float> rows,
                                        float bias) {
-  const std::size_t width = dim_ + 1;
-  const std::span<const float> values = batch.values;
+  const std::size_t dim = dim_;
   scores_.resize(batch.size());
-  sums_.resize(batch.size() * dim_);
+  sums_.resize(batch.size() * dim);
   for (std::size_t example = 0; example < batch.size(); ++example) {
     const std::size_t begin = batch.offsets[example];
-    const std::size_t end = batch.offsets[example + 1];
+    const auto values = std::span(batch.values).first(batch.offsets[example + 1]).subspan(begin);
     float score = bias;
-    for (std::size_t i = begin; i < end; ++i) score += rows[i * width + dim_] * values[i];
-    for_each_block(dim_, [&]<class T>(std::size_t first) {
-      T sum{};
-      T pairs{};
-      for (std::size_t i = begin; i < end; ++i) {
-        const T term = load<T>(&rows[i * width + first]) * values[i];
-        pairs += term * sum;
-        sum += term;
+    for_each_block(dim, [&]<class B>(B block) {
+      using T = B::Value;
+      std::array<T, B::values> sums{};
+      std::array<T, B::values> pairs{};
+      const float* row = rows.data() + begin * (dim + 1);
+      for (const float value : values) {
+        if constexpr (B::has_weight) score += row[dim] * value;
+        for (std::size_t k = 0; k != B::values; ++k) {
+          const T term = load<T>(row + block.first + k * B::stride) * value;
+          pairs[k] += term * sums[k];
+          sums[k] += term;
+        }
+        row += dim + 1;
       }
-      store(&sums_[example * dim_ + first], sum);
-      score += total(pairs);
+      for (std::size_t k = 0; k != B::values; ++k) {
+        store(&sums_[example * dim + block.first + k * B::stride], sums[k]);
+        score += total(pairs[k]);
+      }
     });
     scores_[example] = score;
   }
@@ -62,27 +83,33 @@ std::span<const float> FmMath::forward(const Batch& batch, std::span<const float
 
 std::span<const float> FmMath::backward(const Batch& batch, std::span<const float> rows,
                                         std::span<const float> score_gradients, float l2) {
-  const std::size_t width = dim_ + 1;
-  const std::span<const float> values = batch.values;
+  const std::size_t dim = dim_;
   if (gradients_.size() < rows.size()) gradients_.resize(rows.size());
-  const std::span<float> gradients = std::span(gradients_).first(rows.size());
   for (std::size_t example = 0; example < batch.size(); ++example) {
     const std::size_t begin = batch.offsets[example];
-    const std::size_t end = batch.offsets[example + 1];
+    const auto values = std::span(batch.values).first(batch.offsets[example + 1]).subspan(begin);
     const float slope = score_gradients[example];
-    for (std::size_t i = begin; i < end; ++i) {
-      gradients[i * width + dim_] = slope * values[i] + l2 * rows[i * width + dim_];
-    }
-    for_each_block(dim_, [&]<class T>(std::size_t first) {
-      const T sum = load<T>(&sums_[example * dim_ + first]);
-      for (std::size_t i = begin; i < end; ++i) {
-        const T factors = load<T>(&rows[i * width + first]);
-        const T others = sum - factors * values[i];
-        store(&gradients[i * width + first], slope * values[i] * others + l2 * factors);
+    for_each_block(dim, [&]<class B>(B block) {
+      using T = B::Value;
+      std::array<T, B::values> sums{};
+      for (std::size_t k = 0; k != B::values; ++k) {
+        sums[k] = load<T>(&sums_[example * dim + block.first + k * B::stride]);
+      }
+      const float* row = rows.data() + begin * (dim + 1);
+      float* gradient = gradients_.data() + begin * (dim + 1);
+      for (const float value : values) {
+        for (std::size_t k = 0; k != B::values; ++k) {
+          const std::size_t at = block.first + k * B::stride;
+          const T factors = load<T>(row + at);
+          store(gradient + at, slope * value * (sums[k] - factors * value) + l2 * factors);
+        }
+        if constexpr (B::has_weight) gradient[dim] = slope * value + l2 * row[dim];
+        row += dim + 1;
+        gradient += dim + 1;
       }
     });
   }
-  return gradients;
+  return std::span(gradients_).first(rows.size());
 }
 
 Fm::Fm(Worker& worker, const Problem& problem, const Settings& settings)

@@ -64,6 +64,11 @@ TEST(RowLoops, AgreeWithPlainLoopsAtEveryWidthAndStayInsideTheirBuffers) {
   });
 }
 
+TEST(RowLoops, AgreeWithPlainLoopsOnMoreShortRowsThanACacheHolds) {
+  Random random(5);
+  for (const std::int64_t width : {2, 5, 9}) check_loops(random, 1'000'000 / width, width, nullptr);
+}
+
 TEST(RowLoops, AgreeWithPlainLoopsWhenThreadsShareThem) {
   Random random(3);
   ThreadPool pool(3);

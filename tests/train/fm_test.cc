@@ -75,7 +75,7 @@ TEST_P(FmOfDim, GradientsAgreeWithFiniteDifferences) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Widths, FmOfDim, testing::Values(0, 3, 8, 19));
+INSTANTIATE_TEST_SUITE_P(Widths, FmOfDim, testing::Values(0, 3, 7, 8, 23));
 
 }  // namespace
 }  // namespace gradsum::train

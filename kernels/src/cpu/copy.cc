@@ -30,30 +30,44 @@ HWY_INLINE void copy_rows(const RowAt& row_at, std::size_t begin, std::size_t en
     }
     for (std::size_t i = begin; i < end; ++i) {
       if (i + copies_ahead < end) prefetch_row(row_at(i + copies_ahead), row_bytes);
-      move_row<false>(d, static_cast<const std::uint8_t*>(row_at(i)), row_bytes,
+      move_row<false>(d, reinterpret_cast<const std::uint8_t*>(row_at(i)), row_bytes,
                       static_cast<std::uint8_t*>(out) + i * row_bytes);
     }
   });
 }
 
-/// A null `inverse` is the identity.
-void copy_pointed(const float* const* rows, const std::uint32_t* inverse, std::size_t begin,
-                  std::size_t end, std::size_t row_bytes, void* out) {
-  const auto row_at = [=](std::size_t i) -> const void* {
-    return rows[inverse != nullptr ? inverse[i] : i];
-  };
-  copy_rows(row_at, begin, end, row_bytes, out);
+void gather_pointed(std::span<const float* const> rows, std::size_t begin, std::size_t end,
+                    std::size_t width, float* out) {
+  const auto row_at = [=](std::size_t i) -> const void* { return rows[i]; };
+  copy_rows(row_at, begin, end, width * sizeof(float), out);
 }
 
-/// As copy_pointed, but past the caches. The rows of `out` are whole cache lines.
-void stream_pointed(const float* const* rows, const std::uint32_t* inverse, std::size_t begin,
-                    std::size_t end, std::size_t row_bytes, void* out) {
+void expand_pointed(std::span<const float* const> rows, const std::uint32_t* inverse,
+                    std::size_t begin, std::size_t end, std::size_t width, float* out) {
+  const auto row_at = [=](std::size_t i) { return rows[inverse[i]]; };
+  bool done = false;
+  with_lanes<float, 4>(width, [=, &done](auto d) HWY_ATTR {
+    if (!short_and_cached(d, width, rows.size())) return;
+    const std::size_t last = width - hn::Lanes(d);
+    for (std::size_t i = begin; i < end; ++i) {
+      const float* from = row_at(i);
+      store(d, load(d, from), out + i * width);
+      store(d, load(d, from + last), out + i * width + last);
+    }
+    done = true;
+  });
+  if (!done) copy_rows(row_at, begin, end, width * sizeof(float), out);
+}
+
+/// As expand_pointed, but past the caches. The rows of `out` are whole cache lines.
+void stream_pointed(std::span<const float* const> rows, const std::uint32_t* inverse,
+                    std::size_t begin, std::size_t end, std::size_t width, float* out) {
   const hn::CappedTag<float, 16> d;
-  const std::size_t width = row_bytes / sizeof(float);
+  const std::size_t row_bytes = width * sizeof(float);
   for (std::size_t i = begin; i < end; ++i) {
     if (i + copies_ahead < end) prefetch_row(rows[inverse[i + copies_ahead]], row_bytes);
     const float* from = rows[inverse[i]];
-    float* to = static_cast<float*>(out) + i * width;
+    float* to = out + i * width;
     for (std::size_t at = 0; at < width; at += hn::Lanes(d)) {
       hn::Stream(load(d, from + at), d, to + at);
     }
@@ -89,7 +103,8 @@ HWY_AFTER_NAMESPACE();
 namespace gradsum::cpu {
 namespace {
 
-HWY_EXPORT(copy_pointed);
+HWY_EXPORT(gather_pointed);
+HWY_EXPORT(expand_pointed);
 HWY_EXPORT(stream_pointed);
 HWY_EXPORT(copy_finite_run);
 HWY_EXPORT(copy_indexed);
@@ -98,32 +113,29 @@ constexpr std::size_t line_bytes = 64;
 /// A result this large would push the rows that it repeats out of the caches.
 constexpr std::size_t streamed_bytes_min = std::size_t{8} << 20;
 
-/// Of `count` rows in all, those from `begin` up to `end`.
-void copy_floats(const float* const* rows, const std::uint32_t* inverse, std::size_t count,
-                 std::size_t begin, std::size_t end, std::size_t width, float* out,
-                 ThreadPool* pool) {
-  if (width == 0) return;
-  const std::size_t row_bytes = width * sizeof(float);
-  const bool streams = inverse != nullptr && count * row_bytes >= streamed_bytes_min &&
-                       (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % line_bytes == 0;
-  const auto copy =
-      streams ? HWY_DYNAMIC_DISPATCH(stream_pointed) : HWY_DYNAMIC_DISPATCH(copy_pointed);
-  parallel_for(pool, end - begin, grain_for(row_bytes), [&](std::size_t from, std::size_t to) {
-    copy(rows, inverse, begin + from, begin + to, row_bytes, out);
-  });
-}
-
 }  // namespace
 
 void gather_rows(std::span<const float* const> rows, std::size_t width, float* out,
                  ThreadPool* pool) {
-  copy_floats(rows.data(), nullptr, rows.size(), 0, rows.size(), width, out, pool);
+  if (width == 0) return;
+  const auto gather = [&](std::size_t begin, std::size_t end) {
+    HWY_DYNAMIC_DISPATCH(gather_pointed)(rows, begin, end, width, out);
+  };
+  parallel_for(pool, rows.size(), grain_for(width * sizeof(float)), gather);
 }
 
 void expand_rows(std::span<const float* const> rows, std::span<const std::uint32_t> inverse,
                  std::size_t begin, std::size_t end, std::size_t width, float* out,
                  ThreadPool* pool) {
-  copy_floats(rows.data(), inverse.data(), inverse.size(), begin, end, width, out, pool);
+  if (width == 0) return;
+  const std::size_t row_bytes = width * sizeof(float);
+  const bool streams = inverse.size() * row_bytes >= streamed_bytes_min &&
+                       (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % line_bytes == 0;
+  const auto copy =
+      streams ? HWY_DYNAMIC_DISPATCH(stream_pointed) : HWY_DYNAMIC_DISPATCH(expand_pointed);
+  parallel_for(pool, end - begin, grain_for(row_bytes), [&](std::size_t from, std::size_t to) {
+    copy(rows, inverse.data(), begin + from, begin + to, width, out);
+  });
 }
 
 bool copy_finite(std::span<const float> values, float* out, ThreadPool* pool) {

@@ -41,6 +41,14 @@ HWY_INLINE void with_lanes(std::size_t width, const Body& body) {
   body(hn::CappedTag<T, lanes>());
 }
 
+/// Whether a row is at most two vectors and `rows` of them stay in a core's own cache. The loop
+/// within a row, and prefetching, would then cost as much as the work.
+template <class D>
+HWY_INLINE bool short_and_cached(D d, std::size_t width, std::size_t rows) {
+  constexpr std::size_t cached_bytes_max = std::size_t{256} << 10;
+  return width <= 2 * hn::Lanes(d) && rows * width * sizeof(hn::TFromD<D>) <= cached_bytes_max;
+}
+
 /// The hardware prefetcher takes over on longer rows.
 HWY_INLINE void prefetch_row(const void* row, std::size_t bytes) {
   constexpr std::size_t line_bytes = 64;

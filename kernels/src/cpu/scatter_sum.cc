@@ -21,7 +21,7 @@ namespace gradsum::cpu::HWY_NAMESPACE {
 
 /// to = from if `terms` is 0, and otherwise to += from. A branch could not be predicted.
 /// Returns zeros, or a NaN in some lane unless all of `to` is finite.
-template <class D>
+template <bool is_short, class D>
 HWY_INLINE hn::Vec<D> start_or_add(D d, const float* from, int terms, std::size_t width,
                                    float* to) {
   const hn::RebindToSigned<D> di;
@@ -33,7 +33,7 @@ HWY_INLINE hn::Vec<D> start_or_add(D d, const float* from, int terms, std::size_
   const std::size_t last = width - hn::Lanes(d);
   const auto tail = result(last);
   auto bad = hn::Sub(tail, tail);
-  for (std::size_t at = 0; at < last; at += hn::Lanes(d)) {
+  for (std::size_t at = 0; at < (is_short ? 1 : last); at += hn::Lanes(d)) {
     const auto sum = result(at);
     bad = hn::Or(bad, hn::Sub(sum, sum));
     store(d, sum, to + at);
@@ -42,30 +42,40 @@ HWY_INLINE hn::Vec<D> start_or_add(D d, const float* from, int terms, std::size_
   return bad;
 }
 
-/// Returns whether all blocks are finite.
-bool sum_blocks(const float* values, std::span<const std::uint32_t> inverse, std::size_t width,
-                float* out, FullBlocks& full) {
-  bool finite = true;
-  with_lanes<float, 4>(width, [=, &full, &finite](auto d) HWY_ATTR {
-    std::uint8_t* terms = full.terms;
-    auto bad = hn::Zero(d);
-    for (std::size_t i = 0; i < inverse.size(); ++i) {
+template <bool is_short, class D>
+HWY_INLINE bool sum_blocks_in(D d, const float* values, std::span<const std::uint32_t> inverse,
+                              std::size_t width, float* out, FullBlocks& full) {
+  std::uint8_t* terms = full.terms;
+  auto bad = hn::Zero(d);
+  for (std::size_t i = 0; i < inverse.size(); ++i) {
+    if constexpr (!is_short) {
       const std::size_t ahead = HWY_MIN(i + 2 * rows_ahead, inverse.size() - 1);
       prefetch_row(out + inverse[ahead] * width, width * sizeof(float));
       prefetch_next(values + ahead * width, width * sizeof(float));
-      const std::uint32_t group = inverse[i];
-      float* sum = out + group * width;
-      int count = terms[group];
-      if (HWY_UNLIKELY(count == block_rows)) {
-        move_row<false>(d, sum, width, full.rows + full.count * width);
-        full.keys[full.count] = (std::uint64_t{group} << 32) | full.count;
-        ++full.count;
-        count = 0;
-      }
-      terms[group] = static_cast<std::uint8_t>(count + 1);
-      bad = hn::Or(bad, start_or_add(d, values + i * width, count, width, sum));
     }
-    finite = hn::AllTrue(d, bad == hn::Zero(d));
+    const std::uint32_t group = inverse[i];
+    float* sum = out + group * width;
+    int count = terms[group];
+    if (HWY_UNLIKELY(count == block_rows)) {
+      move_row<false>(d, sum, width, full.rows + full.count * width);
+      full.keys[full.count] = (std::uint64_t{group} << 32) | full.count;
+      ++full.count;
+      count = 0;
+    }
+    terms[group] = static_cast<std::uint8_t>(count + 1);
+    bad = hn::Or(bad, start_or_add<is_short>(d, values + i * width, count, width, sum));
+  }
+  return hn::AllTrue(d, bad == hn::Zero(d));
+}
+
+/// Returns whether all blocks are finite.
+bool sum_blocks(const float* values, const Grouping& grouping, std::size_t width, float* out,
+                FullBlocks& full) {
+  bool finite = true;
+  with_lanes<float, 4>(width, [&](auto d) HWY_ATTR {
+    finite = short_and_cached(d, width, grouping.distinct().size())
+                 ? sum_blocks_in<true>(d, values, grouping.inverse(), width, out, full)
+                 : sum_blocks_in<false>(d, values, grouping.inverse(), width, out, full);
   });
   return finite;
 }
@@ -90,7 +100,7 @@ bool scatter_sum(const float* values, const Grouping& grouping, std::size_t widt
   full.rows = reinterpret_cast<float*>(blocks + most + 1);
   full.terms = reinterpret_cast<std::uint8_t*>(full.rows + most * width);
   std::fill_n(full.terms, grouping.distinct().size(), 0);
-  bool finite = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping.inverse(), width, out, full);
+  bool finite = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping, width, out, full);
   std::sort(full.keys, full.keys + full.count);
   for (std::size_t i = 0; i < full.count;) {
     std::size_t count = 0;

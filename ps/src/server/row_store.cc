@@ -26,6 +26,20 @@ void RowStore::grow() {
                      map_zeros(sizeof(std::int64_t) << chunk_shift_, Pages::huge)});
 }
 
+// As row(), but on copies of the members, which the stores to `rows` could alias.
+void RowStore::locate(std::span<const std::uint32_t> slots, float* absent, float** rows) const {
+  const Chunk* chunks = chunks_.data();
+  const std::size_t floats = row_floats_;
+  const int shift = chunk_shift_;
+  const std::uint32_t mask = (1U << shift) - 1;
+  for (const std::uint32_t slot : slots) {
+    const std::uint32_t index = slot - 1;
+    *rows++ = slot == 0 ? absent
+                        : reinterpret_cast<float*>(chunks[index >> shift].rows.get()) +
+                              (index & mask) * floats;
+  }
+}
+
 float* RowStore::add(std::int64_t id) {
   const std::uint32_t slot = prepare();
   std::int64_t& stored = ids_around(slot)[place_of(slot)];

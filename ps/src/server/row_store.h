@@ -24,6 +24,8 @@ class RowStore {
   float* row(std::uint32_t slot) const {
     return reinterpret_cast<float*>(chunk_of(slot).rows.get()) + place_of(slot) * row_floats_;
   }
+  /// The row of each slot, or `absent` for slot 0.
+  void locate(std::span<const std::uint32_t> slots, float* absent, float** rows) const;
   std::int64_t id(std::uint32_t slot) const { return ids_around(slot)[place_of(slot)]; }
   /// The slot of the next row. Throws Error if there is no memory or no slot left.
   std::uint32_t prepare() {

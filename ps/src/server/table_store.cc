@@ -68,9 +68,8 @@ std::size_t TableStore::locate(std::span<const std::int64_t> ids) {
   if (known) slots_ = pulled_slots_;
   parallel_for(options_.pool, ids.size(), grain_for(64), [&](std::size_t begin, std::size_t end) {
     if (!known) rows_.find(ids.subspan(begin, end - begin), slots_.data() + begin);
-    for (std::size_t i = begin; i < end; ++i) {
-      addresses_[i] = slots_[i] == 0 ? placeholder_.data() : rows_.store().row(slots_[i]);
-    }
+    rows_.store().locate(std::span(slots_).subspan(begin, end - begin), placeholder_.data(),
+                         addresses_.data() + begin);
   });
   return static_cast<std::size_t>(std::ranges::count(slots_, 0U));
 }
