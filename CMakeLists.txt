@@ -10,6 +10,7 @@ option(GRADSUM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSUM_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(GRADSUM_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(GRADSUM_INSTALL "Add gradsum to what cmake --install installs" ${PROJECT_IS_TOP_LEVEL})
+option(GRADSUM_UNITY_BUILD "Compile several sources at a time, for a faster first build" ON)
 option(GRADSUM_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 set(GRADSUM_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
 

@@ -46,7 +46,8 @@ function(gradsum_cuda_objects owner suffix)
   set(target ${owner}_${suffix})
   add_library(${target} OBJECT ${ARGN})
   gradsum_target(${target})
-  set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
+  set_target_properties(${target} PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None
+    UNITY_BUILD OFF)
   if(suffix STREQUAL "kernels")
     set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
@@ -71,6 +72,8 @@ function(gradsum_gpu_sources target)
   set_property(GLOBAL APPEND PROPERTY GRADSUM_GPU_KERNELS ${arg_KERNELS})
   if(NOT GRADSUM_WITH_CUDA)
     target_sources(${target} PRIVATE ${arg_ABSENT})
+    # In objects of their own, which the linker leaves out where the emulator takes their place.
+    set_source_files_properties(${arg_ABSENT} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     return()
   endif()
   # Object libraries, so that a program which links gradsum need not enable the CUDA language.

@@ -18,12 +18,15 @@ function(gradsum_target target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE fmt::fmt)
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${GRADSUM_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 12)
   # A fused multiply-add that the compiler chose could differ between a loop's body and its tail,
   # and then the thread count would change bits.
   set(options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # It fires on the inactive members of a std::variant that is moved.
-    list(APPEND options -Wno-maybe-uninitialized)
+    # One fires on the inactive members of a std::variant that is moved, and the other takes the
+    # sources of a unity build for headers.
+    list(APPEND options -Wno-maybe-uninitialized -Wno-subobject-linkage)
   endif()
   if(GRADSUM_WARNINGS_AS_ERRORS)
     list(APPEND options -Werror)

@@ -42,6 +42,8 @@ gradsum_gpu_sources(gradsum_kernels
   CUDA src/cuda/cub.cu src/cuda/cublas.cc
   ABSENT src/cuda/absent.cc)
 
+# Highway has a source include itself once for each instruction set.
+set_target_properties(gradsum_kernels PROPERTIES UNITY_BUILD OFF)
 # Every target compiles the loops once more. SSSE3 adds little to the baseline, and the loops keep
 # vectors in structs, which SVE's have no size for.
 target_compile_definitions(gradsum_kernels PRIVATE

@@ -59,7 +59,7 @@ class Stream {
   std::vector<Table> tables_;
 };
 
-std::vector<Floats> undisturbed(int steps) {
+std::vector<Floats> undisturbed_stream(int steps) {
   Worker worker = local();
   const Stream stream(worker);
   stream.train(steps);
@@ -79,7 +79,7 @@ TEST(TableOptions, AChainOfIncrementsOnChangingShardsGoesOnWithTheSameBits) {
     const Stream stream(cluster.worker());
     if (steps > 0) cluster.worker().load("/c");
     for (const int more : {2, 1, 6}) {
-      ASSERT_EQ(stream.values(), undisturbed(steps));
+      ASSERT_EQ(stream.values(), undisturbed_stream(steps));
       stream.train(more);
       steps += more;
       cluster.worker().save("/c", {.incremental = true});
@@ -97,7 +97,7 @@ TEST(TableOptions, StoppingShardsSaveThemAndALoadTurnsTheClockBack) {
   stream.train(20);
   cluster.worker().load("/c");
   stream.train(3);
-  EXPECT_EQ(stream.values(), undisturbed(15));
+  EXPECT_EQ(stream.values(), undisturbed_stream(15));
 }
 
 TEST(TableOptions, TheyComeFromTheDeclarationAndAChangeMakesTheNextSaveWhole) {
@@ -217,7 +217,7 @@ TEST(Fixture, TableOptionsOpenAndTrainOn) {
   const Stream stream(worker);
   EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/table-options").step, 10);
   stream.train(2);
-  EXPECT_EQ(stream.values(), undisturbed(12));
+  EXPECT_EQ(stream.values(), undisturbed_stream(12));
 }
 
 }  // namespace

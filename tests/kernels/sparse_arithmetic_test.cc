@@ -14,12 +14,12 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr std::int64_t rows = 20;
-constexpr std::int64_t width = 11;
+constexpr std::int64_t table_rows = 20;
+constexpr std::int64_t table_width = 11;
 
 IndexedSlices random_slices(Random& random, DType dtype) {
-  return {Tensor::from(skewed_ids(random, 30, rows), Shape{5, 6}),
-          random_view(random, whole_numbers(random, {5, 6, width}, dtype)), rows};
+  return {Tensor::from(skewed_ids(random, 30, table_rows), Shape{5, 6}),
+          random_view(random, whole_numbers(random, {5, 6, table_width}, dtype)), table_rows};
 }
 
 IndexedSlices column(const Ids& ids, const std::vector<double>& values, DType dtype) {
@@ -33,7 +33,7 @@ std::vector<double> doubles(const IndexedSlices& slices) {
 TEST(SparseAdd, TakesSlicesOnEitherSideOrBoth) {
   Random random(1);
   for (const DType dtype : all_dtypes) {
-    const Tensor dense = whole_numbers(random, {rows, width}, dtype);
+    const Tensor dense = whole_numbers(random, {table_rows, table_width}, dtype);
     const IndexedSlices s = random_slices(random, dtype);
     const IndexedSlices t = random_slices(random, dtype);
     const Tensor expected = ExactSum(dense.shape()).add(dense).add(s).rounded(dtype);
@@ -58,7 +58,7 @@ TEST(SparseMultiply, ScalesEachRowAndKeepsTheIds) {
     const Number factor = numbers(scalar, scalar.shape()).front();
     const IndexedSlices product = multiply(slices, scalar);
     EXPECT_TRUE(same_bits(product.ids(), slices.ids()));
-    EXPECT_EQ(product.rows(), rows);
+    EXPECT_EQ(product.rows(), table_rows);
     EXPECT_TRUE(same_values(product.values(),
                             plain_sum(Tensor::zeros(shape, dtype), shape,
                                       [&](std::size_t i) { return values[i] * factor; })));
@@ -78,7 +78,7 @@ TEST(ClipByNorm, ScalesToTheLimitAndLeavesSmallerSlicesAlone) {
   for (const DType dtype : all_dtypes) {
     if (is_integer(dtype)) continue;
     const IndexedSlices slices = random_slices(random, dtype);
-    const Shape shape{rows, width};
+    const Shape shape{table_rows, table_width};
     const auto exact = numbers(ExactSum(shape).add(slices).rounded(DType::complex128), shape);
     double squares = 0;
     for (const Number value : exact) squares += std::norm(value);

@@ -97,7 +97,7 @@ class BlockMultiplier {
     }
   }
 
-  void place_a(const Block& a, BlockProduct& block) const {
+  void place_a(const OperandBlock& a, BlockProduct& block) const {
     // Panels read a block many times, which is worth a copy that suits the cache.
     if (narrow() && !is_half(a.dtype) && !a.matrix.conjugate && a.matrix.column_stride == 1) {
       block.a = a.matrix.first;
@@ -109,7 +109,7 @@ class BlockMultiplier {
     pack(a, Side::left, {a_.address(), block.a_stride, 1});
   }
 
-  void pack_b(const Block& b, const BlockProduct& block) const {
+  void pack_b(const OperandBlock& b, const BlockProduct& block) const {
     if (narrow()) {
       pack(b, Side::right, {b_.address(), 1, block.depth});
       return;

@@ -20,7 +20,7 @@ T widen(T value) {
 
 /// Calls put(element, row, column), reading a few lines of the source at a time.
 template <class T, class Put>
-void for_each_element(const Block& block, const Put& put) {
+void for_each_element(const OperandBlock& block, const Put& put) {
   constexpr std::int64_t lines = 8;
   const T* first = reinterpret_cast<const T*>(block.matrix.first);
   const std::int64_t down = block.matrix.row_stride;
@@ -37,7 +37,7 @@ void for_each_element(const Block& block, const Put& put) {
 }
 
 template <class T>
-void pack_real(const Block& block, Packed to) {
+void pack_real(const OperandBlock& block, Packed to) {
   auto* out = reinterpret_cast<decltype(widen(T{}))*>(to.first);
   for_each_element<T>(block, [=](T value, std::int64_t row, std::int64_t column) {
     out[row * to.row_stride + column * to.column_stride] = widen(value);
@@ -45,7 +45,7 @@ void pack_real(const Block& block, Packed to) {
 }
 
 template <class T>
-void pack_complex(const Block& block, Side side, Packed to) {
+void pack_complex(const OperandBlock& block, Side side, Packed to) {
   using Real = typename T::value_type;
   auto* out = reinterpret_cast<Real*>(to.first);
   const bool conjugate = block.matrix.conjugate;
@@ -62,13 +62,13 @@ void pack_complex(const Block& block, Side side, Packed to) {
 }
 
 /// Whether the rows are real, unbroken, and worth a call each.
-bool has_runs(const Block& block) {
+bool has_runs(const OperandBlock& block) {
   return !is_complex(block.dtype) && block.matrix.column_stride == 1 &&
          block.columns >= (is_half(block.dtype) ? 8 : 32);
 }
 
 /// The sum of one run is its widened copy.
-void pack_runs(const Block& block, const Packed& to) {
+void pack_runs(const OperandBlock& block, const Packed& to) {
   const auto sum_runs = sum_loops(block.dtype).sum_runs;
   const auto from_bytes = static_cast<std::int64_t>(element_bytes(block.dtype));
   const auto to_bytes = static_cast<std::int64_t>(element_bytes(sum_dtype(block.dtype)));
@@ -81,8 +81,8 @@ void pack_runs(const Block& block, const Packed& to) {
 
 }  // namespace
 
-void pack(const Block& block, Side side, const Packed& to) {
-  const Block turned{block.dtype, block.matrix.transposed(), block.columns, block.rows};
+void pack(const OperandBlock& block, Side side, const Packed& to) {
+  const OperandBlock turned{block.dtype, block.matrix.transposed(), block.columns, block.rows};
   if (has_runs(block) && to.column_stride == 1) {
     pack_runs(block, to);
   } else if (has_runs(turned) && to.row_stride == 1) {

@@ -8,7 +8,7 @@
 namespace gradsum::cpu {
 
 /// A part of an operand.
-struct Block {
+struct OperandBlock {
   DType dtype;
   Matrices matrix;
   std::int64_t rows;
@@ -26,6 +26,6 @@ struct Packed {
 /// product of those is the complex product, as (real imaginary).
 enum class Side : std::uint8_t { left, right };
 
-void pack(const Block& block, Side side, const Packed& to);
+void pack(const OperandBlock& block, Side side, const Packed& to);
 
 }  // namespace gradsum::cpu

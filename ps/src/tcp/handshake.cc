@@ -28,7 +28,7 @@ struct Challenge {
 enum class Side : std::uint64_t { worker, server };
 
 /// All that a handshake holds.
-struct Records {
+struct Transcript {
   Digest proof_of(Side side, const std::string& token) const {
     const struct {
       Side side;
@@ -105,7 +105,7 @@ void check(const Challenge& challenge, const Credentials& credentials, const std
 }
 
 /// The stages of a caller's handshake. Its callbacks own it.
-struct Handshake : Records, std::enable_shared_from_this<Handshake> {
+struct Handshake : Transcript, std::enable_shared_from_this<Handshake> {
   using Stage = void (Handshake::*)();
 
   Stream::Done next(const char* what, Stage stage) {
@@ -203,7 +203,7 @@ Dialled dial(Reactor& reactor, const Address& address, const Credentials& creden
   return *result;
 }
 
-struct Gate::Caller : Records {
+struct Gate::Caller : Transcript {
   std::shared_ptr<Stream> stream;
   Subscription deadline;
 };
