@@ -88,7 +88,8 @@ std::array<std::string, 2> replica_seeds(const std::vector<Request>& job) {
   std::uint64_t call = 0;
   for (const Request& request : job) {
     const Ask ask = {.call = ++call, .request = request};
-    inputs[0] += to_wire(encode_signal(ask)) + to_wire(encode_signal(Ack{call - 1}));
+    // Reads make no record, so not every call can be acknowledged.
+    inputs[0] += to_wire(encode_signal(ask)) + to_wire(encode_signal(Ack{call / 2}));
     Shard::Outbox replies;
     feed.append(machine.lead(0, ask, replies), 0);
     if (call == 3) feed.link(machine);

@@ -2,7 +2,7 @@
 # Usage: includes.sh [TREE]
 #
 # Includes go one way, core <- kernels <- ps <- worker <- the rest, and public headers include only
-# the standard library and <gradsum/...>.
+# the standard library and <gradsum/...>. A source that Highway includes again keeps its names private.
 source "$(dirname "$0")/../../scripts/common.sh"
 cd "${1:-$root}"
 
@@ -33,4 +33,11 @@ for folder in core kernels ps worker worker/tape; do
     '(?!<[a-z_]+>|<gradsum/)' "$folder/include"
 done
 forbid "the worker does not need the tape" '[<"](gradsum|worker)/tape/' worker/src
+# Such sources share a namespace. Of two templates with one name there, the linker silently keeps one.
+while read -r file; do
+  if ! grep -qzP 'HWY_NAMESPACE \{\nnamespace \{\n' "$file"; then
+    echo "FAILED in $file: its loops belong in an unnamed namespace"
+    status=1
+  fi
+done < <(grep -rl 'hwy/foreach_target\.h' kernels)
 exit $status

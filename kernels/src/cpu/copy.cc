@@ -16,6 +16,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 /// Further than for other loops: a copy is quick, and repeated rows are in the cache already.
 constexpr std::size_t copies_ahead = 3 * rows_ahead;
@@ -96,6 +97,7 @@ void copy_indexed(const std::byte* table, std::ptrdiff_t stride_bytes, const std
   copy_rows(row_at, begin, end, row_bytes, out);
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

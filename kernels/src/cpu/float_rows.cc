@@ -9,6 +9,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 void add_row_range(const float* values, std::span<const std::uint32_t> targets, std::size_t width,
                    float* out) {
@@ -41,6 +42,7 @@ bool is_finite_run(std::span<const float> values) {
   return finite;
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -8,6 +8,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 template <class From, class To>
 void convert_run(const From* from, std::size_t count, To* to) {
@@ -45,6 +46,7 @@ bool is_run_below(std::span<const float> values, float limit) {
   return below;
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -12,6 +12,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -101,6 +102,7 @@ ProductLoops choose_product_loops(DType dtype) {
   return visit_reals(dtype, [](auto type) { return loops_of<Sum<typename decltype(type)::type>>; });
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -18,6 +18,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 /// to = from if `terms` is 0, and otherwise to += from. A branch could not be predicted.
 /// Returns zeros, or a NaN in some lane unless all of `to` is finite.
@@ -80,6 +81,7 @@ bool sum_blocks(const float* values, const Grouping& grouping, std::size_t width
   return finite;
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

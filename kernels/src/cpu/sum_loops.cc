@@ -16,6 +16,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 /// Only float32 is worth the code for every size of vector.
 template <class T, class Body>
@@ -30,6 +31,8 @@ struct WeightedRow {
 
   WeightedRow operator+(std::size_t offset) const { return {first + offset, weight}; }
 };
+
+using HWY_NAMESPACE::load;
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load(D d, WeightedRow<T> row) {
@@ -246,6 +249,7 @@ SumLoops choose_loops(DType dtype) {
   return visit_reals(dtype, [](auto type) { return loops_of<typename decltype(type)::type>; });
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -13,6 +13,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gradsum::cpu::HWY_NAMESPACE {
+namespace {
 
 #define GRADSUM_ELEMENT_RULE HWY_INLINE
 #include "kernels/src/element_rules-inl.h"
@@ -133,6 +134,7 @@ void update_dense_range(const StepRule& rule, std::span<float> values, float* st
       rule);
 }
 
+}  // namespace
 }  // namespace gradsum::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
