@@ -1,6 +1,7 @@
 #include <gradsum/kernels/elementwise.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -165,10 +166,11 @@ TEST(Elementwise, SharesLargeInputsBetweenThreads) {
 }
 
 TEST(Elementwise, FillsOutputsTooLargeForTheCacheAtAnyAlignment) {
-  constexpr std::int64_t rows = 2050;
   Random random(7);
   ThreadPool pool(2);
-  for (const auto& [width, offset] : {std::pair{1024, 4}, {1024, 1}, {1028, 0}}) {
+  // Outputs of 8 MiB are prefetched, and those of 32 MiB streamed.
+  for (const auto& [rows, width, offset] :
+       {std::array{2050, 1024, 4}, {8200, 1024, 4}, {8200, 1024, 1}, {8200, 1028, 0}}) {
     const Floats x = random_floats(random, rows);
     const Floats y = random_floats(random, width);
     Floats expected(offset, 7);
@@ -177,7 +179,7 @@ TEST(Elementwise, FillsOutputsTooLargeForTheCacheAtAnyAlignment) {
     }
     expected.push_back(7);
     const auto end = std::ssize(expected) - 1;
-    on_every_instruction_set([&, offset = offset] {
+    on_every_instruction_set([&, rows = rows, offset = offset] {
       const Tensor buffer = Tensor::full({end + 1}, 7);
       subtract(Tensor::from(x, Shape{rows, 1}), Tensor::from(y),
                {.out = buffer.slice(0, offset, end).reshape({rows, -1}), .pool = &pool});

@@ -26,8 +26,10 @@ constexpr std::size_t piece_tiles = 8 * run_tiles;
 
 /// Shorter runs with gaps between them would leave too many cache lines partly written.
 constexpr std::int64_t streamed_run_bytes_min = 1024;
-/// A smaller output is likely to be in the last-level cache when the next kernel reads it.
-constexpr std::int64_t streamed_bytes_min = std::int64_t{8} << 20;
+/// Smaller operands are likely to be in a cache already.
+constexpr std::int64_t prefetched_bytes_min = std::int64_t{8} << 20;
+/// A smaller output may still be in the last-level cache when the next kernel reads it.
+constexpr std::int64_t streamed_bytes_min = std::int64_t{32} << 20;
 
 struct alignas(64) Buffer {
   std::array<std::byte, tile_bytes> bytes;
@@ -47,14 +49,16 @@ std::size_t count_of(Extent extent) { return extent.rows * extent.columns; }
 Stores stores_for(const Pass& pass) {
   const Formula<Strided>& last = pass.formulas[pass.formula_count - 1];
   const auto item_bytes = static_cast<std::int64_t>(element_bytes(pass.dtype));
-  if (pass.shape.elements() < streamed_bytes_min / item_bytes) return Stores::cached;
+  if (pass.shape.elements() < prefetched_bytes_min / item_bytes) return Stores::cached;
   const int rank = pass.shape.rank();
   const bool gapless = last.out.strides[rank - 2] == pass.shape[rank - 1];
   // In place the lines are read anyway, so streaming gains nothing.
   const bool in_place = std::ranges::any_of(
       last.inputs, [&](const Strided& input) { return input.data == last.out.data; });
   const bool long_runs = gapless || pass.shape[rank - 1] * item_bytes >= streamed_run_bytes_min;
-  return long_runs && !in_place ? Stores::streaming : Stores::cached;
+  if (!long_runs || in_place) return Stores::cached;
+  return pass.shape.elements() < streamed_bytes_min / item_bytes ? Stores::prefetched
+                                                                 : Stores::streaming;
 }
 
 /// One thread's way through consecutive tiles.

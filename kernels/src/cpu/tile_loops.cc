@@ -25,7 +25,8 @@ namespace {
 
 /// The narrowest streaming store, which needs only the alignment that malloc gives.
 constexpr std::size_t stream_bytes = 16;
-/// How far ahead a streaming loop asks for its inputs. The hardware prefetcher alone falls behind.
+/// How far ahead a loop over large operands asks for them. The hardware prefetcher alone falls
+/// behind.
 constexpr std::uintptr_t ahead_bytes = 4096;
 
 // Operations that Highway's scalar target lacks are left unqualified, so that they are only looked
@@ -96,6 +97,12 @@ HWY_INLINE T* row_of(const Block& block, std::size_t row) {
   return reinterpret_cast<T*>(block.data) + static_cast<std::ptrdiff_t>(row) * block.row_stride;
 }
 
+/// It may point past the end of an operand, where a prefetch does no harm.
+HWY_INLINE void prefetch_after(const void* place) {
+  const auto at = reinterpret_cast<std::uintptr_t>(place);
+  __builtin_prefetch(reinterpret_cast<const void*>(at + ahead_bytes));  // NOLINT(*-int-to-ptr)
+}
+
 template <class T>
 T checked_zero(T x, T y) {
   using Signed = std::make_signed_t<T>;
@@ -131,12 +138,10 @@ class Inputs {
     };
   }
 
-  /// It may point past the end of an input, where a prefetch does no harm.
-  HWY_INLINE void prefetch_after(std::size_t row, std::size_t column) const {
+  HWY_INLINE void prefetch(std::size_t row, std::size_t column) const {
     const auto ask = [&](const Block& input, std::size_t number) {
       if (number > arity(rule) || number == repeated) return;
-      const auto at = reinterpret_cast<std::uintptr_t>(row_of<const T>(input, row) + column);
-      __builtin_prefetch(reinterpret_cast<const void*>(at + ahead_bytes));  // NOLINT(*-int-to-ptr)
+      prefetch_after(row_of<const T>(input, row) + column);
     };
     ask(x_, 1);
     ask(y_, 2);
@@ -161,13 +166,18 @@ void map(const Block* blocks, const Block& out_block, Extent extent, Stores stor
   const Block out = out_block;
   if constexpr (std::is_floating_point_v<T> && HWY_TARGET != HWY_SCALAR) {
     const Vector<hn::ScalableTag<T>> ops;
-    if (stores == Stores::streaming && can_stream<T>(out, extent.columns, ops.lanes)) {
+    if (stores != Stores::cached && can_stream<T>(out, extent.columns, ops.lanes)) {
       for (std::size_t row = 0; row < extent.rows; ++row) {
         const auto result = inputs.row(ops, row);
         T* to = row_of<T>(out, row);
         for (std::size_t at = 0; at < extent.columns; at += ops.lanes) {
-          inputs.prefetch_after(row, at);
-          ops.stream(result(at), to + at);
+          inputs.prefetch(row, at);
+          if (stores == Stores::streaming) {
+            ops.stream(result(at), to + at);
+          } else {
+            prefetch_after(to + at);
+            ops.store(result(at), to + at);
+          }
         }
       }
       return;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 
 #include "kernels/src/broadcast.h"
@@ -30,7 +31,8 @@ struct Block {
 
 /// Streaming stores bypass the caches, and save reading a line that is about to be overwritten.
 /// They are a wish that a loop may ignore, and their thread must call hwy::FlushStream afterwards.
-enum class Stores : bool { cached, streaming };
+/// Prefetched ones are cached, and ask for their lines well ahead.
+enum class Stores : std::uint8_t { cached, prefetched, streaming };
 
 /// The most rows that `sum_down` should get, as it adds them in only two chains.
 constexpr std::size_t summed_rows_max = 64;
