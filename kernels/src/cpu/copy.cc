@@ -60,9 +60,21 @@ void expand_pointed(std::span<const float* const> rows, const std::uint32_t* inv
   if (!done) copy_rows(row_at, begin, end, width * sizeof(float), out);
 }
 
-/// As expand_pointed, but past the caches. The rows of `out` are whole cache lines.
+/// One core of these Xeons streams more slowly than it stores to lines that it has prefetched.
+bool streams_slowly() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+#else
+  return false;
+#endif
+}
+
+/// As expand_pointed, but past the caches where that pays. The rows of `out` are whole cache lines.
 void stream_pointed(std::span<const float* const> rows, const std::uint32_t* inverse,
                     std::size_t begin, std::size_t end, std::size_t width, float* out) {
+  constexpr std::size_t floats_ahead = 512;
+  const bool cached = streams_slowly();
   const hn::CappedTag<float, 16> d;
   const std::size_t row_bytes = width * sizeof(float);
   for (std::size_t i = begin; i < end; ++i) {
@@ -70,7 +82,12 @@ void stream_pointed(std::span<const float* const> rows, const std::uint32_t* inv
     const float* from = rows[inverse[i]];
     float* to = out + i * width;
     for (std::size_t at = 0; at < width; at += hn::Lanes(d)) {
-      hn::Stream(load(d, from + at), d, to + at);
+      if (cached) {
+        __builtin_prefetch(out + HWY_MIN(i * width + at + floats_ahead, end * width));
+        hn::Store(load(d, from + at), d, to + at);
+      } else {
+        hn::Stream(load(d, from + at), d, to + at);
+      }
     }
   }
   hwy::FlushStream();
