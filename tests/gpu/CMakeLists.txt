@@ -3,6 +3,7 @@ get_property(kernels GLOBAL PROPERTY GRADSUM_GPU_KERNELS)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(gradsum_emulator OBJECT emulator/library.cc emulator/runtime.cc ${kernels})
 gradsum_target(gradsum_emulator)
+# clang-tidy reports on a .cu file only if it is compiled by itself.
 set_target_properties(gradsum_emulator PROPERTIES UNITY_BUILD OFF)
 target_include_directories(gradsum_emulator PRIVATE emulator)
 target_compile_options(gradsum_emulator PRIVATE -fno-strict-aliasing)
