@@ -1,7 +1,7 @@
 // What the hot-row cache and the 16-bit wire save on the standard batch, counted in the messages of
 // a worker and its shard. Nothing is timed. docs/traffic.md explains the figures.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

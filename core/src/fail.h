@@ -1,13 +1,13 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gradsum/core/error.h>
 
 #include <utility>
 
 namespace gradsum {
 
-/// Throws Error. Messages read "operation: expected this, got that".
+/// Throws an Error of the kind `refused`. Messages read "operation: expected this, got that".
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));

@@ -1,6 +1,7 @@
 #include "examples/train/plan.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

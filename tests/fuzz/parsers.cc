@@ -1,6 +1,7 @@
 // An input is a line of letters that stand for flags, a training file, a form feed and a test file.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

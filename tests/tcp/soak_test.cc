@@ -1,6 +1,6 @@
 // scripts/soak runs this for longer.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -40,7 +40,8 @@ Worker connect(const ConnectOptions& options) {
                           .interrupted = options.interrupted,
                           .replicas = options.replicas,
                           .drop_workers = options.drop_workers,
-                          .timeline = options.timeline};
+                          .timeline = options.timeline,
+                          .late_timeout_ms = options.late_timeout_ms};
   detail::validate(own, "connect");
   if (options.servers.empty()) fail("connect: expected at least one server, got none");
   if (options.rank < 0 || options.rank >= options.size) {

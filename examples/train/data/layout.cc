@@ -1,6 +1,7 @@
 #include "examples/train/data/layout.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gradsum/core/error.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "ps/src/client/client.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "ps/src/net/node.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gradsum/core/error.h>
 
 #include <exception>

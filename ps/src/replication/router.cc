@@ -1,6 +1,7 @@
 #include "ps/src/replication/router.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

@@ -48,6 +48,8 @@ class Patience {
   /// Runs the reactor until `done`. Throws Error, naming what was `awaited`, when the time is up or
   /// the caller is interrupted.
   void wait(Reactor& reactor, const std::string& awaited, const std::function<bool()>& done);
+  /// Starts the time again, because a server has said that it is alive and will soon be free.
+  void renew() { start_ = Clock::now(); }
 
  private:
   std::chrono::milliseconds timeout_;

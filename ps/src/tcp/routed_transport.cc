@@ -1,6 +1,7 @@
 #include "ps/src/tcp/routed_transport.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

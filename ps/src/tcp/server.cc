@@ -1,6 +1,6 @@
 #include "ps/src/tcp/server.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

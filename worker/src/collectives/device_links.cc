@@ -1,6 +1,6 @@
 #include "worker/src/collectives/device_links.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

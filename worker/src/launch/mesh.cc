@@ -1,6 +1,6 @@
 #include "worker/src/launch/mesh.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gradsum::detail {
 

@@ -1,6 +1,6 @@
 #include "worker/src/launch/parting.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <thread>

@@ -21,6 +21,11 @@ struct Checkpoint {
   /// Worker::steps() when it was saved.
   std::int64_t step = 0;
   std::string metadata{};
+  /// Its own folder, as the servers see it.
+  std::string path{};
+  /// Empty if it is whole. One that servers saved by themselves says here what only the workers
+  /// held, such as `the metadata`, and loads only by its own path.
+  std::string lacks{};
 };
 
 }  // namespace gradsum

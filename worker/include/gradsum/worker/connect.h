@@ -32,6 +32,7 @@ struct ConnectOptions {
   int replicas = 1;
   bool drop_workers = false;
   std::string timeline{};
+  std::int64_t late_timeout_ms = 1'800'000;
 };
 
 /// Joins a job on standalone servers, with no MPI. It waits up to the timeout for them to start

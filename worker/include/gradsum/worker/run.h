@@ -29,7 +29,7 @@ struct RunOptions {
   /// Threads for each rank. 0 shares out the processors of its affinity mask among the ranks that
   /// have the same mask.
   int threads = 0;
-  /// How long any call waits for another rank.
+  /// How long another process may be silent before the job fails. A live one sends heartbeats.
   std::int64_t timeout_ms = 60'000;
   /// `MPI_Comm_c2f` of the communicator to run on, in a program that has initialised MPI itself.
   /// MPI_COMM_WORLD if absent. gradsum works on a duplicate. With no servers, ask for
@@ -48,6 +48,8 @@ struct RunOptions {
   bool drop_workers = false;
   /// A file for a timeline of all ranks, which Perfetto opens.
   std::string timeline{};
+  /// How long a call waits for a worker that is alive but late, as during a long evaluation.
+  std::int64_t late_timeout_ms = 1'800'000;
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the
