@@ -52,7 +52,7 @@ class CpuBackend final : public Backend {
     cpu::multiply_matrices(product, pool);
   }
 
-  void update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
+  bool update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
                    const Tensor& ids, const Tensor& gradients, ThreadPool* pool) const override {
     const auto width = static_cast<std::size_t>(gradients.shape()[1]);
     std::vector<float*> rows;
@@ -61,11 +61,10 @@ class CpuBackend final : public Backend {
     }
     // Threads share out rows, so a single long one is cut up instead.
     if (rows.size() == 1 && !std::holds_alternative<RowwiseAdagrad>(optimizer)) {
-      cpu::update_dense(optimizer, step, {rows[0], width}, rows[0] + width,
-                        gradients.data<const float>(), pool);
-    } else {
-      cpu::update_rows(optimizer, step, rows, gradients.data<const float>(), width, pool);
+      return cpu::update_dense(optimizer, step, {rows[0], width}, rows[0] + width,
+                               gradients.data<const float>(), pool);
     }
+    return cpu::update_rows(optimizer, step, rows, gradients.data<const float>(), width, pool);
   }
 };
 

@@ -65,8 +65,8 @@ class Backend {
 
   /// Applies row i of `gradients`, of shape (ids, width), to row ids[i] of `table`, in which each
   /// row's values are followed by their state. All are contiguous, and the ids are distinct.
-  /// `step` is the t of the rule.
-  virtual void update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
+  /// `step` is the t of the rule. The result is as that of cpu::update_rows.
+  virtual bool update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
                            const Tensor& ids, const Tensor& gradients, ThreadPool* pool) const = 0;
 };
 

@@ -14,6 +14,12 @@ struct Element {
   V plane1;
 };
 
+/// 0 where `x` is finite, and otherwise NaN. Sums of these test many values at once.
+template <class Ops, class V>
+GRADSUM_ELEMENT_RULE V nan_unless_finite(Ops ops, V x) {
+  return x * ops.constant(0);
+}
+
 template <class Ops, class V>
 GRADSUM_ELEMENT_RULE V decayed(Ops ops, float weight_decay, V g, V w) {
   return g + ops.constant(weight_decay) * w;
@@ -76,4 +82,28 @@ GRADSUM_ELEMENT_RULE Element<V> apply(Ops ops, const FtrlStep& rule, V g, Elemen
   const V shrunk = (ops.copy_sign(l1, z) - z) / denominator;
   const V w = ops.if_above(ops.abs(z), l1, shrunk, ops.constant(0));
   return {ops.if_zero(denominator, old.w, w), z, n};
+}
+
+/// Applies `rule`, except where the value or its state would not be finite. There it keeps `old`,
+/// and makes `overflow` NaN.
+template <class Ops, class Rule, class V>
+GRADSUM_ELEMENT_RULE Element<V> apply_finite(Ops ops, const Rule& rule, V gradient, Element<V> old,
+                                             V& overflow) {
+  Element<V> next = apply(ops, rule, gradient, old);
+  V bad = nan_unless_finite(ops, next.w);
+  if constexpr (Rule::planes > 0) bad = bad + nan_unless_finite(ops, next.plane0);
+  if constexpr (Rule::planes > 1) bad = bad + nan_unless_finite(ops, next.plane1);
+  overflow = overflow + bad;
+  next.w = ops.if_zero(bad, next.w, old.w);
+  if constexpr (Rule::planes > 0) next.plane0 = ops.if_zero(bad, next.plane0, old.plane0);
+  if constexpr (Rule::planes > 1) next.plane1 = ops.if_zero(bad, next.plane1, old.plane1);
+  return next;
+}
+
+/// The same for w - change, which is all that RowwiseAdagrad does to one value.
+template <class Ops, class V>
+GRADSUM_ELEMENT_RULE V moved_finite(Ops ops, V w, V change, V& overflow) {
+  const V bad = nan_unless_finite(ops, w - change);
+  overflow = overflow + bad;
+  return ops.if_zero(bad, w - change, w);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/src/fail.h"
+#include "kernels/src/cpu/rows.h"
 #include "kernels/src/step_rule.h"
 
 namespace gradsum {
@@ -109,6 +110,11 @@ std::size_t state_width(const Optimizer& optimizer, std::size_t width) {
   if (std::holds_alternative<RowwiseAdagrad>(optimizer)) return 1;
   if (std::holds_alternative<Adagrad>(optimizer)) return AdagradStep::planes * width;
   return (std::holds_alternative<Adam>(optimizer) ? AdamStep::planes : FtrlStep::planes) * width;
+}
+
+float gradient_limit(const Optimizer& optimizer) {
+  return std::holds_alternative<Sgd>(optimizer) ? std::numeric_limits<float>::infinity()
+                                                : cpu::squarable_max;
 }
 
 void initialise_state(const Optimizer& optimizer, std::size_t width, float* state) {

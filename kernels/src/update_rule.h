@@ -18,6 +18,9 @@ std::string to_string(const Optimizer& optimizer);
 /// The number of floats of state that go with `width` values.
 std::size_t state_width(const Optimizer& optimizer, std::size_t width);
 
+/// The least gradient that is too large for `optimizer`, whose state may hold its square.
+float gradient_limit(const Optimizer& optimizer);
+
 /// Writes the first state of `width` values.
 void initialise_state(const Optimizer& optimizer, std::size_t width, float* state);
 

@@ -102,11 +102,11 @@ TEST(RowLoops, ACheckedCopyIsWholeAndFindsANonFiniteValue) {
     std::iota(values.begin(), values.end(), 1.0F);
     on_every_instruction_set([&] {
       const Tensor out = Tensor::zeros({std::ssize(values)});
-      EXPECT_TRUE(cpu::copy_finite(values, out.data<float>(), &pool));
+      EXPECT_TRUE(cpu::copy_below(values, HUGE_VALF, out.data<float>(), &pool));
       EXPECT_TRUE(out.to_vector<float>() == values);
       for (const std::size_t place : {std::size_t{0}, count / 2, count - 1}) {
         const float was = std::exchange(values[place], place == 0 ? NAN : -INFINITY);
-        EXPECT_FALSE(cpu::copy_finite(values, out.data<float>(), &pool));
+        EXPECT_FALSE(cpu::copy_below(values, HUGE_VALF, out.data<float>(), &pool));
         values[place] = was;
       }
     });

@@ -1,7 +1,9 @@
 #include <gradsum/kernels/add_n.h>
+#include <gradsum/kernels/elementwise.h>
 #include <gradsum/worker/table.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/src/fail.h"
@@ -88,7 +90,9 @@ class ParameterState final : public Variable {
     const ps::Span span = owner->node().span("pull", name());
     if (!replica_) return std::make_shared<ParameterPull>(*owner, options(), number());
     const Tensor values = replica_->values();
-    require_fits_wire(values, pull_title(), "its value");
+    if (options().wire != DType::float32) {
+      require_below(values, ps::overflow_limit(options().wire), pull_title(), "its value");
+    }
     return std::make_shared<FutureState>(as_on_wire(values));
   }
 
@@ -99,8 +103,10 @@ class ParameterState final : public Variable {
         checked_gradient(gradient, options().shape).to(replica_ ? options().device : Device());
     if (!pushed()) {
       const Tensor copy = owner->allocate(options().shape, DType::float32, values.device());
-      if (!copy_finite(values, copy, owner->pool())) fail_not_finite();
-      require_fits_wire(copy, push_title(), "this worker's gradient");
+      if (!copy_below(values, copy, owner->pool())) {
+        if (!finite(copy)) fail_not_finite();
+        require_below(copy, gradient_limit(), push_title(), "this worker's gradient");
+      }
       gradient_ = copy;
       return;
     }
@@ -112,20 +118,21 @@ class ParameterState final : public Variable {
     if (!finite(rounded)) {
       fail("{}: this worker's gradients add up to infinity in float32", push_title());
     }
-    require_fits_wire(rounded, push_title(), "this worker's gradient");
+    require_below(rounded, gradient_limit(), push_title(), "this worker's gradient");
     gradient_ = total;
   }
 
  private:
   static bool finite(const Tensor& tensor) { return backend(tensor.device()).all_finite(tensor); }
 
-  /// Copies, and returns whether all values are finite.
-  bool copy_finite(const Tensor& from, const Tensor& to, ThreadPool& pool) const {
-    if (!from.device().is_cuda()) {
-      return cpu::copy_finite({from.data<const float>(), elements_}, to.data<float>(), &pool);
+  /// Copies, and returns true only if all values are below gradient_limit().
+  bool copy_below(const Tensor& from, const Tensor& to, ThreadPool& pool) const {
+    if (from.device().is_cuda()) {
+      to.copy_from(from);
+      return false;
     }
-    to.copy_from(from);
-    return finite(from);
+    return cpu::copy_below({from.data<const float>(), elements_}, gradient_limit(),
+                           to.data<float>(), &pool);
   }
 
   [[noreturn]] void fail_not_finite() const {
@@ -137,13 +144,16 @@ class ParameterState final : public Variable {
     return values.astype(options().wire).astype(DType::float32);
   }
 
-  void require_fits_wire(const Tensor& values, const std::string& title, const char* noun) const {
-    const DType wire = options().wire;
-    if (wire == DType::float32 || (values.device().is_cuda() && finite(as_on_wire(values)))) return;
+  /// `values` are finite.
+  void require_below(const Tensor& values, float limit, const std::string& title,
+                     const char* noun) const {
+    if (std::isinf(limit)) return;
+    if (values.device().is_cuda() && finite(as_on_wire(values)) && finite(multiply(values, values)))
+      return;
     const ps::Array<float> host = share(values.to(Device()));
-    if (const std::optional<std::size_t> bad = ps::first_overflow(host.span(), wire)) {
-      fail("{}: {} at element {} comes to {}, which overflows the wire's {}", title, noun, *bad,
-           host.data()[*bad], to_string(wire));
+    if (const std::optional<std::size_t> bad = ps::first_not_below(host.span(), limit)) {
+      fail("{}: {} at element {} comes to {}, {}", title, noun, *bad, host.data()[*bad],
+           why_too_large(host.data()[*bad]));
     }
   }
 

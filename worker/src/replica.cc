@@ -17,9 +17,10 @@ void apply(Replica& replica, const Tensor& gradient, ThreadPool& pool) {
     fail("step: the workers' gradients for {} add up to infinity in float32",
          ps::title_of(replica.options));
   }
-  backend(device).update_rows(replica.options.optimizer, ++replica.optimizer_steps, replica.storage,
-                              Tensor::zeros({1}, DType::int64, device),
-                              gradient.reshape({1, gradient.size()}), &pool);
+  const bool finite = backend(device).update_rows(
+      replica.options.optimizer, ++replica.optimizer_steps, replica.storage,
+      Tensor::zeros({1}, DType::int64, device), gradient.reshape({1, gradient.size()}), &pool);
+  if (!finite) fail("step: {}", ps::overflow_in(replica.options));
 }
 
 }  // namespace

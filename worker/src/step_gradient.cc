@@ -9,24 +9,22 @@
 
 namespace gradsum::detail {
 
-std::optional<StepGradient::Overflow> StepGradient::overflow(const Push& push, DType wire) {
+std::optional<StepGradient::Overflow> StepGradient::overflow(const Push& push, float limit) {
   const std::span<const std::int64_t> ids = push.lookup->grouping.distinct();
   const std::span<const float> sums = push.sums.span();
   if (empty()) {
-    if (wire == DType::float32) return std::nullopt;
-    const std::optional<std::size_t> bad = ps::first_overflow(sums, wire);
+    const std::optional<std::size_t> bad = ps::first_not_below(sums, limit);
     if (!bad) return std::nullopt;
     return Overflow{ids[*bad / width_], sums[*bad]};
   }
   start_totals();
-  const float limit = ps::overflow_limit(wire);
   std::vector<std::uint32_t> slots(ids.size());
   index_->find(ids, slots.data());
   for (std::size_t i = 0; i < ids.size(); ++i) {
     for (std::size_t column = 0; column < width_; ++column) {
       const double before = slots[i] == 0 ? 0 : totals_[(slots[i] - 1) * width_ + column];
       const double total = before + sums[i * width_ + column];
-      if (std::abs(total) > std::numeric_limits<float>::max() ||
+      if (!(std::abs(total) <= std::numeric_limits<float>::max()) ||
           std::abs(static_cast<float>(total)) >= limit) {
         return Overflow{ids[i], total};
       }

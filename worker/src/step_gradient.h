@@ -34,8 +34,8 @@ class StepGradient {
   explicit StepGradient(std::size_t width) : width_(width) {}
 
   bool empty() const { return !first_.lookup && !index_; }
-  /// The first total that would not fit `wire` if `push` were added.
-  std::optional<Overflow> overflow(const Push& push, DType wire);
+  /// The first total that would not be below `limit` if `push` were added.
+  std::optional<Overflow> overflow(const Push& push, float limit);
   void add(Push push);
   /// Moves each shard's rows into its update.
   void take(std::span<ps::Update> updates, const BufferPool& buffers);

@@ -99,17 +99,19 @@ class TableState final : public Variable {
     const Tensor rows = rows_on_host(*lookup, gradients);
     const std::span<const std::int64_t> ids = lookup->grouping.distinct();
     const Tensor sums = owner->allocate({static_cast<std::int64_t>(ids.size()), options().dim});
-    // A NaN or infinity survives the sum, so checking the distinct rows is enough.
-    if (!cpu::sum_groups(rows.data<const float>(), lookup->grouping, width_, sums.data<float>(),
-                         &owner->pool())) {
-      const std::optional<std::size_t> bad = first_not_finite(rows);
-      if (!bad) fail_overflow({ids[first_not_finite(sums).value() / width_], HUGE_VAL});
+    // A NaN, an infinity or a huge value survives the sum, so checking the distinct rows is enough.
+    const bool moderate = cpu::sum_groups(rows.data<const float>(), lookup->grouping, width_,
+                                          sums.data<float>(), &owner->pool());
+    if (const std::optional<std::size_t> bad = moderate ? std::nullopt : first_not_finite(rows)) {
       fail("{}: expected finite float32 gradients, got {} for id {}", push_title(),
            std::isnan(floats_of(rows)[*bad]) ? "NaN" : "infinity",
            ids[lookup->grouping.inverse()[*bad / width_]]);
     }
     StepGradient::Push push = {lookup, share(sums)};
-    if (const auto overflow = gradient_.overflow(push, options().wire)) fail_overflow(*overflow);
+    if (!moderate || !gradient_.empty() || options().wire != DType::float32) {
+      if (const auto overflow = gradient_.overflow(push, gradient_limit()))
+        fail_overflow(*overflow);
+    }
     if (options().min_count > 1) push.counts = ps::Array(lookup->counts());
     if (limited()) reserve(*owner, lookup);
     gradient_.add(std::move(push));
@@ -209,12 +211,13 @@ class TableState final : public Variable {
   }
 
   [[noreturn]] void fail_overflow(const StepGradient::Overflow& overflow) const {
-    if (std::abs(overflow.total) > std::numeric_limits<float>::max()) {
+    if (!(std::abs(overflow.total) <= std::numeric_limits<float>::max())) {
       fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(),
            overflow.id);
     }
-    fail("{}: this worker's gradient for id {} comes to {}, which overflows the wire's {}",
-         push_title(), overflow.id, static_cast<float>(overflow.total), to_string(options().wire));
+    const auto total = static_cast<float>(overflow.total);
+    fail("{}: this worker's gradient for id {} comes to {}, {}", push_title(), overflow.id, total,
+         why_too_large(total));
   }
 
   void take_gradient(const Job& job, std::vector<ps::Update>& updates) override {

@@ -1,10 +1,13 @@
 #include "worker/src/variable.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "kernels/src/update_rule.h"
 #include "ps/src/checkpoint/manifest.h"
 #include "ps/src/protocol/narrow.h"
 #include "worker/src/job.h"
@@ -67,6 +70,19 @@ void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
   filter(job, updates);
   const DType wire = std::visit([](const auto& options) { return options.wire; }, declaration_);
   narrow_updates(updates, wire, job.buffers());
+}
+
+float Variable::gradient_limit() const {
+  return std::min(ps::overflow_limit(ps::wire_of(declaration_)),
+                  gradsum::gradient_limit(ps::optimizer_of(declaration_)));
+}
+
+std::string Variable::why_too_large(float gradient) const {
+  const DType wire = ps::wire_of(declaration_);
+  if (std::abs(gradient) < ps::overflow_limit(wire)) {
+    return "whose square would make the optimizer's state infinite; clip the gradients";
+  }
+  return fmt::format("which overflows the wire's {}", to_string(wire));
 }
 
 Tensor Variable::checked(const FloatView& given, const Shape& shape, const std::string& title,

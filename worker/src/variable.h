@@ -70,6 +70,11 @@ class Variable {
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
+  /// The least magnitude of a step's gradient that the wire or the optimizer cannot take.
+  float gradient_limit() const;
+  /// The end of a sentence about a gradient that is not below that limit.
+  std::string why_too_large(float gradient) const;
+
   /// As a contiguous float32 tensor on its device. Throws Error unless it fits `shape`.
   Tensor checked_gradient(const FloatView& given, const Shape& shape) const {
     return checked(given, shape, push_title_, "gradient");

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "core/src/parallel.h"
+#include "kernels/src/cpu/halves.h"
 #include "kernels/src/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -93,19 +94,19 @@ void stream_pointed(std::span<const float* const> rows, const std::uint32_t* inv
   hwy::FlushStream();
 }
 
-/// x - x is 0 unless x is infinite or NaN.
-bool copy_finite_run(std::span<const float> values, bool streams, float* out) {
+bool copy_below_run(std::span<const float> values, float limit, bool streams, float* out) {
   const hn::CappedTag<float, 16> d;
-  auto bad = hn::Zero(d);
+  const auto bound = hn::Set(d, limit);
+  auto below = hn::Zero(d) < bound;
   std::size_t at = 0;
   for (; at + hn::Lanes(d) <= values.size(); at += hn::Lanes(d)) {
     const auto x = load(d, values.data() + at);
-    bad = hn::Or(bad, hn::Sub(x, x));
+    below = hn::And(below, hn::Abs(x) < bound);
     streams ? hn::Stream(x, d, out + at) : hn::Store(x, d, out + at);
   }
   hwy::FlushStream();
   std::copy(values.begin() + static_cast<std::ptrdiff_t>(at), values.end(), out + at);
-  return hn::AllTrue(d, bad == hn::Zero(d)) && all_finite(values.subspan(at));
+  return hn::AllTrue(d, below) && all_below(values.subspan(at), limit);
 }
 
 void copy_indexed(const std::byte* table, std::ptrdiff_t stride_bytes, const std::int64_t* ids,
@@ -125,7 +126,7 @@ namespace {
 HWY_EXPORT(gather_pointed);
 HWY_EXPORT(expand_pointed);
 HWY_EXPORT(stream_pointed);
-HWY_EXPORT(copy_finite_run);
+HWY_EXPORT(copy_below_run);
 HWY_EXPORT(copy_indexed);
 
 constexpr std::size_t line_bytes = 64;
@@ -157,18 +158,18 @@ void expand_rows(std::span<const float* const> rows, std::span<const std::uint32
   });
 }
 
-bool copy_finite(std::span<const float> values, float* out, ThreadPool* pool) {
+bool copy_below(std::span<const float> values, float limit, float* out, ThreadPool* pool) {
   // Threads take whole blocks, so that each part starts on a cache line.
   constexpr std::size_t block = 1024;
   const bool streams = values.size_bytes() >= streamed_bytes_min;
-  std::atomic<bool> finite = true;
+  std::atomic<bool> below = true;
   const auto copy = [&](std::size_t begin, std::size_t end) {
     const std::size_t first = begin * block;
     const auto part = values.subspan(first, std::min(end * block, values.size()) - first);
-    if (!HWY_DYNAMIC_DISPATCH(copy_finite_run)(part, streams, out + first)) finite = false;
+    if (!HWY_DYNAMIC_DISPATCH(copy_below_run)(part, limit, streams, out + first)) below = false;
   };
   parallel_for(pool, (values.size() + block - 1) / block, grain_for(block * sizeof(float)), copy);
-  return finite;
+  return below;
 }
 
 void gather_table(const std::byte* table, std::ptrdiff_t stride_bytes,

@@ -14,6 +14,9 @@
 
 namespace gradsum::cpu {
 
+/// The least float32 whose square is infinite.
+constexpr float squarable_max = 0x1p64F;
+
 /// Row i of `out` = the `width` floats at rows[i], which are usually not in the cache.
 void gather_rows(std::span<const float* const> rows, std::size_t width, float* out,
                  ThreadPool* pool);
@@ -23,8 +26,8 @@ void expand_rows(std::span<const float* const> rows, std::span<const std::uint32
                  std::size_t begin, std::size_t end, std::size_t width, float* out,
                  ThreadPool* pool);
 
-/// The loop of deduplicate: row g of `out` = the sum of group g's rows of `values`. Returns whether
-/// all of `out` is finite.
+/// The loop of deduplicate: row g of `out` = the sum of group g's rows of `values`. Returns true
+/// only if all of `out` is below squarable_max in magnitude, as nearly every gradient is.
 bool sum_groups(const float* values, Grouping& grouping, std::size_t width, float* out,
                 ThreadPool* pool);
 
@@ -33,17 +36,19 @@ void add_rows(const float* values, std::span<const std::uint32_t> targets, std::
               float* out, ThreadPool* pool);
 
 bool all_finite(std::span<const float> values);
-/// The same, copying them in that pass to `out`, which starts on a cache line.
-bool copy_finite(std::span<const float> values, float* out, ThreadPool* pool);
+/// Whether all magnitudes are below `limit`, which may be infinite. That pass copies the values to
+/// `out`, which starts on a cache line.
+bool copy_below(std::span<const float> values, float limit, float* out, ThreadPool* pool);
 
 /// Applies row i of `gradients` to rows[i], which holds `width` values followed by their state.
-/// `step` is the t of the rule, from 1.
-void update_rows(const Optimizer& optimizer, std::int64_t step, std::span<float* const> rows,
+/// `step` is the t of the rule, from 1. A value keeps its old self and state where the new ones
+/// would not be finite, and then the result is false.
+bool update_rows(const Optimizer& optimizer, std::int64_t step, std::span<float* const> rows,
                  const float* gradients, std::size_t width, ThreadPool* pool);
 
 /// The same for one long run of values, with state_width(optimizer, values.size()) floats of state.
 /// Not for RowwiseAdagrad.
-void update_dense(const Optimizer& optimizer, std::int64_t step, std::span<float> values,
+bool update_dense(const Optimizer& optimizer, std::int64_t step, std::span<float> values,
                   float* state, const float* gradients, ThreadPool* pool);
 
 }  // namespace gradsum::cpu

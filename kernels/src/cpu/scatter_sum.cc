@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/src/parallel.h"
+#include "kernels/src/cpu/halves.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/cpu/sum_loops.h"
 #include "kernels/src/results.h"
@@ -21,33 +22,34 @@ namespace gradsum::cpu::HWY_NAMESPACE {
 namespace {
 
 /// to = from if `terms` is 0, and otherwise to += from. A branch could not be predicted.
-/// Returns zeros, or a NaN in some lane unless all of `to` is finite.
+/// Returns each lane's largest magnitude in `to`, as an integer, where a NaN is above all others.
 template <bool is_short, class D>
-HWY_INLINE hn::Vec<D> start_or_add(D d, const float* from, int terms, std::size_t width,
-                                   float* to) {
+HWY_INLINE auto start_or_add(D d, const float* from, int terms, std::size_t width, float* to) {
   const hn::RebindToSigned<D> di;
   const auto starts = hn::RebindMask(d, hn::Set(di, terms) == hn::Zero(di));
   const auto result = [&](std::size_t at) HWY_ATTR {
     const auto term = load(d, from + at);
     return hn::IfThenElse(starts, term, load(d, to + at) + term);
   };
+  const auto magnitude = [&](hn::Vec<D> sum) HWY_ATTR { return hn::BitCast(di, hn::Abs(sum)); };
   const std::size_t last = width - hn::Lanes(d);
   const auto tail = result(last);
-  auto bad = hn::Sub(tail, tail);
+  auto largest = magnitude(tail);
   for (std::size_t at = 0; at < (is_short ? 1 : last); at += hn::Lanes(d)) {
     const auto sum = result(at);
-    bad = hn::Or(bad, hn::Sub(sum, sum));
+    largest = hn::Max(largest, magnitude(sum));
     store(d, sum, to + at);
   }
   store(d, tail, to + last);
-  return bad;
+  return largest;
 }
 
 template <bool is_short, class D>
 HWY_INLINE bool sum_blocks_in(D d, const float* values, std::span<const std::uint32_t> inverse,
                               std::size_t width, float* out, FullBlocks& full) {
   std::uint8_t* terms = full.terms;
-  auto bad = hn::Zero(d);
+  const hn::RebindToSigned<D> di;
+  auto largest = hn::Zero(di);
   for (std::size_t i = 0; i < inverse.size(); ++i) {
     if constexpr (!is_short) {
       const std::size_t ahead = HWY_MIN(i + 2 * rows_ahead, inverse.size() - 1);
@@ -64,21 +66,21 @@ HWY_INLINE bool sum_blocks_in(D d, const float* values, std::span<const std::uin
       count = 0;
     }
     terms[group] = static_cast<std::uint8_t>(count + 1);
-    bad = hn::Or(bad, start_or_add<is_short>(d, values + i * width, count, width, sum));
+    largest = hn::Max(largest, start_or_add<is_short>(d, values + i * width, count, width, sum));
   }
-  return hn::AllTrue(d, bad == hn::Zero(d));
+  return hn::AllTrue(di, largest < hn::BitCast(di, hn::Set(d, squarable_max)));
 }
 
-/// Returns whether all blocks are finite.
+/// Returns whether all blocks are below squarable_max.
 bool sum_blocks(const float* values, const Grouping& grouping, std::size_t width, float* out,
                 FullBlocks& full) {
-  bool finite = true;
+  bool moderate = true;
   with_lanes<float, 4>(width, [&](auto d) HWY_ATTR {
-    finite = short_and_cached(d, width, grouping.distinct().size())
-                 ? sum_blocks_in<true>(d, values, grouping.inverse(), width, out, full)
-                 : sum_blocks_in<false>(d, values, grouping.inverse(), width, out, full);
+    moderate = short_and_cached(d, width, grouping.distinct().size())
+                   ? sum_blocks_in<true>(d, values, grouping.inverse(), width, out, full)
+                   : sum_blocks_in<false>(d, values, grouping.inverse(), width, out, full);
   });
-  return finite;
+  return moderate;
 }
 
 }  // namespace
@@ -102,7 +104,7 @@ bool scatter_sum(const float* values, const Grouping& grouping, std::size_t widt
   full.rows = reinterpret_cast<float*>(blocks + most + 1);
   full.terms = reinterpret_cast<std::uint8_t*>(full.rows + most * width);
   std::fill_n(full.terms, grouping.distinct().size(), 0);
-  bool finite = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping, width, out, full);
+  bool moderate = HWY_DYNAMIC_DISPATCH(sum_blocks)(values, grouping, width, out, full);
   std::sort(full.keys, full.keys + full.count);
   for (std::size_t i = 0; i < full.count;) {
     std::size_t count = 0;
@@ -113,9 +115,9 @@ bool scatter_sum(const float* values, const Grouping& grouping, std::size_t widt
     blocks[count++] = out + group * width;
     add_pairwise(DType::float32, {blocks, count}, width);
     std::copy_n(static_cast<const float*>(blocks[0]), width, out + group * width);
-    finite = finite && all_finite({out + group * width, width});
+    moderate = moderate && all_below({out + group * width, width}, squarable_max);
   }
-  return finite;
+  return moderate;
 }
 
 bool scatter_pays(const Grouping& grouping, std::size_t width, const ThreadPool* pool) {

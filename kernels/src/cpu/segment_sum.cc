@@ -7,6 +7,7 @@
 #include "core/src/dtypes.h"
 #include "core/src/memory.h"
 #include "core/src/parallel.h"
+#include "kernels/src/cpu/halves.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/cpu/scatter_sum.h"
 #include "kernels/src/cpu/sum_loops.h"
@@ -113,16 +114,17 @@ void add_pairwise(DType dtype, std::span<void* const> rows, std::size_t width) {
 bool sum_groups(const float* values, Grouping& grouping, std::size_t width, float* out,
                 ThreadPool* pool) {
   if (scatter_pays(grouping, width, pool)) return scatter_sum(values, grouping, width, out);
-  std::atomic<bool> finite = true;
+  std::atomic<bool> moderate = true;
   sum_all_groups({.width = width,
                   .segments = grouping.segments(),
                   .values = reinterpret_cast<const std::byte*>(values),
                   .out = reinterpret_cast<std::byte*>(out),
                   .out_stride_bytes = static_cast<std::ptrdiff_t>(width * sizeof(float))},
                  pool, [&](std::size_t begin, std::size_t end) {
-                   if (!all_finite({out + begin * width, (end - begin) * width})) finite = false;
+                   const std::span sums(out + begin * width, (end - begin) * width);
+                   if (!all_below(sums, squarable_max)) moderate = false;
                  });
-  return finite;
+  return moderate;
 }
 
 }  // namespace gradsum::cpu

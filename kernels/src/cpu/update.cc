@@ -1,3 +1,5 @@
+#include <atomic>
+#include <cmath>
 #include <variant>
 
 #include "core/src/fail.h"
@@ -44,14 +46,15 @@ struct Run {
   std::size_t length;
 };
 
+/// `overflow` is as for apply_finite.
 template <class D, class Rule>
-HWY_INLINE void update_run(D d, const Rule& rule, const Run& run) {
+HWY_INLINE void update_run(D d, const Rule& rule, const Run& run, hn::Vec<D>& overflow) {
   using Lanes = Element<hn::Vec<D>>;
   const auto compute = [&](std::size_t at) HWY_ATTR {
     Lanes old = {load(d, run.values + at), hn::Zero(d), hn::Zero(d)};
     if constexpr (Rule::planes > 0) old.plane0 = load(d, run.state + at);
     if constexpr (Rule::planes > 1) old.plane1 = load(d, run.state + run.plane_stride + at);
-    return apply(VectorOps<D>(), rule, load(d, run.gradients + at), old);
+    return apply_finite(VectorOps<D>(), rule, load(d, run.gradients + at), old, overflow);
   };
   const auto write = [&](const Lanes& lanes, std::size_t at) HWY_ATTR {
     store(d, lanes.w, run.values + at);
@@ -65,7 +68,8 @@ HWY_INLINE void update_run(D d, const Rule& rule, const Run& run) {
 }
 
 template <class D>
-HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& run) {
+HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& run,
+                           hn::Vec<D>& overflow) {
   const AdagradStep& rule = rowwise.adagrad;
   const VectorOps<D> ops;
   const auto gradient = [&](std::size_t at) HWY_ATTR {
@@ -80,12 +84,21 @@ HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& ru
     squares = squares + g * g;
   }
   squares = squares + hn::IfThenZeroElse(hn::FirstN(d, covered - last), tail * tail);
-  *run.state += hn::GetLane(hn::SumOfLanes(d, squares)) / static_cast<float>(run.length);
+  const float state =
+      *run.state + hn::GetLane(hn::SumOfLanes(d, squares)) / static_cast<float>(run.length);
+  if (HWY_UNLIKELY(!std::isfinite(state))) {
+    overflow = nan_unless_finite(ops, ops.constant(state));
+    return;
+  }
+  *run.state = state;
 
-  const auto rate = adagrad_change(ops, rule, ops.constant(1), ops.constant(*run.state));
-  const auto tail_values = load(d, run.values + last) - rate * tail;
+  const auto rate = adagrad_change(ops, rule, ops.constant(1), ops.constant(state));
+  const auto moved = [&](std::size_t at, hn::Vec<D> g) HWY_ATTR {
+    return moved_finite(ops, load(d, run.values + at), rate * g, overflow);
+  };
+  const auto tail_values = moved(last, tail);
   for (std::size_t at = 0; at < last; at += hn::Lanes(d)) {
-    store(d, load(d, run.values + at) - rate * gradient(at), run.values + at);
+    store(d, moved(at, gradient(at)), run.values + at);
   }
   store(d, tail_values, run.values + last);
 }
@@ -93,11 +106,13 @@ HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& ru
 // The rule is taken by value below, so that stores cannot alias it and it stays in registers.
 
 template <class Rule>
-void update_each(Rule rule, std::span<float* const> rows, const float* gradients,
+bool update_each(Rule rule, std::span<float* const> rows, const float* gradients,
                  std::size_t width) {
   std::size_t row_bytes = (width + 1) * sizeof(float);
   if constexpr (requires { Rule::planes; }) row_bytes = (1 + Rule::planes) * width * sizeof(float);
-  with_lanes<float, 4>(width, [=](auto d) HWY_ATTR {
+  bool finite = true;
+  with_lanes<float, 4>(width, [=, &finite](auto d) HWY_ATTR {
+    auto overflow = hn::Zero(d);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       // A prefetch that misses the TLB holds up all behind it, and one row's work fills most of the
       // processor's window. Side by side, their page walks overlap.
@@ -109,27 +124,38 @@ void update_each(Rule rule, std::span<float* const> rows, const float* gradients
         prefetch_row(rows[i + rows_ahead], row_bytes);
         prefetch_next(gradients + (i + rows_ahead) * width, width * sizeof(float));
       }
-      update_run(d, rule, {rows[i], rows[i] + width, width, gradients + i * width, width});
+      update_run(d, rule, {rows[i], rows[i] + width, width, gradients + i * width, width},
+                 overflow);
     }
+    finite = hn::AllTrue(d, overflow == hn::Zero(d));
   });
+  return finite;
 }
 
 template <class Rule>
-void update_long(Rule rule, Run run) {
-  with_lanes<float, HWY_MAX_BYTES>(run.length, [=](auto d) HWY_ATTR { update_run(d, rule, run); });
+bool update_long(Rule rule, Run run) {
+  bool finite = true;
+  with_lanes<float, HWY_MAX_BYTES>(run.length, [=, &finite](auto d) HWY_ATTR {
+    auto overflow = hn::Zero(d);
+    update_run(d, rule, run, overflow);
+    finite = hn::AllTrue(d, overflow == hn::Zero(d));
+  });
+  return finite;
 }
 
-void update_row_range(const StepRule& rule, std::span<float* const> rows, const float* gradients,
+bool update_row_range(const StepRule& rule, std::span<float* const> rows, const float* gradients,
                       std::size_t width) {
-  std::visit([&](const auto& chosen) { update_each(chosen, rows, gradients, width); }, rule);
+  return std::visit([&](const auto& chosen) { return update_each(chosen, rows, gradients, width); },
+                    rule);
 }
 
-void update_dense_range(const StepRule& rule, std::span<float> values, float* state,
+bool update_dense_range(const StepRule& rule, std::span<float> values, float* state,
                         std::size_t plane_stride, const float* gradients) {
   const Run run = {values.data(), state, plane_stride, gradients, values.size()};
-  std::visit(
+  return std::visit(
       [&]<class Rule>(const Rule& chosen) {
-        if constexpr (requires { Rule::planes; }) update_long(chosen, run);
+        if constexpr (requires { Rule::planes; }) return update_long(chosen, run);
+        return true;
       },
       rule);
 }
@@ -150,29 +176,38 @@ constexpr std::size_t bytes_per_value = 3 * sizeof(float);
 
 }  // namespace
 
-void update_rows(const Optimizer& optimizer, std::int64_t step, std::span<float* const> rows,
+bool update_rows(const Optimizer& optimizer, std::int64_t step, std::span<float* const> rows,
                  const float* gradients, std::size_t width, ThreadPool* pool) {
-  if (width == 0) return;
+  if (width == 0) return true;
   const StepRule rule = rule_at(optimizer, step);
+  std::atomic<bool> finite = true;
   const auto update = [&](std::size_t begin, std::size_t end) {
     const auto part = rows.subspan(begin, end - begin);
-    HWY_DYNAMIC_DISPATCH(update_row_range)(rule, part, gradients + begin * width, width);
+    if (!HWY_DYNAMIC_DISPATCH(update_row_range)(rule, part, gradients + begin * width, width)) {
+      finite = false;
+    }
   };
   parallel_for(pool, rows.size(), grain_for(width * bytes_per_value), update);
+  return finite;
 }
 
-void update_dense(const Optimizer& optimizer, std::int64_t step, std::span<float> values,
+bool update_dense(const Optimizer& optimizer, std::int64_t step, std::span<float> values,
                   float* state, const float* gradients, ThreadPool* pool) {
   if (std::holds_alternative<RowwiseAdagrad>(optimizer)) {
     fail("update: expected an optimizer for dense values, got RowwiseAdagrad");
   }
   const StepRule rule = rule_at(optimizer, step);
+  std::atomic<bool> finite = true;
   const auto update = [&](std::size_t begin, std::size_t end) {
     const auto part = values.subspan(begin, end - begin);
     float* first = std::holds_alternative<SgdStep>(rule) ? nullptr : state + begin;
-    HWY_DYNAMIC_DISPATCH(update_dense_range)(rule, part, first, values.size(), gradients + begin);
+    if (!HWY_DYNAMIC_DISPATCH(update_dense_range)(rule, part, first, values.size(),
+                                                  gradients + begin)) {
+      finite = false;
+    }
   };
   parallel_for(pool, values.size(), grain_for(bytes_per_value), update);
+  return finite;
 }
 
 }  // namespace gradsum::cpu

@@ -163,10 +163,12 @@ class Kernels final : public GpuBackend {
     gpu::multiply_matrices(product, device);
   }
 
-  void update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
+  bool update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
                    const Tensor& ids, const Tensor& gradients,
                    ThreadPool* /*pool*/) const override {
-    gpu::update_rows(rule_at(optimizer, step), table, ids, gradients);
+    const Tensor overflow = Tensor::zeros({}, DType::float32, table.device());
+    gpu::update_rows(rule_at(optimizer, step), table, ids, gradients, overflow);
+    return overflow.to_vector<float>().front() == 0;
   }
 };
 

@@ -15,8 +15,9 @@ namespace gradsum::gpu {
 
 void run_pass(const Pass& pass, const Device& device);
 void multiply_matrices(const MatrixProduct& product, const Device& device);
+/// Sets the float32 `overflow` to 1 if some value was left as it was, to keep it finite.
 void update_rows(const StepRule& rule, const Tensor& table, const Tensor& ids,
-                 const Tensor& gradients);
+                 const Tensor& gradients, const Tensor& overflow);
 
 struct IdRange {
   std::int64_t lowest;

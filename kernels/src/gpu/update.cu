@@ -36,6 +36,7 @@ struct Target {
   const std::int64_t* ids;
   const float* gradients;
   std::int64_t width;
+  float* overflow;
 };
 
 /// A thread for each value.
@@ -49,7 +50,9 @@ struct Update {
     Element<float> element = {value[0], 0, 0};
     if constexpr (Step::planes > 0) element.plane0 = value[width];
     if constexpr (Step::planes > 1) element.plane1 = value[2 * width];
-    element = apply(FloatOps(), rule, target.gradients[index], element);
+    float overflow = 0;
+    element = apply_finite(FloatOps(), rule, target.gradients[index], element, overflow);
+    if (overflow != 0) *target.overflow = 1;
     value[0] = element.w;
     if constexpr (Step::planes > 0) value[width] = element.plane0;
     if constexpr (Step::planes > 1) value[2 * width] = element.plane1;
@@ -74,9 +77,16 @@ struct Update<RowwiseAdagradStep> {
     float squares = 0;
     for (std::int64_t i = 0; i < target.width; ++i)
       squares += gradient(index, i) * gradient(index, i);
-    row[target.width] += squares / static_cast<float>(target.width);
-    const float rate = adagrad_change(FloatOps(), rule.adagrad, 1.0F, row[target.width]);
-    for (std::int64_t i = 0; i < target.width; ++i) row[i] -= rate * gradient(index, i);
+    const float state = row[target.width] + squares / static_cast<float>(target.width);
+    float overflow = nan_unless_finite(FloatOps(), state);
+    if (overflow == 0) {
+      row[target.width] = state;
+      const float rate = adagrad_change(FloatOps(), rule.adagrad, 1.0F, state);
+      for (std::int64_t i = 0; i < target.width; ++i) {
+        row[i] = moved_finite(FloatOps(), row[i], rate * gradient(index, i), overflow);
+      }
+    }
+    if (overflow != 0) *target.overflow = 1;
   }
 
   RowwiseAdagradStep rule;
@@ -92,10 +102,11 @@ void update_with(const Step& rule, const Target& target, const Tensor& gradients
 }  // namespace
 
 void update_rows(const StepRule& rule, const Tensor& table, const Tensor& ids,
-                 const Tensor& gradients) {
+                 const Tensor& gradients, const Tensor& overflow) {
   if (gradients.size() == 0) return;
-  const Target target = {pointer_to<float>(table), table.shape()[1], pointer_to<std::int64_t>(ids),
-                         pointer_to<float>(gradients), gradients.shape()[1]};
+  const Target target = {pointer_to<float>(table),      table.shape()[1],
+                         pointer_to<std::int64_t>(ids), pointer_to<float>(gradients),
+                         gradients.shape()[1],          pointer_to<float>(overflow)};
   std::visit([&](const auto& chosen) { update_with(chosen, target, gradients); }, rule);
 }
 

@@ -161,6 +161,13 @@ std::string describe(const Declaration& declaration) {
       declaration);
 }
 
+std::string overflow_in(const Declaration& declaration) {
+  return fmt::format(
+      "the update of {} by {} would make a value or its state overflow float32; lower the rate or "
+      "clip the gradients",
+      title_of(declaration), to_string(optimizer_of(declaration)));
+}
+
 void validate(const Declaration& declaration) {
   const std::string title = title_of(declaration);
   std::visit(

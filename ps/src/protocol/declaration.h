@@ -34,6 +34,9 @@ std::string title_of(const Declaration& declaration);
 /// Every option. Two declarations are the same exactly if their descriptions are.
 std::string describe(const Declaration& declaration);
 
+/// The reason to give when an update would have left a value or its state infinite or NaN.
+std::string overflow_in(const Declaration& declaration);
+
 /// Throws Error naming the first option that is out of range.
 void validate(const Declaration& declaration);
 

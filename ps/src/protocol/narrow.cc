@@ -16,7 +16,10 @@ float overflow_limit(DType wire) {
 }
 
 std::optional<std::size_t> first_overflow(std::span<const float> values, DType wire) {
-  const float limit = overflow_limit(wire);
+  return first_not_below(values, overflow_limit(wire));
+}
+
+std::optional<std::size_t> first_not_below(std::span<const float> values, float limit) {
   if (cpu::all_below(values, limit)) return std::nullopt;
   return std::ranges::find_if_not(values, [&](float x) { return std::abs(x) < limit; }) -
          values.begin();

@@ -17,6 +17,8 @@ namespace gradsum::ps {
 /// The least magnitude that rounds to infinity. This one also takes float32.
 float overflow_limit(DType wire);
 
+/// The place of the first value that is NaN or has a magnitude of `limit` or more.
+std::optional<std::size_t> first_not_below(std::span<const float> values, float limit);
 /// The place of the first value that is NaN or would round to infinity.
 std::optional<std::size_t> first_overflow(std::span<const float> values, DType wire);
 

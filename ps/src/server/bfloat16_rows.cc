@@ -1,6 +1,7 @@
 #include "ps/src/server/bfloat16_rows.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -59,12 +60,13 @@ void Bfloat16Rows::gather(std::span<const float* const> rows, float* out, Thread
   });
 }
 
-void Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> ids,
+bool Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> ids,
                           std::span<float* const> rows, const float* gradients,
                           ThreadPool* pool) const {
   const std::size_t floats = width_ + state_width_;
   const std::size_t block = std::max<std::size_t>(block_floats / floats, 1);
   const std::uint64_t key = mix(key_ + static_cast<std::uint64_t>(change.step) * golden);
+  std::atomic<bool> finite = true;
   parallel_for(pool, rows.size(), grain_for(8 * floats), [&](std::size_t begin, std::size_t end) {
     std::vector<float> memory(block * floats);
     std::vector<float*> wide(block);
@@ -77,8 +79,10 @@ void Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> id
         read(rows[first + i], wide[i]);
         std::copy_n(rows[first + i] + value_floats(), state_width_, wide[i] + width_);
       }
-      cpu::update_rows(change.optimizer, change.step, {wide.data(), count},
-                       gradients + first * width_, width_, nullptr);
+      if (!cpu::update_rows(change.optimizer, change.step, {wide.data(), count},
+                            gradients + first * width_, width_, nullptr)) {
+        finite = false;
+      }
       for (std::size_t i = 0; i < count; ++i) {
         // Each four columns take one draw of a SplitMix64 stream.
         std::uint64_t state = mix(key ^ mix(static_cast<std::uint64_t>(ids[first + i])));
@@ -94,6 +98,7 @@ void Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> id
       }
     }
   });
+  return finite;
 }
 
 }  // namespace gradsum::ps

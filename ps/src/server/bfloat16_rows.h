@@ -24,7 +24,7 @@ class Bfloat16Rows {
   /// As cpu::update_rows, in float32. Each result then rounds up with a chance that is its share of
   /// the gap, so that small updates add up. The draw is a function of the seed, the name, the id,
   /// the column and the optimizer's step.
-  void update(const Change& change, std::span<const std::int64_t> ids, std::span<float* const> rows,
+  bool update(const Change& change, std::span<const std::int64_t> ids, std::span<float* const> rows,
               const float* gradients, ThreadPool* pool) const;
 
  private:

@@ -188,13 +188,15 @@ void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64
       if (push->narrow.size() == 0) continue;
       push = &wide.emplace_front(widened(*push, target.declaration, options_.buffers));
     }
-    target.store->apply({.title = target.title,
-                         .updates = target.pushes,
-                         .divisor = reduce_of(target.declaration) == Reduce::mean ? workers : 1,
-                         .optimizer = optimizer_of(target.declaration),
-                         .step = ++target.optimizer_steps,
-                         .clock = std::max(clock, clock_)});
+    const bool finite =
+        target.store->apply({.title = target.title,
+                             .updates = target.pushes,
+                             .divisor = reduce_of(target.declaration) == Reduce::mean ? workers : 1,
+                             .optimizer = optimizer_of(target.declaration),
+                             .step = ++target.optimizer_steps,
+                             .clock = std::max(clock, clock_)});
     target.pushes.clear();
+    if (!finite) fail("{}", overflow_in(target.declaration));
   }
   advance(clock);
 }

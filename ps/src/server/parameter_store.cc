@@ -49,10 +49,9 @@ void ParameterStore::check(const Update& update) const {
   }
 }
 
-void ParameterStore::apply(const Change& change) {
+bool ParameterStore::apply(const Change& change) {
   if (change.updates.size() == 1 && change.divisor == 1) {
-    update(change, change.updates[0]->gradients.data());
-    return;
+    return update(change, change.updates[0]->gradients.data());
   }
   const Shape shape = {static_cast<std::int64_t>(values_.size())};
   std::vector<Gradient> terms;
@@ -68,12 +67,13 @@ void ParameterStore::apply(const Change& change) {
       for (std::size_t i = 0; i < wide.size(); ++i) wide[i] += update->gradients.data()[i];
     }
   });
-  update(change, sum.data());
+  return update(change, sum.data());
 }
 
-void ParameterStore::update(const Change& change, const float* gradients) {
+bool ParameterStore::update(const Change& change, const float* gradients) {
   take_back_values();
-  cpu::update_dense(change.optimizer, change.step, values_, state(), gradients, options_.pool);
+  return cpu::update_dense(change.optimizer, change.step, values_, state(), gradients,
+                           options_.pool);
 }
 
 void ParameterStore::take_back_values() {

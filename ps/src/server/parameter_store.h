@@ -31,7 +31,7 @@ class ParameterStore final : public Store {
 
   Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
-  void apply(const Change& change) override;
+  bool apply(const Change& change) override;
   Usage usage() const override;
   std::optional<Slice> copy_out(CopyPlace& place, std::size_t bytes) const override;
   void copy_in(const Slice& slice) override;
@@ -42,7 +42,7 @@ class ParameterStore final : public Store {
   float* state() const { return reinterpret_cast<float*>(state_.get()); }
   /// Before a write: a reply that is still on its way keeps the old ones.
   void take_back_values();
-  void update(const Change& change, const float* gradients);
+  bool update(const Change& change, const float* gradients);
 
   const ShardOptions& options_;
   Range range_;

@@ -81,8 +81,9 @@ class Store {
   virtual Rows pull(std::span<const std::int64_t> ids) = 0;
   /// Throws Error if `update` could not be applied.
   virtual void check(const Update& update) const = 0;
-  /// The gradients have been widened.
-  virtual void apply(const Change& change) = 0;
+  /// The gradients have been widened. Returns false if it has left some value as it was, because
+  /// the value or its state would not have been finite.
+  virtual bool apply(const Change& change) = 0;
   /// So many steps have ended.
   virtual void advance(std::uint64_t /*clock*/) {}
   /// Takes constant time.

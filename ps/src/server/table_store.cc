@@ -136,10 +136,9 @@ void TableStore::check(const Update& update) const {
   require_ids(update.ids.span(), "push");
 }
 
-void TableStore::apply(const Change& change) {
+bool TableStore::apply(const Change& change) {
   if (change.updates.size() == 1 && change.divisor == 1) {
-    update(change, change.updates[0]->ids.span(), change.updates[0]->gradients.data(), {});
-    return;
+    return update(change, change.updates[0]->ids.span(), change.updates[0]->gradients.data(), {});
   }
   all_ids_.clear();
   for (const Update* update : change.updates) {
@@ -160,10 +159,10 @@ void TableStore::apply(const Change& change) {
       }
     });
   });
-  update(change, grouping_.distinct(), sum.data(), grouping_.inverse());
+  return update(change, grouping_.distinct(), sum.data(), grouping_.inverse());
 }
 
-void TableStore::update(const Change& change, std::span<const std::int64_t> ids,
+bool TableStore::update(const Change& change, std::span<const std::int64_t> ids,
                         const float* gradients, std::span<const std::uint32_t> groups) {
   std::size_t missing = locate(ids);
   if (options_.workers == 1) pulled_max_ = 2 * ids.size();
@@ -182,21 +181,19 @@ void TableStore::update(const Change& change, std::span<const std::int64_t> ids,
   }
   slots_.resize(admitted.size());
   addresses_.resize(admitted.size());
-  update_located(change, admitted_ids_, missing, kept);
+  return update_located(change, admitted_ids_, missing, kept);
 }
 
-void TableStore::update_located(const Change& change, std::span<const std::int64_t> ids,
+bool TableStore::update_located(const Change& change, std::span<const std::int64_t> ids,
                                 std::size_t missing, const float* gradients) {
   create(ids, missing, change.clock, [&](std::int64_t id, float* row) {
     first_row(id, row);
     initialise_state(change.optimizer, width_, row + value_floats_);
   });
-  if (narrow_) {
-    narrow_->update(change, ids, addresses_, gradients, options_.pool);
-  } else {
-    cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_, options_.pool);
-  }
   rows_.touch(slots_, change.clock);
+  if (narrow_) return narrow_->update(change, ids, addresses_, gradients, options_.pool);
+  return cpu::update_rows(change.optimizer, change.step, addresses_, gradients, width_,
+                          options_.pool);
 }
 
 void TableStore::assign(const Assign& request, const Optimizer& optimizer) {

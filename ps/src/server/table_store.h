@@ -24,7 +24,7 @@ class TableStore final : public Store {
 
   Rows pull(std::span<const std::int64_t> ids) override;
   void check(const Update& update) const override;
-  void apply(const Change& change) override;
+  bool apply(const Change& change) override;
   void advance(std::uint64_t clock) override;
   Usage usage() const override;
   void assign(const Assign& request, const Optimizer& optimizer);
@@ -65,9 +65,9 @@ class TableStore final : public Store {
   template <class Fill>
   void create(std::span<const std::int64_t> ids, std::size_t missing, std::uint64_t stamp,
               const Fill& fill);
-  void update(const Change& change, std::span<const std::int64_t> ids, const float* gradients,
+  bool update(const Change& change, std::span<const std::int64_t> ids, const float* gradients,
               std::span<const std::uint32_t> groups);
-  void update_located(const Change& change, std::span<const std::int64_t> ids, std::size_t missing,
+  bool update_located(const Change& change, std::span<const std::int64_t> ids, std::size_t missing,
                       const float* gradients);
   void first_row(std::int64_t id, float* row);
   std::size_t bytes_with(std::size_t rows, std::size_t counts) const;
