@@ -3,13 +3,19 @@ gradsum_library(ps
   src/checkpoint/checksum.cc
   src/checkpoint/export.cc
   src/checkpoint/file_system.cc
+  src/checkpoint/final_draft.cc
+  src/checkpoint/final_save.cc
   src/checkpoint/folder.cc
+  src/checkpoint/lineage.cc
   src/checkpoint/loader.cc
   src/checkpoint/manifest.cc
   src/checkpoint/part.cc
+  src/checkpoint/receipt.cc
   src/checkpoint/safetensors.cc
   src/checkpoint/saver.cc
+  src/checkpoint/verification.cc
   src/client/client.cc
+  src/client/wait_monitor.cc
   src/net/node.cc
   src/protocol/codec.cc
   src/protocol/consistency.cc
@@ -36,6 +42,7 @@ gradsum_library(ps
   src/server/row_index.cc
   src/server/row_store.cc
   src/server/shard.cc
+  src/server/shard_ending.cc
   src/server/shard_image.cc
   src/server/store.cc
   src/server/table_store.cc
@@ -45,6 +52,7 @@ gradsum_library(ps
   src/server/timeline_file.cc
   src/tcp/address.cc
   src/tcp/connection.cc
+  src/tcp/final_saver.cc
   src/tcp/handshake.cc
   src/tcp/join.cc
   src/tcp/line.cc

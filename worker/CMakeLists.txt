@@ -23,6 +23,7 @@ gradsum_library(worker
   src/run.cc
   src/step_gradient.cc
   src/table.cc
+  src/table_assign.cc
   src/table_pull.cc
   src/variable.cc
   src/worker.cc)

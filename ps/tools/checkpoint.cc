@@ -10,6 +10,7 @@
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/export.h"
 #include "ps/src/checkpoint/folder.h"
+#include "ps/src/checkpoint/verification.h"
 
 namespace gradsum::ps {
 namespace {
@@ -29,8 +30,13 @@ std::uint64_t bytes_of(const Manifest& manifest) {
 
 void print_info(const std::string& path, const Manifest& manifest) {
   fmt::print("{}\nformat version {}, step {}, {} bytes in {} file(s), {} bytes of metadata\n", path,
-             checkpoint_version, manifest.step, bytes_of(manifest), manifest.files.size(),
+             manifest.version, manifest.step, bytes_of(manifest), manifest.files.size(),
              manifest.metadata.size());
+  if (manifest.version > 1) {
+    fmt::print("of run {:016x}{}\n", manifest.lineage.run,
+               manifest.final ? ", saved by its servers when it had ended" : "");
+  }
+  if (!manifest.lacks.empty()) fmt::print("not whole: it lacks {}\n", manifest.describe_lacks());
   if (!manifest.files.empty() && manifest.files.front().checkpoint != manifest.number) {
     fmt::print("an increment, which needs the checkpoints from {} on\n",
                checkpoint_name(manifest.files.front().checkpoint));
@@ -57,13 +63,17 @@ const Declaration& choose(const Manifest& manifest, const std::string& name) {
 
 void carry_out(const Arguments& arguments) {
   const std::shared_ptr<FileSystem> files = real_files();
-  const std::optional<std::string> path = Folder(*files, arguments.folder).latest();
+  const auto [path, passed_over] = Folder(*files, arguments.folder).latest();
+  if (!path && !passed_over.empty())
+    fail("there is no whole checkpoint in {:?}; {}", arguments.folder, passed_over);
   if (!path) fail("there is no checkpoint in {:?}", arguments.folder);
   const Manifest manifest = read_manifest(*files, *path);
   if (arguments.command == "info") return print_info(*path, manifest);
   if (arguments.command == "verify") {
     verify(*files, *path, manifest);
-    return fmt::print("{}: whole; {} bytes in {} file(s)\n", *path, bytes_of(manifest),
+    const std::string verdict =
+        manifest.lacks.empty() ? "whole" : "it loads, but lacks " + manifest.describe_lacks();
+    return fmt::print("{}: {}; {} bytes in {} file(s)\n", *path, verdict, bytes_of(manifest),
                       manifest.files.size());
   }
   const Declaration& variable = choose(manifest, arguments.table);
@@ -78,7 +88,7 @@ void carry_out(const Arguments& arguments) {
 
 int run(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app("Looks into the latest checkpoint of a folder, or the one that the folder is.",
+  CLI::App app("Looks into the latest whole checkpoint of a folder, or the one that the folder is.",
                "gradsum-checkpoint");
   app.require_subcommand(1);
   const auto add = [&](const char* name, const char* help) {
@@ -87,7 +97,7 @@ int run(int argc, char** argv) {
     return command;
   };
   add("info", "Print the step and the tables");
-  add("verify", "Check every file against its checksum");
+  add("verify", "Check that it would load, reading every file");
   CLI::App* exporting = add("export", "Write one table as a safetensors file of ids and rows");
   exporting->add_option("--table", arguments.table, "A table or parameter, if there are several");
   exporting->add_option("-o,--output", arguments.output, "The file to write")->required();

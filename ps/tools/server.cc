@@ -5,7 +5,9 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <mutex>
 #include <optional>
+#include <utility>
 
 #include "core/src/fail.h"
 #include "ps/src/tcp/server.h"
@@ -45,7 +47,7 @@ void add_flags(CLI::App& app, Arguments& arguments) {
   add("--metrics", arguments.metrics, "HOST:PORT", "Serve counters to Prometheus there, to anyone");
   add_count("--shards", server.shards, 1024, "Shards to hold, each with a thread");
   add("--checkpoint", arguments.checkpoint, "FOLDER",
-      "Where workers may save and load, and where SIGTERM saves");
+      "Where workers may save and load, and where a job's tables are saved when it ends");
   add("--token-file", arguments.token_file, "FILE",
       "The secret that workers must have; otherwise GRADSUM_TOKEN");
   CLI::Option* certificate =
@@ -60,7 +62,31 @@ void add_flags(CLI::App& app, Arguments& arguments) {
            "For one request or reply; by default 4GiB");
   add_count("--connections-max", server.connections_max, 1 << 20, "Workers connected at once");
   add_count("--handshake-timeout-ms", server.handshake_timeout_ms, 3'600'000,
-            "Time for each half of a handshake");
+            "Time for each half of a handshake, and then to ask for a job");
+}
+
+/// All shards say the same of a job's final checkpoint, and that is printed once.
+void log_line(const std::string& line) {
+  static std::mutex mutex;
+  static std::string latest;
+  const std::lock_guard lock(mutex);
+  if (std::exchange(latest, line) == line) return;
+  static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", line.c_str()));
+}
+
+/// Those that would end the process unsaved. Schedulers send SIGUSR1, SIGUSR2 or SIGXCPU as a
+/// warning before they kill. Under nohup, a hangup stays ignored.
+sigset_t stopping_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM,
+                           SIGVTALRM, SIGIO, SIGPWR}) {
+    sigaddset(&signals, signal);
+  }
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);
+  return signals;
 }
 
 int serve(Arguments arguments) {
@@ -73,22 +99,17 @@ int serve(Arguments arguments) {
   }
   if (arguments.ca) options.peer_tls = client_tls(*arguments.ca);
   if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
-  options.saves_at_stop = arguments.checkpoint.has_value();
-  options.log = [](const std::string& line) {
-    static_cast<void>(std::fprintf(stderr, "gradsum-server: %s\n", line.c_str()));
-  };
+  options.saves_at_end = arguments.checkpoint.has_value();
+  options.log = log_line;
 
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
-  // A closed log must not end the server.
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  // A closed log, or one that has grown past the limit for a file, must not end the server.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   // Before any thread starts, so that only sigwait sees them.
-  sigset_t stop;
-  sigemptyset(&stop);
-  sigaddset(&stop, SIGTERM);
-  sigaddset(&stop, SIGINT);
+  const sigset_t stop = stopping_signals();
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
   MetricsEndpoint metrics;

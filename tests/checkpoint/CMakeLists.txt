@@ -1,5 +1,6 @@
 gradsum_test(checkpoint
-  SOURCES fault_test.cc files_test.cc memory_files.cc options_test.cc save_test.cc support.cc
+  SOURCES fault_test.cc files_test.cc final_save_test.cc memory_files.cc options_test.cc
+          pruning_test.cc save_test.cc support.cc
   LIBRARIES gradsum::gradsum gradsum_test_support)
 add_dependencies(gradsum_checkpoint_test gradsum-checkpoint)
 target_compile_definitions(gradsum_checkpoint_test PRIVATE

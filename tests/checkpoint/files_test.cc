@@ -80,10 +80,10 @@ TEST_F(Files, AnAlteredFileIsRefusedByName) {
 
 TEST_F(Files, ALaterFormatIsRefusedAsSuch) {
   std::string text = read_file(folder / "checkpoint-000002/manifest.json");
-  text.replace(text.find("\"version\": 1"), 12, "\"version\": 2");
+  text.replace(text.find("\"version\": 2"), 12, "\"version\": 3");
   std::ofstream(folder / "checkpoint-000002/manifest.json") << text;
   EXPECT_THAT(error_of([&] { cluster.worker().load(folder.path()); }),
-              HasSubstr("format version 2"));
+              HasSubstr("format version 3"));
 }
 
 TEST_F(Files, AWholeCheckpointCanBeMovedAndUsersFilesAreNotPruned) {
@@ -147,6 +147,17 @@ TEST_F(Files, ExportGivesTheLatestRowsByAscendingId) {
                     folder / "checkpoint-000001/shard-0.safetensors"})
                   .err,
               HasSubstr("own file"));
+}
+
+TEST_F(Files, AnExportKeepsThePermissionsOfTheFileThatItReplaces) {
+  const std::string out = folder / "out.safetensors";
+  for (const fs::perms mode : {fs::perms(0600), fs::perms(0664)}) {
+    std::ofstream(out) << "old";
+    fs::permissions(out, mode);
+    EXPECT_EQ(tool({"export", folder.path(), "--table", "split", "-o", out}).status, 0);
+    EXPECT_GT(fs::file_size(out), 4500 * 4);
+    EXPECT_EQ(fs::status(out).permissions(), mode);
+  }
 }
 
 TEST(RealFiles, NoPathLeadsOutOfTheRoot) {

@@ -24,6 +24,8 @@ class MemoryFiles::File final : public ps::OutputFile, public ps::InputFile {
     if (disk_.before("sync")) node_->synced_bytes = node_->bytes.size();
   }
   std::uint64_t size() const override { return node_->bytes.size(); }
+  /// As on a disk whose bits rot, a change does not show.
+  std::uint64_t version() const override { return 0; }
   void read(std::uint64_t offset, std::span<std::byte> bytes) const override {
     if (offset + bytes.size() > size()) throw Error("a file ends early");
     if (!bytes.empty()) std::memcpy(bytes.data(), node_->bytes.data() + offset, bytes.size());

@@ -26,7 +26,7 @@ class MemoryFiles final : public ps::FileSystem {
   std::unique_ptr<ps::InputFile> open(const std::string& path) override;
   bool exists(const std::string& path) override { return find(path) != nullptr; }
   bool is_link(const std::string& /*path*/) override { return false; }
-  std::shared_ptr<void> lock(const std::string& /*folder*/) override { return nullptr; }
+  std::shared_ptr<void> try_lock(const std::string& /*folder*/) override { return root_; }
   std::vector<std::string> list(const std::string& folder) override;
   void make_folder(const std::string& folder) override;
   void sync_folder(const std::string& folder) override;

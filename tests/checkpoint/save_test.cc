@@ -224,39 +224,6 @@ TEST(Save, OldCheckpointsGoUnlessAKeptOneRestsOnThem) {
   EXPECT_EQ(after_saving({.incremental = true, .keep = 1}), "6");
 }
 
-TEST(Save, ShardsThatStopAtOneStepLeaveACheckpoint) {
-  const auto disk = std::make_shared<MemoryFiles>();
-  Cluster cluster(2, on(disk));
-  const Model model(cluster.worker(), false);
-  model.train(2);
-  EXPECT_THAT(cluster.shard(0).save_alone("/c", 7), HasSubstr("its part of step 2"));
-  model.train(1);
-  EXPECT_THAT(cluster.shard(1).save_alone("/c", 7), HasSubstr("its part of step 3"));
-  EXPECT_THAT(cluster.shard(0).save_alone("/c", 8), HasSubstr("its part of step 3"));
-  EXPECT_FALSE(cluster.worker().find_checkpoint("/c").has_value());
-  EXPECT_THAT(cluster.shard(0).save_alone("/c", 7), HasSubstr("saved step 3"));
-
-  Cluster next(3, on(disk));
-  const Model resumed(next.worker(), false);
-  next.worker().load("/c");
-  EXPECT_THAT(next.shard(0).save_alone("/c", 9), HasSubstr("no changes"));
-  resumed.train(1);
-  EXPECT_EQ(resumed.values(), undisturbed(4));
-  next.worker().save("/c");
-  EXPECT_THAT(next.shard(1).save_alone("/c", 9), HasSubstr("no changes"));
-}
-
-TEST(Save, AStoppingShardThatCannotPublishSaysSo) {
-  const auto disk = std::make_shared<MemoryFiles>();
-  Cluster cluster(1, on(disk));
-  cluster.worker().table(counter()).assign({1}, {1});
-  disk->before = [](const std::string& action) {
-    if (action == "rename") throw Error("read-only");
-    return true;
-  };
-  EXPECT_EQ(error_of([&] { cluster.shard(0).save_alone("/c", 7); }), "read-only");
-}
-
 /// A field of /proc/self/status, in KiB.
 long status_kib(const std::string& field) {
   const std::string status = read_file("/proc/self/status");

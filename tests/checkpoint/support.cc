@@ -6,6 +6,7 @@
 #include <random>
 #include <sstream>
 
+#include "ps/src/tcp/secrets.h"
 #include "worker/src/job.h"
 
 namespace gradsum::test {
@@ -13,6 +14,7 @@ namespace gradsum::test {
 Cluster::Cluster(int shards, ps::ShardOptions options) {
   ps::ClientOptions client = {.timeout = std::chrono::seconds(60), .queue_bytes_max = 1 << 26};
   options.shards = shards;
+  options.run = ps::random_id();
   for (options.shard = 0; options.shard < shards; ++options.shard) {
     shards_.emplace_back(options);
     client.shard_names.push_back("server " + std::to_string(options.shard));
@@ -26,6 +28,8 @@ Cluster::~Cluster() = default;
 
 void Cluster::send(ps::Message message) {
   auto& request = std::get<ps::Envelope<ps::Request>>(message);
+  dead_ = dead_ || !delivers(request);
+  if (dead_) return replies_.send(ps::Envelope<ps::Reply>{.body = ps::Abort{"killed"}});
   const int shard = std::exchange(request.peer, 0);
   ps::Shard::Outbox outbox;
   shards_[shard].handle(std::move(request), outbox);

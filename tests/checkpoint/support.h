@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,11 +22,18 @@ class Cluster final : private ps::Transport {
   Worker& worker() { return *worker_; }
   ps::Shard& shard(int index) { return shards_[index]; }
 
+  /// Asked before each request goes to its shard. With false the worker dies there, so that its
+  /// call throws.
+  std::function<bool(const ps::Envelope<ps::Request>&)> delivers = [](const auto& /*request*/) {
+    return true;
+  };
+
  private:
   void send(ps::Message message) override;
   std::optional<ps::Message> receive() override { return replies_.receive(); }
   bool busy() const override { return replies_.busy(); }
 
+  bool dead_ = false;
   ThreadPool pool_{1};
   std::deque<ps::Shard> shards_;
   ps::LocalTransport replies_;

@@ -8,6 +8,7 @@
 #include "ps/src/checkpoint/checksum.h"
 #include "ps/src/checkpoint/export.h"
 #include "ps/src/checkpoint/folder.h"
+#include "ps/src/checkpoint/verification.h"
 #include "tests/checkpoint/memory_files.h"
 #include "tests/fuzz/jobs.h"
 #include "tests/fuzz/target.h"

@@ -37,7 +37,7 @@ std::vector<Request> job_with(const Declaration& declaration) {
                      CheckpointRequest(OpenSave{.folder = "/saves", .incremental = increment}),
                      CheckpointRequest(WritePart{
                          .folder = "/saves", .number = step + 1, .incremental = increment}),
-                     CheckpointRequest(PublishSave{.step = step + 1, .keep = 2})});
+                     CheckpointRequest(PublishSave{.step = step + 1})});
   }
   return requests;
 }

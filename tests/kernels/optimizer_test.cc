@@ -171,5 +171,26 @@ TEST(Optimizers, PrintEverySettingInFull) {
             "Sgd(lr=0.10000000000000002, momentum=0, weight_decay=0, nesterov=false)");
 }
 
+TEST(Optimizers, AValueWhoseUpdateWouldOverflowKeepsItselfAndItsState) {
+  const std::vector<Optimizer> optimizers = {Sgd{.lr = 1e30}, Sgd{.lr = 1e30, .momentum = 0.5},
+                                             Adagrad{},       RowwiseAdagrad{},
+                                             Adam{},          Ftrl{}};
+  for (const Optimizer& optimizer : optimizers) {
+    for (const std::size_t width : {1, 3, 8, 37}) {
+      for (std::size_t at = 0; at < width; ++at) {
+        std::vector<float> row(width + state_width(optimizer, width), 1);
+        std::vector<float> gradients(width, 1e-30F);
+        gradients[at] = 3e20F;
+        float* first = row.data();
+        EXPECT_FALSE(cpu::update_rows(optimizer, 1, {&first, 1}, gradients.data(), width, nullptr));
+        EXPECT_TRUE(cpu::all_finite(row));
+        EXPECT_EQ(row[at], 1);
+        gradients[at] = 1e-30F;
+        EXPECT_TRUE(cpu::update_rows(optimizer, 2, {&first, 1}, gradients.data(), width, nullptr));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace gradsum::test

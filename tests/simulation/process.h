@@ -123,6 +123,7 @@ class Cluster::Process final : public ps::Transport {
                   ps::ClientOptions{std::vector<std::string>(options.servers, "a server"), timeout,
                                     std::size_t{1} << 20, options.drop_workers, logger()},
                   std::nullopt, "");
+    node.set_heartbeats(true);
     const auto compute = [&](Clock::duration time) {
       wake(time);
       node.wait_until([&](Clock::duration waited) { return waited >= time; });

@@ -26,7 +26,7 @@ class Cluster::Unit {
     socket->handlers = {[=, this](ps::Signal signal) { handle(peer, std::move(signal)); },
                         [=, this] {
                           callers_.erase(peer);
-                          drive([&] { replica_.disconnected(peer, ": its connection ended"); });
+                          drive([&] { replica_.disconnected(peer, "lost a worker's connection"); });
                         }};
     if (const auto old = std::exchange(callers_[peer], socket)) cluster_.network_.close(old);
     drive([&] { replica_.connected(peer, first); });

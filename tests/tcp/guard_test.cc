@@ -107,7 +107,7 @@ TEST(Guard, AWorkerNeitherRevealsTheTokenToAFalseServerNorTrustsIt) {
   patience.wait(reactor, "the worker", [&] { return caller != nullptr; });
   // A challenge as docs/wire.md has it, and then a made-up proof.
   const std::string lie =
-      std::string("GSTS\1\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
+      std::string("GSTS\2\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
   const std::span<const std::byte> bytes = std::as_bytes(std::span(lie));
   EXPECT_EQ(caller->try_write({&bytes, 1}), lie.size());
   worker.join();
@@ -197,7 +197,7 @@ TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {
   EXPECT_EQ(foreign.read_to_end(), "");
   RawClient newer(server, connected);
   newer.write("GSTC\x09" + std::string(43, '\0'));
-  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\1"));
+  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\2"));
   RawClient garbage(server, proved);
   garbage.write(std::string(100, 'x'));
   EXPECT_THAT(garbage.read_to_end(), HasSubstr("not from gradsum"));
@@ -215,6 +215,19 @@ TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {
   train(worker);
   EXPECT_EQ(silent.read_to_end(), "");
   EXPECT_EQ(halting.read_to_end(), "");
+  EXPECT_THAT(halfway.read_to_end(), HasSubstr("has not asked to join"));
+}
+
+TEST(Guard, ClientsThatShakeHandsAndNeverJoinGiveUpTheirPlaces) {
+  const ServerProcess server({"--handshake-timeout-ms", "500", "--connections-max", "2"});
+  RawClient first(server, RawClient::Start::proved);
+  RawClient second(server, RawClient::Start::proved);
+  EXPECT_THAT(refusal_of({.servers = {server.address()}}), HasSubstr("it has 2 connections"));
+  // They never close their side, so the server gives them closing_time as well.
+  for (int tries = 0; tries < 100; ++tries, std::this_thread::sleep_for(100ms)) {
+    if (refusal_of({.servers = {server.address()}}).find("connections") == std::string::npos) break;
+  }
+  expect_service({.servers = {server.address()}});
 }
 
 TEST(Guard, AClientThatTakesNoRepliesCostsLittleMemory) {

@@ -20,6 +20,7 @@ namespace gradsum::test {
 namespace {
 
 const bool without_the_users_token = unsetenv("GRADSUM_TOKEN") == 0;
+const bool with_a_job_name = setenv("GRADSUM_JOB", "test", 1) == 0;
 
 int occurrences(const std::string& text, const std::string& part) {
   int count = 0;

@@ -86,13 +86,33 @@ TEST(Failure, AnExitInsideAJobEndsIt) {
 
 TEST(Failure, ALateWorkerIsNamed) {
   const std::string err = failure_of(4, [] {
-    return run({.servers = 1, .timeout_ms = 3000}, [](Worker& worker) {
+    return run({.servers = 1, .timeout_ms = 1500, .late_timeout_ms = 3000}, [](Worker& worker) {
       if (worker.rank() == 1) std::this_thread::sleep_for(std::chrono::hours(1));
       step_for_ever(worker);
     });
   });
   EXPECT_THAT(err, AllOf(HasSubstr("rank 0: step: waited 3000 ms for worker 1"),
                          HasSubstr("rank 2: step: waited 3000 ms for worker 1")));
+}
+
+TEST(Failure, AWorkerThatComputesPastTheTimeoutIsWaitedForAndAFrozenOneIsNot) {
+  for (const RunOptions& options :
+       {RunOptions{.timeout_ms = 1000},
+        {.servers = 1, .transport = Transport::tcp, .timeout_ms = 1000}}) {
+    const std::string err = failure_of(3, [&] {
+      return run(options, [](Worker& worker) {
+        if (worker.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+        worker.step();
+        if (worker.rank() == 0) std::fputs("the late step has ended\n", stderr);
+        worker.step();
+        if (worker.rank() == 1) raise(SIGSTOP);
+        step_for_ever(worker);
+      });
+    });
+    EXPECT_THAT(err, AllOf(HasSubstr("rank 0: step: still waiting after 1000 ms for worker 1"),
+                           HasSubstr("the late step has ended"),
+                           HasSubstr("rank 0: step: waited 1000 ms for worker 1")));
+  }
 }
 
 /// Two workers and two servers, the second of which gets `signal` from a worker during the job.

@@ -33,20 +33,43 @@ std::string for_servers(const Job& job, const std::string& folder, const char* o
   return path;
 }
 
-std::optional<Located> locate(Job& job, const std::string& folder, const char* operation) {
+ps::Found find(Job& job, const std::string& folder, const char* operation) {
   const ps::FindCheckpoint request = {for_servers(job, folder, operation)};
   try {
-    const auto found = ask_first_shard<ps::Found>(job, operation, request);
-    if (found.path.empty()) return std::nullopt;
-    return Located{found.path, ps::parse_manifest({found.manifest.data(), found.manifest.size()},
-                                                  found.path + "/" + ps::manifest_name)};
+    return ask_first_shard<ps::Found>(job, operation, request);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", operation, error.what()), error.kind());
+  }
+}
+
+Located parse(const ps::Found& found, const char* operation) {
+  try {
+    return {found.path, ps::parse_manifest({found.manifest.data(), found.manifest.size()},
+                                           found.path + "/" + ps::manifest_name)};
   } catch (const Error& error) {
     fail("{}: {}", operation, error.what());
   }
 }
 
-Checkpoint summary(const ps::Manifest& manifest) {
-  return {static_cast<std::int64_t>(manifest.step), manifest.metadata};
+Checkpoint summary(const Located& checkpoint) {
+  const ps::Manifest& manifest = checkpoint.manifest;
+  return {static_cast<std::int64_t>(manifest.step), manifest.metadata, checkpoint.path,
+          manifest.describe_lacks()};
+}
+
+/// Opens a save. It is a full one if an increment would rest on damaged files, and older
+/// checkpoints would be pruned for it.
+ps::SaveOpened open_save(Leader& leader, ps::OpenSave request) {
+  const auto opened = leader.ask<ps::SaveOpened>(request);
+  try {
+    if (opened.base) leader.drive(*opened.base, *opened.base);
+    return opened;
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::refused) throw;
+    fmt::print(stderr, "gradsum: save: writing all rows, because {}\n", error.what());
+    request.incremental = false;
+    return leader.ask<ps::SaveOpened>(request);
+  }
 }
 
 /// Rates that are set but not yet sent, and the replicated parameters. Collective.
@@ -58,8 +81,7 @@ std::vector<ps::Supplement> gather_supplements(const Group& group) {
   std::vector<ps::Supplement> supplements;
   for (std::uint32_t table = 0; table < variables.size() && group.self() == 0; ++table) {
     if (const Replica* replica = variables[table]->replica()) {
-      const double lr =
-          std::visit([](const auto& rule) { return rule.lr; }, replica->options.optimizer);
+      const double lr = ps::lr_of(replica->options.optimizer);
       supplements.push_back({table, rates[table].value_or(lr), replica->optimizer_steps,
                              share(replica->storage.to(Device()))});
     } else if (rates[table]) {
@@ -120,13 +142,13 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
   });
   const std::vector<ps::Supplement> supplements = gather_supplements(group);
   Leader::run(group, "save", [&](Leader& leader) {
-    const auto opened = leader.ask<ps::SaveOpened>(ps::OpenSave{path, options.incremental});
+    const auto opened =
+        open_save(leader, {path, options.incremental, static_cast<std::uint32_t>(options.keep)});
     try {
       leader.drive(ps::WritePart{path, opened.number, opened.incremental, supplements},
                    ps::WritePart{path, opened.number, opened.incremental});
       const auto published = leader.ask<ps::Progress>(ps::PublishSave{
           static_cast<std::uint64_t>(std::ranges::max(group.counts())),
-          static_cast<std::uint32_t>(options.keep),
           ps::Array(std::vector(options.metadata.begin(), options.metadata.end()))});
       if (!published.warning.empty()) fmt::print(stderr, "gradsum: save: {}\n", published.warning);
     } catch (const Error&) {
@@ -135,6 +157,8 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
       job.node().wait(*job.node().start("save", {{.peer = 0, .body = abandon}}, 0));
       throw;
     }
+    job.complete(
+        *job.node().start("save", job.to_all_shards(ps::Saved{!options.metadata.empty()}), 0));
   });
   job.node().note_checkpoint(
       fmt::format("that of step {} in {:?}", std::ranges::max(group.counts()), folder));
@@ -144,8 +168,11 @@ Checkpoint load(Job& job, const std::string& folder) {
   job.node().wait_for_all();
   std::optional<Located> checkpoint;
   const Group group(job, "load", [&]() -> Group::Intent {
-    checkpoint = locate(job, folder, "load");
-    if (!checkpoint) fail("load: there is no checkpoint in {:?}", folder);
+    const ps::Found found = find(job, folder, "load");
+    if (!found.passed_over.empty())
+      fail("load: there is no whole checkpoint in {:?}; {}", folder, found.passed_over);
+    if (found.path.empty()) fail("load: there is no checkpoint in {:?}", folder);
+    checkpoint = parse(found, "load");
     require_fit(job, *checkpoint);
     return {fmt::format("load({:?}), finding {:016x}", folder, checkpoint->manifest.checksum)};
   });
@@ -154,7 +181,14 @@ Checkpoint load(Job& job, const std::string& folder) {
     const ps::VerifyPart verify = {checkpoint->path, manifest.checksum};
     leader.drive(verify, verify);
   });
-  for (const ps::SavedVariable& saved : manifest.variables) job.inherit(saved.declaration);
+  const auto declared = static_cast<std::uint32_t>(job.variables().size());
+  try {
+    for (const ps::SavedVariable& saved : manifest.variables) job.inherit(saved.declaration);
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::refused) job.retract(declared);
+    throw;
+  }
+
   try {
     std::vector<ps::Array<float>> replicas;
     Leader::run(group, "load", [&](Leader& leader) {
@@ -163,18 +197,23 @@ Checkpoint load(Job& job, const std::string& folder) {
     restore_replicas(job, manifest, group.workers().front(), replicas);
   } catch (const Error& error) {
     // Some tables are replaced and some are not.
-    job.node().abort(error.what());
-    throw;
+    job.node().fail(error.what());
+  }
+  for (const std::shared_ptr<Variable>& variable : job.variables()) {
+    variable->restart(manifest.find(variable->name())->declaration);
   }
   job.restart_at(manifest.step);
   job.node().note_checkpoint(fmt::format("that of step {} in {:?}", manifest.step, folder));
-  return summary(manifest);
+  return summary(*checkpoint);
 }
 
 std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder) {
-  const std::optional<Located> checkpoint = locate(job, folder, "find_checkpoint");
-  if (!checkpoint) return std::nullopt;
-  return summary(checkpoint->manifest);
+  const ps::Found found = find(job, folder, "find_checkpoint");
+  if (!found.passed_over.empty() && job.rank() == 0) {
+    fmt::print(stderr, "gradsum: find_checkpoint: {}\n", found.passed_over);
+  }
+  if (found.path.empty()) return std::nullopt;
+  return summary(parse(found, "find_checkpoint"));
 }
 
 }  // namespace gradsum::detail

@@ -52,8 +52,11 @@ Tensor Job::allocate(const Shape& shape, DType dtype, const Device& device) cons
 
 void Job::complete(const ps::Call& call) const {
   node_.wait(call);
-  for (const ps::Reply& reply : call.replies) {
-    if (const auto* refused = std::get_if<ps::Refused>(&reply)) throw Error(refused->reason);
+  for (int shard = 0; shard < std::ssize(call.replies); ++shard) {
+    const auto* refused = std::get_if<ps::Refused>(&call.replies[shard]);
+    if (refused == nullptr) continue;
+    if (!standalone()) throw Error(refused->reason);
+    fail("{}; refused by {}", refused->reason, node_.shard_name(shard));
   }
 }
 
@@ -83,12 +86,21 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   std::visit([](auto& options) { options.name = options.name.substr(0, ps::name_bytes_max + 1); },
              request.declaration);
   const std::shared_ptr<const ps::Call> call = node_.start("declare", to_all_shards(request), 0);
-  complete(*call);
+  try {
+    complete(*call);
+  } catch (const Error& error) {
+    // Other shards may have had room for it.
+    if (error.kind() == Error::Kind::refused) retract(request.table);
+    throw;
+  }
   const std::shared_ptr<Variable>& variable = variables_.emplace_back(std::visit(
       [&](const auto& options) { return make_variable(options, request.table, weak_from_this()); },
       declaration));
   for (const ps::Reply& reply : call->replies) {
-    if (std::holds_alternative<ps::Limited>(reply)) variable->set_limited();
+    const auto* declared = std::get_if<ps::Declared>(&reply);
+    if (declared == nullptr) continue;
+    if (declared->reserves) variable->set_limited();
+    two_rounds_ = two_rounds_ || (declared->saves_at_end && shards() > 1);
   }
   return variable;
 }
@@ -101,37 +113,61 @@ void Job::inherit(ps::Declaration declaration) {
   declare(declaration)->set_inherited();
 }
 
+void Job::retract(std::uint32_t table) {
+  variables_.resize(table);
+  complete(*node_.start("declare", to_all_shards(ps::Retract{table}), 0));
+}
+
 void Job::finish_steps(std::size_t open_max) {
   try {
-    for (; open_steps_.size() > open_max; open_steps_.pop_front()) complete(*open_steps_.front());
+    for (; open_steps_.size() > open_max; open_steps_.pop_front()) {
+      const auto& [number, call] = open_steps_.front();
+      complete(*call);
+      const auto* done = std::get_if<ps::Done>(&call->replies.front());
+      const std::size_t rates =
+          done != nullptr ? std::min(done->rates.size(), variables_.size()) : 0;
+      for (std::size_t i = 0; i < rates; ++i) variables_[i]->note_lr(done->rates.data()[i], number);
+    }
   } catch (const Error& error) {
     // Other shards may have applied the step, so there is no state to go on from.
-    node_.abort(error.what());
-    throw;
+    node_.fail(error.what());
   }
 }
 
 void Job::settle() {
   finish_steps();
-  for (const std::shared_ptr<Variable>& variable : variables_) variable->empty_cache(*this);
+  const auto is_cached = [](const auto& variable) {
+    return ps::is_cached(variable->declaration());
+  };
+  if (std::ranges::none_of(variables_, is_cached)) return;
+  std::vector<ps::Flush> flushes(static_cast<std::size_t>(shards()),
+                                 {.when = ps::Flush::When::together});
+  for (const std::shared_ptr<Variable>& variable : variables_) {
+    std::vector<ps::Update> updates = variable->empty_cache(*this);
+    for (std::size_t shard = 0; shard < updates.size(); ++shard) {
+      flushes[shard].updates.push_back(std::move(updates[shard]));
+    }
+  }
+  send_flushes(flushes);
 }
 
-void Job::flush(std::span<ps::Update> updates) {
+void Job::flush(std::span<ps::Update> updates, ps::Flush::When when) {
   if (updates.empty()) return;
   finish_steps();
+  std::vector<ps::Flush> flushes;
+  for (ps::Update& update : updates) flushes.push_back({{std::move(update)}, when});
+  send_flushes(flushes);
+}
+
+void Job::send_flushes(std::span<ps::Flush> flushes) {
   ps::Client::Outbox requests;
   std::size_t bytes = 0;
   for (int shard = 0; shard < shards(); ++shard) {
-    bytes += bytes_of(updates[shard]);
-    requests.push_back({.peer = shard, .body = ps::Flush{{std::move(updates[shard])}}});
+    for (const ps::Update& update : flushes[shard].updates) bytes += bytes_of(update);
+    requests.push_back({.peer = shard, .body = std::move(flushes[shard])});
   }
-  open_steps_.push_back(node_.start("flush", std::move(requests), bytes));
+  open_steps_.push_back({steps_, node_.start("flush", std::move(requests), bytes)});
   finish_steps();
-}
-
-void Job::restart_at(std::uint64_t step) {
-  steps_ = step;
-  for (const std::shared_ptr<Variable>& variable : variables_) variable->forget_lr();
 }
 
 std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
@@ -140,14 +176,14 @@ std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
   for (int shard = 0; shard < shards(); ++shard) {
     ps::Step& step = outgoing_[shard];
     requests[shard].peer = shard;
-    if (options_.drop_workers) {
+    if (two_rounds_) {
       requests[shard].body = ps::Stage{std::move(step), leaving};
     } else {
       requests[shard].body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step);
     }
   }
   std::shared_ptr<const ps::Call> call = node_.start(operation, std::move(requests), bytes);
-  if (!options_.drop_workers) return call;
+  if (!two_rounds_) return call;
   complete(*call);
   return node_.start(operation, to_all_shards(ps::Commit{}), bytes);
 }
@@ -158,21 +194,24 @@ void Job::end_step(bool leaving) {
                    {.number = steps_, .consistency = options_.consistency});
   std::vector<Replica*> replicas;
   std::size_t bytes = 0;
-  for (const std::shared_ptr<Variable>& variable : variables_) {
-    if (Replica* replica = variable->replica()) replicas.push_back(replica);
-    updates_.clear();
-    variable->end_step(*this, updates_);
-    for (std::size_t shard = 0; shard < updates_.size(); ++shard) {
-      bytes += bytes_of(updates_[shard]);
-      outgoing_[shard].updates.push_back(std::move(updates_[shard]));
-    }
-  }
+  // From here on the pushes are spent, so a step that throws cannot be tried again.
   try {
+    for (const std::shared_ptr<Variable>& variable : variables_) {
+      if (Replica* replica = variable->replica()) replicas.push_back(replica);
+      updates_.clear();
+      variable->end_step(*this, updates_);
+      for (std::size_t shard = 0; shard < updates_.size(); ++shard) {
+        bytes += bytes_of(updates_[shard]);
+        outgoing_[shard].updates.push_back(std::move(updates_[shard]));
+      }
+    }
     if (!leaving) step_replicas(*this, replicas);
-    open_steps_.push_back(send(leaving, bytes));
-  } catch (const Error& error) {
-    node_.abort(error.what());
-    throw;
+    open_steps_.push_back({steps_, send(leaving, bytes)});
+  } catch (const std::exception& error) {
+    node_.fail(error.what());
+  }
+  for (const std::shared_ptr<Variable>& variable : variables_) {
+    variable->follow_replica();
   }
   finish_steps(leaving ? 0 : options_.consistency.slack);
   ++steps_;
@@ -180,7 +219,8 @@ void Job::end_step(bool leaving) {
 
 void Job::leave() {
   if (std::exchange(left_, true)) return;
-  settle();
+  finish_steps();
+  for (const std::shared_ptr<Variable>& variable : variables_) variable->send_cache(*this);
   // No shard can hold what is meant for the other workers' replicas.
   const auto needs_step = [](const auto& variable) {
     return variable->replica() != nullptr && variable->changed();

@@ -30,7 +30,7 @@ struct JobOptions {
   bool standalone = false;
   /// Whether the only shard runs on the worker's own thread.
   bool embedded = false;
-  /// Whether steps go in two rounds, so that a worker that dies can be dropped.
+  /// Whether the job goes on without a worker that dies.
   bool drop_workers = false;
 };
 
@@ -68,26 +68,37 @@ class Job : public std::enable_shared_from_this<Job> {
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
   /// Declares a table of a checkpoint, unless its name is taken.
   void inherit(ps::Declaration declaration);
+  /// Collective. Takes back the declarations from number `table` on, here and on all shards.
+  void retract(std::uint32_t table);
   std::span<const std::shared_ptr<Variable>> variables() const { return variables_; }
 
   void step() { end_step(false); }
   std::uint64_t steps() const { return steps_; }
   /// Waits until all but this worker's last `open_max` steps are applied.
   void finish_steps(std::size_t open_max = 0);
-  /// Waits until all its steps are applied, and then what its caches hold back. They are empty
-  /// afterwards.
+  /// Collective. Waits until all steps are applied, and then what all workers' caches hold back.
+  /// They are empty afterwards.
   void settle();
-  /// Waits until all its steps are applied, and then `updates`: one for each shard, or none.
-  void flush(std::span<ps::Update> updates);
-  /// After a load, which also overrides the rates that were set before it.
-  void restart_at(std::uint64_t step);
+  /// Waits until all its steps are applied, and then sends `updates`: one for each shard, or none.
+  void flush(std::span<ps::Update> updates, ps::Flush::When when);
+  /// After a load.
+  void restart_at(std::uint64_t step) { steps_ = step; }
+  /// A number for the reservations of one call.
+  std::uint64_t new_ticket() { return ++tickets_; }
   /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
   /// second call does nothing, even if the first threw.
   void leave();
   bool left() const { return left_; }
 
  private:
+  struct OpenStep {
+    std::uint64_t number;
+    std::shared_ptr<const ps::Call> call;
+  };
+
   void end_step(bool leaving);
+  /// Sends one to each shard, and waits for the answers. Trouble fails the job.
+  void send_flushes(std::span<ps::Flush> flushes);
   /// Starts the call that ends a step, with `outgoing_`.
   std::shared_ptr<const ps::Call> send(bool leaving, std::size_t bytes);
 
@@ -102,7 +113,10 @@ class Job : public std::enable_shared_from_this<Job> {
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
   /// Steps that were sent and not waited for, oldest first.
-  std::deque<std::shared_ptr<const ps::Call>> open_steps_;
+  std::deque<OpenStep> open_steps_;
+  /// Whether steps are staged on all shards before they are committed on any.
+  bool two_rounds_ = options_.drop_workers;
+  std::uint64_t tickets_ = 0;
   bool left_ = false;
   // The ending step for each shard, and one variable's part of it. Members, to keep their memory.
   std::vector<ps::Step> outgoing_;

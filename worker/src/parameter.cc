@@ -171,6 +171,8 @@ class ParameterState final : public Variable {
     }
   }
 
+  void discard_gradient() override { gradient_ = {}; }
+
   std::size_t elements_;
   std::optional<Replica> replica_;
   Tensor gradient_;

@@ -17,31 +17,13 @@
 #include "worker/src/job.h"
 #include "worker/src/row_list.h"
 #include "worker/src/step_gradient.h"
+#include "worker/src/table_assign.h"
 #include "worker/src/table_pull.h"
 #include "worker/src/variable.h"
 
 namespace gradsum {
 namespace detail {
 namespace {
-
-/// In pieces, so that no message grows with the table.
-void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_t width) {
-  const std::size_t piece =
-      (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
-  std::vector<ps::Update> dealt(static_cast<std::size_t>(job.shards()));
-  for (std::size_t first = 0; first < rows.ids.size(); first += piece) {
-    const std::size_t count = std::min(piece, rows.ids.size() - first);
-    deal_rows({rows.ids.subspan(first, count), rows.values.subspan(first * width, count * width)},
-              width, job.buffers(), dealt);
-    ps::Client::Outbox requests;
-    for (int shard = 0; shard < job.shards(); ++shard) {
-      // Even with no rows, so that all shards know that the table has changed.
-      requests.push_back(
-          {.peer = shard, .body = ps::Assign{table, dealt[shard].ids, dealt[shard].gradients}});
-    }
-    job.complete(*job.node().start("assign", std::move(requests), 0));
-  }
-}
 
 std::span<const float> floats_of(const Tensor& tensor) {
   return {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())};
@@ -113,7 +95,7 @@ class TableState final : public Variable {
         fail_overflow(*overflow);
     }
     if (options().min_count > 1) push.counts = ps::Array(lookup->counts());
-    if (limited()) reserve(*owner, lookup);
+    if (limited()) reserve_rows(*owner, lookup);
     gradient_.add(std::move(push));
     tally().pushed_ids += lookup->given();
     tally().pushed_distinct += std::ssize(ids);
@@ -150,15 +132,21 @@ class TableState final : public Variable {
     const std::shared_ptr<Job> owner = job();
     const ps::Span span = owner->node().span("assign", name());
     owner->finish_steps();
-    empty_cache(*owner);
+    if (cache_) cache_->gradients.before_assign(*owner, options().optimizer);
     assign_rows(*owner, number(), {id_span(ids), floats_of(rows)}, width_);
+    if (!cache_) return;
+    cache_->gradients.discard(id_span(ids));
+    cache_->rows.forget();
   }
 
-  void empty_cache(Job& job) override {
-    if (!cache_) return;
-    cache_->gradients.flush(job);
-    cache_->gradients.forget();
+  std::vector<ps::Update> empty_cache(const Job& job) override {
+    if (!cache_) return {};
     cache_->rows.forget();
+    return cache_->gradients.take_all(job, options().optimizer);
+  }
+
+  void send_cache(Job& job) override {
+    if (cache_) cache_->gradients.send_early(job, options().optimizer);
   }
 
  private:
@@ -197,7 +185,8 @@ class TableState final : public Variable {
   }
 
   /// Throws Error if a shard has no room for the rows that these ids would make.
-  void reserve(const Job& job, const LookupPointer& lookup) const {
+  void reserve_rows(Job& job, const LookupPointer& lookup) const {
+    const std::uint64_t ticket = job.new_ticket();
     const std::uint64_t step = cache_ ? Window(job).last() : job.steps();
     const ps::Array<std::int64_t> ids(lookup, lookup->grouping.distinct());
     ps::Client::Outbox requests;
@@ -205,9 +194,10 @@ class TableState final : public Variable {
       const ps::Range range = lookup->range(shard);
       if (range.size() == 0) continue;
       requests.push_back(
-          {.peer = shard, .body = ps::Reserve{number(), step, ids.part(range.begin, range.end)}});
+          {.peer = shard,
+           .body = ps::Reserve{number(), step, ids.part(range.begin, range.end), ticket}});
     }
-    job.complete(*job.node().start("push", std::move(requests), ids.span().size_bytes()));
+    reserve(job, "push", ticket, std::move(requests), ids.span().size_bytes());
   }
 
   [[noreturn]] void fail_overflow(const StepGradient::Overflow& overflow) const {
@@ -224,8 +214,13 @@ class TableState final : public Variable {
     gradient_.take(updates, job.buffers());
   }
 
+  void discard_gradient() override {
+    gradient_ = StepGradient(width_);
+    if (cache_) cache_->gradients.restart();
+  }
+
   void filter(Job& job, std::vector<ps::Update>& updates) override {
-    if (cache_) cache_->gradients.filter(job, updates);
+    if (cache_) cache_->gradients.filter(job, options().optimizer, updates);
   }
 
   std::size_t width_;

@@ -17,6 +17,7 @@ namespace gradsum::detail {
 
 Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job)
     : declaration_(std::move(declaration)),
+      declared_(declaration_),
       number_(number),
       job_(std::move(job)),
       push_title_("push to " + ps::title_of(declaration_)),
@@ -29,15 +30,13 @@ std::shared_ptr<Job> Variable::job() const {
 }
 
 void Variable::redeclare(const ps::Declaration& declaration) {
-  if (ps::describe(declaration) != ps::describe(declaration_)) {
-    if (!inherited_) {
-      fail("declare: {} already exists as {}", ps::describe(declaration),
-           ps::describe(declaration_));
-    }
+  const std::string description = ps::describe(declaration);
+  if (description != ps::describe(declared_) && description != ps::describe(declaration_)) {
+    if (!inherited_) fail("declare: {} already exists as {}", description, ps::describe(declared_));
     ps::validate(declaration);
-    if (ps::describe(ps::restored(declaration, declaration_)) != ps::describe(declaration_)) {
+    if (ps::describe(ps::restored(declaration, declared_)) != ps::describe(declared_)) {
       fail("declare: {} was loaded as {}; to change its options, declare it before loading",
-           ps::describe(declaration), ps::describe(declaration_));
+           description, ps::describe(declared_));
     }
   }
   if (!inherited_) return;
@@ -46,14 +45,36 @@ void Variable::redeclare(const ps::Declaration& declaration) {
     copy->storage = copy->storage.to(device);
     copy->options.device = device;
   }
-  declaration_ = declaration;
+  declaration_ = ps::restored(declaration, declaration_);
+  declared_ = declaration;
   inherited_ = false;
 }
 
 void Variable::set_lr(double lr) {
-  job();
-  ps::with_lr(ps::optimizer_of(declaration_), lr, "set_lr of " + ps::title_of(declaration_));
+  const std::uint64_t step = job()->steps();
+  Optimizer& optimizer = ps::optimizer_of(declaration_);
+  optimizer = ps::with_lr(optimizer, lr, "set_lr of " + ps::title_of(declaration_));
   lr_ = lr;
+  lr_step_ = step;
+}
+
+void Variable::adopt_lr(double lr) {
+  std::visit([&](auto& rule) { rule.lr = lr; }, ps::optimizer_of(declaration_));
+}
+
+void Variable::note_lr(double lr, std::uint64_t step) {
+  if (step >= lr_step_ && replica() == nullptr) adopt_lr(lr);
+}
+
+void Variable::follow_replica() {
+  if (replica() != nullptr) adopt_lr(ps::lr_of(replica()->options.optimizer));
+}
+
+void Variable::restart(const ps::Declaration& saved) {
+  declaration_ = ps::restored(declaration_, saved);
+  lr_.reset();
+  lr_step_ = 0;
+  discard_gradient();
 }
 
 void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {

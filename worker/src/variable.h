@@ -35,6 +35,7 @@ class Variable {
   Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job);
   virtual ~Variable() = default;
 
+  /// As it is in force: with the optimizer, init and seed of a load, and the latest rate.
   const ps::Declaration& declaration() const { return declaration_; }
   const std::string& name() const { return ps::name_of(declaration_); }
   std::uint32_t number() const { return number_; }
@@ -54,7 +55,14 @@ class Variable {
   void set_lr(double lr);
   /// The rate that the current step will set.
   std::optional<double> lr() const { return lr_; }
-  void forget_lr() { lr_.reset(); }
+  /// The shards have applied step number `step`, and then had this rate. Any worker may have set
+  /// it.
+  void note_lr(double lr, std::uint64_t step);
+  /// The same for a replicated parameter, after a step.
+  void follow_replica();
+  /// After `saved` has been loaded into it. What was pushed or set since the last step is
+  /// discarded.
+  void restart(const ps::Declaration& saved);
   virtual bool pushed() const = 0;
   bool changed() const { return pushed() || lr_; }
   /// Null if it is on the servers.
@@ -62,8 +70,11 @@ class Variable {
   /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
   /// say. A replica is handed its own.
   void end_step(Job& job, std::vector<ps::Update>& updates);
-  /// Has what its cache holds back applied, and forgets the cached rows.
-  virtual void empty_cache(Job& /*job*/) {}
+  /// Forgets the cached rows, and returns the gradients that the cache holds back: an update for
+  /// each shard, or none.
+  virtual std::vector<ps::Update> empty_cache(const Job& /*job*/) { return {}; }
+  /// Sends those gradients without waiting for other workers.
+  virtual void send_cache(Job& /*job*/) {}
 
  protected:
   bool limited() const { return limited_; }
@@ -86,15 +97,22 @@ class Variable {
  private:
   /// Moves the step's gradient into `updates`, or into the replica.
   virtual void take_gradient(const Job& job, std::vector<ps::Update>& updates) = 0;
+  virtual void discard_gradient() = 0;
   /// Lets a cache change the step's `updates`, which may be none.
   virtual void filter(Job& /*job*/, std::vector<ps::Update>& /*updates*/) {}
 
+  void adopt_lr(double lr);
+
   ps::Declaration declaration_;
+  /// As the caller or the checkpoint has declared it.
+  ps::Declaration declared_;
   std::uint32_t number_;
   std::weak_ptr<Job> job_;
   std::string push_title_;
   std::string pull_title_;
   std::optional<double> lr_;
+  /// The step in which this worker last set the rate.
+  std::uint64_t lr_step_ = 0;
   bool inherited_ = false;
   bool limited_ = false;
   Tally tally_;

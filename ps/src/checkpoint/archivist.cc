@@ -1,12 +1,14 @@
 #include "ps/src/checkpoint/archivist.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "core/src/fail.h"
+#include "ps/src/checkpoint/lineage.h"
 #include "ps/src/checkpoint/loader.h"
+#include "ps/src/checkpoint/receipt.h"
 #include "ps/src/checkpoint/saver.h"
+#include "ps/src/checkpoint/verification.h"
 
 namespace gradsum::ps {
 namespace {
@@ -14,32 +16,40 @@ namespace {
 /// It bounds the files that a load reads, and the old checkpoints that cannot be pruned.
 constexpr std::ptrdiff_t increments_max = 16;
 
-/// The files of the folder's latest checkpoint, if that is `base` and can bear one more increment.
-std::vector<SavedFile> files_to_rest_on(FileSystem& files, const Folder& folder,
-                                        std::uint64_t base) {
-  const std::vector<std::uint64_t> numbers = folder.numbers();
-  if (numbers.empty()) return {};
-  try {
-    const std::string path = folder.checkpoint(numbers.back());
-    const Manifest latest = read_manifest(files, path);
-    if (latest.checksum != base || latest.number != numbers.back() ||
-        std::ranges::count(latest.files, 0, &SavedFile::shard) > increments_max) {
-      return {};
-    }
-    for (const SavedFile& file : latest.files) {
-      require_size(files, path + "/" + latest.path_of(file), file);
-    }
-    return latest.files;
-  } catch (const Error&) {
-    // A whole checkpoint needs nothing of the damaged one.
-    return {};
+std::uint64_t version_of(FileSystem& files, const std::string& path, const Manifest& manifest,
+                         const SavedFile& file) {
+  return files.open(path + "/" + manifest.path_of(file))->version();
+}
+
+std::vector<std::uint64_t> versions_of(FileSystem& files, const std::string& path,
+                                       const Manifest& manifest) {
+  std::vector<std::uint64_t> versions;
+  for (const SavedFile& file : manifest.files) {
+    versions.push_back(version_of(files, path, manifest, file));
   }
+  return versions;
+}
+
+/// Version 1 names no runs. Its jobs took all checkpoints of a folder for their own, so those
+/// beside the one at `path` that came before it count as its ancestors.
+Manifest with_ancestors(FileSystem& files, const std::string& path, Manifest manifest) {
+  if (manifest.version > 1 || !path.ends_with("/" + checkpoint_name(manifest.number)))
+    return manifest;
+  const Folder folder(files, path.substr(0, path.rfind('/')) + "/.");
+  for (const std::uint64_t number : folder.numbers()) {
+    const std::optional<Manifest> other = try_manifest(files, folder.checkpoint(number));
+    if (number < manifest.number && other && other->version == 1) {
+      manifest.lineage.resumed.push_back({other->lineage.run, other->step});
+    }
+  }
+  return manifest;
 }
 
 }  // namespace
 
 Archivist::Archivist(const ShardOptions& options, Catalog& catalog)
-    : options_(options), catalog_(catalog) {}
+    : options_(options), catalog_(catalog), history_{.lineage = {options.run}} {}
+
 Archivist::~Archivist() = default;
 
 FileSystem& Archivist::files() const {
@@ -72,57 +82,122 @@ void Archivist::interrupt() {
 
 void Archivist::note_change() {
   interrupt();
-  changed_ = true;
-  written_to_.clear();
+  ++history_.revision;
+}
+
+void Archivist::note_assign() {
+  note_change();
+  ++history_.assigns;
+}
+
+void Archivist::note_saved(const Saved& news) {
+  history_.saved_revision = history_.revision;
+  history_.has_saved = true;
+  history_.has_metadata = news.has_metadata;
+}
+
+void Archivist::close() {
+  saver_.reset();
+  loader_.reset();
+  base_.reset();
+  if (!opened_) return;
+  const OpenedSave save = *std::exchange(opened_, std::nullopt);
+  Folder(files(), save.folder).sweep();
+}
+
+Folder::Latest Archivist::latest_in(const Folder& folder) const {
+  return folder.latest(history_.has_saved ? std::optional(history_.lineage.run) : std::nullopt);
 }
 
 Reply Archivist::on(const FindCheckpoint& request) const {
-  const std::optional<std::string> path = Folder(files(), request.folder).latest();
-  if (!path) return Found{};
-  const std::string text = read_text(files(), *path + "/" + manifest_name);
-  return Found{*path, Array(std::vector(text.begin(), text.end()))};
+  const Folder::Latest latest = latest_in(Folder(files(), request.folder));
+  if (!latest.path) return Found{.passed_over = latest.passed_over};
+  const std::string text = read_text(files(), *latest.path + "/" + manifest_name);
+  return Found{*latest.path, Array(std::vector(text.begin(), text.end()))};
+}
+
+std::optional<Manifest> Archivist::manifest_to_rest_on(const std::string& path,
+                                                       const Base& base) const {
+  try {
+    Manifest manifest = read_manifest(files(), path);
+    for (const SavedFile& file : manifest.files) {
+      require_size(files(), path + "/" + manifest.path_of(file), file);
+    }
+    if (manifest.checksum == base.checksum &&
+        path.ends_with("/" + checkpoint_name(manifest.number)) &&
+        std::ranges::count(manifest.files, 0, &SavedFile::shard) <= increments_max &&
+        versions_of(files(), path, manifest) == base.versions) {
+      return manifest;
+    }
+    return std::nullopt;
+  } catch (const Error&) {
+    // A full checkpoint needs nothing of the damaged one.
+    return std::nullopt;
+  }
 }
 
 Reply Archivist::on(const OpenSave& request) {
   // From here on the shards forget their changes, whether or not the save is published.
-  const std::optional<std::uint64_t> base = std::exchange(base_, std::nullopt);
+  const std::optional<Base> base = std::exchange(base_, std::nullopt);
   const Folder folder(files(), request.folder);
-  if (folder.latest() == request.folder) {
+  if (request.keep == 0) fail("keep is out of range");
+  if (folder.is_checkpoint()) {
     fail("{:?} is itself a checkpoint; save to the folder that holds it", request.folder);
   }
   opened_.reset();
   files().make_folder(request.folder);
-  OpenedSave save = {request.folder, 0, {}, files().lock(request.folder)};
+  OpenedSave save = {request.folder, 0, request.keep, {}, {}, files().try_lock(request.folder)};
+  if (!save.lock) fail("another job is saving to {:?}", request.folder);
   folder.sweep();
   save.number = folder.next_number();
-  if (request.incremental && base) save.base = files_to_rest_on(files(), folder, *base);
+
+  SaveOpened reply = {save.number};
+  const std::optional<std::string> path =
+      request.incremental && base ? latest_in(folder).path : std::nullopt;
+  if (const std::optional<Manifest> below =
+          path ? manifest_to_rest_on(*path, *base) : std::nullopt) {
+    save.base = below->files;
+    save.base_versions = base->versions;
+    reply.incremental = true;
+    // Its step is not known yet, so it is taken to replace all that it might.
+    const Manifest next = {
+        .number = save.number, .lineage = history_.lineage, .step = UINT64_MAX, .files = save.base};
+    if (!folder.surplus(next, save.keep).empty()) reply.base = {*path, below->checksum};
+  }
   files().make_folder(folder.draft(save.number));
   opened_ = std::move(save);
-  return SaveOpened{opened_->number, !opened_->base.empty()};
+  return reply;
 }
 
 Reply Archivist::on(const WritePart& request) {
   loader_.reset();
-  const Folder folder(files(), request.folder);
-  written_to_ = folder.checkpoint(request.number);
-  saver_ = std::make_unique<Saver>(options_, catalog_, request, folder.draft(request.number));
+  const std::string draft = Folder(files(), request.folder).draft(request.number);
+  saver_ = std::make_unique<Saver>(options_, catalog_, request, draft,
+                                   Manifest{.number = request.number});
   return on(NextSlice{});
 }
 
 Reply Archivist::on(const PublishSave& request) {
   if (!opened_) fail("no save is open");
-  if (request.keep == 0 || request.metadata.size() > metadata_bytes_max) {
-    fail("keep or the metadata is out of range");
-  }
+  if (request.metadata.size() > metadata_bytes_max) fail("the metadata is too long");
   const Folder folder(files(), opened_->folder);
-  Manifest manifest = folder.join_receipts(folder.draft(opened_->number), options_.shards);
+  const std::string draft = folder.draft(opened_->number);
+  Manifest manifest = join_receipts(files(), std::vector(options_.shards, draft));
+  std::vector<std::uint64_t> versions = opened_->base_versions;
+  for (const SavedFile& file : manifest.files) {
+    files().remove(receipt_path(draft, file.shard));
+    versions.push_back(version_of(files(), draft, manifest, file));
+  }
+  manifest.lineage = history_.lineage;
+  manifest.revision = history_.revision;
   manifest.step = request.step;
   manifest.metadata.assign(request.metadata.span().begin(), request.metadata.span().end());
   manifest.files.insert(manifest.files.begin(), opened_->base.begin(), opened_->base.end());
-  base_ = folder.publish(manifest);
-  const std::shared_ptr<void> lock = std::exchange(opened_, std::nullopt)->lock;
+  base_ = {folder.publish(manifest), std::move(versions)};
+
+  const OpenedSave save = *std::exchange(opened_, std::nullopt);
   try {
-    folder.prune(request.keep);
+    folder.prune(manifest, save.keep);
   } catch (const Error& error) {
     return Progress{true, fmt::format("old checkpoints stay, because {}", error.what())};
   }
@@ -130,20 +205,24 @@ Reply Archivist::on(const PublishSave& request) {
 }
 
 Reply Archivist::on(const AbandonSave& /*request*/) {
-  saver_.reset();
-  if (opened_) Folder(files(), std::exchange(opened_, std::nullopt)->folder).sweep();
+  close();
   return Progress{true};
 }
 
 Reply Archivist::on(const VerifyPart& request) {
   saver_.reset();
   loader_ = std::make_unique<Loader>(options_, request);
+  if (options_.shard == 0) {
+    verified_ = {request.checksum, versions_of(files(), request.path, loader_->manifest())};
+  }
   return on(NextSlice{});
 }
 
 Reply Archivist::on(const RestorePart& /*request*/) {
   if (!loader_) fail("no checkpoint has been verified");
   loader_->require_ready(catalog_);
+  history_.lineage = after_loading(history_.lineage,
+                                   with_ancestors(files(), loader_->path(), loader_->manifest()));
   restoring_ = true;
   loader_->restore(catalog_);
   return on(NextSlice{});
@@ -159,53 +238,20 @@ Reply Archivist::on(const NextSlice& /*request*/) {
   Progress progress = {loader_->advance(options_.slice_bytes)};
   if (progress.done && std::exchange(restoring_, false)) {
     progress.replicas = loader_->replicas();
-    restored_step_ = loader_->manifest().step;
-    base_.reset();
-    if (loader_->keeps_rules()) base_ = loader_->manifest().checksum;
-    loader_.reset();
-    changed_ = false;
+    finish_restoring();
   }
   return progress;
 }
 
-std::string Archivist::save_alone(const std::string& folder_path, std::uint64_t job,
-                                  std::uint64_t step) {
-  saver_.reset();
+void Archivist::finish_restoring() {
+  restored_step_ = loader_->manifest().step;
   base_.reset();
-  const Folder folder(files(), folder_path);
-  // It would only hide a checkpoint that is newer, or that has the workers' metadata.
-  const auto normal = [](const std::string& path) {
-    return std::filesystem::path(path).lexically_normal();
-  };
-  if (const std::optional<std::string> latest = folder.latest();
-      !changed_ || (latest && normal(*latest) == normal(written_to_))) {
-    return fmt::format("shard {} has no changes to save", options_.shard);
-  }
-  // The shards cannot agree on a number, but they know the job and the step.
-  const std::string draft = folder.draft(fmt::format("checkpoint-job-{:016x}-step-{}", job, step));
-  files().make_folder(draft);
-  Saver(options_, catalog_, {.folder = folder_path}, draft).advance(SIZE_MAX);
-
-  std::string waiting =
-      fmt::format("shard {} has saved its part of step {}, which counts once all {} have",
-                  options_.shard, step, options_.shards);
-  Manifest manifest;
-  try {
-    if (!folder.has_receipts(draft, options_.shards)) return waiting;
-    manifest = folder.join_receipts(draft, options_.shards);
-    manifest.number = folder.next_number();
-    files().rename(draft, folder.draft(manifest.number));
-  } catch (const Error&) {
-    // Of two shards that both find all parts, one takes the draft from under the other.
-    if (files().exists(draft)) throw;
-    return waiting;
-  }
-  manifest.step = step;
-  for (SavedFile& file : manifest.files) file.checkpoint = manifest.number;
-  folder.publish(manifest);
-  const bool whole = manifest.variables.size() == catalog_.entries().size();
-  return fmt::format("saved step {} as {:?}{}", step, folder.checkpoint(manifest.number),
-                     whole ? "" : ", without the replicated parameters, which only workers hold");
+  if (loader_->keeps_rules()) base_ = std::move(verified_);
+  history_.loaded_revision = ++history_.revision;
+  ++history_.loads;
+  history_.assigns = 0;
+  history_.has_metadata = !loader_->manifest().metadata.empty();
+  loader_.reset();
 }
 
 }  // namespace gradsum::ps

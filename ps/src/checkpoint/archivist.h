@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/manifest.h"
 #include "ps/src/server/catalog.h"
 
@@ -28,22 +29,43 @@ class Archivist {
   std::optional<std::uint64_t> take_restored_step();
   /// The catalog is about to change: drops a save that is under way. Throws Error during a restore.
   void interrupt();
-  /// The same, before a change that a stopping server must save.
+  /// The same, before a change to the tables' contents.
   void note_change();
+  /// After a piece of an assign.
+  void note_assign();
+  void note_saved(const Saved& news);
 
-  /// See Shard::save_alone.
-  std::string save_alone(const std::string& folder, std::uint64_t job, std::uint64_t step);
+  const History& history() const { return history_; }
+  /// For a replica that is catching up.
+  void set_history(History history) { history_ = std::move(history); }
+
+  /// Drops a save or a load that the job has left unfinished, and with it the folder's lock.
+  void close();
 
  private:
   struct OpenedSave {
     std::string folder;
     std::uint64_t number;
+    std::uint32_t keep;
     /// What an increment rests on.
     std::vector<SavedFile> base;
+    std::vector<std::uint64_t> base_versions;
     std::shared_ptr<void> lock;
   };
 
+  /// The checkpoint since which all shards have noted their changed rows.
+  struct Base {
+    std::uint64_t checksum = 0;
+    /// Of its files, as they were when they were written or verified.
+    std::vector<std::uint64_t> versions{};
+  };
+
   FileSystem& files() const;
+  Folder::Latest latest_in(const Folder& folder) const;
+  /// The manifest of the checkpoint at `path`, if that is `base`, is unaltered, and can bear one
+  /// more increment.
+  std::optional<Manifest> manifest_to_rest_on(const std::string& path, const Base& base) const;
+  void finish_restoring();
   Reply on(const FindCheckpoint& request) const;
   Reply on(const OpenSave& request);
   Reply on(const WritePart& request);
@@ -59,14 +81,13 @@ class Archivist {
   std::unique_ptr<Loader> loader_;
   bool restoring_ = false;
   std::optional<std::uint64_t> restored_step_;
-  /// Whether values have changed since the job began or loaded.
-  bool changed_ = false;
-  /// The checkpoint that this shard has begun to write since the last change.
-  std::string written_to_;
+  History history_;
+
   // On the first shard:
   std::optional<OpenedSave> opened_;
-  /// The checksum of the manifest since which all shards have noted their changed rows.
-  std::optional<std::uint64_t> base_;
+  std::optional<Base> base_;
+  /// What base_ becomes if the checkpoint that is being verified is then restored.
+  Base verified_;
 };
 
 }  // namespace gradsum::ps

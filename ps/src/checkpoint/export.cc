@@ -7,6 +7,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/part.h"
+#include "ps/src/checkpoint/verification.h"
 
 namespace gradsum::ps {
 namespace {
@@ -86,12 +87,6 @@ std::vector<TensorSource> sources(const ParameterOptions& parameter,
 
 }  // namespace
 
-void verify(FileSystem& files, const std::string& path, const Manifest& manifest) {
-  Work work;
-  for (const SavedFile& file : manifest.files) plan_verification(files, path, manifest, file, work);
-  work.finish();
-}
-
 void export_variable(FileSystem& files, const std::string& path, const Manifest& manifest,
                      const Declaration& variable, const std::string& target) {
   verify(files, path, manifest);
@@ -102,7 +97,7 @@ void export_variable(FileSystem& files, const std::string& path, const Manifest&
     }
   }
   const std::string draft = target + ".partial";
-  TensorWriter writer(files.create(draft));
+  TensorWriter writer(files.create_for(draft, target));
   try {
     Work work;
     writer.plan(

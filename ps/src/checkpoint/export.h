@@ -7,9 +7,6 @@
 
 namespace gradsum::ps {
 
-/// Throws Error naming the first file of the checkpoint at `path` that is missing or damaged.
-void verify(FileSystem& files, const std::string& path, const Manifest& manifest);
-
 /// Writes one variable of the checkpoint at `path` as the safetensors file `target`, which appears
 /// only when it is whole: "ids", ascending, and "rows" for a table, and "values" for a parameter.
 void export_variable(FileSystem& files, const std::string& path, const Manifest& manifest,

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "core/src/hash.h"
 
 namespace gradsum::ps {
 namespace {
@@ -26,9 +28,9 @@ namespace fs = std::filesystem;
 class File final : public OutputFile, public InputFile {
  public:
   /// Messages call it `name`. O_NONBLOCK keeps a pipe in a file's place from hanging the server.
-  File(const fs::path& path, std::string name, int flags)
+  File(const fs::path& path, std::string name, int flags, mode_t mode = 0666)
       : name_(std::move(name)),
-        descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+        descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {
     if (descriptor_ < 0) fail_on((flags & O_CREAT) != 0 ? "create" : "open", name_);
   }
   File(const File&) = delete;
@@ -36,6 +38,12 @@ class File final : public OutputFile, public InputFile {
   ~File() override { ::close(descriptor_); }
 
   void append(std::span<const std::byte> bytes) override {
+    // Writing past this limit would raise SIGXFSZ, which ends the process.
+    rlimit limit{};
+    appended_bytes_ += bytes.size();
+    if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && appended_bytes_ > limit.rlim_cur) {
+      fail_on("write", name_, std::make_error_code(std::errc::file_too_large));
+    }
     while (!bytes.empty()) {
       const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
       if (count < 0 && errno != EINTR) fail_on("write", name_);
@@ -47,16 +55,28 @@ class File final : public OutputFile, public InputFile {
     if (::fsync(descriptor_) != 0) fail_on("sync", name_);
   }
 
-  void lock() {
-    if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      fail("another job is saving to {:?}", name_);
-    }
+  bool try_lock() {
+    // So that the folder's other users can open it for writing too. Only its owner may do this.
+    ::fchmod(descriptor_, 0666);
+    return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
   }
 
-  std::uint64_t size() const override {
-    struct stat status {};
-    if (::fstat(descriptor_, &status) != 0) fail_on("read", name_);
-    return static_cast<std::uint64_t>(status.st_size);
+  void take_rights_of(const struct stat& model) {
+    mode_t mode = model.st_mode & 0777;
+    // The rights of one group must not pass to another.
+    if (::fchown(descriptor_, model.st_uid, model.st_gid) != 0 &&
+        ::fchown(descriptor_, static_cast<uid_t>(-1), model.st_gid) != 0) {
+      mode &= ~S_IRWXG;
+    }
+    if (::fchmod(descriptor_, mode) != 0) fail_on("set the permissions of", name_);
+  }
+
+  std::uint64_t size() const override { return static_cast<std::uint64_t>(status().st_size); }
+
+  std::uint64_t version() const override {
+    const struct stat now = status();
+    return mix(now.st_ino) ^ (static_cast<std::uint64_t>(now.st_ctim.tv_sec) << 30) ^
+           static_cast<std::uint64_t>(now.st_ctim.tv_nsec);
   }
 
   void read(std::uint64_t offset, std::span<std::byte> bytes) const override {
@@ -70,8 +90,15 @@ class File final : public OutputFile, public InputFile {
   }
 
  private:
+  struct stat status() const {
+    struct stat found {};
+    if (::fstat(descriptor_, &found) != 0) fail_on("read", name_);
+    return found;
+  }
+
   std::string name_;
   int descriptor_;
+  std::uint64_t appended_bytes_ = 0;
 };
 
 class RealFiles final : public FileSystem {
@@ -84,6 +111,16 @@ class RealFiles final : public FileSystem {
 
   std::unique_ptr<OutputFile> create(const std::string& path) override {
     return std::make_unique<File>(resolve(path), path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
+  }
+
+  std::unique_ptr<OutputFile> create_for(const std::string& path,
+                                         const std::string& target) override {
+    struct stat old {};
+    if (::stat(resolve(target).c_str(), &old) != 0) return create(path);
+    ::unlink(resolve_name(path).c_str());
+    auto file = std::make_unique<File>(resolve_name(path), path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    file->take_rights_of(old);
+    return file;
   }
 
   std::unique_ptr<InputFile> open(const std::string& path) override {
@@ -136,10 +173,11 @@ class RealFiles final : public FileSystem {
     if (std::remove(resolve_name(path).c_str()) != 0) fail_on("remove", path);
   }
 
-  std::shared_ptr<void> lock(const std::string& folder) override {
-    auto file = std::make_shared<File>(resolve(folder), folder, O_RDONLY);
-    file->lock();
-    return file;
+  // NFS shares a lock between hosts only if it is on a regular file that is open for writing.
+  std::shared_ptr<void> try_lock(const std::string& folder) override {
+    const std::string path = folder + "/.lock";
+    auto file = std::make_shared<File>(resolve_name(path), path, O_RDWR | O_CREAT | O_NOFOLLOW);
+    return file->try_lock() ? file : nullptr;
   }
 
  private:

@@ -27,6 +27,8 @@ class InputFile {
   virtual ~InputFile() = default;
 
   virtual std::uint64_t size() const = 0;
+  /// A number that changes whenever some program writes to the file or replaces it.
+  virtual std::uint64_t version() const = 0;
   /// Fills all of `bytes`.
   virtual void read(std::uint64_t offset, std::span<std::byte> bytes) const = 0;
 };
@@ -38,6 +40,12 @@ class FileSystem {
 
   /// A new or emptied file.
   virtual std::unique_ptr<OutputFile> create(const std::string& path) = 0;
+  /// A new file that will be renamed to `target`. It gets the owner and permissions of a file
+  /// there.
+  virtual std::unique_ptr<OutputFile> create_for(const std::string& path,
+                                                 const std::string& /*target*/) {
+    return create(path);
+  }
   virtual std::unique_ptr<InputFile> open(const std::string& path) = 0;
   virtual bool exists(const std::string& path) = 0;
   virtual bool is_link(const std::string& path) = 0;
@@ -50,8 +58,9 @@ class FileSystem {
   virtual void rename(const std::string& from, const std::string& to) = 0;
   /// A file, an empty folder, or a link and not what it leads to.
   virtual void remove(const std::string& path) = 0;
-  /// Until the result is released, another lock of the folder throws, if the file system has locks.
-  virtual std::shared_ptr<void> lock(const std::string& folder) = 0;
+  /// Null if another holds the folder's lock, which lasts until its result is released. On a file
+  /// system without locks it always succeeds.
+  virtual std::shared_ptr<void> try_lock(const std::string& folder) = 0;
 };
 
 /// The machine's files. With a `root`, paths are relative to that folder and cannot lead out of it.

@@ -5,12 +5,14 @@
 #include <set>
 
 #include "core/src/fail.h"
-#include "ps/src/checkpoint/part.h"
+#include "ps/src/checkpoint/lineage.h"
+#include "ps/src/checkpoint/verification.h"
 
 namespace gradsum::ps {
 namespace {
 
 constexpr std::string_view prefix = "checkpoint-";
+constexpr std::string_view final_prefix = "checkpoint-run-";
 constexpr std::string_view draft_suffix = ".partial";
 constexpr std::uint64_t manifest_bytes_max = std::uint64_t{128} << 20;
 
@@ -22,9 +24,7 @@ std::optional<std::uint64_t> number_of(std::string_view name) {
   return number;
 }
 
-std::string receipt_of(const std::string& draft, int shard) {
-  return fmt::format("{}/{}.json", draft, shard_name(shard));
-}
+}  // namespace
 
 std::unique_ptr<OutputFile> write_text(FileSystem& files, const std::string& path,
                                        const std::string& text) {
@@ -32,8 +32,6 @@ std::unique_ptr<OutputFile> write_text(FileSystem& files, const std::string& pat
   file->append(std::as_bytes(std::span(text)));
   return file;
 }
-
-}  // namespace
 
 bool is_checkpoint_file(const std::string& name) {
   return name == manifest_name || (name.starts_with("shard-") &&
@@ -56,6 +54,14 @@ Manifest read_manifest(FileSystem& files, const std::string& path) {
   return parse_manifest(read_text(files, file), file);
 }
 
+std::optional<Manifest> try_manifest(FileSystem& files, const std::string& path) {
+  try {
+    return read_manifest(files, path);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 std::vector<std::uint64_t> Folder::numbers() const {
   std::vector<std::uint64_t> numbers;
   for (const std::string& name : files_.list(path_)) {
@@ -76,101 +82,109 @@ std::string Folder::checkpoint(std::uint64_t number) const {
   return path_ + "/" + checkpoint_name(number);
 }
 
-std::string Folder::draft(const std::string& name) const {
-  return fmt::format("{}/{}{}", path_, name, draft_suffix);
+std::string Folder::draft(std::uint64_t number) const {
+  return fmt::format("{}{}", checkpoint(number), draft_suffix);
 }
 
-std::optional<std::string> Folder::latest() const {
-  if (const std::vector<std::uint64_t> all = numbers(); !all.empty()) return checkpoint(all.back());
-  // Also if it has lost its manifest, so that the error names that.
-  if (std::ranges::any_of(files_.list(path_), is_checkpoint_file)) return path_;
-  return std::nullopt;
+std::string Folder::final_draft(std::uint64_t run) const {
+  return fmt::format("{}/{}{:016x}{}", path_, final_prefix, run, draft_suffix);
 }
 
-void Folder::leave_receipt(const std::string& draft, const Manifest& part) const {
-  files_.sync_folder(draft);
-  write_text(files_, receipt_of(draft, part.files.at(0).shard), to_json(part));
+// Also if it has lost its manifest, so that the error names that.
+bool Folder::is_checkpoint() const {
+  return numbers().empty() && std::ranges::any_of(files_.list(path_), is_checkpoint_file);
 }
 
-bool Folder::has_receipts(const std::string& draft, int shards) const {
-  for (int shard = 0; shard < shards; ++shard) {
-    const std::string receipt = receipt_of(draft, shard);
-    if (!files_.exists(receipt) || !read_text(files_, receipt).ends_with("\n}\n")) return false;
-  }
-  return true;
-}
-
-Manifest Folder::join_receipts(const std::string& draft, int shards) const {
-  Manifest whole;
-  for (int shard = 0; shard < shards; ++shard) {
-    const std::string receipt = receipt_of(draft, shard);
-    Manifest part = parse_manifest(read_text(files_, receipt), receipt);
-    if (part.files.size() != 1) fail("{:?} does not list one file", receipt);
-    require_size(files_, draft + "/" + part.path_of(part.files[0]), part.files[0]);
-    if (shard == 0) {
-      whole = std::move(part);
-      continue;
-    }
-    whole.files.push_back(part.files[0]);
-    whole.clock = std::max(whole.clock, part.clock);
-    // Only the first shard lists the replicated parameters.
-    auto variable = whole.variables.begin();
-    for (const SavedVariable& more : part.variables) {
-      variable = std::find_if(variable, whole.variables.end(), [&](const SavedVariable& each) {
-        return name_of(each.declaration) == name_of(more.declaration);
-      });
-      if (variable == whole.variables.end()) fail("{:?} lists other tables", receipt);
-      variable->stored_rows += more.stored_rows;
-      variable->waiting_ids += more.waiting_ids;
+Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run) const {
+  if (is_checkpoint()) return {path_};
+  Latest found;
+  const std::vector<std::uint64_t> all = numbers();
+  for (auto number = all.rbegin(); number != all.rend(); ++number) {
+    const std::string path = checkpoint(*number);
+    const std::optional<Manifest> manifest = try_manifest(files_, path);
+    if (!manifest) return {found.path.value_or(path)};
+    if (manifest->lacks.empty()) {
+      if (own_run.value_or(manifest->lineage.run) == manifest->lineage.run) return {path};
+      if (!found.path) found = {path};
+    } else if (!found.path && found.passed_over.empty()) {
+      found.passed_over =
+          fmt::format("{:?}, of step {}, lacks {}, so it loads only by its own path", path,
+                      manifest->step, manifest->describe_lacks());
     }
   }
-  return whole;
+  return found;
 }
 
 std::uint64_t Folder::publish(const Manifest& manifest) const {
   const std::string from = draft(manifest.number);
   const std::string to = checkpoint(manifest.number);
-  for (const SavedFile& file : manifest.files) {
-    if (file.checkpoint == manifest.number) files_.remove(receipt_of(from, file.shard));
-  }
   write_text(files_, from + "/" + manifest_name, to_json(manifest))->sync();
   files_.sync_folder(from);
   // Read back before and after, since older checkpoints are about to go on the strength of this
   // one.
-  read_manifest(files_, from);
+  require_complete(files_, from, read_manifest(files_, from));
   files_.rename(from, to);
   files_.sync_folder(path_);
   return read_manifest(files_, to).checksum;
 }
 
-void Folder::prune(std::size_t keep) const {
-  std::vector<std::uint64_t> old = numbers();
-  if (old.size() <= keep) return;
+std::vector<std::uint64_t> Folder::surplus(const Manifest& newest, std::size_t keep) const {
   std::set<std::uint64_t> needed;
-  for (; keep > 0; --keep, old.pop_back()) {
-    const Manifest kept = read_manifest(files_, checkpoint(old.back()));
-    for (const SavedFile& file : kept.files) needed.insert(file.checkpoint);
+  for (const SavedFile& file : newest.files) needed.insert(file.checkpoint);
+  std::vector<std::uint64_t> surplus;
+  const std::vector<std::uint64_t> all = numbers();
+  for (auto number = all.rbegin(); number != all.rend(); ++number) {
+    if (*number == newest.number) continue;
+    const std::optional<Manifest> other = try_manifest(files_, checkpoint(*number));
+    // It may be another run's, and rest on any of the earlier ones.
+    if (!other) break;
+    bool stays = !replaces(newest, *other);
+    if (!stays && other->lacks.empty() && keep > 1) {
+      stays = true;
+      --keep;
+    }
+    if (!stays && !needed.contains(*number)) {
+      surplus.push_back(*number);
+      continue;
+    }
+    for (const SavedFile& file : other->files) needed.insert(file.checkpoint);
   }
-  // The newest first, so that an increment never outlives what it rests on.
-  for (auto number = old.rbegin(); number != old.rend(); ++number) {
-    if (needed.contains(*number)) continue;
-    files_.rename(checkpoint(*number), draft(*number));
+  return surplus;
+}
+
+void Folder::prune(const Manifest& newest, std::size_t keep) const {
+  // The latest first, so that an increment never outlives what it rests on.
+  for (const std::uint64_t number : surplus(newest, keep)) {
+    files_.rename(checkpoint(number), draft(number));
     files_.sync_folder(path_);
   }
   sweep();
+  for (const Ancestor& ancestor : newest.lineage.resumed) {
+    if (files_.exists(final_draft(ancestor.run))) remove_draft(final_draft(ancestor.run));
+  }
 }
 
 void Folder::sweep() const {
   for (const std::string& name : files_.list(path_)) {
-    if (!name.starts_with(prefix) || !name.ends_with(draft_suffix)) continue;
-    const std::string folder = path_ + "/" + name;
-    const std::vector<std::string> inside =
-        files_.is_link(folder) ? std::vector<std::string>() : files_.list(folder);
-    for (const std::string& file : inside) {
-      if (is_checkpoint_file(file)) files_.remove(fmt::format("{}/{}", folder, file));
+    // Final drafts are written without the lock, and may hold the only copy of their rows.
+    if (name.starts_with(prefix) && name.ends_with(draft_suffix) &&
+        !name.starts_with(final_prefix)) {
+      remove_draft(path_ + "/" + name);
     }
-    if (std::ranges::all_of(inside, is_checkpoint_file)) files_.remove(folder);
   }
+}
+
+void Folder::remove_draft(const std::string& draft) const {
+  if (files_.is_link(draft)) return files_.remove(draft);
+  for (const std::string& name : files_.list(draft)) {
+    const std::string path = fmt::format("{}/{}", draft, name);
+    if (is_checkpoint_file(name)) {
+      files_.remove(path);
+    } else if (name.starts_with("shard-") && name.ends_with(".part")) {
+      remove_draft(path);
+    }
+  }
+  if (files_.list(draft).empty()) files_.remove(draft);
 }
 
 }  // namespace gradsum::ps

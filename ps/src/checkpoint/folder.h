@@ -17,8 +17,14 @@ bool is_checkpoint_file(const std::string& name);
 
 /// The text of a manifest.
 std::string read_text(FileSystem& files, const std::string& path);
+/// Returns the file, for the caller to sync.
+std::unique_ptr<OutputFile> write_text(FileSystem& files, const std::string& path,
+                                       const std::string& text);
+
 /// That of the checkpoint at `path`.
 Manifest read_manifest(FileSystem& files, const std::string& path);
+/// The same, or nothing if it cannot be read.
+std::optional<Manifest> try_manifest(FileSystem& files, const std::string& path);
 
 /// A folder of numbered checkpoints. One is written as a draft, under a name that nothing reads,
 /// and is renamed when all of it is on the disk. It becomes a draft again before it is removed.
@@ -31,24 +37,37 @@ class Folder {
   /// One that no checkpoint or draft has.
   std::uint64_t next_number() const;
   std::string checkpoint(std::uint64_t number) const;
-  std::string draft(std::uint64_t number) const { return draft(checkpoint_name(number)); }
-  std::string draft(const std::string& name) const;
-  /// The path of its latest checkpoint; or its own, if it is one.
-  std::optional<std::string> latest() const;
+  std::string draft(std::uint64_t number) const;
+  /// Where the servers of a run put its final checkpoint together.
+  std::string final_draft(std::uint64_t run) const;
 
-  /// Notes in `draft` that a shard's file is complete. `part` is a manifest of that file alone.
-  void leave_receipt(const std::string& draft, const Manifest& part) const;
-  /// Whether every shard has finished writing its receipt.
-  bool has_receipts(const std::string& draft, int shards) const;
-  /// The receipts of all shards as one manifest. Throws Error if a receipt or a file is not whole.
-  Manifest join_receipts(const std::string& draft, int shards) const;
-  /// Turns draft(manifest.number) into a checkpoint, and returns the manifest's checksum.
+  /// Whether the folder is itself one checkpoint.
+  bool is_checkpoint() const;
+
+  struct Latest {
+    std::optional<std::string> path{};
+    /// If there is none: a sentence on the latest checkpoint that is not whole, if there is one.
+    std::string passed_over{};
+  };
+  /// What a load takes: the folder itself if it is a checkpoint, and otherwise its latest whole
+  /// one, preferring those of `own_run`. One whose manifest is damaged is not passed over, so that
+  /// the load names it.
+  Latest latest(std::optional<std::uint64_t> own_run = std::nullopt) const;
+
+  /// Turns draft(manifest.number) into a checkpoint, and returns the manifest's checksum. Throws
+  /// Error if some variable is not complete.
   std::uint64_t publish(const Manifest& manifest) const;
 
-  /// Removes all but the last `keep` checkpoints and those that they rest on.
-  void prune(std::size_t keep) const;
-  /// Removes the drafts, though no file that gradsum has not written.
+  /// The checkpoints that `newest` replaces, latest first, but for the last `keep` whole ones, of
+  /// which it is one, and for those that any remaining checkpoint rests on. `newest` need not be
+  /// published yet.
+  std::vector<std::uint64_t> surplus(const Manifest& newest, std::size_t keep) const;
+  /// Removes those, and the final drafts of the runs that `newest` has resumed.
+  void prune(const Manifest& newest, std::size_t keep) const;
+  /// Removes what saves have left unfinished. The caller holds the folder's lock.
   void sweep() const;
+  /// Removes a draft, though no file in it that gradsum has not written.
+  void remove_draft(const std::string& draft) const;
 
  private:
   FileSystem& files_;

@@ -5,6 +5,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/folder.h"
+#include "ps/src/checkpoint/verification.h"
 #include "ps/src/server/table_store.h"
 
 namespace gradsum::ps {
@@ -30,6 +31,8 @@ Loader::Loader(const ShardOptions& options, const VerifyPart& request)
       require_size(*options.files, path_ + "/" + manifest_.path_of(file), file);
     }
   }
+  if (options.shard == 0)
+    work_.add([this] { require_complete(*options_.files, path_, manifest_); });
 }
 
 void Loader::require_ready(const Catalog& catalog) {
@@ -42,7 +45,7 @@ void Loader::require_ready(const Catalog& catalog) {
 }
 
 void Loader::restore(Catalog& catalog) {
-  catalog.set_clock(manifest_.now());
+  catalog.restart(manifest_.now());
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
     const Catalog::Entry& entry = catalog.entries()[table];
     const SavedVariable& saved = *manifest_.find(name_of(entry.declaration));

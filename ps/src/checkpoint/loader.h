@@ -23,6 +23,7 @@ class Loader {
   /// Empties the catalog's tables, and starts restoring.
   void restore(Catalog& catalog);
 
+  const std::string& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
   /// Whether the tables keep their rows by the rules that they were saved with. If not, they hold
   /// other things than the files, and no increment can rest on those.

@@ -1,5 +1,7 @@
 #include "ps/src/checkpoint/manifest.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -144,12 +146,27 @@ SavedVariable read_variable(const Json& json) {
 
 std::string hexadecimal(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
+std::uint64_t from_hexadecimal(const Json& json) {
+  return std::stoull(json.get<std::string>(), nullptr, 16);
+}
+
+void read_origin(const Json& json, Manifest& manifest) {
+  manifest.lineage.run = from_hexadecimal(json.at("run"));
+  for (const Json& each : json.at("resumed")) {
+    manifest.lineage.resumed.push_back(
+        {from_hexadecimal(each.at("run")), whole_number(each.at("step"))});
+  }
+  manifest.revision = whole_number(json.at("revision"));
+  json.at("final").get_to(manifest.final);
+  json.at("lacks").get_to(manifest.lacks);
+}
+
 SavedFile read_file(const Json& json, const Manifest& manifest) {
   const SavedFile file = {.checkpoint = whole_number(json.at("checkpoint"), manifest.number),
                           .shard = static_cast<int>(whole_number(json.at("shard"), INT32_MAX)),
                           .shards = static_cast<int>(whole_number(json.at("shards"), INT32_MAX)),
                           .bytes = whole_number(json.at("bytes")),
-                          .checksum = std::stoull(json.at("xxh3").get<std::string>(), nullptr, 16)};
+                          .checksum = from_hexadecimal(json.at("xxh3"))};
   if (file.shard >= file.shards || json.at("path").get<std::string>() != manifest.path_of(file)) {
     fail("it lists a file that is not a shard's");
   }
@@ -170,16 +187,19 @@ std::uint64_t checksum_of(std::string_view text) {
 Manifest read_manifest(std::string_view text) {
   const Json json = Json::parse(text);
   if (json.at("format").get<std::string>() != format_name) fail("it is not from gradsum");
-  if (const std::uint64_t version = whole_number(json.at("version"));
-      version != checkpoint_version) {
-    fail("it has format version {}, and this gradsum reads version {}", version,
+  const std::uint64_t version = whole_number(json.at("version"));
+  if (version < 1 || version > checkpoint_version) {
+    fail("it has format version {}, and this gradsum reads versions 1 to {}", version,
          checkpoint_version);
   }
   const std::size_t line_end = std::min(text.find('\n'), text.size());
-  Manifest manifest = {.checksum = checksum_of(text.substr(line_end))};
+  Manifest manifest = {.version = static_cast<int>(version),
+                       .checksum = checksum_of(text.substr(line_end))};
   if (text.substr(0, line_end) != first_line(manifest.checksum)) {
     fail("it does not match its checksum, so it has been altered, if only in its line ends");
   }
+  manifest.lineage.run = manifest.checksum;
+  if (version > 1) read_origin(json, manifest);
   manifest.number = whole_number(json.at("checkpoint"));
   manifest.step = whole_number(json.at("step"));
   if (json.contains("clock")) manifest.clock = whole_number(json.at("clock"));
@@ -215,11 +235,23 @@ std::string Manifest::path_of(const SavedFile& file) const {
   return fmt::format("../{}/{}", checkpoint_name(file.checkpoint), name);
 }
 
+std::string Manifest::describe_lacks() const {
+  return fmt::format("{:.2000}", fmt::format("{}", fmt::join(lacks, " and ")));
+}
+
 std::string to_json(const Manifest& manifest) {
   Json json = {{"format", format_name},         {"version", checkpoint_version},
                {"checkpoint", manifest.number}, {"step", manifest.step},
                {"metadata", manifest.metadata}, {"variables", Json::array()},
                {"files", Json::array()}};
+  json["run"] = hexadecimal(manifest.lineage.run);
+  json["resumed"] = Json::array();
+  for (const auto& [run, step] : manifest.lineage.resumed) {
+    json["resumed"].push_back({{"run", hexadecimal(run)}, {"step", step}});
+  }
+  json["revision"] = manifest.revision;
+  json["final"] = manifest.final;
+  json["lacks"] = manifest.lacks;
   if (manifest.clock > manifest.step) json["clock"] = manifest.clock;
   for (const SavedVariable& variable : manifest.variables) {
     json["variables"].push_back(write_variable(variable));

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ps/src/protocol/declaration.h"
+#include "ps/src/protocol/history.h"
 
 // docs/checkpoints.md describes the format.
 
 namespace gradsum::ps {
 
-constexpr int checkpoint_version = 1;
+constexpr int checkpoint_version = 2;
 constexpr std::size_t metadata_bytes_max = std::size_t{16} << 20;
 
 struct SavedVariable {
@@ -42,7 +44,19 @@ struct Manifest {
   /// Relative to the manifest's folder.
   std::string path_of(const SavedFile& file) const;
 
+  /// "the metadata and parameter "p"", or nothing if it is whole.
+  std::string describe_lacks() const;
+
+  int version = checkpoint_version;
   std::uint64_t number = 0;
+  /// Version 1 has none, so each such checkpoint is a run of its own, named by its checksum.
+  Lineage lineage{};
+  /// See History.
+  std::uint64_t revision = 0;
+  /// Whether the servers saved it by themselves, when the job had ended.
+  bool final = false;
+  /// What only the workers held, or had not finished sending. It is whole if there is nothing.
+  std::set<std::string> lacks{};
   std::uint64_t step = 0;
   /// The shards' own count, which is later if a worker that had gone further has left.
   std::uint64_t clock = 0;

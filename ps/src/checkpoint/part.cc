@@ -55,19 +55,6 @@ TensorSource floats_at(const float* first, std::string name, Sizes shape) {
           true};
 }
 
-void check_tensors(FileSystem& files, const std::string& path, const Manifest& manifest) {
-  const TensorReader reader(files, path);
-  for (const SavedVariable& variable : manifest.variables) {
-    if (const auto* table = std::get_if<TableOptions>(&variable.declaration)) {
-      [[maybe_unused]] const SavedRows rows(reader, *table);
-      [[maybe_unused]] const SavedCounts counts(reader, *table);
-    } else {
-      [[maybe_unused]] const SavedElements elements(
-          reader, std::get<ParameterOptions>(variable.declaration));
-    }
-  }
-}
-
 }  // namespace
 
 void add_table(const TableOptions& table, const TableStore& store, bool only_changed,
@@ -182,38 +169,6 @@ SavedElements::SavedElements(const TensorReader& file, const ParameterOptions& p
 void SavedElements::read(std::size_t plane, std::size_t first, std::span<float> out) const {
   const std::size_t skipped = plane == 0 ? 0 : (plane - 1) * range_.size();
   file_->read(plane == 0 ? values_ : state_, skipped + first - range_.begin, out);
-}
-
-void require_size(FileSystem& files, const std::string& path, const SavedFile& file) {
-  if (const std::uint64_t bytes = files.open(path)->size(); bytes != file.bytes) {
-    fail("{:?} is {}: expected {} bytes, got {}", path,
-         bytes < file.bytes ? "cut short" : "too long", file.bytes, bytes);
-  }
-}
-
-void plan_verification(FileSystem& files, const std::string& path, const Manifest& manifest,
-                       const SavedFile& file, Work& work) {
-  struct Reading {
-    std::string path;
-    std::unique_ptr<InputFile> input;
-    Checksum checksum;
-    std::vector<std::byte> buffer;
-  };
-  const auto reading = std::make_shared<Reading>();
-  reading->path = path + "/" + manifest.path_of(file);
-  require_size(files, reading->path, file);
-  work.add(file.bytes, 1, [&files, reading](std::size_t begin, std::size_t end) {
-    if (begin == 0) reading->input = files.open(reading->path);
-    reading->buffer.resize(end - begin);
-    reading->input->read(begin, reading->buffer);
-    reading->checksum.add(reading->buffer);
-  });
-  work.add([&files, &manifest, reading, expected = file.checksum] {
-    if (reading->checksum.value() != expected) {
-      fail("{:?} does not match its checksum, so it has been altered", reading->path);
-    }
-    check_tensors(files, reading->path, manifest);
-  });
 }
 
 }  // namespace gradsum::ps

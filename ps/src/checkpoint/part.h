@@ -104,12 +104,4 @@ class SavedElements {
   std::uint64_t state_ = 0;
 };
 
-/// Throws Error naming the file unless it has the size that its manifest gives.
-void require_size(FileSystem& files, const std::string& path, const SavedFile& file);
-
-/// Adds to `work` the check of one file of the checkpoint at `path`: its size, its checksum and the
-/// shapes of its tensors. `files` and `manifest` outlive the work.
-void plan_verification(FileSystem& files, const std::string& path, const Manifest& manifest,
-                       const SavedFile& file, Work& work);
-
 }  // namespace gradsum::ps

@@ -4,6 +4,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/part.h"
+#include "ps/src/checkpoint/receipt.h"
 #include "ps/src/server/table_store.h"
 
 namespace gradsum::ps {
@@ -21,14 +22,15 @@ void add_replica(const ParameterOptions& parameter, const Array<float>& replica,
 
 }  // namespace
 
-Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, std::string draft)
+Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, std::string draft,
+             Manifest receipt)
     : catalog_(catalog),
       request_(std::move(request)),
-      folder_(*options.files, request_.folder),
+      files_(*options.files),
       draft_(std::move(draft)),
-      receipt_{.number = request_.number,
-               .clock = catalog.clock(),
-               .files = {{request_.number, options.shard, options.shards}}} {
+      receipt_(std::move(receipt)) {
+  receipt_.clock = catalog.clock();
+  receipt_.files = {{receipt_.number, options.shard, options.shards}};
   std::vector<TensorSource> tensors;
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
     const Catalog::Entry& entry = catalog.entries()[table];
@@ -68,7 +70,7 @@ bool Saver::advance(std::size_t bytes) {
   receipt_.files[0].bytes = writer_->bytes();
   receipt_.files[0].checksum = writer_->checksum();
   writer_.reset();
-  folder_.leave_receipt(draft_, receipt_);
+  leave_receipt(files_, draft_, receipt_);
   catalog_.forget_changes();
   return true;
 }

@@ -13,7 +13,10 @@ namespace gradsum::ps {
 /// Writes a shard's file and its receipt into a draft. The catalog must not change meanwhile.
 class Saver {
  public:
-  Saver(const ShardOptions& options, Catalog& catalog, WritePart request, std::string draft);
+  /// `receipt` has the checkpoint's number, and whatever else this shard has to say in its
+  /// manifest.
+  Saver(const ShardOptions& options, Catalog& catalog, WritePart request, std::string draft,
+        Manifest receipt);
 
   /// Writes and syncs about `bytes`, and returns whether that was all.
   bool advance(std::size_t bytes);
@@ -21,7 +24,7 @@ class Saver {
  private:
   Catalog& catalog_;
   WritePart request_;
-  Folder folder_;
+  FileSystem& files_;
   std::string draft_;
   Manifest receipt_;
   std::optional<TensorWriter> writer_;

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 namespace gradsum::ps {
@@ -67,8 +66,8 @@ void Client::handle(Envelope<Reply> reply, Outbox& outbox) {
 }
 
 void Client::record(Envelope<Reply> reply) {
-  if (auto* waiting = std::get_if<Waiting>(&reply.body)) {
-    if (reply.call == probed_call_) probe_answers_[reply.peer] = std::move(*waiting);
+  if (const auto* waiting = std::get_if<Waiting>(&reply.body)) {
+    if (monitor_ && reply.call == monitored_call_) monitor_->note(reply.peer, *waiting);
     return;
   }
   const auto found = open_.find(reply.call);
@@ -83,34 +82,64 @@ void Client::record(Envelope<Reply> reply) {
 }
 
 void Client::tick(const Call& call, std::chrono::nanoseconds waited, Outbox& outbox) {
-  using std::chrono::milliseconds;
-  if (call.done()) return;
-  if (std::exchange(drops_forgiven_, drops_.size()) != drops_.size()) {
-    forgiven_call_ = call.number;
-    forgiven_ = waited;
-    probed_call_ = 0;
+  if (call.done() || failure_) return;
+  const bool is_new = std::exchange(monitored_call_, call.number) != call.number;
+  if (std::exchange(monitored_drops_, drops_.size()) != drops_.size() || is_new) {
+    monitor_.emplace(options_.timeout, waited);
   }
-  if (forgiven_call_ != call.number) forgiven_ = {};
-  waited -= forgiven_;
-  const milliseconds probe_time = std::min(options_.timeout / 3, milliseconds(2000));
-  if (probed_call_ != call.number) {
-    if (waited < options_.timeout - probe_time) return;
-    // If this worker was frozen itself, the shards still get their time to answer.
-    forgiven_call_ = call.number;
-    forgiven_ += waited - (options_.timeout - probe_time);
-    probed_call_ = call.number;
-    probe_answers_.clear();
+  if (monitor_->advance(waited)) {
     for (const int shard : call.unanswered) outbox.push_back({shard, call.number, Probe{}});
+  }
+  if (monitor_->watched() >= options_.timeout) judge(call, outbox);
+}
+
+void Client::judge(const Call& call, Outbox& outbox) {
+  const auto waited_for = [&](std::chrono::milliseconds time, const std::string& whom) {
+    return fmt::format("{}: waited {} ms for {}", call.operation, time.count(), whom);
+  };
+  if (const std::vector<int> stalled = monitor_->stalled_shards(call.unanswered);
+      !stalled.empty()) {
+    std::vector<std::string> names;
+    names.reserve(stalled.size());
+    for (const int shard : stalled) names.push_back(shard_name(shard));
+    return abort(waited_for(options_.timeout, fmt::format("{}", fmt::join(names, ", "))) +
+                     (checkpoint_.empty() ? "" : name_checkpoint()),
+                 outbox);
+  }
+
+  const std::vector<int> late = monitor_->late_workers(call.unanswered);
+  if (late.empty()) return;
+  if (options_.drops_workers) {
+    const std::string reason = waited_for(options_.timeout, name_workers(late));
+    const auto known = [&](int worker) { return drops_.contains(worker); };
+    if (std::ranges::all_of(late, known)) return abort(reason, outbox);
+    for (const int worker : late) drop(worker, reason, outbox);
     return;
   }
-  if (waited < options_.timeout) return;
-  const std::string reason = fmt::format("{}: waited {} ms for {}", call.operation,
-                                         options_.timeout.count(), culprits(call));
-  const std::vector<int> late = late_workers(call);
-  const auto known = [&](int worker) { return drops_.contains(worker); };
-  if (late.empty() && !checkpoint_.empty()) return abort(reason + name_checkpoint(), outbox);
-  if (!options_.drops_workers || std::ranges::all_of(late, known)) return abort(reason, outbox);
-  for (const int worker : late) drop(worker, reason, outbox);
+  if (const WaitMonitor::Absence silent = monitor_->silent_workers(call.unanswered);
+      !silent.workers.empty()) {
+    return abort(fmt::format("{}, from which {} has {}",
+                             waited_for(options_.timeout, name_workers(silent.workers)),
+                             shard_name(silent.shard),
+                             silent.unheard ? "never heard" : "heard nothing in that time"),
+                 outbox);
+  }
+  const std::chrono::milliseconds limit = std::max(options_.late_timeout, options_.timeout);
+  if (monitor_->watched() >= limit) {
+    return abort(
+        waited_for(limit, name_workers(late)) + ", alive but late; late_timeout_ms sets that limit",
+        outbox);
+  }
+  if (std::exchange(noticed_call_, call.number) == call.number) return;
+  options_.log(
+      fmt::format("{}: still waiting after {} ms for {}, alive but late; the limit is {} ms",
+                  call.operation, options_.timeout.count(), name_workers(late), limit.count()));
+}
+
+void Client::beat(Outbox& outbox) const {
+  for (int shard = 0; shard < shards() && !failure_; ++shard) {
+    outbox.push_back({.peer = shard, .body = Heartbeat{}});
+  }
 }
 
 std::vector<int> Client::dropped() const {
@@ -123,28 +152,6 @@ std::vector<int> Client::dropped() const {
 std::string Client::name_checkpoint() const {
   return checkpoint_.empty() ? "; this job has saved and loaded no checkpoint"
                              : "; the last checkpoint is " + checkpoint_;
-}
-
-std::vector<int> Client::late_workers(const Call& call) const {
-  std::set<int> workers;
-  for (const int shard : call.unanswered) {
-    const auto answer = probe_answers_.find(shard);
-    // The missing workers may be waiting for the silent server too.
-    if (answer == probe_answers_.end()) return {};
-    const std::span<const std::int32_t> missing = answer->second.workers.span();
-    workers.insert(missing.begin(), missing.end());
-  }
-  return {workers.begin(), workers.end()};
-}
-
-std::string Client::culprits(const Call& call) const {
-  if (const std::vector<int> late = late_workers(call); !late.empty()) return name_workers(late);
-  std::vector<std::string> silent;
-  std::vector<std::string> slow;
-  for (const int shard : call.unanswered) {
-    (probe_answers_.contains(shard) ? slow : silent).push_back(options_.shard_names[shard]);
-  }
-  return fmt::format("{}", fmt::join(silent.empty() ? slow : silent, ", "));
 }
 
 std::shared_ptr<const Call> Client::tell_all(const Request& request, Outbox& outbox) {

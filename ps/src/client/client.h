@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "ps/src/client/wait_monitor.h"
 #include "ps/src/protocol/message.h"
 
 namespace gradsum::ps {
@@ -32,12 +34,15 @@ struct Call {
 struct ClientOptions {
   /// What messages call each shard.
   std::vector<std::string> shard_names{};
+  /// How long a process may be silent.
   std::chrono::milliseconds timeout{};
   std::size_t queue_bytes_max = 0;
   /// Whether the job goes on without a worker that is lost, or that it has waited for too long.
   bool drops_workers = false;
   /// Gets lines for the user.
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+  /// How long a call waits for a worker that is alive. It is at least `timeout`.
+  std::chrono::milliseconds late_timeout{};
 };
 
 /// A worker's side of the protocol, with no I/O and no clock: calls, replies and the time waited go
@@ -49,6 +54,7 @@ class Client {
   explicit Client(ClientOptions options);
 
   std::chrono::milliseconds timeout() const { return options_.timeout; }
+  const std::string& shard_name(int shard) const { return options_.shard_names[shard]; }
   int shards() const { return static_cast<int>(options_.shard_names.size()); }
 
   /// The first call that is not done, or null.
@@ -60,10 +66,11 @@ class Client {
                                     Outbox& outbox);
   void handle(Envelope<Reply> reply, Outbox& outbox);
 
-  /// Reports that the worker has waited this long for `call`. Shortly before the timeout the silent
-  /// shards are probed, so that at the timeout the failure can name who is really missing: a server
-  /// that does not answer, or the workers that it waits for.
+  /// Reports that the worker has waited this long for `call`. A server or a worker that is silent
+  /// for the timeout fails the job, and is named. One that is only late gets the late timeout.
   void tick(const Call& call, std::chrono::nanoseconds waited, Outbox& outbox);
+  /// Shows every shard that this worker is alive. It is due every heartbeat_interval(timeout).
+  void beat(Outbox& outbox) const;
 
   /// Fails the job, and tells the shards why, unless it has failed already.
   void abort(const std::string& reason, Outbox& outbox);
@@ -84,9 +91,8 @@ class Client {
 
   void record(Envelope<Reply> reply);
   std::string name_checkpoint() const;
-  /// The workers that the shards wait for, if all shards have answered the probe.
-  std::vector<int> late_workers(const Call& call) const;
-  std::string culprits(const Call& call) const;
+  /// Fails the job, drops workers or gives a notice, by what the monitor has seen.
+  void judge(const Call& call, Outbox& outbox);
   std::shared_ptr<const Call> tell_all(const Request& request, Outbox& outbox);
   void drop(int worker, const std::string& reason, Outbox& outbox);
   void advance_drops(Outbox& outbox);
@@ -95,17 +101,22 @@ class Client {
   std::uint64_t calls_started_ = 0;
   std::map<std::uint64_t, std::shared_ptr<Call>> open_;
   std::size_t open_bytes_ = 0;
-  std::uint64_t probed_call_ = 0;
-  std::map<int, Waiting> probe_answers_;
-  /// A wait begins again with each drop, whichever worker began that: the drops so far, the call,
-  /// and how long it had lasted.
-  std::size_t drops_forgiven_ = 0;
-  std::uint64_t forgiven_call_ = 0;
-  std::chrono::nanoseconds forgiven_{};
+  /// Of the latest call that was waited for. It begins again with each drop, whichever worker
+  /// began that.
+  std::optional<WaitMonitor> monitor_;
+  std::uint64_t monitored_call_ = 0;
+  std::size_t monitored_drops_ = 0;
+  /// The latest call whose wait has had a notice.
+  std::uint64_t noticed_call_ = 0;
   std::map<int, Drop> drops_;
   std::string checkpoint_;
   std::optional<std::string> failure_;
 };
+
+/// At most a second, since the workers of a job need not all have the same timeout.
+inline std::chrono::nanoseconds heartbeat_interval(std::chrono::nanoseconds timeout) {
+  return std::min<std::chrono::nanoseconds>(timeout / 8, std::chrono::seconds(1));
+}
 
 /// "worker 3", or "workers 1, 3": the first few, and how many more.
 std::string name_workers(std::span<const int> ranks);

@@ -8,6 +8,12 @@
 
 namespace gradsum::ps {
 
+namespace {
+
+constexpr int messages_at_once_max = 16;
+
+}  // namespace
+
 Node::Node(Transport& transport, std::optional<ClientOptions> client,
            std::optional<ShardOptions> shard, std::string label)
     : transport_(transport), label_(std::move(label)) {
@@ -15,28 +21,46 @@ Node::Node(Transport& transport, std::optional<ClientOptions> client,
   if (shard) shard_.emplace(std::move(*shard));
 }
 
+void Node::set_heartbeats(bool on) {
+  const auto lock = hold();
+  next_beat_ = on ? std::optional(transport_.now()) : std::nullopt;
+}
+
 void Node::start_background() {
   background_ = std::jthread([this](const std::stop_token& stop) {
     using std::chrono::microseconds;
     Clock::time_point last_work = Clock::now();
-    while (!stop.stop_requested()) {
+    for (Pumped pumped = Pumped::nothing; !stop.stop_requested();) {
       // It shares a core with the worker, so it never spins, and it backs off for as long as the
       // worker's own waits are enough.
-      std::this_thread::sleep_for(std::clamp<Clock::duration>(
-          (Clock::now() - last_work) / 16, microseconds(50), microseconds(2000)));
+      if (pumped != Pumped::some) {
+        std::this_thread::sleep_for(std::clamp<Clock::duration>(
+            (Clock::now() - last_work) / 16, microseconds(50), microseconds(2000)));
+      }
       const std::unique_lock lock(mutex_, std::try_to_lock);
-      if (lock && pump()) last_work = Clock::now();
+      pumped = lock && !wanted_ ? pump() : Pumped::nothing;
+      if (pumped != Pumped::nothing) last_work = Clock::now();
     }
   });
 }
 
 void Node::stop_background() { background_ = {}; }
 
+std::unique_lock<std::recursive_mutex> Node::hold() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock) return lock;
+  // A mutex is not fair, and a busy background thread would take it again and again.
+  wanted_ = true;
+  lock.lock();
+  wanted_ = false;
+  return lock;
+}
+
 std::shared_ptr<const Call> Node::start(const char* operation, Client::Outbox requests,
                                         std::size_t bytes) {
   while (true) {
-    std::unique_lock lock(mutex_);
-    if (first_failure()) throw Error(*first_failure());
+    auto lock = hold();
+    require_alive();
     if (const std::shared_ptr<const Call> blocker = client_->blocker(bytes)) {
       lock.unlock();
       wait(*blocker);
@@ -58,20 +82,22 @@ void Node::wait(const Call& call) {
 }
 
 void Node::wait_for_all() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   while (const std::shared_ptr<const Call> call = client_->oldest()) wait(*call);
 }
 
 void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   const Clock::time_point start = transport_.now();
-  for (backoff_.reset();; transport_.pause(backoff_)) {
-    if (pump()) backoff_.reset();
+  for (backoff_.reset();;) {
+    const Pumped pumped = pump();
+    if (pumped != Pumped::nothing) backoff_.reset();
     const bool finished = done(transport_.now() - start);
     flush();
     if (finished) return;
     ask_interrupted();
-    if (first_failure()) throw Error(*first_failure());
+    require_alive();
+    if (pumped != Pumped::some) transport_.pause(backoff_);
   }
 }
 
@@ -80,38 +106,43 @@ void Node::serve() {
 }
 
 bool Node::poll() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   ask_interrupted();
-  return pump();
+  return pump() != Pumped::nothing;
 }
 
 void Node::abort(const std::string& reason) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   fail_job(reason);
 }
 
+void Node::fail(const std::string& reason) {
+  abort(reason);
+  throw Error(reason, Error::Kind::job_failed);
+}
+
 std::uint64_t Node::failovers() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   return transport_.failovers();
 }
 
 std::vector<int> Node::dropped() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   return client_->dropped();
 }
 
 void Node::note_checkpoint(std::string description) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   client_->note_checkpoint(std::move(description));
 }
 
 std::optional<std::string> Node::failure() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   return first_failure();
 }
 
 void Node::report() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = hold();
   if (first_failure() && !std::exchange(reported_, true)) {
     fmt::print(stderr, "{}{}\n", label_, *first_failure());
     // mpirun may end this process before the others have stopped.
@@ -130,13 +161,27 @@ void Node::ask_interrupted() {
   asked_ = transport_.now();
 }
 
-bool Node::pump() {
-  if (broken_) return false;
+void Node::require_alive() const {
+  if (first_failure()) throw Error(*first_failure(), Error::Kind::job_failed);
+}
+
+void Node::beat() {
+  if (!next_beat_ || transport_.now() < *next_beat_) return;
+  next_beat_ = transport_.now() + heartbeat_interval(client_->timeout());
+  client_->beat(requests_);
+  flush();
+}
+
+Node::Pumped Node::pump() {
+  if (broken_) return Pumped::nothing;
+  beat();
   const std::uint64_t progress = transport_.progress();
-  bool worked = false;
+  int left = messages_at_once_max;
   try {
-    while (std::optional<Message> message = transport_.receive()) {
-      worked = true;
+    // Busy peers must not keep the caller from its own reply, its deadlines or its heartbeats.
+    for (; left > 0; --left) {
+      std::optional<Message> message = transport_.receive();
+      if (!message) break;
       if (auto* request = std::get_if<Envelope<Request>>(&*message); request && shard_) {
         shard_->handle(std::move(*request), replies_);
       } else if (auto* reply = std::get_if<Envelope<Reply>>(&*message); reply && client_) {
@@ -146,9 +191,11 @@ bool Node::pump() {
     }
   } catch (const std::exception& error) {
     broken_ = true;
-    fail_job(error.what());
+    fail_job(error.what() + origin_);
   }
-  return worked || transport_.progress() != progress;
+  if (left == 0) return Pumped::some;
+  return left < messages_at_once_max || transport_.progress() != progress ? Pumped::all
+                                                                          : Pumped::nothing;
 }
 
 void Node::flush() {

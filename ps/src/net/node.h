@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -38,14 +39,21 @@ class Node {
     return {timeline_, name, subject};
   }
 
+  /// Whether it sends heartbeats, whenever some thread serves it. They start with the next call.
+  void set_heartbeats(bool on);
+  /// What is added to a failure that begins in this process, such as " (on rank 3)".
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  const std::string& origin() const { return origin_; }
+  const std::string& shard_name(int shard) const { return client_->shard_name(shard); }
+
   void start_background();
   void stop_background();
   /// Keeps the background thread out while the caller makes MPI calls of its own. Open MPI 4.1's
   /// shared memory takes two locks in either order, so two threads in it could deadlock.
-  std::unique_lock<std::recursive_mutex> hold() { return std::unique_lock(mutex_); }
+  std::unique_lock<std::recursive_mutex> hold();
 
-  /// Sends a call, after waiting for room in the queue. This and the waits throw Error once the job
-  /// has failed.
+  /// Sends a call, after waiting for room in the queue. This and the waits throw an Error of the
+  /// kind job_failed once the job has failed.
   std::shared_ptr<const Call> start(const char* operation, Client::Outbox requests,
                                     std::size_t bytes);
   /// Returns when every reply is there, even if the job has failed since.
@@ -65,18 +73,27 @@ class Node {
   void note_checkpoint(std::string description);
 
   void abort(const std::string& reason);
+  /// The same, and throws that as an Error of the kind job_failed.
+  [[noreturn]] void fail(const std::string& reason);
   std::optional<std::string> failure();
   /// Prints the failure to stderr, if there is one that has not been printed.
   void report();
 
  private:
+  /// Of the messages that had arrived. After `some`, more may be ready.
+  enum class Pumped : std::uint8_t { nothing, some, all };
+
   void ask_interrupted();
-  bool pump();
+  void require_alive() const;
+  void beat();
+  Pumped pump();
   void flush();
   void fail_job(const std::string& reason);
   const std::optional<std::string>& first_failure() const;
 
   std::recursive_mutex mutex_;
+  /// The worker's thread is waiting for the mutex.
+  std::atomic<bool> wanted_ = false;
   Transport& transport_;
   std::optional<Client> client_;
   std::optional<Shard> shard_;
@@ -85,7 +102,10 @@ class Node {
   Backoff backoff_;
   std::function<bool()> interrupted_;
   Clock::time_point asked_ = transport_.now();
+  /// When the next heartbeat is due, if it sends any.
+  std::optional<Clock::time_point> next_beat_;
   std::string label_;
+  std::string origin_;
   Timeline* timeline_ = nullptr;
   bool reported_ = false;
   bool broken_ = false;

@@ -22,6 +22,7 @@ struct FindCheckpoint {
 struct OpenSave {
   std::string folder{};
   bool incremental = false;
+  std::uint32_t keep = 2;
 };
 
 /// What only the workers know of a table or parameter.
@@ -44,7 +45,6 @@ struct WritePart {
 /// To the first shard, when all files are written. Answered by Progress.
 struct PublishSave {
   std::uint64_t step = 0;
-  std::uint32_t keep = 0;
   Array<char> metadata{};
 };
 
@@ -66,15 +66,20 @@ struct NextSlice {};
 using CheckpointRequest = std::variant<FindCheckpoint, OpenSave, WritePart, PublishSave,
                                        AbandonSave, VerifyPart, RestorePart, NextSlice>;
 
-/// Both are empty if there is no checkpoint.
+/// Both are empty if there is no checkpoint that a load would take.
 struct Found {
   std::string path{};
   Array<char> manifest{};
+  /// Then: a sentence on the latest one that was passed over for not being whole, if there is one.
+  std::string passed_over{};
 };
 
 struct SaveOpened {
   std::uint64_t number = 0;
   bool incremental = false;
+  /// The checkpoint that the increment rests on, if others will be pruned in its favour. It has to
+  /// be verified first.
+  std::optional<VerifyPart> base{};
 };
 
 struct Progress {

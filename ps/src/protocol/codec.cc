@@ -29,20 +29,25 @@ auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v
 auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
-auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows); }
+auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts); }
 auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }
 auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
 auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count, v.note); }
 auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
-auto fields(Is<Reserve> auto& v) { return std::tie(v.table, v.step, v.ids); }
-auto fields(Is<Flush> auto& v) { return std::tie(v.updates); }
+auto fields(Is<Reserve> auto& v) { return std::tie(v.table, v.step, v.ids, v.ticket); }
+auto fields(Is<Release> auto& v) { return std::tie(v.ticket); }
+auto fields(Is<Retract> auto& v) { return std::tie(v.table); }
+auto fields(Is<Saved> auto& v) { return std::tie(v.has_metadata); }
+auto fields(Is<Flush> auto& v) { return std::tie(v.updates, v.when); }
 auto fields(Is<Stage> auto& v) { return std::tie(v.step, v.leaving); }
 auto fields(Is<Expel> auto& v) { return std::tie(v.worker, v.reason); }
 auto fields(Is<Dismiss> auto& v) { return std::tie(v.worker, v.steps); }
 auto fields(Is<Post> auto& v) { return std::tie(v.to, v.bytes); }
 auto fields(Is<Collect> auto& v) { return std::tie(v.from); }
+auto fields(Is<Done> auto& v) { return std::tie(v.rates); }
+auto fields(Is<Declared> auto& v) { return std::tie(v.reserves, v.saves_at_end); }
 auto fields(Is<Counted> auto& v) { return std::tie(v.shard, v.tables, v.workers); }
 auto fields(Is<Lost> auto& v) { return std::tie(v.worker, v.reason); }
 auto fields(Is<Expelled> auto& v) { return std::tie(v.steps); }
@@ -50,19 +55,22 @@ auto fields(Is<Parcel> auto& v) { return std::tie(v.bytes); }
 auto fields(Is<Rows> auto& v) { return std::tie(v.values, v.narrow); }
 auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
 auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
-auto fields(Is<Waiting> auto& v) { return std::tie(v.workers); }
+auto fields(Is<Waiting> auto& v) { return std::tie(v.workers, v.messages); }
 auto fields(Is<FindCheckpoint> auto& v) { return std::tie(v.folder); }
-auto fields(Is<OpenSave> auto& v) { return std::tie(v.folder, v.incremental); }
+auto fields(Is<OpenSave> auto& v) { return std::tie(v.folder, v.incremental, v.keep); }
 auto fields(Is<Supplement> auto& v) { return std::tie(v.table, v.lr, v.optimizer_steps, v.replica); }
 auto fields(Is<WritePart> auto& v) { return std::tie(v.folder, v.number, v.incremental, v.supplements); }
-auto fields(Is<PublishSave> auto& v) { return std::tie(v.step, v.keep, v.metadata); }
+auto fields(Is<PublishSave> auto& v) { return std::tie(v.step, v.metadata); }
 auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
-auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest); }
-auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental); }
+auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest, v.passed_over); }
+auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental, v.base); }
 auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
-auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step, v.contributors); }
+auto fields(Is<Ancestor> auto& v) { return std::tie(v.run, v.step); }
+auto fields(Is<Lineage> auto& v) { return std::tie(v.run, v.resumed); }
+auto fields(Is<History> auto& v) { return std::tie(v.lineage, v.revision, v.loaded_revision, v.saved_revision, v.loads, v.assigns, v.has_saved, v.has_metadata); }
+auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step, v.contributors, v.history); }
 auto fields(Is<TableImage> auto& v) { return std::tie(v.declare, v.optimizer_steps); }
-auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed); }
+auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed, v.flushed, v.assigning); }
 auto fields(Is<WorkerImage> auto& v) { return std::tie(v.worker, v.standing); }
 auto fields(Is<HeldImage> auto& v) { return std::tie(v.worker, v.call, v.request); }
 auto fields(Is<Slice> auto& v) { return std::tie(v.table, v.place, v.arrays); }
@@ -149,6 +157,7 @@ class Reader {
   void read(bool& flag) { flag = count<std::uint8_t>(1) == 1; }
   void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
   void read(Role& role) { role = static_cast<Role>(count<std::uint8_t>(2)); }
+  void read(Flush::When& when) { when = static_cast<Flush::When>(count<std::uint8_t>(2)); }
   void read(DType& dtype) {
     dtype = static_cast<DType>(count<std::uint8_t>(static_cast<std::size_t>(DType::complex128)));
   }

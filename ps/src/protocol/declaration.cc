@@ -144,6 +144,11 @@ bool is_replicated(const Declaration& declaration) {
   return parameter != nullptr && parameter->replicated;
 }
 
+bool is_cached(const Declaration& declaration) {
+  const auto* table = std::get_if<TableOptions>(&declaration);
+  return table != nullptr && table->cache_rows > 0;
+}
+
 std::string title_of(const Declaration& declaration) {
   const bool is_table = std::holds_alternative<TableOptions>(declaration);
   return fmt::format("{} {:?}", is_table ? "table" : "parameter",
@@ -181,6 +186,10 @@ void validate(const Declaration& declaration) {
         validate_extras(options, title);
       },
       declaration);
+}
+
+double lr_of(const Optimizer& optimizer) {
+  return std::visit([](const auto& rule) { return rule.lr; }, optimizer);
 }
 
 Optimizer with_lr(Optimizer optimizer, double lr, std::string_view operation) {

@@ -27,6 +27,7 @@ Optimizer& optimizer_of(Declaration& declaration);
 Reduce reduce_of(const Declaration& declaration);
 DType wire_of(const Declaration& declaration);
 bool is_replicated(const Declaration& declaration);
+bool is_cached(const Declaration& declaration);
 
 /// How messages refer to it: `table "items"`.
 std::string title_of(const Declaration& declaration);
@@ -39,6 +40,8 @@ std::string overflow_in(const Declaration& declaration);
 
 /// Throws Error naming the first option that is out of range.
 void validate(const Declaration& declaration);
+
+double lr_of(const Optimizer& optimizer);
 
 /// `optimizer` with another learning rate. Throws Error, starting with `operation`, if that is out
 /// of range.

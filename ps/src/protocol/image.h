@@ -5,6 +5,7 @@
 #include <string>
 #include <variant>
 
+#include "ps/src/protocol/history.h"
 #include "ps/src/protocol/message.h"
 
 // All that a shard knows but the values in its tables, in parts that each fit a frame.
@@ -17,6 +18,7 @@ struct ShardImage {
   std::optional<Consistency> consistency{};
   std::int32_t first_to_step = 0;
   std::int32_t contributors = 1;
+  History history{};
 };
 
 struct TableImage {
@@ -36,6 +38,10 @@ struct Standing {
   std::optional<std::string> expulsion{};
   /// It leaves as soon as its held steps are applied.
   bool dismissed = false;
+  /// What it has flushed and is not applied yet.
+  Step flushed{};
+  /// It has sent some pieces of an assign, and not the last.
+  bool assigning = false;
 };
 
 struct WorkerImage {

@@ -16,7 +16,7 @@
 
 namespace gradsum::ps {
 
-/// Answered by Done, Limited or Refused, once every worker has sent one.
+/// Answered by Declared or Refused, once every worker has sent one.
 struct Declare {
   std::uint32_t table = 0;
   Declaration declaration{};
@@ -33,6 +33,8 @@ struct Assign {
   std::uint32_t table = 0;
   Array<std::int64_t> ids{};
   Array<float> rows{};
+  /// Whether this piece ends the worker's assign.
+  bool last = true;
 };
 
 /// One worker's step for one table on one shard. Ids are distinct. Every shard hears of a push,
@@ -74,6 +76,20 @@ struct Leave {
 /// Answered at once by Waiting.
 struct Probe {};
 
+/// Shows that the worker is alive. It is not answered.
+struct Heartbeat {};
+
+/// Takes back the declarations from `table` on, because some shard has refused one of them.
+/// Answered at once by Done.
+struct Retract {
+  std::uint32_t table = 0;
+};
+
+/// The tables as they are have been saved. Answered at once by Done.
+struct Saved {
+  bool has_metadata = false;
+};
+
 constexpr std::size_t reason_bytes_max = 16'384;
 
 /// The job has failed. A shard passes it on to every worker.
@@ -89,18 +105,36 @@ struct Reserve {
   std::uint32_t table = 0;
   std::uint64_t step = 0;
   Array<std::int64_t> ids{};
+  /// The worker's own number for the call that it belongs to.
+  std::uint64_t ticket = 0;
 };
 
-/// Gradients that a cache has held back, outside any step. Applied and answered by Done at once.
+/// Gives back what this worker has reserved with that ticket. Answered at once by Done.
+struct Release {
+  std::uint64_t ticket = 0;
+};
+
+/// Gradients that a cache has held back, from steps that are applied. Answered by Done.
 struct Flush {
+  enum class When : std::uint8_t {
+    /// At once and by themselves, which suits only an optimizer that is linear in them.
+    now,
+    /// They are answered at once, and join the next step or the next flush of all workers.
+    later,
+    /// Once every worker has sent such a flush, as one sum.
+    together,
+  };
+
   std::vector<Update> updates{};
+  When when = When::now;
 };
 
 /// Answered at once by Counted.
 struct ReadCounters {};
 
-// Where workers may be dropped, a step must count on all shards or on none, so it goes in two
-// rounds. Once any shard has the Commit all have the Stage, and the survivors can finish the job.
+// Where workers may be dropped, or servers save what a job leaves, a step must count on all shards
+// or on none, though its worker dies halfway through sending it. So it goes in two rounds. Once any
+// shard has the Commit all have the Stage, and the step can be finished without that worker.
 
 /// Answered at once by Done.
 struct Stage {
@@ -139,10 +173,17 @@ struct Collect {
   std::int32_t from = 0;
 };
 
-struct Done {};
+struct Done {
+  /// From the first shard, for a step: the learning rates by table, once any has been set.
+  Array<double> rates{};
+};
 
-/// Done, from a shard whose memory is limited: pushes should reserve theirs.
-struct Limited {};
+struct Declared {
+  /// The shard's memory is limited, so pushes should reserve theirs.
+  bool reserves = false;
+  /// Its server saves the tables when the job ends, so all shards must be able to reach one step.
+  bool saves_at_end = false;
+};
 
 struct Rows {
   Array<float> values{};
@@ -167,6 +208,8 @@ struct Refused {
 /// The workers that keep the others waiting at this shard.
 struct Waiting {
   Array<std::int32_t> workers{};
+  /// How many messages it has had from each of them. That number grows while a worker is alive.
+  Array<std::uint64_t> messages{};
 };
 
 /// ps/src/server/meter.h has their layout.
@@ -193,11 +236,11 @@ struct Parcel {
 };
 
 /// A type's place in these lists is its number on the wire.
-using Request =
-    std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
-                 Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Post, Collect>;
+using Request = std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest,
+                             Assign, Reserve, Flush, ReadCounters, Stage, Commit, Expel, Dismiss,
+                             Post, Collect, Heartbeat, Retract, Release, Saved>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
-                           Limited, Counted, Lost, Expelled, Parcel>;
+                           Declared, Counted, Lost, Expelled, Parcel>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

@@ -28,6 +28,7 @@ struct Pace {
 /// It changes nothing, so it is neither logged nor counted.
 inline bool is_read(const Request& request) {
   return std::holds_alternative<Pull>(request) || std::holds_alternative<Probe>(request) ||
+         std::holds_alternative<Heartbeat>(request) ||
          std::holds_alternative<ReadCounters>(request);
 }
 

@@ -92,12 +92,13 @@ void Replica::answer(int worker, Ask ask) {
   try {
     if (is_read(ask.request)) return read(worker, std::move(ask));
     const int leader = own.leader();
-    const std::uint64_t loads = own.loads();
+    const std::uint64_t loads = own.history().loads;
     const bool was_finished = own.finished();
     const bool expels = std::holds_alternative<Expel>(ask.request);
     Entry entry = machine_->lead(worker, std::move(ask), replies_);
     if (own.failure()) return fail(*own.failure());
-    own.loads() == loads ? feed_->append(std::move(entry), leader) : feed_->restart(*machine_);
+    own.history().loads == loads ? feed_->append(std::move(entry), leader)
+                                 : feed_->restart(*machine_);
     if (expels) judge_workers();
     if (own.finished() && !was_finished) announce();
   } catch (const std::exception& error) {
@@ -119,7 +120,7 @@ void Replica::read(int worker, Ask ask) {
       for (int each = 0; each < std::ssize(seats_); ++each) {
         if (awaits(each)) workers.push_back(each);
       }
-      if (!workers.empty()) waiting->workers = Array(std::move(workers));
+      if (!workers.empty()) *waiting = shard().waiting_for(std::move(workers));
     }
     if (!failure_) send(reply.peer, Answer{reply.call, std::move(reply.body)});
   }
@@ -182,8 +183,8 @@ void Replica::judge_workers() {
         !seat.connected && (seat.came || filled_) && now_ - seat.lost_at >= pace_.grace;
     if (standing.expulsion ? standing.dismissed : standing.left || !lost) continue;
     const std::string reason = standing.expulsion.value_or(
-        fmt::format("lost worker {}{}", worker,
-                    seat.trouble.empty() ? ": it did not come back" : seat.trouble));
+        seat.trouble.empty() ? fmt::format("lost worker {}: it did not come back", worker)
+                             : seat.trouble);
     bool hope = false;
     for (int other = 0; options_.drops_workers && other < std::ssize(seats_); ++other) {
       if (can_drop(other)) send(other, Answer{0, Lost{worker, reason}});

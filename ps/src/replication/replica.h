@@ -48,7 +48,8 @@ class Replica {
   void set_time(Clock::time_point now);
   /// `first` if this is the worker's first connection to this shard's replica, on any server.
   void connected(int peer, bool first);
-  /// Also for a call to the other replica that has failed.
+  /// Also for a call to the other replica that has failed. For a worker, `trouble` is the job's
+  /// failure if it does not come back.
   void disconnected(int peer, const std::string& trouble);
   /// Throws Error if a worker's signal makes no sense.
   void handle(int peer, Signal signal);
@@ -56,7 +57,8 @@ class Replica {
   void heard() { heard_ = now_; }
   /// Acts on its timers. It is due every Pace::tick.
   void tick();
-  /// The server is stopping. A primary hands over if it can, and otherwise fails the job.
+  /// The server is stopping. A primary hands over if it can, and otherwise fails the job. A backup
+  /// stops following, and keeps its rows until it hears that the job has gone on without it.
   void retire();
   /// A primary tells the workers, and goes on applying what they had already sent.
   void fail(const std::string& reason);
@@ -71,7 +73,9 @@ class Replica {
   bool backed() const { return feed_ && feed_->whole(); }
   bool finished() const { return role_ != Role::blank && machine_->shard().finished(); }
   const std::optional<std::string>& failure() const { return failure_; }
-  /// Unless it is blank.
+  /// Whether its shard has all that was acknowledged, as far as it knows.
+  bool has_rows() const { return role_ != Role::blank || keeps_rows_; }
+  /// Only if it has rows.
   Shard& shard() { return machine_->shard(); }
 
  private:
@@ -112,7 +116,8 @@ class Replica {
   void lose_other(const std::string& trouble);
   void stand();
   void count_votes();
-  void go_blank(const std::string& reason);
+  /// Gives up its role, and unless `keep_rows`, its rows.
+  void go_blank(const std::string& reason, bool keep_rows = false);
   void log(const std::string& event) const;
 
   ReplicaOptions options_;
@@ -124,6 +129,8 @@ class Replica {
   /// A copy has made it a backup, so it does not matter who came first.
   bool filled_ = false;
   std::optional<Clock::time_point> retiring_since_;
+  /// It is blank because it has retired, and may have the only copy that is left.
+  bool keeps_rows_ = false;
   /// Empty while it is blank and not filling.
   std::optional<StateMachine> machine_;
   std::vector<Seat> seats_;

@@ -32,6 +32,11 @@ void Router::set_time(Clock::time_point now) {
 
 void Router::request(Envelope<Request> request) {
   Route& route = routes_.at(request.peer);
+  if (std::holds_alternative<Heartbeat>(request.body)) {
+    // A backup's server, too, hangs up on a worker that is silent.
+    for (const int replica : {0, 1}) send({request.peer, replica}, Ask{.request = Heartbeat{}});
+    return;
+  }
   const bool aborts = std::holds_alternative<Abort>(request.body);
   if (!aborts && !std::holds_alternative<Probe>(request.body)) {
     route.open.push_back({request.call, std::move(request.body)});
@@ -74,6 +79,11 @@ void Router::disconnected(Link link, const std::string& trouble) {
   if (link.replica != route.primary) return;
   interrupt(route);
   suspect(link.shard);
+}
+
+void Router::fail_at(int shard, const std::string& reason) {
+  request({.peer = shard, .body = Abort{reason}});
+  replies_.push_back({.peer = shard, .body = Abort{reason}});
 }
 
 void Router::interrupt(Route& route) {

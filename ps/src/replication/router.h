@@ -40,6 +40,8 @@ class Router {
   void request(Envelope<Request> request);
   void connected(Link link);
   void disconnected(Link link, const std::string& trouble);
+  /// Fails the job for a reason of this worker's own, telling `shard` first.
+  void fail_at(int shard, const std::string& reason);
   /// Throws Error if the signal is not for a worker.
   void handle(Link link, Signal signal);
   /// Bytes are moving on the link.

@@ -121,13 +121,14 @@ void Replica::count_votes() {
   announce();
 }
 
-void Replica::go_blank(const std::string& reason) {
+void Replica::go_blank(const std::string& reason, bool keep_rows) {
   if (role_ != Role::blank) log("is out of date: " + reason);
   if (feed_) outputs_.push_back({called});
   role_ = Role::blank;
   candidate_ = false;
   index_ = 0;
-  machine_.reset();
+  keeps_rows_ = keep_rows;
+  if (!keep_rows) machine_.reset();
   feed_.reset();
   waiters_.clear();
   failure_.reset();
@@ -140,7 +141,7 @@ void Replica::retire() {
   retiring_since_ = now_;
   // Before its first link a primary has acknowledged nothing, so the backup has as much.
   if (role_ != Role::primary || (backed() && !feed_->linked() && !candidate_ && !failure_)) {
-    go_blank("its server is stopping");
+    go_blank("its server is stopping", role_ != Role::blank);
     outputs_.push_back({caller});
   } else if (failure_ || finished()) {
     return;

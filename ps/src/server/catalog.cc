@@ -48,15 +48,25 @@ void Catalog::declare(const Declare& request) {
     fail("{}: a job has at most {} tables and parameters", title_of(request.declaration),
          tables_max);
   }
-  // The last number comes again if another shard had no memory for it.
-  if (request.table != entries_.size() && request.table + 1 != entries_.size()) {
+  if (request.table != entries_.size()) {
     fail("declare: expected table number {}, got {}", entries_.size(), request.table);
   }
-  if (request.table < entries_.size()) entries_.pop_back();
-  reservations_.release_table(request.table);
   Entry made = make_entry(request.table, request.declaration);
   require_room("declare", made.title);
   entries_.push_back(std::move(made));
+}
+
+void Catalog::retract(std::uint32_t table) {
+  while (entries_.size() > table) {
+    entries_.pop_back();
+    reservations_.release_table(static_cast<std::uint32_t>(entries_.size()));
+  }
+}
+
+void Catalog::restart(std::uint64_t clock) {
+  clock_ = clock;
+  reservations_ = {};
+  rates_ = {};
 }
 
 void Catalog::reset(std::uint32_t table, const Declaration& declaration,
@@ -165,17 +175,31 @@ void Catalog::check(const Step& step) const {
   }
 }
 
-void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64_t clock) {
-  reservations_.forget_growth();
-  // A push in the last step of a row's life still finds it.
-  if (clock > 0) advance(clock - 1);
+void Catalog::set_rates(std::span<const Step* const> steps) {
+  bool changed = false;
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {
+      if (!update.lr) continue;
       Optimizer& optimizer = optimizer_of(entries_[update.table].declaration);
-      if (update.lr) optimizer = with_lr(optimizer, *update.lr, "set_lr");
+      optimizer = with_lr(optimizer, *update.lr, "set_lr");
+      changed = true;
     }
   }
+  if (!changed) return;
+  std::vector<double> rates;
+  rates.reserve(entries_.size());
+  for (const Entry& each : entries_) rates.push_back(lr_of(optimizer_of(each.declaration)));
+  rates_ = Array(std::move(rates));
+}
+
+void Catalog::apply(std::span<const Step* const> steps, int workers,
+                    std::optional<std::uint64_t> clock) {
+  reservations_.forget_growth();
+  // A push in the last step of a row's life still finds it.
+  if (clock > 0) advance(*clock - 1);
+  set_rates(steps);
+  for (Entry& target : entries_) target.pushes.clear();
   for (const Step* step : steps) {
     for (const Update& update : step->updates) {
       if (update.pushed) entries_[update.table].pushes.push_back(&update);
@@ -188,17 +212,17 @@ void Catalog::apply(std::span<const Step* const> steps, int workers, std::uint64
       if (push->narrow.size() == 0) continue;
       push = &wide.emplace_front(widened(*push, target.declaration, options_.buffers));
     }
+    target.optimizer_steps = std::max<std::int64_t>(target.optimizer_steps + (clock ? 1 : 0), 1);
     const bool finite =
         target.store->apply({.title = target.title,
                              .updates = target.pushes,
                              .divisor = reduce_of(target.declaration) == Reduce::mean ? workers : 1,
                              .optimizer = optimizer_of(target.declaration),
-                             .step = ++target.optimizer_steps,
-                             .clock = std::max(clock, clock_)});
-    target.pushes.clear();
+                             .step = target.optimizer_steps,
+                             .clock = std::max(clock.value_or(0), clock_)});
     if (!finite) fail("{}", overflow_in(target.declaration));
   }
-  advance(clock);
+  advance(clock.value_or(0));
 }
 
 }  // namespace gradsum::ps

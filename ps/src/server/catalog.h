@@ -13,7 +13,7 @@
 namespace gradsum::ps {
 
 /// A shard's tables and parameters, by number. Calls that throw Error have changed nothing, except
-/// apply() and reset(), which can run out of memory or find that a sum has overflowed.
+/// apply() and reset(), which can run out of memory or find that a sum or an update overflows.
 class Catalog {
  public:
   struct Entry {
@@ -31,18 +31,25 @@ class Catalog {
       : options_(options), budget_(options.memory_bytes_max) {}
 
   void declare(const Declare& request);
+  /// Drops the variables from `table` on, if there are any.
+  void retract(std::uint32_t table);
   Rows pull(const Pull& request);
   void assign(const Assign& request);
   void check(const Step& step) const;
   /// Checked steps in rank order. A mean divides by `workers`. `clock` is how many steps the job
-  /// has ended with these; it is the same on all shards in sync, and does not grow with every call.
-  void apply(std::span<const Step* const> steps, int workers, std::uint64_t clock);
+  /// has ended with these; it is the same on all shards in sync. Without one they are late
+  /// gradients of earlier steps, and the optimizers do not count another.
+  void apply(std::span<const Step* const> steps, int workers, std::optional<std::uint64_t> clock);
+  /// The learning rates by table, as of the last step that set one. Empty before that.
+  const Array<double>& rates() const { return rates_; }
 
   /// See Reserve.
   void reserve(int worker, const Reserve& request);
   /// Gives back what `worker` has reserved for the steps before `step`.
   void release(int worker, std::uint64_t step);
-  void move_reservations(std::uint64_t step) { reservations_.move_to(step); }
+  void release_ticket(int worker, std::uint64_t ticket) {
+    reservations_.release_ticket(worker, ticket);
+  }
 
   // A replica catches up while the job goes on. It starts with empty tables and from then on gets
   // every call that the source gets, with slices in between, in one order. After the last slice the
@@ -63,8 +70,8 @@ class Catalog {
   std::span<const Entry> entries() const { return entries_; }
   /// How many steps have ended, as far as eviction goes.
   std::uint64_t clock() const { return clock_; }
-  /// For a load, before every table is reset.
-  void set_clock(std::uint64_t clock) { clock_ = clock; }
+  /// For a load, before every table is reset. The pushes that had reserved memory are discarded.
+  void restart(std::uint64_t clock);
   /// Starts a table afresh, letting go of its memory first.
   void reset(std::uint32_t table, const Declaration& declaration, std::int64_t optimizer_steps);
   /// See RowStore.
@@ -76,6 +83,7 @@ class Catalog {
   /// Throws Error, starting with `operation`, if it is not a table.
   TableStore& table_of(std::uint32_t table, std::string_view operation) const;
   void advance(std::uint64_t clock);
+  void set_rates(std::span<const Step* const> steps);
   /// Throws Error, starting with `operation`, unless all that is reserved fits.
   void require_room(std::string_view operation, const std::string& title);
   void hold(int worker, const Reserve& request, std::string_view operation);
@@ -84,6 +92,7 @@ class Catalog {
   MemoryBudget budget_;
   std::vector<Entry> entries_;
   Reservations reservations_;
+  Array<double> rates_;
   std::uint64_t clock_ = 0;
 };
 

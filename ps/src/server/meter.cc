@@ -64,16 +64,12 @@ void Meter::received(int worker, const Step& step) {
       in_ns(now() - std::max(open->since, previous)));
 }
 
-void Meter::flushed(const Step& flush) {
-  count_pushes(flush);
-  flushing_ = true;
-}
-
 void Meter::left(int worker) {
   if (!open_.empty() && open_.back().alone && open_.back().first_worker == worker) open_.pop_back();
 }
 
-void Meter::applying(int worker) {
+void Meter::applying(int worker, bool flush) {
+  flushing_ = flush;
   now();
   if (!flushing_ && !open_.empty() && open_.front().first_worker != worker) {
     sheet_->workers[worker][worker_count::steps_last].add(1);
@@ -114,9 +110,9 @@ Counted Meter::read() {
 void Meter::list_tables() {
   const std::span<const Catalog::Entry> entries = catalog_.entries();
   std::deque<Sheet::Table>& tables = sheet_->tables;
-  // Only the last can be declared again, and then it has had no traffic.
+  // The last ones may have been retracted, and others declared in their place.
   std::size_t same = std::min(tables.size(), entries.size());
-  if (same > 0 && tables[same - 1].name != name_of(entries[same - 1].declaration)) --same;
+  while (same > 0 && tables[same - 1].name != name_of(entries[same - 1].declaration)) --same;
   if (same == tables.size() && same == entries.size()) return;
   const std::lock_guard lock(sheet_->mutex);
   while (tables.size() > same) tables.pop_back();

@@ -23,12 +23,13 @@ class Meter {
   void pulled(const Pull& request, const Rows& rows);
   /// A worker's checked step has come.
   void received(int worker, const Step& step);
-  /// What is applied next is this flush, and no step.
-  void flushed(const Step& flush);
+  /// The same for the gradients of a flush.
+  void count_pushes(const Step& step);
   /// The worker has left, so it does not wait for the step that it left with.
   void left(int worker);
-  /// The step that `worker` has just completed, by coming last, is about to be applied.
-  void applying(int worker);
+  /// The step that `worker` has just completed, by coming last, is about to be applied; or a flush
+  /// is.
+  void applying(int worker, bool flush);
   void applied(std::span<const Step* const> steps);
   /// After every request.
   void handled();
@@ -48,7 +49,6 @@ class Meter {
 
   /// Reads the clock at most once between the start of a request and an apply.
   Time now();
-  void count_pushes(const Step& step);
   /// Gives the sheet the catalog's tables.
   void list_tables();
   void count_usage();

@@ -8,7 +8,7 @@ namespace gradsum::ps {
 void Reservations::add(int worker, const Reserve& request) {
   Table& table = tables_[request.table];
   const std::span<const std::int64_t> ids = request.ids.span();
-  table.held.push_back({worker, request.step, {ids.begin(), ids.end()}});
+  table.held.push_back({worker, request.step, request.ticket, {ids.begin(), ids.end()}});
   table.ids += ids.size();
   table.growth.reset();
 }
@@ -21,11 +21,12 @@ void Reservations::undo(std::uint32_t table) {
   if (last.held.empty()) tables_.erase(table);
 }
 
-void Reservations::release(int worker, std::uint64_t step) {
+template <class Matches>
+void Reservations::release_if(const Matches& matches) {
   for (auto each = tables_.begin(); each != tables_.end();) {
     Table& table = each->second;
     std::erase_if(table.held, [&](const Held& held) {
-      if (held.worker != worker || held.step >= step) return false;
+      if (!matches(held)) return false;
       table.ids -= held.ids.size();
       table.growth.reset();
       return true;
@@ -34,10 +35,12 @@ void Reservations::release(int worker, std::uint64_t step) {
   }
 }
 
-void Reservations::move_to(std::uint64_t step) {
-  for (auto& each : tables_) {
-    for (Held& held : each.second.held) held.step = step;
-  }
+void Reservations::release(int worker, std::uint64_t step) {
+  release_if([&](const Held& held) { return held.worker == worker && held.step < step; });
+}
+
+void Reservations::release_ticket(int worker, std::uint64_t ticket) {
+  release_if([&](const Held& held) { return held.worker == worker && held.ticket == ticket; });
 }
 
 // Far from the limit there is room even if every id is new, and none is looked up.
@@ -68,7 +71,7 @@ std::vector<std::int64_t> Reservations::pack() const {
   for (const auto& [number, table] : tables_) {
     for (const Held& held : table.held) {
       words.insert(words.end(), {number, held.worker, static_cast<std::int64_t>(held.step),
-                                 std::ssize(held.ids)});
+                                 std::ssize(held.ids), static_cast<std::int64_t>(held.ticket)});
       words.insert(words.end(), held.ids.begin(), held.ids.end());
     }
   }
@@ -79,15 +82,16 @@ std::optional<Reservations> Reservations::unpack(std::span<const std::int64_t> w
                                                  const std::function<void(const Reserve&)>& check) {
   Reservations all;
   while (!words.empty()) {
-    if (words.size() < 4 || static_cast<std::size_t>(words[3]) > words.size() - 4) {
+    if (words.size() < 5 || static_cast<std::size_t>(words[3]) > words.size() - 5) {
       return std::nullopt;
     }
     const Reserve request = {static_cast<std::uint32_t>(words[0]),
                              static_cast<std::uint64_t>(words[2]),
-                             {nullptr, words.subspan(4, static_cast<std::size_t>(words[3]))}};
+                             {nullptr, words.subspan(5, static_cast<std::size_t>(words[3]))},
+                             static_cast<std::uint64_t>(words[4])};
     check(request);
     all.add(static_cast<int>(words[1]), request);
-    words = words.subspan(4 + request.ids.size());
+    words = words.subspan(5 + request.ids.size());
   }
   return all;
 }

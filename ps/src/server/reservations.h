@@ -24,8 +24,7 @@ class Reservations {
   void undo(std::uint32_t table);
   /// Those of `worker` for the steps before `step`.
   void release(int worker, std::uint64_t step);
-  /// Makes them all those of `step`, for a job whose steps are numbered anew.
-  void move_to(std::uint64_t step);
+  void release_ticket(int worker, std::uint64_t ticket);
   void release_table(std::uint32_t table) { tables_.erase(table); }
 
   /// By how much the tables can grow through all of them. It may overstate what is at most `room`.
@@ -43,6 +42,7 @@ class Reservations {
   struct Held {
     int worker;
     std::uint64_t step;
+    std::uint64_t ticket;
     std::vector<std::int64_t> ids;
   };
   struct Table {
@@ -52,6 +52,9 @@ class Reservations {
     /// Exact, if it is known.
     std::optional<std::size_t> growth;
   };
+
+  template <class Matches>
+  void release_if(const Matches& matches);
 
   std::map<std::uint32_t, Table> tables_;
 };

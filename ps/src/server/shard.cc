@@ -13,7 +13,7 @@ namespace {
 std::string purpose_of(const Request& request) {
   if (const auto* declare = std::get_if<Declare>(&request)) return describe(declare->declaration);
   if (const auto* meet = std::get_if<Meet>(&request)) return meet->purpose;
-  return "step";
+  return std::holds_alternative<Flush>(request) ? "a collective" : "step";
 }
 
 std::string contrast(const Envelope<Request>& a, const Envelope<Request>& b) {
@@ -32,6 +32,11 @@ Met list_members(const std::vector<Envelope<Request>>& requests) {
           std::get<Meet>(requests[0].body).note};
 }
 
+/// Whether it has left something that is not applied yet.
+bool has_gradients(const Standing& worker) {
+  return !worker.last.updates.empty() || !worker.flushed.updates.empty();
+}
+
 }  // namespace
 
 Shard::Shard(ShardOptions options)
@@ -47,6 +52,8 @@ Shard::Shard(ShardOptions options)
 void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   if (failure_) return;
   if (const auto* failed = std::get_if<Abort>(&request.body)) return abort(failed->reason, outbox);
+  if (request.peer >= 0 && request.peer < options_.workers) ++members_[request.peer].messages;
+  if (std::holds_alternative<Heartbeat>(request.body)) return;
   Envelope<Reply> reply = {.peer = request.peer, .call = request.call};
   latest_ = request.peer;
   try {
@@ -57,12 +64,7 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   } catch (const Error& error) {
     outbox.push_back({reply.peer, reply.call, Refused{error.what()}});
   }
-  while (!failure_ && holding_ > 0 && holding_ == present_) {
-    settle(outbox);
-    release_dismissed();
-  }
-  const auto has_more = [](const Member& each) { return !each.last.updates.empty(); };
-  if (finished() && std::ranges::any_of(members_, has_more)) apply_together({}, outbox);
+  settle_all(outbox);
   meter_.handled();
 }
 
@@ -72,13 +74,6 @@ void Shard::abort(const std::string& reason, Outbox& outbox) {
   for (int worker = 0; worker < options_.workers; ++worker) {
     outbox.push_back({.peer = worker, .body = Abort{reason}});
   }
-}
-
-std::string Shard::save_alone(const std::string& folder, std::uint64_t job) {
-  if (torn_ || archivist_.restoring()) {
-    fail("save: the job failed halfway through a step or a load, so the tables are not whole");
-  }
-  return archivist_.save_alone(folder, job, steps_applied_);
 }
 
 int Shard::leader() const {
@@ -117,6 +112,8 @@ std::optional<Reply> Shard::accept(Envelope<Request>& request, Outbox& outbox) {
     check_turn(request.peer, &stage->step, stage->leaving);
     sender.staged = std::move(*stage);
     return Done{};
+  } else if (std::holds_alternative<Flush>(request.body)) {
+    return take_flush(request, outbox);
   } else if (std::holds_alternative<Commit>(request.body)) {
     return commit(request.peer, request.call, outbox);
   } else if (std::holds_alternative<Step>(request.body) ||
@@ -142,15 +139,19 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
   }
   if (const auto* reserve = std::get_if<Reserve>(&request.body)) {
     catalog_.reserve(request.peer, *reserve);
+  } else if (const auto* release = std::get_if<Release>(&request.body)) {
+    catalog_.release_ticket(request.peer, release->ticket);
   } else if (const auto* assign = std::get_if<Assign>(&request.body)) {
-    archivist_.note_change();
+    archivist_.interrupt();
     catalog_.assign(*assign);
-  } else if (auto* flush = std::get_if<Flush>(&request.body)) {
-    const Step loose = {.updates = std::move(flush->updates)};
-    catalog_.check(loose);
-    meter_.flushed(loose);
-    const Step* only = &loose;
-    apply({&only, 1}, contributors_, steps_applied_, outbox);
+    archivist_.note_assign();
+    members_[request.peer].assigning = !assign->last;
+  } else if (const auto* retract = std::get_if<Retract>(&request.body)) {
+    require_unused(retract->table);
+    archivist_.interrupt();
+    catalog_.retract(retract->table);
+  } else if (const auto* saved = std::get_if<Saved>(&request.body)) {
+    archivist_.note_saved(*saved);
   } else {
     return std::nullopt;
   }
@@ -199,9 +200,46 @@ std::optional<Reply> Shard::take_step(Envelope<Request>& request, Outbox& outbox
     if (!at_once) sender.last = std::move(leave->last);
     part_with(request.peer);
   }
-  if (at_once || leave != nullptr) return Done{};
+  if (at_once || leave != nullptr) return stepped();
   hold(request);
   return std::nullopt;
+}
+
+std::optional<Reply> Shard::take_flush(Envelope<Request>& request, Outbox& outbox) {
+  auto& flush = std::get<Flush>(request.body);
+  const Step gradients = {.updates = std::exchange(flush.updates, {})};
+  check_turn(request.peer, nullptr, false);
+  catalog_.check(gradients);
+  std::vector<Update>& waiting = members_[request.peer].flushed.updates;
+  if (waiting.size() + gradients.updates.size() > tables_max) {
+    fail("flush: worker {} has {} flushes waiting already", request.peer, waiting.size());
+  }
+  meter_.count_pushes(gradients);
+  if (flush.when == Flush::When::now) {
+    const Step* only = &gradients;
+    apply({&only, 1}, contributors_, std::nullopt, outbox);
+    return Done{};
+  }
+  waiting.insert(waiting.end(), gradients.updates.begin(), gradients.updates.end());
+  if (flush.when == Flush::When::later) return Done{};
+  hold(request);
+  return std::nullopt;
+}
+
+void Shard::require_unused(std::uint32_t table) const {
+  const auto uses = [&](const Step& step) {
+    return std::ranges::any_of(step.updates,
+                               [&](const Update& each) { return each.table >= table; });
+  };
+  const auto holds = [&](const Envelope<Request>& request) {
+    const auto* step = std::get_if<Step>(&request.body);
+    return step != nullptr && uses(*step);
+  };
+  for (const Member& each : members_) {
+    if (uses(each.last) || uses(each.flushed) || std::ranges::any_of(each.held, holds)) {
+      fail("declare: table number {} is in use", table);
+    }
+  }
 }
 
 void Shard::hold(Envelope<Request>& request) {
@@ -245,7 +283,7 @@ void Shard::part_with(int worker) {
   members_[worker].left = true;
   --present_;
   meter_.left(worker);
-  if (members_[worker].last.updates.empty()) catalog_.release(worker, UINT64_MAX);
+  if (!has_gradients(members_[worker])) catalog_.release(worker, UINT64_MAX);
 }
 
 Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
@@ -253,10 +291,13 @@ Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
     Reply reply = archivist_.handle(request);
     if (const std::optional<std::uint64_t> step = archivist_.take_restored_step()) {
       steps_applied_ = *step;
-      ++loads_;
-      for (Member& each : members_) each.steps = *step;
-      // A push that no step has followed yet may still wait out a cache's window.
-      catalog_.move_reservations(*step + consistency_.value_or(Consistency{}).slack);
+      torn_step_.reset();
+      for (Member& each : members_) {
+        each.steps = *step;
+        each.last = {};
+        each.flushed = {};
+        each.assigning = false;
+      }
     }
     return reply;
   } catch (const std::exception& error) {
@@ -273,7 +314,24 @@ Waiting Shard::missing() const {
   for (int worker = 0; holding_ > 0 && worker < options_.workers; ++worker) {
     if (!members_[worker].left && members_[worker].held.empty()) workers.push_back(worker);
   }
-  return {Array(std::move(workers))};
+  return waiting_for(std::move(workers));
+}
+
+Waiting Shard::waiting_for(std::vector<std::int32_t> workers) const {
+  std::vector<std::uint64_t> messages;
+  messages.reserve(workers.size());
+  for (const int worker : workers) messages.push_back(members_[worker].messages);
+  return {Array(std::move(workers)), Array(std::move(messages))};
+}
+
+void Shard::settle_all(Outbox& outbox) {
+  while (!failure_ && holding_ > 0 && holding_ == present_) {
+    settle(outbox);
+    release_dismissed();
+  }
+  if (!finished()) return;
+  const auto has_more = [](const Member& each) { return !each.last.updates.empty(); };
+  std::ranges::any_of(members_, has_more) ? apply_together({}, outbox) : apply_flushed(outbox);
 }
 
 void Shard::settle(Outbox& outbox) {
@@ -295,7 +353,9 @@ void Shard::settle(Outbox& outbox) {
   Reply reply = Done{};
   if (std::holds_alternative<Step>(requests[0].body)) {
     apply_together(requests, outbox);
-    if (failure_) return;
+    reply = stepped();
+  } else if (std::holds_alternative<Flush>(requests[0].body)) {
+    apply_flushed(outbox);
   } else {
     try {
       reply = agree(requests);
@@ -303,6 +363,7 @@ void Shard::settle(Outbox& outbox) {
       reply = Refused{error.what()};
     }
   }
+  if (failure_) return;
   for (const Envelope<Request>& request : requests) {
     outbox.push_back({request.peer, request.call, reply});
   }
@@ -313,6 +374,7 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
   int workers = static_cast<int>(requests.size());
   auto request = requests.begin();
   for (const Member& each : members_) {
+    if (!each.flushed.updates.empty()) steps.push_back(&each.flushed);
     steps.push_back(each.left ? &each.last : &std::get<Step>(request++->body));
     workers += std::ranges::any_of(each.last.updates, &Update::pushed) ? 1 : 0;
   }
@@ -321,19 +383,28 @@ void Shard::apply_together(const Requests& requests, Outbox& outbox) {
   }
   contributors_ = std::max(workers, 1);
   apply(steps, workers, steps_applied_ + 1, outbox);
-  for (Member& each : members_) each.last = {};
+  for (Member& each : members_) each.last = each.flushed = {};
   ++steps_applied_;
 }
 
-void Shard::apply(std::span<const Step* const> steps, int workers, std::uint64_t clock,
-                  Outbox& outbox) {
+void Shard::apply_flushed(Outbox& outbox) {
+  std::vector<const Step*> flushes;
+  for (const Member& each : members_) {
+    if (!each.flushed.updates.empty()) flushes.push_back(&each.flushed);
+  }
+  if (!flushes.empty()) apply(flushes, contributors_, std::nullopt, outbox);
+  for (Member& each : members_) each.flushed = {};
+}
+
+void Shard::apply(std::span<const Step* const> steps, int workers,
+                  std::optional<std::uint64_t> clock, Outbox& outbox) {
   try {
     archivist_.note_change();
-    meter_.applying(latest_);
+    meter_.applying(latest_, !clock);
     catalog_.apply(steps, workers, clock);
     meter_.applied(steps);
   } catch (const std::exception& error) {
-    torn_ = true;
+    torn_step_ = torn_step_.value_or(steps_applied_);
     abort(fmt::format("server {} could not apply step {}: {}", options_.shard, steps_applied_,
                       error.what()),
           outbox);
@@ -349,16 +420,9 @@ Reply Shard::agree(const Requests& requests) {
     }
   }
   if (std::holds_alternative<Meet>(first)) return list_members(requests);
-  const auto& declare = std::get<Declare>(first);
-  for (const Member& each : members_) {
-    if (!each.last.updates.empty() && each.last.updates.back().table >= declare.table) {
-      fail("declare: table number {} is in use", declare.table);
-    }
-  }
   archivist_.interrupt();
-  catalog_.declare(declare);
-  if (options_.reserves) return Limited{};
-  return Done{};
+  catalog_.declare(std::get<Declare>(first));
+  return Declared{options_.reserves, options_.saves_at_end};
 }
 
 }  // namespace gradsum::ps

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "ps/src/server/catalog.h"
 #include "ps/src/server/mailbox.h"
 #include "ps/src/server/meter.h"
+#include "ps/src/server/position.h"
 
 namespace gradsum::ps {
 
@@ -39,12 +41,18 @@ class Shard {
   /// Fails the job, and tells the workers why, unless it has failed already.
   void abort(const std::string& reason, Outbox& outbox);
 
-  /// Saves this shard's part of a checkpoint in `folder` with no worker's help, for a server that
-  /// is stopping. The shard that finds all parts of that `job` and step there publishes them.
-  /// Returns a sentence for the log, or throws Error.
-  std::string save_alone(const std::string& folder, std::uint64_t job);
+  // For the final save, in shard_ending.cc.
 
-  int number() const { return options_.shard; }
+  /// Drops a save or a load that is under way. The shard gets no requests after this.
+  Position end();
+  /// Applies the staged steps that `target` has committed, and drops the tables that it lacks.
+  void catch_up(const Position& target);
+  /// What the job has trained and this shard does not hold.
+  std::set<std::string> lacks() const;
+
+  const ShardOptions& options() const { return options_; }
+  std::uint64_t steps_applied() const { return steps_applied_; }
+  const History& history() const { return archivist_.history(); }
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
   const std::optional<std::string>& failure() const { return failure_; }
@@ -52,8 +60,8 @@ class Shard {
   /// The lowest worker that has not left or been expelled, or -1.
   int leader() const;
   bool restoring() const { return archivist_.restoring(); }
-  /// How many loads have replaced its tables.
-  std::uint64_t loads() const { return loads_; }
+  /// The answer to a Probe, if it is these workers that are awaited.
+  Waiting waiting_for(std::vector<std::int32_t> workers) const;
 
   /// A new shard that takes these in order is this one with empty tables. Slices fill them.
   std::vector<Image> describe() const;
@@ -67,6 +75,8 @@ class Shard {
   struct Member : Standing {
     /// Steps, or one other request.
     std::deque<Envelope<Request>> held{};
+    /// All that it has sent to this replica, heartbeats included.
+    std::uint64_t messages = 0;
   };
 
   Member& member(int worker);
@@ -77,22 +87,34 @@ class Shard {
   Reply archive(const CheckpointRequest& request, Outbox& outbox);
   Waiting missing() const;
 
-  /// Throws Error unless `worker` may send this now. `step` is null for a Declare or Meet.
+  /// Throws Error unless `worker` may send this now. `step` is null for another request that is
+  /// held.
   void check_turn(int worker, const Step* step, bool leaving) const;
   /// For a Step or a Leave.
   std::optional<Reply> take_step(Envelope<Request>& request, Outbox& outbox);
+  /// The answer to a step that is applied.
+  Done stepped() const { return {options_.shard == 0 ? catalog_.rates() : Array<double>()}; }
   void hold(Envelope<Request>& request);
   std::optional<Reply> commit(int worker, std::uint64_t call, Outbox& outbox);
   void dismiss(const Dismiss& request, Outbox& outbox);
   void release_dismissed();
   void part_with(int worker);
 
+  std::optional<Reply> take_flush(Envelope<Request>& request, Outbox& outbox);
+  /// Throws Error if a gradient that waits here is for `table` or a later one.
+  void require_unused(std::uint32_t table) const;
+
+  /// Settles what no worker keeps waiting any longer.
+  void settle_all(Outbox& outbox);
   void settle(Outbox& outbox);
   Reply agree(const Requests& requests);
   /// Applies the held steps and what workers have left with.
   void apply_together(const Requests& requests, Outbox& outbox);
-  /// Trouble fails the job.
-  void apply(std::span<const Step* const> steps, int workers, std::uint64_t clock, Outbox& outbox);
+  /// Applies what all workers have flushed, as one sum.
+  void apply_flushed(Outbox& outbox);
+  /// Trouble fails the job. A flush has no `clock`, since it ends no step.
+  void apply(std::span<const Step* const> steps, int workers, std::optional<std::uint64_t> clock,
+             Outbox& outbox);
 
   ShardOptions options_;
   Catalog catalog_;
@@ -112,9 +134,8 @@ class Shard {
   int first_to_step_ = 0;
   /// Under async, those of the worker that is furthest.
   std::uint64_t steps_applied_ = 0;
-  std::uint64_t loads_ = 0;
-  /// Whether a step stopped halfway.
-  bool torn_ = false;
+  /// The first step that stopped halfway.
+  std::optional<std::uint64_t> torn_step_;
   std::optional<std::string> failure_;
 };
 

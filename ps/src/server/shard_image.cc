@@ -9,7 +9,7 @@ namespace gradsum::ps {
 
 std::vector<Image> Shard::describe() const {
   std::vector<Image> images = {
-      ShardImage{steps_applied_, consistency_, first_to_step_, contributors_}};
+      ShardImage{steps_applied_, consistency_, first_to_step_, contributors_, history()}};
   std::uint32_t table = 0;
   for (const Catalog::Entry& entry : catalog_.entries()) {
     images.emplace_back(TableImage{{table++, entry.declaration}, entry.optimizer_steps});
@@ -30,7 +30,7 @@ void Shard::take(Image image) {
     consistency_ = shard.consistency;
     first_to_step_ = shard.first_to_step;
     contributors_ = std::max(shard.contributors, 1);
-    archivist_.note_change();
+    archivist_.set_history(shard.history);
   };
   const auto take_table = [&](const TableImage& table) {
     if (table.declare.table != catalog_.entries().size()) fail("replica: a table is out of order");
@@ -41,6 +41,7 @@ void Shard::take(Image image) {
     Member& target = member(worker.worker);
     if (target.left || !target.held.empty()) fail("replica: a worker is out of order");
     catalog_.check(worker.standing.last);
+    for (const Update& each : worker.standing.flushed.updates) catalog_.check({.updates = {each}});
     static_cast<Standing&>(target) = std::move(worker.standing);
     present_ -= target.left ? 1 : 0;
   };
@@ -54,6 +55,7 @@ void Shard::take(Image image) {
     const auto* step = std::get_if<Step>(&request.body);
     if (step != nullptr) catalog_.check(*step);
     if (left || (step == nullptr && !std::holds_alternative<Meet>(request.body) &&
+                 !std::holds_alternative<Flush>(request.body) &&
                  !std::holds_alternative<Declare>(request.body))) {
       fail("replica: worker {} cannot be waiting with that request", held.worker);
     }

@@ -39,6 +39,10 @@ struct ShardOptions {
   std::shared_ptr<Board> board{};
   /// Tells the two replicas of a shard apart.
   int replica = 0;
+  /// The job's id in its checkpoints, which no other job has.
+  std::uint64_t run = 0;
+  /// Whether its server saves the tables when the job ends.
+  bool saves_at_end = false;
 };
 
 /// One step's work on a store.

@@ -60,10 +60,21 @@ void Connection::send(Frame frame, std::shared_ptr<void> held) {
 
 void Connection::close() {
   if (closing_) return;
+  life_check_ = nullptr;
   if (!handlers_) listen({});
   send({.kind = control::goodbye});
   closing_ = reactor_.after(closing_time, [this] { stream_->close(); });
   write();
+}
+
+void Connection::expect_life(Clock::duration timeout) {
+  if (closing_) return;
+  life_check_ = reactor_.after(timeout / checks_in_timeout, [this, timeout] {
+    if (++silent_checks_ < checks_in_timeout) return expect_life(timeout);
+    const std::shared_ptr<Connection> self = shared_from_this();
+    end(fmt::format("it has been silent for {} ms",
+                    std::chrono::duration_cast<std::chrono::milliseconds>(timeout).count()));
+  });
 }
 
 void Connection::write() {
@@ -144,7 +155,12 @@ bool Connection::take_head() {
          limits_.frame_bytes_max, head_bytes + head.body_bytes);
   }
   begin_ += head_bytes;
-  if (head.body_bytes > 0) body_ = buffers_.allocate(head.body_bytes);
+  try {
+    if (head.body_bytes > 0) body_ = buffers_.allocate(head.body_bytes);
+  } catch (const std::exception&) {
+    starved_ = true;
+    fail("out of memory for a message of {} bytes", head.body_bytes);
+  }
   body_filled_ = 0;
   head_ = std::move(head);
   return true;
@@ -172,6 +188,7 @@ void Connection::read() {
             : std::span(staging_).subspan(end_);
   const auto done = [this](const std::string& trouble, std::size_t bytes) {
     traffic_ += bytes;
+    if (bytes > 0) silent_checks_ = 0;
     (head_ ? body_filled_ : end_) += bytes;
     if (trouble.empty()) return advance();
     read_ended_ = true;

@@ -48,16 +48,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// is called again.
   void close();
 
+  /// Ends the connection, as broken, if nothing arrives for about `timeout`. Time in which this
+  /// thread is frozen or busy does not count.
+  void expect_life(Clock::duration timeout);
+
   bool writing() const { return !queue_.empty(); }
   /// Whether both sides are done, after close().
   bool closed() const { return read_ended_ && queue_.empty(); }
-  /// Whether the stream has ended, as against carrying a bad frame.
-  bool broken() const { return read_ended_; }
+  /// Whether the stream has ended or fallen silent, as against carrying a bad frame.
+  bool broken() const { return read_ended_ || silent_checks_ >= checks_in_timeout; }
+  /// Whether it has ended because this process has no memory for the peer's frame.
+  bool starved() const { return starved_; }
   /// Bytes read and written so far.
   std::uint64_t traffic() const { return traffic_; }
   std::string peer() const { return stream_->peer(); }
 
  private:
+  static constexpr int checks_in_timeout = 16;
+
   struct Piece {
     Bytes bytes;
     /// The memory of `bytes`, if they are a frame's head.
@@ -100,6 +108,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::size_t body_filled_ = 0;
   bool paused_ = false;
   bool read_ended_ = false;
+  bool starved_ = false;
+  Subscription life_check_;
+  /// Since bytes last arrived.
+  int silent_checks_ = 0;
 };
 
 }  // namespace gradsum::ps

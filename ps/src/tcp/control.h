@@ -18,6 +18,8 @@ constexpr std::uint16_t goodbye = 0xff00;
 constexpr std::uint16_t join = 0xff01;
 /// Its call number is the job's id.
 constexpr std::uint16_t welcome = 0xff02;
+/// To a caller that waits for its welcome: the server is saving the job before, and is alive.
+constexpr std::uint16_t saving = 0xff03;
 
 /// Who calls: a worker for the first time, a worker again, or the shard's other replica.
 enum class Caller : std::uint32_t { worker, returning, partner };
@@ -35,7 +37,7 @@ struct Join {
   /// The N of stale:N, or -1 for async.
   std::int32_t slack = 0;
 
-  /// 0 for a job that any fault ends, which has none of what follows.
+  /// 0 for a job that any fault ends, which has none of what follows but the timeout.
   std::uint32_t replicas = 0;
   std::uint32_t drops_workers = 0;
   std::uint64_t timeout_ms = 0;

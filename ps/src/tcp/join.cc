@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "ps/src/client/client.h"
 #include "ps/src/replication/pairing.h"
 #include "ps/src/tcp/session.h"
 
@@ -17,8 +18,6 @@ struct Remote {
   Address address;
   std::string name;
   ServerFacts facts{};
-  /// To its first shard, until that is needed.
-  std::shared_ptr<Stream> stream{};
 };
 
 std::vector<Remote> survey(Reactor& reactor, const JoinOptions& options, Patience& patience) {
@@ -36,7 +35,7 @@ std::vector<Remote> survey(Reactor& reactor, const JoinOptions& options, Patienc
          remotes.size());
   }
   for (Remote& remote : remotes) {
-    Dialled dialled =
+    const Dialled dialled =
         dial(reactor, remote.address, options.credentials, 0, options.worker, patience);
     for (const Remote& twin : std::span(remotes.data(), &remote)) {
       if (twin.facts.id != dialled.server.id) continue;
@@ -46,7 +45,8 @@ std::vector<Remote> survey(Reactor& reactor, const JoinOptions& options, Patienc
       fail("connect: {} claims {} shards", remote.name, dialled.server.shards);
     }
     remote.facts = dialled.server;
-    remote.stream = std::move(dialled.stream);
+    // A server does not keep a caller that asks for no job, and this one's turn may be far off.
+    dialled.stream->close();
   }
   return remotes;
 }
@@ -76,14 +76,13 @@ control::Join describe(const JoinOptions& options, const std::vector<Remote>& re
   ids.reserve(remotes.size());
   for (const Remote& remote : remotes) ids.push_back(remote.facts.id);
   const Consistency consistency = options.consistency;
-  return {
-      .name = fingerprint(std::as_bytes(std::span(options.name))),
-      .servers = fingerprint(std::as_bytes(std::span(ids))),
-      .workers = static_cast<std::uint32_t>(options.workers),
-      .slack = consistency.async ? -1 : static_cast<std::int32_t>(consistency.slack),
-      .replicas = static_cast<std::uint32_t>(options.replicas),
-      .drops_workers = options.drops_workers ? 1U : 0U,
-      .timeout_ms = static_cast<std::uint64_t>(options.replicas > 0 ? options.timeout.count() : 0)};
+  return {.name = fingerprint(std::as_bytes(std::span(options.name))),
+          .servers = fingerprint(std::as_bytes(std::span(ids))),
+          .workers = static_cast<std::uint32_t>(options.workers),
+          .slack = consistency.async ? -1 : static_cast<std::int32_t>(consistency.slack),
+          .replicas = static_cast<std::uint32_t>(options.replicas),
+          .drops_workers = options.drops_workers ? 1U : 0U,
+          .timeout_ms = static_cast<std::uint64_t>(options.timeout.count())};
 }
 
 std::optional<std::string> failure_of(Transport& transport) {
@@ -97,9 +96,9 @@ std::optional<std::string> failure_of(Transport& transport) {
 
 }  // namespace
 
-std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& options,
-                                      Patience& patience) {
-  std::vector<Remote> remotes = survey(reactor, options, patience);
+std::vector<Destination> find_destinations(Reactor& reactor, const JoinOptions& options,
+                                           Patience& patience) {
+  const std::vector<Remote> remotes = survey(reactor, options, patience);
   const std::vector<std::vector<Thread>> shards = place_shards(remotes, options.replicas);
   std::map<Thread, std::uint32_t> sharers;
   for (const std::vector<Thread>& threads : shards) {
@@ -116,15 +115,9 @@ std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& optio
     }
     for (request.replica = 0; request.replica < threads.size(); ++request.replica) {
       const auto [server, thread] = threads[request.replica];
-      Remote& remote = remotes[server];
-      Dialled dialled = thread == 0 && remote.stream
-                            ? Dialled{std::move(remote.stream), remote.facts}
-                            : dial(reactor, remote.address, options.credentials,
-                                   static_cast<int>(thread), options.worker, patience);
-      if (dialled.server.id != remote.facts.id) {
-        fail("connect: {} leads to more than one server", remote.name);
-      }
-      destinations.push_back({remote.name, request, std::move(dialled.stream)});
+      const Remote& remote = remotes[server];
+      destinations.push_back(
+          {remote.name, remote.address, remote.facts.id, static_cast<int>(thread), request});
     }
     ++request.shard;
   }
@@ -133,21 +126,38 @@ std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& optio
 
 // In order, so that of two jobs on the same servers the one that has the first shard gets all.
 void take_seats(Reactor& reactor, const BufferPool& buffers, Transport& transport,
-                std::vector<Destination>& destinations, Patience& patience, const Seated& seated) {
+                const JoinOptions& options, std::vector<Destination>& destinations,
+                Patience& patience, const Seated& seated) {
   std::uint64_t id = 0;
+  int shards_seated = 0;
+  // The servers that have seated this worker must not take its wait for the others for silence.
+  Subscription next_beat;
+  const std::function<void()> beat = [&] {
+    for (int shard = 0; shard < shards_seated; ++shard) {
+      transport.send(Envelope<Request>{.peer = shard, .body = Heartbeat{}});
+    }
+    next_beat = reactor.after(heartbeat_interval(options.timeout), beat);
+  };
+  beat();
   for (Destination& destination : destinations) {
     const std::string& name = destination.name;
-    const auto connection =
-        std::make_shared<Connection>(reactor, std::move(destination.stream), buffers);
+    const Dialled dialled = dial(reactor, destination.address, options.credentials,
+                                 destination.thread, options.worker, patience);
+    if (dialled.server.id != destination.server_id) {
+      fail("connect: {} leads to more than one server, or has just been restarted", name);
+    }
+    const auto connection = std::make_shared<Connection>(reactor, dialled.stream, buffers);
     bool welcomed = false;
     std::optional<std::string> refusal;
     const auto answered = [&](const Frame& frame) {
+      if (frame.kind == control::saving) return patience.renew();
       if (frame.kind != control::welcome) {
         refusal = fmt::format("{} refused: {}", name, refusal_in(frame));
         return connection->close();
       }
       welcomed = true;
       destination.request.id = id = frame.call;
+      shards_seated = static_cast<int>(destination.request.shard) + 1;
       seated(destination, connection);
     };
     const auto ended = [&](const std::string& trouble) {

@@ -27,25 +27,29 @@ struct JoinOptions {
   std::chrono::milliseconds timeout{};
 };
 
-/// A replica of a shard, with which hands have been shaken.
+/// A replica of a shard.
 struct Destination {
   /// What errors call its server.
   std::string name;
+  Address address;
+  std::uint64_t server_id = 0;
+  /// Among that server's shards.
+  int thread = 0;
   control::Join request;
-  std::shared_ptr<Stream> stream;
 };
 
-/// Calls every replica of every shard of some standalone servers, and returns them by shard and
+/// Asks some standalone servers for their shards, and returns every replica of each, by shard and
 /// then replica. Throws Error.
-std::vector<Destination> dial_servers(Reactor& reactor, const JoinOptions& options,
-                                      Patience& patience);
+std::vector<Destination> find_destinations(Reactor& reactor, const JoinOptions& options,
+                                           Patience& patience);
 
 /// Gets a connection as soon as it is welcomed, and must give it handlers.
 using Seated = std::function<void(const Destination&, std::shared_ptr<Connection>)>;
 
-/// Waits for the job's turn at each, but not for the other workers. `transport`, which runs on
-/// `reactor`, tells if the job fails meanwhile. Throws Error.
+/// Calls each and waits for the job's turn there, but not for the other workers. `transport`, which
+/// runs on `reactor`, tells if the job fails meanwhile. Throws Error.
 void take_seats(Reactor& reactor, const BufferPool& buffers, Transport& transport,
-                std::vector<Destination>& destinations, Patience& patience, const Seated& seated);
+                const JoinOptions& options, std::vector<Destination>& destinations,
+                Patience& patience, const Seated& seated);
 
 }  // namespace gradsum::ps

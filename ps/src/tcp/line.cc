@@ -39,6 +39,7 @@ void Line::call() {
 void Line::join(std::shared_ptr<Stream> stream) {
   connection_ = std::make_shared<Connection>(reactor_, std::move(stream), buffers_);
   const auto answered = [this](const Frame& frame) {
+    if (frame.kind == control::saving) return;
     frame.kind == control::welcome ? adopt(connection_) : lose(refusal_in(frame));
   };
   connection_->listen({answered, [this](const std::string& trouble) { lose(trouble); }});
@@ -50,7 +51,11 @@ void Line::adopt(std::shared_ptr<Connection> connection) {
   stage_ = nullptr;
   connection_ = std::move(connection);
   connection_->listen({[this](const Frame& frame) { handlers_.signal(decode_signal(frame)); },
-                       [this](const std::string& trouble) { lose(trouble); }});
+                       [this](const std::string& trouble) {
+                         if (connection_->starved() && handlers_.starved)
+                           handlers_.starved(trouble);
+                         lose(trouble);
+                       }});
   handlers_.connected();
 }
 

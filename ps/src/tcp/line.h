@@ -29,6 +29,8 @@ class Line {
     std::function<void(Signal)> signal;
     /// Also when a call fails.
     std::function<void(const std::string& trouble)> disconnected;
+    /// Comes first, while it can still send, if this process has had no memory for a frame.
+    std::function<void(const std::string& trouble)> starved{};
   };
 
   Line(Reactor& reactor, BufferPool buffers, Options options, Handlers handlers);

@@ -61,10 +61,7 @@ void PlainSession::handle(int worker, const Frame& frame) {
 
 void PlainSession::lose(int worker, const std::string& trouble) {
   Seat& seat = seats_[worker];
-  if (!std::exchange(seat.gone, true)) {
-    fail(fmt::format("lost worker {} ({}): {}", worker, seat.connection->peer(),
-                     trouble.empty() ? "it disconnected without leaving" : trouble));
-  }
+  if (!std::exchange(seat.gone, true)) fail(loss_of(worker, *seat.connection, trouble));
   seat.connection = nullptr;
 }
 

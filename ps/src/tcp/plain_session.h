@@ -19,7 +19,9 @@ class PlainSession final : public Session {
   bool attended() const override;
   void fail(const std::string& reason) override;
   void stop() override { fail("a server was told to stop"); }
-  std::vector<Shard*> shards() override { return {&shard_}; }
+  bool concluded() const override { return over_; }
+  std::vector<Copy> copies() override { return {{&shard_}}; }
+  void close() override {}
 
  private:
   struct Seat {

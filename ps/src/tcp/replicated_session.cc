@@ -44,12 +44,27 @@ void ReplicatedSession::stop() {
   for (auto& [shard, unit] : units_) drive(unit, &Replica::retire);
 }
 
-std::vector<Shard*> ReplicatedSession::shards() {
-  std::vector<Shard*> own;
+bool ReplicatedSession::concluded() const {
+  const auto ended = [](const auto& each) {
+    return each.second.replica.finished() || each.second.replica.failure();
+  };
+  return over_ && std::ranges::any_of(units_, ended);
+}
+
+std::vector<Session::Copy> ReplicatedSession::copies() {
+  std::vector<Copy> copies;
   for (auto& [shard, unit] : units_) {
-    if (unit.replica.role() == Role::primary) own.push_back(&unit.replica.shard());
+    if (unit.replica.has_rows())
+      copies.push_back({&unit.replica.shard(), unit.replica.role() != Role::primary});
   }
-  return own;
+  return copies;
+}
+
+void ReplicatedSession::close() {
+  timer_ = nullptr;
+  deadline_ = nullptr;
+  disconnect();
+  for (auto& [shard, unit] : units_) unit.partner->hang_up();
 }
 
 bool ReplicatedSession::holds(const control::Join& request) const {
@@ -96,29 +111,28 @@ void ReplicatedSession::admit(int worker, const control::Join& request,
   if (first) unit.came[worker] = true;
   const auto handle = [this, &unit, peer](const Frame& frame) {
     Signal signal = decode_signal(frame);
+    const bool first_call = std::holds_alternative<Ask>(signal) && !std::exchange(unit.asked, true);
     drive(unit, [&](Replica& replica) { replica.handle(peer, std::move(signal)); });
+    // So that the job's first call need not wait for a tick.
+    if (first_call) link(unit);
   };
   connection->listen(
       {handle, [this, &unit, peer](const std::string& trouble) { lose(unit, peer, trouble); }});
   if (const auto old = std::exchange(unit.callers[peer], std::move(connection))) old->close();
   drive(unit, [&](Replica& replica) { replica.connected(peer, first); });
-  // So that the job's first call need not wait for a tick.
-  if (unit.replica.wants_link()) unit.partner->call();
+  link(unit);
   if (!timer_) tick();
 }
 
 void ReplicatedSession::lose(Unit& unit, int peer, const std::string& trouble) {
   const Connection& connection = *unit.callers.at(peer);
-  const std::string detail =
-      fmt::format(" ({}): {}", connection.peer(),
-                  trouble.empty() ? "it disconnected without leaving" : trouble);
+  const std::string reason = loss_of(peer, connection, trouble);
   // The worker would only send the same again.
   if (peer >= 0 && !trouble.empty() && !connection.broken()) {
-    drive(unit,
-          [&](Replica& replica) { replica.fail(fmt::format("lost worker {}{}", peer, detail)); });
+    drive(unit, [&](Replica& replica) { replica.fail(reason); });
   }
   unit.callers.erase(peer);
-  drive(unit, [&](Replica& replica) { replica.disconnected(peer, detail); });
+  drive(unit, [&](Replica& replica) { replica.disconnected(peer, reason); });
 }
 
 void ReplicatedSession::drive(Unit& unit, const std::function<void(Replica&)>& event) {
@@ -141,6 +155,10 @@ void ReplicatedSession::drive(Unit& unit, const std::function<void(Replica&)>& e
   review();
 }
 
+void ReplicatedSession::link(Unit& unit) {
+  if (unit.asked && unit.replica.wants_link()) unit.partner->call();
+}
+
 void ReplicatedSession::tick() {
   timer_ = reactor_.after(pace_.tick, [this] { tick(); });
   for (auto& [shard, unit] : units_) {
@@ -148,7 +166,7 @@ void ReplicatedSession::tick() {
       if (moved) replica.heard();
       replica.tick();
     });
-    if (unit.replica.wants_link()) unit.partner->call();
+    link(unit);
   }
   if (over_) timer_ = nullptr;
 }
@@ -161,7 +179,7 @@ void ReplicatedSession::review() {
   for (const auto& [shard, unit] : units_) {
     const Replica& replica = unit.replica;
     const bool live = replica.role() != Role::blank && !replica.finished() && !replica.failure();
-    has_rows = has_rows || replica.role() != Role::blank;
+    has_rows = has_rows || replica.has_rows();
     goes_on = goes_on || live;
     leads = leads || (live && replica.role() == Role::primary);
     failed = failed || replica.failure();
@@ -183,7 +201,7 @@ void ReplicatedSession::disconnect() {
   for (auto& [shard, unit] : units_) {
     for (const auto& [peer, connection] : std::exchange(unit.callers, {})) {
       connection->close();
-      unit.replica.disconnected(peer, ": the server has hung up on it");
+      unit.replica.disconnected(peer, loss_of(peer, *connection, "the server has hung up on it"));
     }
   }
 }

@@ -32,7 +32,9 @@ class ReplicatedSession final : public Session {
   bool attended() const override;
   void fail(const std::string& reason) override;
   void stop() override;
-  std::vector<Shard*> shards() override;
+  bool concluded() const override;
+  std::vector<Copy> copies() override;
+  void close() override;
 
  private:
   struct Unit {
@@ -44,6 +46,9 @@ class ReplicatedSession final : public Session {
     std::map<int, std::shared_ptr<Connection>> callers;
     std::optional<Line> partner;
     std::vector<bool> came;
+    /// Some worker has made a call here, and so has its seat at the other replica too. Until then
+    /// that one's server may still be busy with an earlier job.
+    bool asked = false;
   };
 
   bool holds(const control::Join& request) const override;
@@ -54,6 +59,7 @@ class ReplicatedSession final : public Session {
   void lose(Unit& unit, int peer, const std::string& trouble);
   /// Runs `event` on the replica, and does what that asks for.
   void drive(Unit& unit, const std::function<void(Replica&)>& event);
+  void link(Unit& unit);
   void tick();
   void review();
   void disconnect();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ps/src/tcp/session.h"
 #include "ps/src/tcp/tcp_transport.h"
 
 namespace gradsum::ps {
@@ -23,7 +24,7 @@ RoutedTransport::RoutedTransport(const BufferPool& buffers, const JoinOptions& o
                                  Patience& patience,
                                  const std::function<void(const std::string&)>& log)
     : pace_(options.timeout), replicas_(options.replicas) {
-  std::vector<Destination> destinations = dial_servers(reactor_, options, patience);
+  std::vector<Destination> destinations = find_destinations(reactor_, options, patience);
   RouterOptions routes = {.timeout = options.timeout, .log = log};
   for (const Destination& destination : destinations) {
     if (destination.request.replica == 0) routes.servers.emplace_back();
@@ -33,7 +34,7 @@ RoutedTransport::RoutedTransport(const BufferPool& buffers, const JoinOptions& o
     shard_names_.push_back(fmt::format("{}", fmt::join(servers, " or ")));
   }
   router_.emplace(std::move(routes), Clock::now());
-  take_seats(reactor_, buffers, *this, destinations, patience,
+  take_seats(reactor_, buffers, *this, options, destinations, patience,
              [&](const Destination& destination, std::shared_ptr<Connection> connection) {
                add_line(buffers, options, destination, std::move(connection));
              });
@@ -60,10 +61,16 @@ void RoutedTransport::add_line(const BufferPool& buffers, const JoinOptions& opt
   const auto disconnected = [this, link](const std::string& trouble) {
     drive([&] { router_->disconnected(link, trouble); });
   };
+  const auto starved = [this, link, worker = options.worker,
+                        server = destination.name](const std::string& trouble) {
+    drive([&] {
+      router_->fail_at(link.shard, starvation(fmt::format("worker {}", worker), trouble, server));
+    });
+  };
   ends_.emplace_back(link).line.emplace(
       reactor_, buffers,
       Line::Options{options.credentials, options.worker, request, pace_.patience},
-      Line::Handlers{connected, handle, disconnected});
+      Line::Handlers{connected, handle, disconnected, starved});
   ends_.back().line->adopt(std::move(connection));
 }
 

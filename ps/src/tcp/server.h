@@ -23,8 +23,8 @@ struct ServerOptions {
   int threads = 1;
   /// Where checkpoints go, or null.
   std::shared_ptr<FileSystem> files{};
-  /// Whether the latest job's tables are saved to the top of `files` when the server stops.
-  bool saves_at_stop = false;
+  /// Whether a job's tables are saved to the top of `files` when it ends.
+  bool saves_at_end = false;
   std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
   /// For the tables of all shards together.
   std::uint64_t memory_bytes_max = UINT64_MAX;
@@ -55,7 +55,7 @@ class Server {
 
   const Address& address() const { return listener_.address; }
   /// Hands a running job over to its other replicas or fails it, and saves the latest job's tables
-  /// if there is a place for them. Returns false if saving failed.
+  /// if there is a place for them. Returns false if what that job has trained is not kept whole.
   bool stop();
 
  private:

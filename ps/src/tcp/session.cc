@@ -35,6 +35,20 @@ std::string refusal_in(const Frame& frame) {
   return failed != nullptr ? failed->reason : "it answered what was not asked";
 }
 
+std::string starvation(const std::string& who, const std::string& trouble,
+                       const std::string& from) {
+  return fmt::format("{} ran {} from {}", who, trouble, from);
+}
+
+std::string Session::loss_of(int worker, const Connection& connection,
+                             const std::string& trouble) const {
+  const std::string name = fmt::format("worker {} ({})", worker, connection.peer());
+  if (connection.starved())
+    return starvation(fmt::format("the server of shard {}", job_.shard), trouble, name);
+  return fmt::format("lost {}: {}", name,
+                     trouble.empty() ? "it disconnected without leaving" : trouble);
+}
+
 std::optional<std::string> Session::conflict(int worker, const control::Join& request) const {
   const auto differ = [&](const char* what, const auto& first, const auto& second) {
     return fmt::format("worker {} has {}{}, but worker {} has {}", first_worker_, what, first,
@@ -51,7 +65,7 @@ std::optional<std::string> Session::conflict(int worker, const control::Join& re
   if (request.slack != job_.slack) {
     return differ("consistency ", consistency_of(job_), consistency_of(request));
   }
-  if (request.timeout_ms != job_.timeout_ms) {
+  if (request.replicas > 0 && request.timeout_ms != job_.timeout_ms) {
     return differ("timeout_ms ", job_.timeout_ms, request.timeout_ms);
   }
   if (request.caller == control::Caller::worker && has_come(worker, request)) {
@@ -64,6 +78,11 @@ void Session::seat(int worker, const control::Join& request,
                    std::shared_ptr<Connection> connection) {
   if (first_worker_ < 0) first_worker_ = worker;
   connection->send({.kind = control::welcome, .call = job_.id});
+  if (request.caller != control::Caller::partner) {
+    // With a floor, since a busy host can keep a live worker's heartbeat back for a while.
+    connection->expect_life(
+        std::chrono::milliseconds(std::max<std::uint64_t>(request.timeout_ms, 1000)));
+  }
   admit(worker, request, std::move(connection));
 }
 

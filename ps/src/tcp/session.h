@@ -21,11 +21,14 @@ void refuse(Connection& connection, const std::string& reason);
 /// What a frame that came in place of a welcome says.
 std::string refusal_in(const Frame& frame);
 
+/// The failure when `who` has had no memory for a message `from` a peer. `trouble` is that of the
+/// starved connection.
+std::string starvation(const std::string& who, const std::string& trouble, const std::string& from);
+
 /// One job on one thread of a standalone server.
 ///
 /// When the job fails, the workers are told at once, but a shard goes on applying what they had
-/// already sent, until each has gone. A worker sends a step to all shards or to none, so all shards
-/// stop at the same step and can still be saved together.
+/// already sent, until each has gone. A worker that is silent for its timeout is lost.
 class Session {
  public:
   /// `job` has its id.
@@ -49,8 +52,22 @@ class Session {
   virtual void fail(const std::string& reason) = 0;
   /// The server is stopping.
   virtual void stop() = 0;
-  /// Those that this server answers for.
-  virtual std::vector<Shard*> shards() = 0;
+  /// Whether it is over, and no worker that calls again could make it go on.
+  virtual bool concluded() const = 0;
+
+  struct Copy {
+    Shard* shard = nullptr;
+    bool backup = false;
+  };
+  /// The shards whose rows it has.
+  virtual std::vector<Copy> copies() = 0;
+  /// Once it is over: hangs up on everyone and stops its timers, so that another thread may use
+  /// the shards. Nobody is seated after this.
+  virtual void close() = 0;
+
+ protected:
+  /// The failure when a worker's connection has ended with `trouble`, which may be empty.
+  std::string loss_of(int worker, const Connection& connection, const std::string& trouble) const;
 
  private:
   /// Whether `request` is for a shard that this thread has, or may have.

@@ -40,20 +40,38 @@ void ShardHost::hand_over(Stream& stream, const Knock& knock) {
 void ShardHost::request_stop() {
   reactor_.post([this] {
     stopping_ = true;
-    if (session_) session_->stop();
+    interrupted_ = session_ && !session_->over() && !session_->failure();
+    if (session_ && !saver_) session_->stop();
     place_guests();
   });
 }
 
 bool ShardHost::join() {
   if (thread_.joinable()) thread_.join();
-  return !save_failed_;
+  return !has_lost_;
 }
 
 void ShardHost::serve() {
-  while (!stopping_ || (session_ && !session_->over())) reactor_.wait(std::chrono::hours(1));
+  const auto run_while = [&](const auto& condition) {
+    while (condition()) reactor_.wait(std::chrono::hours(1));
+  };
+  run_while([&] { return !stopping_ || (session_ && !session_->over()); });
   reactor_.poll();
-  save();
+  if (!session_) return;
+  if (!options_.saves_at_end) return note_unsaved();
+  if (!saver_ || (!saving() && saver_->result() > FinalSaver::Result::kept)) save();
+  run_while([&] { return saving(); });
+}
+
+void ShardHost::note_unsaved() {
+  const auto has_trained = [](const Session::Copy& copy) {
+    const History& history = copy.shard->history();
+    return history.revision != history.loaded_revision &&
+           history.revision != history.saved_revision;
+  };
+  has_lost_ =
+      interrupted_ && session_->failure() && std::ranges::any_of(session_->copies(), has_trained);
+  if (has_lost_) log("its tables are not saved, because the server has no --checkpoint folder");
 }
 
 void ShardHost::greet(std::shared_ptr<Stream> stream, const Knock& knock) {
@@ -71,6 +89,7 @@ void ShardHost::greet(std::shared_ptr<Stream> stream, const Knock& knock) {
     const control::Join request = control::decode_join(frame);
     check(*guest, request);
     guest->request = request;
+    guest->deadline = nullptr;
     guests_.splice(guests_.end(), guests_, guest);
     place_guests();
   };
@@ -78,6 +97,8 @@ void ShardHost::greet(std::shared_ptr<Stream> stream, const Knock& knock) {
     refuse(*guest->connection, trouble);
     guests_.erase(guest);
   };
+  guest->deadline = reactor_.after(std::chrono::milliseconds(options_.handshake_timeout_ms),
+                                   [ended] { ended("it has not asked to join a job in time"); });
   connection->listen({asked, ended});
 }
 
@@ -95,7 +116,7 @@ void ShardHost::check(const Guest& guest, const control::Join& request) const {
   if (request.replicas > 2 || request.replica >= std::max(request.replicas, 1U) ||
       request.caller > (plain ? control::Caller::worker : control::Caller::partner) ||
       (request.caller != control::Caller::worker && request.id == 0) ||
-      (request.timeout_ms == 0) != plain || request.timeout_ms > timeout_ms_max ||
+      (request.timeout_ms == 0 && !plain) || request.timeout_ms > timeout_ms_max ||
       request.places.at(request.replica).sharers == 0) {
     fail("the request to join a job is malformed");
   }
@@ -110,34 +131,40 @@ void ShardHost::place_guests() {
   }
 }
 
-bool ShardHost::place(const Guest& guest) {
+bool ShardHost::place_again(Guest& guest) {
+  const control::Join& request = *guest.request;
+  const auto worker = static_cast<int>(guest.worker);
+  const bool has_its_id = session_ && request.id == session_->job().id;
+  if (has_its_id && session_->conflict(worker, request)) {
+    refuse(*guest.connection, "it has another job of that id");
+  } else if (has_its_id && !saver_) {
+    session_->seat(worker, request, guest.connection);
+  } else if (!has_its_id && request.caller == control::Caller::returning && session_ && !saving() &&
+             !session_->copies().empty()) {
+    // A worker that wakes up late must not cost a later job its place.
+    refuse(*guest.connection, "it has gone on to another job");
+  } else {
+    return (!session_ || session_->over()) && begin_with(guest);
+  }
+  return true;
+}
+
+bool ShardHost::place(Guest& guest) {
   const control::Join& request = *guest.request;
   const auto worker = static_cast<int>(guest.worker);
   if (stopping_) {
     refuse(*guest.connection, "it was told to stop");
     return true;
   }
+  if (request.caller != control::Caller::worker) return place_again(guest);
   const bool has_its_id = session_ && request.id == session_->job().id;
-  if (request.caller != control::Caller::worker) {
-    if (has_its_id && session_->conflict(worker, request)) {
-      refuse(*guest.connection, "it has another job of that id");
-    } else if (!has_its_id && session_ && request.caller == control::Caller::returning &&
-               !session_->shards().empty()) {
-      // A worker that wakes up late must not cost a later job its tables.
-      refuse(*guest.connection, "it has gone on to another job");
-    } else if (has_its_id || !session_ || session_->over()) {
-      if (!has_its_id) begin(request);
-      session_->seat(worker, request, guest.connection);
-    } else {
-      return false;
-    }
-    return true;
-  }
   if (has_its_id && session_->failure()) {
     refuse(*guest.connection, *session_->failure());
     return true;
   }
-  if (session_ && !session_->over()) {
+  // A replicated session that only the other replica has called so far counts as over.
+  const bool resumes = has_its_id && request.replicas > 0 && !saver_;
+  if (session_ && (!session_->over() || resumes)) {
     if (session_->failure()) return false;
     const control::Join& job = session_->job();
     // With another id and the same servers, it is of the next job, which has the first shard now.
@@ -161,24 +188,45 @@ bool ShardHost::place(const Guest& guest) {
     }
     session_->fail("the workers that came have left, and the others never came");
   }
-  begin(request);
-  session_->seat(worker, request, guest.connection);
+  return begin_with(guest);
+}
+
+bool ShardHost::begin_with(Guest& guest) {
+  if (session_ && options_.saves_at_end) {
+    if (!session_->over() || saving()) return false;
+    const bool unwritten = saver_ && saver_->result() == FinalSaver::Result::unwritten;
+    if (!saver_ || (unwritten && !guest.retried)) {
+      save();
+      return false;
+    }
+    if (unwritten) {
+      refuse(*guest.connection, fmt::format("it still holds job {:016x}, and {}",
+                                            session_->job().id, saver_->sentence()));
+      return true;
+    }
+  }
+  begin(*guest.request);
+  session_->seat(static_cast<int>(guest.worker), *guest.request, guest.connection);
   return true;
 }
 
 void ShardHost::begin(control::Join job) {
   if (job.id == 0) job.id = random_id();
+  saver_.reset();
   session_ = nullptr;
   if (job.replicas == 0) {
     session_ = std::make_unique<PlainSession>(reactor_, job, shard_options(job), [this] { end(); });
   } else {
     session_ = std::make_unique<ReplicatedSession>(
         reactor_, job,
-        ReplicatedSession::Options{
-            .credentials = {options_.credentials.token, options_.peer_tls},
-            .shard = [this](const control::Join& request) { return shard_options(request); },
-            .log = [this](const std::string& event) { log(event); },
-            .ended = [this] { end(); }});
+        ReplicatedSession::Options{.credentials = {options_.credentials.token, options_.peer_tls},
+                                   .shard =
+                                       [this, id = job.id](control::Join request) {
+                                         request.id = id;
+                                         return shard_options(request);
+                                       },
+                                   .log = [this](const std::string& event) { log(event); },
+                                   .ended = [this] { end(); }});
   }
   if (index_ == 0) log(fmt::format("began, of size {}", job.workers));
 }
@@ -196,28 +244,53 @@ ShardOptions ShardHost::shard_options(const control::Join& request) {
           .reply_bytes_max = options_.frame_bytes_max,
           .reserves = options_.reserves,
           .board = options_.board,
-          .replica = static_cast<int>(request.replica)};
+          .replica = static_cast<int>(request.replica),
+          .run = request.id,
+          .saves_at_end = options_.saves_at_end};
 }
 
 void ShardHost::end() {
   const std::optional<std::string> failure = session_->failure();
-  const char* outcome = session_->shards().empty() ? "ended here" : "finished";
-  if (index_ == 0) log(failure ? fmt::format("failed: {:?}", *failure) : outcome);
+  const bool leads = std::ranges::count(session_->copies(), false, &Session::Copy::backup) > 0;
+  if (index_ == 0)
+    log(failure ? fmt::format("failed: {:?}", *failure) : leads ? "finished" : "ended here");
   if (options_.ended) options_.ended(failure);
-  reactor_.post([this] { place_guests(); });
+  reactor_.post([this] {
+    if (options_.saves_at_end && !saver_ && session_->concluded()) save();
+    place_guests();
+  });
 }
 
 void ShardHost::save() {
-  if (!options_.saves_at_stop || !session_) return;
-  for (Shard* shard : session_->shards()) {
-    try {
-      log(shard->save_alone(".", session_->job().id));
-    } catch (const std::exception& error) {
-      save_failed_ = true;
-      log(fmt::format("shard {} was not saved: {:?}", shard->number(),
-                      std::string_view(error.what())));
-    }
+  if (!saver_) {
+    session_->close();
+    saver_.emplace(*session_, [this] { reactor_.post([this] { finish_save(); }); });
   }
+  for (Guest& guest : guests_) guest.retried = true;
+  saver_->start();
+  reassure_guests();
+}
+
+void ShardHost::finish_save() {
+  saver_->finish();
+  next_reassurance_ = nullptr;
+  const FinalSaver::Result result = saver_->result();
+  const auto has_trained = [](const Session::Copy& copy) {
+    return copy.shard->history().revision > copy.shard->history().loads;
+  };
+  if (result != FinalSaver::Result::needless ||
+      std::ranges::any_of(session_->copies(), has_trained)) {
+    has_lost_ = result > FinalSaver::Result::kept;
+  }
+  if (!saver_->sentence().empty()) log(saver_->sentence());
+  place_guests();
+}
+
+void ShardHost::reassure_guests() {
+  for (const Guest& guest : guests_) {
+    if (guest.request) guest.connection->send({.kind = control::saving});
+  }
+  next_reassurance_ = reactor_.after(std::chrono::milliseconds(100), [this] { reassure_guests(); });
 }
 
 void ShardHost::log(const std::string& event) const {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <thread>
 
+#include "ps/src/tcp/final_saver.h"
 #include "ps/src/tcp/server.h"
 #include "ps/src/tcp/session.h"
 
@@ -17,6 +18,9 @@ namespace gradsum::ps {
 ///
 /// A job's first shard knows its workers by the job's name, until every rank has come. It gives
 /// them a random id, by which all other shards know them.
+///
+/// With a checkpoint folder, a job's tables are saved when it ends, and the next job waits for
+/// that.
 class ShardHost {
  public:
   /// `options` outlives it. `index` is among this server's shards.
@@ -26,7 +30,7 @@ class ShardHost {
   /// These are for other threads.
   void hand_over(Stream& stream, const Knock& knock);
   void request_stop();
-  /// False if there was something to save and that failed.
+  /// False if what the latest job has trained is not kept.
   bool join();
 
  private:
@@ -35,6 +39,10 @@ class ShardHost {
     std::shared_ptr<Connection> connection;
     std::uint32_t worker = 0;
     std::optional<control::Join> request{};
+    /// Until the request has come.
+    Subscription deadline{};
+    /// A failed save has been tried again since it came.
+    bool retried = false;
   };
 
   void serve();
@@ -42,11 +50,22 @@ class ShardHost {
   void check(const Guest& guest, const control::Join& request) const;
   void place_guests();
   /// Seats or refuses the guest. False if it has to wait.
-  bool place(const Guest& guest);
+  bool place(Guest& guest);
+  /// The same for a worker that calls again, or for the other replica.
+  bool place_again(Guest& guest);
+  /// Begins the guest's job in place of one that is over, once that is saved.
+  bool begin_with(Guest& guest);
   void begin(control::Join job);
   ShardOptions shard_options(const control::Join& request);
   void end();
+
+  bool saving() const { return saver_ && saver_->running(); }
+  /// Starts the session's final save, or another try of it.
   void save();
+  void finish_save();
+  void reassure_guests();
+  /// For a server that stops and has no folder.
+  void note_unsaved();
   void log(const std::string& event) const;
 
   const ServerOptions& options_;
@@ -60,8 +79,14 @@ class ShardHost {
   std::list<Guest> guests_;
   /// The running job, or the latest, whose tables stay until the next begins.
   std::unique_ptr<Session> session_;
+  /// From when that session is closed for its final save.
+  std::optional<FinalSaver> saver_;
+  Subscription next_reassurance_;
   bool stopping_ = false;
-  bool save_failed_ = false;
+  /// Whether a job was running when it was told to stop.
+  bool interrupted_ = false;
+  /// Whether the latest job that has trained anything is not kept whole.
+  bool has_lost_ = false;
   std::thread thread_;
 };
 

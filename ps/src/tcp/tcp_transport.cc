@@ -5,6 +5,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/protocol/codec.h"
+#include "ps/src/tcp/session.h"
 
 namespace gradsum::ps {
 
@@ -70,9 +71,16 @@ void TcpTransport::add(Connections& connections, int peer, std::shared_ptr<Conne
     }
     inbox_.push_back(std::move(message));
   };
-  const auto end = [this, peer, name](const std::string& trouble) {
+  const auto end = [this, peer, name, its = connection.get()](const std::string& trouble) {
     if (trouble.empty()) return;
-    inbox_.emplace_back(Envelope<Body>{peer, 0, Abort{fmt::format("lost {}: {}", name, trouble)}});
+    constexpr bool as_worker = std::is_same_v<Body, Reply>;
+    Abort failure = {fmt::format("lost {}: {}", name, trouble)};
+    if (its->starved()) {
+      failure.reason = as_worker ? starvation(fmt::format("worker {}", worker_), trouble, name)
+                                 : starvation(fmt::format("server {}", shard_), trouble, name);
+      its->send(encode(Envelope<std::conditional_t<as_worker, Request, Reply>>{.body = failure}));
+    }
+    inbox_.emplace_back(Envelope<Body>{peer, 0, std::move(failure)});
   };
   connection->listen({take, end});
   connections[peer] = std::move(connection);

@@ -16,6 +16,11 @@ RowsView rows_of(const ps::Update& update) {
   return {update.ids.span(), update.gradients.span(), update.counts.span()};
 }
 
+bool is_linear(const Optimizer& optimizer) {
+  const auto* sgd = std::get_if<Sgd>(&optimizer);
+  return sgd != nullptr && sgd->momentum == 0 && sgd->weight_decay == 0;
+}
+
 }  // namespace
 
 HeldGradients::HeldGradients(const TableOptions& options, std::uint32_t table)
@@ -24,17 +29,19 @@ HeldGradients::HeldGradients(const TableOptions& options, std::uint32_t table)
       wire_(options.wire),
       evict_after_steps_(options.evict_after_steps),
       slots_(static_cast<std::size_t>(options.cache_rows)),
+      lr_(ps::lr_of(options.optimizer)),
       renewed_(static_cast<std::size_t>(options.cache_rows)) {}
 
-void HeldGradients::filter(Job& job, std::vector<ps::Update>& updates) {
+void HeldGradients::filter(Job& job, const Optimizer& optimizer, std::vector<ps::Update>& updates) {
   const Window window(job);
+  const bool has_new_lr = std::exchange(lr_, ps::lr_of(optimizer)) != ps::lr_of(optimizer);
+  if (job.steps() < direct_until_) return;
   // No later step would come in time.
   if (job.left() || (evict_after_steps_ && std::cmp_less_equal(*evict_after_steps_, window.length)))
     return;
-  // The earlier steps' gradients are due the earlier rate.
-  if (!updates.empty() && updates.front().lr) flush(job);
-  if (!fits(updates, window.length)) flush(job);
-
+  // The earlier steps' gradients get the earlier rate, where that takes no run of its own.
+  if ((has_new_lr && is_linear(optimizer)) || !fits(updates, window.length))
+    send_early(job, optimizer);
   if (job.steps() == window.last()) {
     for (const ps::Update& update : updates) gather(rows_of(update), held_);
     renewed_.clear();
@@ -117,13 +124,44 @@ void HeldGradients::release(const Job& job, std::vector<ps::Update>& updates) {
   slots_.clear();
 }
 
-void HeldGradients::flush(Job& job) {
+std::vector<ps::Update> HeldGradients::take(const Job& job) {
   std::vector<ps::Update> updates;
   release(job, updates);
   narrow_updates(updates, wire_, job.buffers());
-  job.flush(updates);
+  return updates;
 }
 
-void HeldGradients::forget() { renewed_.clear(); }
+std::vector<ps::Update> HeldGradients::take_all(const Job& job, const Optimizer& optimizer) {
+  // A row that one worker holds and another sends would be run twice in every step that a
+  // collective follows. So while collectives come that often, nothing is held.
+  if (!is_linear(optimizer) && (!held_.ids.empty() || job.steps() < direct_until_)) {
+    direct_until_ = job.steps() + Window(job).length;
+  }
+  renewed_.clear();
+  return take(job);
+}
+
+void HeldGradients::send_early(Job& job, const Optimizer& optimizer) {
+  std::vector<ps::Update> updates = take(job);
+  job.flush(updates, is_linear(optimizer) ? ps::Flush::When::now : ps::Flush::When::later);
+}
+
+void HeldGradients::before_assign(Job& job, const Optimizer& optimizer) {
+  if (is_linear(optimizer)) send_early(job, optimizer);
+}
+
+void HeldGradients::discard(std::span<const std::int64_t> ids) {
+  std::vector<bool> assigned(held_.ids.size());
+  for (const std::int64_t id : ids) {
+    if (const std::uint32_t slot = slots_.find(id); slot != HotSet::none) assigned[slot] = true;
+  }
+  const RowList all = std::exchange(held_, {});
+  slots_.clear();
+  for (std::size_t i = 0; i < all.ids.size(); ++i) {
+    if (assigned[i]) continue;
+    slots_.admit(all.ids[i]);
+    held_.append(all.view(), i, width_);
+  }
+}
 
 }  // namespace gradsum::detail

@@ -91,7 +91,7 @@ class NcclCommunicator final : public Communicator {
     } catch (const std::exception& error) {
       node_.abort(error.what());
       abort();
-      throw;
+      node_.fail(error.what());
     }
   }
 

@@ -8,6 +8,7 @@
 #include "core/src/parallel.h"
 #include "ps/src/checkpoint/file_system.h"
 #include "ps/src/server/board.h"
+#include "ps/src/tcp/secrets.h"
 
 namespace gradsum::detail {
 namespace {
@@ -18,7 +19,8 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
   ps::ClientOptions client = {.timeout = std::chrono::milliseconds(options.timeout_ms),
                               .queue_bytes_max = static_cast<std::size_t>(options.queue_bytes_max),
                               .drops_workers = options.drop_workers,
-                              .log = log_of(roles)};
+                              .log = log_of(roles),
+                              .late_timeout = std::chrono::milliseconds(options.late_timeout_ms)};
   client.shard_names = ranks.remote_shards();
   if (!client.shard_names.empty()) return client;
   const char* caveat = ranks.allows_threads() || roles.servers > 0
@@ -43,7 +45,8 @@ std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& po
                           .pool = &pool,
                           .buffers = buffers,
                           .files = ps::real_files(),
-                          .board = std::move(board)};
+                          .board = std::move(board),
+                          .run = ps::random_id()};
 }
 
 }  // namespace
@@ -58,6 +61,7 @@ void validate(const RunOptions& options, const char* operation) {
   require("servers", options.servers, 0, 1 << 20);
   require("threads", options.threads, 0, 1024);
   require("timeout_ms", options.timeout_ms, 1, std::int64_t{1} << 40);
+  require("late_timeout_ms", options.late_timeout_ms, 1, std::int64_t{1} << 40);
   require("queue_bytes_max", options.queue_bytes_max, 1, std::int64_t{1} << 40);
   require("chunk_bytes_max", options.chunk_bytes_max, 8, 1 << 30);
   require("replicas", options.replicas, 1, 2);
@@ -88,6 +92,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       node_(ranks_->transport(), client_options(options, *ranks_),
             shard_options(*ranks_, pool_, buffers_, board_), label_of(roles_)) {
   node_.set_interrupted(options.interrupted);
+  if (roles_.ranks > 1) node_.set_origin(fmt::format(" (on rank {})", roles_.rank));
   if (board_) node_.set_timeline(board_->timeline());
 }
 
@@ -125,8 +130,9 @@ Worker Participant::into_worker(std::unique_ptr<Participant> participant) {
 }
 
 void Participant::start_job() {
-  if (ranks_->allows_threads()) node_.start_background();
   const auto remote = static_cast<int>(ranks_->remote_shards().size());
+  node_.set_heartbeats(remote > 0 || roles_.ranks > 1);
+  if (ranks_->allows_threads()) node_.start_background();
   const JobOptions place = {.rank = roles_.rank,
                             .workers = roles_.workers(),
                             .shards = remote > 0 ? remote : roles_.shards(),
@@ -139,9 +145,7 @@ void Participant::start_job() {
 }
 
 void Participant::attempt(const std::function<void()>& work) {
-  const auto abort = [&](const char* what) {
-    node_.abort(roles_.ranks == 1 ? what : fmt::format("{} (on rank {})", what, roles_.rank));
-  };
+  const auto abort = [&](const char* what) { node_.abort(what + node_.origin()); };
   try {
     work();
   } catch (const std::exception& error) {
@@ -153,6 +157,8 @@ void Participant::attempt(const std::function<void()>& work) {
 
 void Participant::finish() {
   node_.stop_background();
+  // The ranks wait until no message is in flight between them.
+  if (ranks_->remote_shards().empty()) node_.set_heartbeats(false);
   ranks_->finish(node_);
 }
 

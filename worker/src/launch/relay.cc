@@ -34,8 +34,7 @@ class Relay final : public Communicator {
         return peers.empty();
       });
     } catch (const std::exception& error) {
-      node_.abort(error.what());
-      throw;
+      node_.fail(error.what());
     }
   }
 

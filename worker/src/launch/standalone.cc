@@ -24,14 +24,14 @@ Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::st
     shards_ = routed_.emplace(buffers, join, patience, log_of(roles)).shard_names();
     return;
   }
-  ps::Reactor& reactor = plain_.emplace(buffers, -1, -1).reactor();
-  std::vector<ps::Destination> destinations = ps::dial_servers(reactor, join, patience);
+  ps::Reactor& reactor = plain_.emplace(buffers, roles.rank, -1).reactor();
+  std::vector<ps::Destination> destinations = ps::find_destinations(reactor, join, patience);
   const auto seated = [&](const ps::Destination& destination,
                           std::shared_ptr<ps::Connection> connection) {
     plain_->add_shard(static_cast<int>(shards_.size()), std::move(connection), destination.name);
     shards_.push_back(destination.name);
   };
-  ps::take_seats(reactor, buffers, *plain_, destinations, patience, seated);
+  ps::take_seats(reactor, buffers, *plain_, join, destinations, patience, seated);
 }
 
 ps::Transport& Standalone::transport() {

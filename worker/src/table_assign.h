@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+#include "worker/src/row_list.h"
+
+namespace gradsum::detail {
+
+class Job;
+
+/// Overwrites rows on the shards. If one has no room, it throws Error and none has changed.
+void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_t width);
+
+/// Sends Reserve requests that carry `ticket`. If a shard refuses, all give back what they hold
+/// for that ticket, and it throws Error.
+void reserve(Job& job, const char* operation, std::uint64_t ticket,
+             std::vector<ps::Envelope<ps::Request>> requests, std::size_t bytes);
+
+}  // namespace gradsum::detail
