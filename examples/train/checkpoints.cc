@@ -51,7 +51,16 @@ void Checkpoints::save_best(const History& history) {
 }
 
 void Checkpoints::finish(const History& history) {
-  if (history.best_epoch < std::ssize(history.epochs)) worker_.load(best_folder_);
+  if (history.best_epoch < std::ssize(history.epochs)) {
+    // Unless this job has saved there since it resumed, it gets the latest of any job's.
+    const History loaded = from_metadata(worker_.load(best_folder_).metadata, best_folder_).history;
+    if (std::ssize(loaded.epochs) != history.best_epoch ||
+        loaded.epochs.back().train_loss != history.epochs[history.best_epoch - 1].train_loss) {
+      throw Error(fmt::format(
+          "the latest model in {} is not this run's of epoch {}; another run has saved there",
+          best_folder_, history.best_epoch));
+    }
+  }
   worker_.save(folder_, {.keep = 1, .metadata = metadata(history)});
 }
 

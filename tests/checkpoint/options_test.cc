@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "ps/src/checkpoint/final_save.h"
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/saver.h"
 #include "tests/checkpoint/memory_files.h"
@@ -85,7 +86,7 @@ TEST(TableOptions, AChainOfIncrementsOnChangingShardsGoesOnWithTheSameBits) {
       cluster.worker().save("/c", {.incremental = true});
     }
   }
-  const std::string latest = ps::Folder(*disk, "/c").latest().value();
+  const std::string latest = ps::Folder(*disk, "/c").latest().path.value();
   EXPECT_EQ(ps::read_manifest(*disk, latest).files.size(), 3U * (2 + 2 + 3 + 1 + 4));
 }
 
@@ -93,7 +94,11 @@ TEST(TableOptions, StoppingShardsSaveThemAndALoadTurnsTheClockBack) {
   Cluster cluster(2, {.files = std::make_shared<MemoryFiles>()});
   const Stream stream(cluster.worker());
   stream.train(12);
-  for (const int shard : {0, 1}) cluster.shard(shard).save_alone("/c", 7);
+  ps::FinalSave first(cluster.shard(0), {.folder = "/c", .idle_max = std::chrono::seconds(1)});
+  ps::FinalSave second(cluster.shard(1), {.folder = "/c", .idle_max = std::chrono::seconds(1)});
+  for (int round = 0; round < 4; ++round) {
+    for (ps::FinalSave* save : {&first, &second}) save->advance({});
+  }
   stream.train(20);
   cluster.worker().load("/c");
   stream.train(3);
@@ -191,7 +196,7 @@ TEST(TableOptions, AReplicaCountsAllThatItWasSentAsChanged) {
   ps::Catalog::Cursor cursor;
   while (const auto slice = source.copy_out(cursor, 1)) target.copy_in(*slice);
   options.files->make_folder("/c");
-  ps::Saver(options, target, {.folder = "/c", .incremental = true}, "/c").advance(SIZE_MAX);
+  ps::Saver(options, target, {.folder = "/c", .incremental = true}, "/c", {}).advance(SIZE_MAX);
   const ps::TensorReader file(*options.files, "/c/shard-0.safetensors");
   EXPECT_EQ(file.length("t.ids"), 1U);
   EXPECT_EQ(file.length("t.waiting_ids"), 1U);

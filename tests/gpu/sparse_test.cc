@@ -146,6 +146,26 @@ TEST_F(Sparse, EveryOptimizerHasTheBitsOfTheProcessor) {
   }
 }
 
+TEST_F(Sparse, AnUpdateThatWouldOverflowIsReportedAndLeftOutAsOnTheProcessor) {
+  for (const Optimizer& optimizer : std::vector<Optimizer>{Sgd{1e30}, Sgd{1e30, 0.9}, Adagrad{},
+                                                           RowwiseAdagrad{}, Adam{}, Ftrl{}}) {
+    const auto stored = static_cast<std::int64_t>(2 + state_width(optimizer, 2));
+    const Twin table = twin(Tensor::full({2, stored}, 0.25));
+    const Twin ids = twin(Tensor::from(Ids{1, 0}));
+    for (const float gradient : {1e-30F, 3e20F}) {
+      const Twin gradients =
+          twin(Tensor::from(std::vector{1e-30F, gradient, 0.0F, 0.0F}).reshape({2, 2}));
+      for (const bool gpu : {false, true}) {
+        const bool finite =
+            backend(table.on(gpu).device())
+                .update_rows(optimizer, 1, table.on(gpu), ids.on(gpu), gradients.on(gpu), nullptr);
+        EXPECT_EQ(finite, gradient < 1);
+      }
+    }
+    expect_same(table.gpu, table.cpu);
+  }
+}
+
 TEST_F(Sparse, ABadIdIsNamedAndChangesNothing) {
   const Twin table = make({10, 2}, DType::float32);
   for (const std::int64_t bad : {10, -1}) {

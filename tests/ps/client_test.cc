@@ -95,7 +95,7 @@ TEST_F(ClientTest, AWorkerThatFreezesDuringALongWaitIsNamedWithinTheTimeout) {
 
 TEST_F(ClientTest, AWorkerThatWasFrozenItselfBlamesNobodyForThatTime) {
   const auto call = start();
-  const auto report = [&](int /*shard*/) { return waiting_for(2, 1h); };
+  const auto report = [&](int /*shard*/) { return waiting_for(2, 2h); };
   wait(*call, 1s, report);
   now += 1h;
   wait(*call, now + 10s, report);

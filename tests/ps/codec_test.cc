@@ -101,15 +101,15 @@ TEST(Codec, APullHasTheDocumentedBytes) {
   std::vector<int> values;
   for (const std::byte byte : bytes) values.push_back(std::to_integer<int>(byte));
   values.erase(values.begin() + 24, values.begin() + 32);  // the checksum
-  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 1, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
+  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 2, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
                                       4,   0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
                                       2,   0,   0,   0,   0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0}));
 }
 
 TEST(Codec, AnotherVersionIsRefusedByNumber) {
   std::vector<std::byte> bytes = to_bytes(encode(request(Leave{})));
-  bytes[4] = std::byte{2};
-  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 1, got 2"));
+  bytes[4] = std::byte{3};
+  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 2, got 3"));
 }
 
 TEST(Codec, EveryTruncationAndEveryFlippedBitOfAHeadIsRefused) {

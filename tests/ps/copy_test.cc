@@ -34,7 +34,7 @@ TEST(Copy, AReplicaThatCatchesUpDuringTrainingEndsEqual) {
     TableOptions table = traffic.table();
     table.optimizer = Adam{};
     if (seed % 2 == 0) table.storage = DType::bfloat16;
-    source.set_clock(traffic.clock());
+    source.restart(traffic.clock());
     source.declare({0, table});
     source.declare({1, ParameterOptions{.name = "p", .shape = {9}, .optimizer = Adam{}}});
     const auto train = [&](std::int64_t calls, const std::vector<Catalog*>& catalogs) {

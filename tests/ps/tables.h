@@ -86,7 +86,7 @@ class ShardedTable {
   ShardedTable(const TableOptions& table, int shards, std::uint64_t clock) : shards_(shards) {
     for (int shard = 0; shard < shards; ++shard) {
       options_.push_back({.shard = shard, .shards = shards});
-      catalogs_.emplace_back(options_.back()).set_clock(clock);
+      catalogs_.emplace_back(options_.back()).restart(clock);
       catalogs_.back().declare({0, table});
     }
   }

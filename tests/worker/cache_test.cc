@@ -158,6 +158,44 @@ TEST(Cache, HeldGradientsKeepTheRateOfTheirStep) {
   EXPECT_THAT(rows(table, {3}), ElementsAre(2 + 30 + 300));
 }
 
+TEST(Cache, AnOptimizerWithStateRunsAtMostOnceAStepWhateverElseIsCalled) {
+  const std::vector<std::function<void(Worker&, const Table&)>> calls = {
+      [](Worker& /*worker*/, const Table& /*table*/) {},
+      [](Worker& worker, const Table& table) {
+        table.set_lr(worker.steps() % 2 == 0 ? 0.01 : 0.009);
+      },
+      [](Worker& worker, const Table& /*table*/) { barrier(worker); },
+      [](Worker& /*worker*/, const Table& table) { table.assign({2}, {0}); }};
+  for (const auto& call : calls) {
+    WatchedJob job("stale:4");
+    TableOptions options = cached(8);
+    options.optimizer = Adam{.lr = 0.01, .betas = {0, 0}};
+    const Table table = job.worker.table(options);
+    for (int step = 0; step < 20; ++step) {
+      call(job.worker, table);
+      table.push({1}, {-1});
+      job.worker.step();
+    }
+    barrier(job.worker);
+    // With no memory, Adam moves a value by its rate each time that it runs.
+    const int runs = &call == &calls[2] ? 20 : 4;
+    EXPECT_THAT(rows(table, {1}),
+                ElementsAre(AllOf(testing::Gt(0.009 * runs), testing::Lt(0.0101 * runs))));
+  }
+}
+
+TEST(Cache, AnAssignOverwritesWhatAnOptimizerWithStateHasNotSeenYet) {
+  WatchedJob job("stale:7");
+  TableOptions options = cached(8);
+  options.optimizer = Sgd{.lr = 1, .momentum = 0.5};
+  const Table table = job.worker.table(options);
+  table.push({1, 2}, {-1, -1});
+  job.worker.step();
+  table.assign({1}, {50});
+  barrier(job.worker);
+  EXPECT_THAT(rows(table, {1, 2}), ElementsAre(50, 1));
+}
+
 TEST(Cache, AnAssignComesAfterTheHeldGradientsAndIsSeenAtOnce) {
   WatchedJob job("stale:7");
   const Table table = job.worker.table(cached(8));

@@ -91,6 +91,8 @@ void Connection::write() {
     const auto done = [this](const std::string& trouble, std::size_t bytes) {
       write_under_way_ = false;
       written(bytes);
+      // With TLS every write comes here, and only more in the queue suggests a full socket.
+      if (backlog_bytes_ > joined_bytes_max) peer_traffic_ += bytes;
       if (!trouble.empty()) {
         // The reader reports it, after the frames that may say why.
         write_ended_ = true;
@@ -188,6 +190,7 @@ void Connection::read() {
             : std::span(staging_).subspan(end_);
   const auto done = [this](const std::string& trouble, std::size_t bytes) {
     traffic_ += bytes;
+    peer_traffic_ += bytes;
     if (bytes > 0) silent_checks_ = 0;
     (head_ ? body_filled_ : end_) += bytes;
     if (trouble.empty()) return advance();

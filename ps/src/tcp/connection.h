@@ -61,6 +61,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool starved() const { return starved_; }
   /// Bytes read and written so far.
   std::uint64_t traffic() const { return traffic_; }
+  /// Of those, the ones that show the peer to be alive: all that were read, and those written after
+  /// the socket had been full. A frozen peer's system takes small writes as before.
+  std::uint64_t peer_traffic() const { return peer_traffic_; }
   std::string peer() const { return stream_->peer(); }
 
  private:
@@ -93,6 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<const Handlers> handlers_;
   Subscription closing_;
   std::uint64_t traffic_ = 0;
+  std::uint64_t peer_traffic_ = 0;
 
   std::deque<Piece> queue_;
   std::size_t backlog_bytes_ = 0;

@@ -77,7 +77,7 @@ void Line::send(const Signal& signal) {
 
 bool Line::moved() {
   if (!connection_ || deadline_) return false;
-  return std::exchange(traffic_, connection_->traffic()) != connection_->traffic();
+  return std::exchange(traffic_, connection_->peer_traffic()) != connection_->peer_traffic();
 }
 
 }  // namespace gradsum::ps

@@ -48,7 +48,7 @@ class Line {
   void send(const Signal& signal);
 
   bool writing() const { return connection_ && connection_->writing(); }
-  /// Whether bytes have moved since the last time that this was asked.
+  /// Whether the peer has sent or taken bytes since the last time that this was asked.
   bool moved();
 
  private:
