@@ -8,5 +8,6 @@ if(GRADSUM_WITH_MPI)
   gradsum_test(job
     SOURCES checkpoint_test.cc collectives_test.cc consistency_test.cc counters_test.cc
             failure_test.cc job_test.cc model_test.cc resource_test.cc traffic_test.cc
+            mpi_transport_test.cc
     LIBRARIES gradsum_test_ranks)
 endif()

@@ -48,20 +48,31 @@ void MpiTransport::send(Message message) {
 std::optional<Message> MpiTransport::receive() {
   outgoing_.remove_if([&](Outgoing& out) { return test(out.requests); });
   probe();
-  // Other ranks come before this one's own messages, so that they can work while this one does.
-  for (auto& [sender, queue] : incoming_) {
-    const int rank = sender;
+  // A round serves one message of each rank. This one's own comes last, so that the others can work
+  // while this one does. If the rest of the round has nothing, a new one begins.
+  const bool in_round = next_rank_ > 0;
+  std::optional<Message> message = next_in_round();
+  if (!message && in_round) message = next_in_round();
+  return message;
+}
+
+std::optional<Message> MpiTransport::next_in_round() {
+  for (auto entry = incoming_.lower_bound(next_rank_); entry != incoming_.end(); ++entry) {
+    const int rank = entry->first;
+    std::deque<Incoming>& queue = entry->second;
     try {
       const std::optional<Frame> frame = advance(rank, queue.front());
       if (!frame) continue;
       queue.pop_front();
-      if (queue.empty()) incoming_.erase(rank);
+      if (queue.empty()) incoming_.erase(entry);
       ++frames_.received;
+      next_rank_ = rank + 1;
       return open(*frame, rank);
     } catch (const Error& error) {
       fail("receive from rank {}: {}", rank, error.what());
     }
   }
+  next_rank_ = 0;
   return local_.receive();
 }
 

@@ -16,7 +16,7 @@
 namespace gradsum::ps {
 
 /// A small frame travels as one MPI message. A large one sends its head first and then each array
-/// from where it lies, so the only copy is MPI's own.
+/// from where it lies, so the only copy is MPI's own. Senders are served in turn.
 class MpiTransport final : public Transport {
  public:
   MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers);
@@ -44,6 +44,8 @@ class MpiTransport final : public Transport {
   /// Advances them, and returns whether all have ended.
   bool test(MpiRequests& requests);
   void probe();
+  /// The next complete message from `next_rank_` on, or else this rank's own, which ends the round.
+  std::optional<Message> next_in_round();
   std::optional<Frame> advance(int rank, Incoming& incoming);
   Message open(const Frame& frame, int rank) const;
 
@@ -54,6 +56,8 @@ class MpiTransport final : public Transport {
   std::list<Outgoing> outgoing_;
   /// By sender. Only the first of each queue advances, which keeps their order.
   std::map<int, std::deque<Incoming>> incoming_;
+  /// The lowest rank that has not had its turn in this round.
+  int next_rank_ = 0;
   std::uint64_t progress_ = 0;
   FrameCounts frames_;
 };
