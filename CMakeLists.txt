@@ -18,13 +18,23 @@ include(GNUInstallDirs)
 include(cmake/targets.cmake)
 include(cmake/cuda.cmake)
 
+# Earlier ones lack std::bit_cast and std::from_chars for floats.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "gradsum needs GCC 11 or later, got ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+
 # A find_package that is required, and names the package to install.
 macro(gradsum_require debian_package name)
   find_package(${name} ${ARGN} QUIET)
   if(NOT ${name}_FOUND)
     string(JOIN " " gradsum_request ${name} ${ARGN})
+    if(${name}_CONSIDERED_VERSIONS)
+      list(REMOVE_DUPLICATES ${name}_CONSIDERED_VERSIONS)
+      string(JOIN ", " gradsum_refused ${${name}_CONSIDERED_VERSIONS})
+      set(gradsum_refused ", and cannot use version ${gradsum_refused}")
+    endif()
     message(FATAL_ERROR "gradsum needs ${debian_package}, or this system's equivalent of that "
-      "Debian package: find_package(${gradsum_request}) failed")
+      "Debian package: find_package(${gradsum_request}) failed${gradsum_refused}")
   endif()
 endmacro()
 
@@ -32,14 +42,29 @@ find_package(Threads REQUIRED)
 # A parent project may build its own fmt.
 if(NOT TARGET fmt::fmt)
   gradsum_require(libfmt-dev fmt 9 CONFIG)
+elseif(TARGET fmt)
+  get_target_property(fmt_VERSION fmt VERSION)
+endif()
+if(fmt_VERSION AND fmt_VERSION VERSION_LESS 9)
+  message(FATAL_ERROR "gradsum needs fmt 9 or later, but the parent project has ${fmt_VERSION}")
 endif()
 gradsum_require(libhwy-dev hwy 1.0 CONFIG)
 if(NOT TARGET nlohmann_json::nlohmann_json)
-  gradsum_require(nlohmann-json3-dev nlohmann_json 3 CONFIG)
+  # The first with ordered_json.
+  gradsum_require(nlohmann-json3-dev nlohmann_json 3.9 CONFIG)
 endif()
 find_path(GRADSUM_XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT GRADSUM_XXHASH_INCLUDE_DIR)
   message(FATAL_ERROR "gradsum needs xxhash.h (libxxhash-dev)")
+endif()
+# Before 0.8, XXH3 gave other values, so checkpoints would fail their checksums elsewhere.
+file(STRINGS ${GRADSUM_XXHASH_INCLUDE_DIR}/xxhash.h xxhash_version
+  REGEX "^#define XXH_VERSION_M(AJ|IN)OR ")
+string(REGEX MATCHALL "[0-9]+" xxhash_version "${xxhash_version}")
+list(JOIN xxhash_version . xxhash_version)
+if(xxhash_version VERSION_LESS 0.8)
+  message(FATAL_ERROR "gradsum needs xxHash 0.8 or later (libxxhash-dev), but "
+    "${GRADSUM_XXHASH_INCLUDE_DIR}/xxhash.h is of ${xxhash_version}")
 endif()
 gradsum_require(libboost-dev Boost 1.74 CONFIG)
 gradsum_require(libssl-dev OpenSSL 3)
