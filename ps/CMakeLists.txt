@@ -17,6 +17,7 @@ gradsum_library(ps
   src/client/client.cc
   src/client/wait_monitor.cc
   src/net/node.cc
+  src/net/unshared_descriptor.cc
   src/protocol/codec.cc
   src/protocol/consistency.cc
   src/protocol/declaration.cc
@@ -56,6 +57,7 @@ gradsum_library(ps
   src/tcp/handshake.cc
   src/tcp/join.cc
   src/tcp/line.cc
+  src/tcp/peer_user.cc
   src/tcp/plain_session.cc
   src/tcp/reactor.cc
   src/tcp/replicated_session.cc

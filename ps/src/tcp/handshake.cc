@@ -1,5 +1,7 @@
 #include "ps/src/tcp/handshake.h"
 
+#include <unistd.h>
+
 #include <optional>
 #include <utility>
 
@@ -104,6 +106,17 @@ void check(const Challenge& challenge, const Credentials& credentials, const std
   }
 }
 
+/// Why the process at the other end is not trusted without a token, or empty if it is this user's.
+std::string distrust_of(Stream& stream) {
+  const std::optional<uid_t> user = stream.peer_user();
+  if (!user) return "is not known to be a process of this user on this host";
+  if (*user == geteuid()) return {};
+  return fmt::format("belongs to another user (uid {}, not {})", *user, geteuid());
+}
+
+constexpr const char* token_remedy =
+    "to let them work together, give both the same token, with --token-file or GRADSUM_TOKEN";
+
 /// The stages of a caller's handshake. Its callbacks own it.
 struct Handshake : Transcript, std::enable_shared_from_this<Handshake> {
   using Stage = void (Handshake::*)();
@@ -127,6 +140,10 @@ struct Handshake : Transcript, std::enable_shared_from_this<Handshake> {
   void read_challenge() { pass(Way::read, bytes_of(challenge), &Handshake::secure); }
   void secure() {
     check(challenge, credentials, name);
+    if (credentials.token.empty()) {
+      const std::string distrust = distrust_of(*stream);
+      if (!distrust.empty()) fail("{} has no token and {}; {}", name, distrust, token_remedy);
+    }
     if (!credentials.tls) return send_proof();
     stream->secure(*credentials.tls, host, next("TLS", &Handshake::send_proof));
   }
@@ -136,6 +153,10 @@ struct Handshake : Transcript, std::enable_shared_from_this<Handshake> {
   }
   void read_answer() { pass(Way::read, answer, &Handshake::finish); }
   void finish() {
+    if (answer == Digest{} && credentials.token.empty()) {
+      fail("{} has no token, and refused this process as not of its own user; {}", name,
+           token_remedy);
+    }
     if (answer == Digest{}) fail("{} refused the token", name);
     if (!same(answer, proof_of(Side::server, credentials.token))) {
       fail("{} could not prove that it has the token", name);
@@ -206,6 +227,8 @@ Dialled dial(Reactor& reactor, const Address& address, const Credentials& creden
 struct Gate::Caller : Transcript {
   std::shared_ptr<Stream> stream;
   Subscription deadline;
+  /// False for another user's process at a server with no token: it is refused whatever it sends.
+  bool trusted = true;
 };
 
 Gate::Gate(Reactor& reactor, GateOptions options)
@@ -247,6 +270,14 @@ void Gate::read_knock(std::shared_ptr<Stream> stream, Knocked knocked) {
 void Gate::challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked admitted) {
   const std::shared_ptr<Caller> caller = enter(std::move(stream));
   caller->knock = knock;
+  if (options_.credentials.token.empty()) {
+    const std::string distrust = distrust_of(*caller->stream);
+    caller->trusted = distrust.empty();
+    // Once for a caller that tries again and again.
+    if (!caller->trusted && std::exchange(last_distrust_, distrust) != distrust) {
+      options_.log(fmt::format("refused a caller that {}; {}", distrust, token_remedy));
+    }
+  }
   const Stream::Done prove =
       then([this, caller, admitted = std::move(admitted)] { check_proof(caller, admitted); });
   transfer(caller->stream, Way::write, bytes_of(caller->challenge), then([this, caller, prove] {
@@ -258,7 +289,8 @@ void Gate::challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked
 void Gate::check_proof(const std::shared_ptr<Caller>& caller, const Knocked& admitted) const {
   transfer(caller->stream, Way::read, caller->proof, then([this, caller, admitted] {
              const std::string& token = options_.credentials.token;
-             const bool proved = same(caller->proof, caller->proof_of(Side::worker, token));
+             const bool proved =
+                 caller->trusted && same(caller->proof, caller->proof_of(Side::worker, token));
              if (proved) caller->answer = caller->proof_of(Side::server, token);
              transfer(caller->stream, Way::write, caller->answer, then([caller, admitted, proved] {
                         if (proved) admitted(caller->stream, caller->knock);

@@ -11,7 +11,8 @@
 #include "ps/src/tcp/secrets.h"
 
 // How a connection begins: with records of a fixed size, by which each side proves that it has the
-// token. docs/wire.md has their bytes.
+// token. docs/wire.md has their bytes. Without a token, each side accepts only a process of its own
+// user on its own host.
 
 namespace gradsum::ps {
 
@@ -77,6 +78,8 @@ struct GateOptions {
   Credentials credentials{};
   ServerFacts server{};
   std::chrono::milliseconds handshake_timeout{10'000};
+  /// Gets a line for the operator when another user is refused.
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
 };
 
 /// The called side, on one reactor. It has two stages, so that between them a connection can move
@@ -89,7 +92,7 @@ class Gate {
 
   /// Calls `knocked` if the caller speaks this protocol and asks for a shard that exists.
   void read_knock(std::shared_ptr<Stream> stream, Knocked knocked);
-  /// Calls `admitted` if the caller proves the token.
+  /// Calls `admitted` if the caller proves the token or, where there is none, is of this user.
   void challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked admitted);
 
  private:
@@ -101,6 +104,8 @@ class Gate {
   GateOptions options_;
   /// Oldest first.
   std::deque<std::weak_ptr<Caller>> callers_;
+  /// The reason for the latest refusal that was logged.
+  std::string last_distrust_;
 };
 
 }  // namespace gradsum::ps

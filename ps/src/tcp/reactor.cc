@@ -5,11 +5,10 @@
 #include <utility>
 // clang-format on
 
-#include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/socket.h>
 
 #include <array>
-#include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -17,8 +16,11 @@
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <optional>
+#include <thread>
 
 #include "core/src/fail.h"
+#include "ps/src/net/unshared_descriptor.h"
+#include "ps/src/tcp/peer_user.h"
 
 namespace gradsum::ps {
 
@@ -81,6 +83,44 @@ Address address_of(const tcp::endpoint& endpoint) {
   return {endpoint.address().to_string(), endpoint.port()};
 }
 
+error_code last_socket_error() { return {errno, boost::system::system_category()}; }
+
+UnsharedDescriptor open_socket(const tcp& protocol) {
+  return UnsharedDescriptor([&] {
+    return socket(protocol.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_TCP);
+  });
+}
+
+/// One of Asio's sockets or acceptors, on a descriptor that Asio neither opens nor closes, because
+/// a fork in between would leave a copy in the child.
+template <class Base>
+class Unshared : public Base {
+ public:
+  explicit Unshared(asio::io_context& io) : Base(io) {}
+  Unshared(Unshared&&) noexcept = default;
+  ~Unshared() { give_up(); }
+
+  /// Closes the descriptor that it had.
+  error_code adopt(const tcp& protocol, UnsharedDescriptor descriptor) {
+    if (descriptor.get() < 0) return last_socket_error();
+    give_up();
+    error_code error;
+    this->assign(protocol, descriptor.get(), error);
+    descriptor_ = std::move(descriptor);
+    return error;
+  }
+
+  /// Cancels what is under way. The descriptor is closed unless the caller keeps it.
+  UnsharedDescriptor give_up() {
+    error_code ignored;
+    if (this->is_open()) this->release(ignored);
+    return std::move(descriptor_);
+  }
+
+ private:
+  UnsharedDescriptor descriptor_;
+};
+
 /// Stream::Pieces as one of Asio's buffer sequences.
 class Buffers {
  public:
@@ -127,7 +167,7 @@ struct Reactor::Context {
 
 class Reactor::Socket final : public Stream, public std::enable_shared_from_this<Socket> {
  public:
-  explicit Socket(TcpSocket socket) : socket_(std::move(socket)) {
+  explicit Socket(Unshared<TcpSocket> socket) : socket_(std::move(socket)) {
     // If the peer has gone already, the first read says so.
     error_code ignored;
     peer_ = socket_.remote_endpoint(ignored);
@@ -146,7 +186,6 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
       setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_CONGESTION, unpaced.data(),
                  unpaced.size());
     }
-    fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   }
 
   void read_some(std::span<std::byte> bytes, Done done, std::shared_ptr<void> held) override {
@@ -181,9 +220,8 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
   }
 
   std::shared_ptr<Stream> move_to(Reactor& reactor) override {
-    TcpSocket moved(reactor.context_->io);
-    error_code ignored;
-    moved.assign(peer_.protocol(), socket_.release(ignored), ignored);
+    Unshared<TcpSocket> moved(reactor.context_->io);
+    moved.adopt(peer_.protocol(), socket_.give_up());
     return std::make_shared<Socket>(std::move(moved));
   }
 
@@ -192,15 +230,13 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
     socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
-  void close() override {
-    error_code ignored;
-    socket_.close(ignored);
-  }
+  void close() override { socket_.give_up(); }
 
   std::string peer() const override { return to_string(address_of(peer_)); }
+  std::optional<uid_t> peer_user() override { return ps::peer_user(socket_.native_handle()); }
 
  private:
-  TcpSocket socket_;
+  Unshared<TcpSocket> socket_;
   tcp::endpoint peer_;
   std::optional<asio::ssl::stream<TcpSocket&>> tls_;
 };
@@ -210,32 +246,45 @@ class Reactor::Acceptor : public std::enable_shared_from_this<Acceptor> {
   Acceptor(Reactor& reactor, const tcp::endpoint& endpoint,
            std::function<void(std::shared_ptr<Stream>)> accepted)
       : reactor_(reactor),
-        acceptor_(reactor.context_->io, endpoint),
+        protocol_(endpoint.protocol()),
+        acceptor_(reactor.context_->io),
         accepted_(std::move(accepted)) {
-    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    if (const error_code error = acceptor_.adopt(protocol_, open_socket(protocol_))) {
+      throw boost::system::system_error(error);
+    }
+    acceptor_.set_option(asio::socket_base::reuse_address(true));
+    acceptor_.bind(endpoint);
+    acceptor_.listen();
   }
 
   Address address() const { return address_of(acceptor_.local_endpoint()); }
 
   void accept() {
-    acceptor_.async_accept([weak = weak_from_this()](const error_code& error, TcpSocket socket) {
-      if (const auto self = weak.lock()) self->take(error, std::move(socket));
-    });
+    acceptor_.async_wait(asio::socket_base::wait_read,
+                         [weak = weak_from_this()](const error_code& /*error*/) {
+                           if (const auto self = weak.lock()) self->take();
+                         });
   }
 
  private:
-  void take(const error_code& error, TcpSocket socket) {
-    if (error) {
+  void take() {
+    Unshared<TcpSocket> socket(reactor_.context_->io);
+    const error_code error =
+        socket.adopt(protocol_, UnsharedDescriptor([&] {
+                       return accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+                     }));
+    if (error && error != asio::error::would_block && error != asio::error::connection_aborted) {
       // Out of descriptors or memory, which trying again at once would not cure.
       retry_ = reactor_.after(std::chrono::milliseconds(50), [this] { accept(); });
       return;
     }
     accept();
-    accepted_(std::make_shared<Socket>(std::move(socket)));
+    if (!error) accepted_(std::make_shared<Socket>(std::move(socket)));
   }
 
   Reactor& reactor_;
-  asio::basic_socket_acceptor<tcp, Executor> acceptor_;
+  tcp protocol_;
+  Unshared<asio::basic_socket_acceptor<tcp, Executor>> acceptor_;
   std::function<void(std::shared_ptr<Stream>)> accepted_;
   Subscription retry_;
 };
@@ -255,32 +304,44 @@ class Reactor::Dialler : public std::enable_shared_from_this<Dialler> {
                             });
   }
 
+  /// Tries the endpoints in turn. A lookup that succeeds gives at least one.
   void dial(const Resolver::results_type& endpoints) {
-    asio::async_connect(socket_, endpoints,
-                        std::bind_front(&Dialler::connected, shared_from_this()));
+    endpoints_ = endpoints;
+    endpoint_ = endpoints_.begin();
+    call();
   }
 
   Subscription subscribe() {
     return {this, [self = shared_from_this()](void*) {
               self->opened_ = nullptr;
               self->resolver_.cancel();
-              error_code ignored;
-              self->socket_.close(ignored);
+              self->socket_.give_up();
             }};
   }
 
  private:
-  void connected(error_code error, const tcp::endpoint& endpoint) {
+  void call() {
+    const tcp::endpoint endpoint = *endpoint_;
+    const auto done = std::bind_front(&Dialler::connected, shared_from_this());
+    const error_code error = socket_.adopt(endpoint.protocol(), open_socket(endpoint.protocol()));
+    if (error) return asio::post(socket_.get_executor(), [done, error] { done(error); });
+    socket_.async_connect(endpoint, done);
+  }
+
+  void connected(error_code error) {
     if (!opened_) return;
     // With nobody listening on a local port, the system may pick that port to call from.
-    if (!error && socket_.local_endpoint(error) == endpoint) {
+    if (!error && socket_.local_endpoint(error) == endpoint_->endpoint()) {
       error = asio::error::connection_refused;
     }
+    if (error && ++endpoint_ != endpoints_.end()) return call();
     opened_(error ? nullptr : std::make_shared<Socket>(std::move(socket_)), describe(error));
   }
 
   Resolver resolver_;
-  TcpSocket socket_;
+  Resolver::results_type endpoints_;
+  Resolver::results_type::const_iterator endpoint_;
+  Unshared<TcpSocket> socket_;
   Opened opened_;
 };
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <system_error>
@@ -24,7 +27,8 @@ std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::
 std::shared_ptr<Tls> client_tls(const std::string& ca_file);
 
 /// A TCP connection, with at most one read and one write under way. Each ends with its callback,
-/// even after close(), and the callback must keep its memory alive.
+/// even after close(), and the callback must keep its memory alive. A forked child does not keep it
+/// open.
 class Stream {
  public:
   using Pieces = std::span<const std::span<const std::byte>>;
@@ -52,6 +56,8 @@ class Stream {
   virtual void end_writing() = 0;
   virtual void close() = 0;
   virtual std::string peer() const = 0;
+  /// The user whose process holds the other end, if that is on this host and still open.
+  virtual std::optional<uid_t> peer_user() = 0;
 };
 
 /// Cancels, when it is released, what it was returned for.

@@ -11,7 +11,8 @@ namespace gradsum::ps {
 Server::Server(ServerOptions options) : options_(std::move(options)) {
   const GateOptions gate = {options_.credentials,
                             {random_id(), static_cast<std::uint32_t>(options_.shards)},
-                            std::chrono::milliseconds(options_.handshake_timeout_ms)};
+                            std::chrono::milliseconds(options_.handshake_timeout_ms),
+                            options_.log};
   gate_ = std::make_unique<Gate>(reactor_, gate);
   listener_ = reactor_.listen(
       options_.address, !options_.credentials.token.empty(),
