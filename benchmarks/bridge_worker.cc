@@ -89,6 +89,8 @@ const char* with_connection(int threads, const char* servers, int replicas, int 
                             void (*body)(Worker*)) {
   return guarded([&] {
     ConnectOptions options = {.rank = rank, .size = size, .threads = threads, .replicas = replicas};
+    // The servers are this job's own, so any name will do.
+    options.job = "benchmark";
     std::istringstream words(servers);
     for (std::string address; words >> address;) options.servers.push_back(address);
     Worker worker = connect(options);

@@ -13,6 +13,8 @@ gradsum_library(worker
   src/counters.cc
   src/future.cc
   src/job.cc
+  src/launch/advice.cc
+  src/launch/launcher.cc
   src/launch/participant.cc
   src/launch/relay.cc
   src/launch/standalone.cc

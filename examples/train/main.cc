@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 #include <gradsum/gradsum.h>
 
+#include <chrono>
 #include <cstdio>
 #include <exception>
+#include <thread>
 
 #include "examples/train/data/planted.h"
 #include "examples/train/deepfm.h"
@@ -93,11 +95,14 @@ void report(const Options& options, Result& result) {
 }
 
 int run_command(const Usage& usage) {
-  // Only a job knows which of mpirun's processes is the first.
-  const int status = run({.threads = 1}, [&](const Worker& worker) {
-    if (worker.rank() == 0) print(usage.status == 0 ? stdout : stderr, usage.text);
-  });
-  return status != 0 ? status : usage.status;
+  if (launcher_rank() != 0) {
+    if (usage.status == 0) return 0;
+    // A launcher ends all processes when one fails. So the first gets time to print the mistake,
+    // and this one repeats it only if it is still there, as when its own arguments alone are wrong.
+    std::this_thread::sleep_for(std::chrono::seconds(5));
+  }
+  print(usage.status == 0 ? stdout : stderr, usage.text);
+  return usage.status;
 }
 
 int run_command(const Options& options) {

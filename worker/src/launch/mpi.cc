@@ -2,6 +2,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -306,7 +308,10 @@ class MpiRanks final : public Ranks {
 
 }  // namespace
 
-std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& buffers) {
+std::unique_ptr<Ranks> join_ranks(const RunOptions& options,
+                                  const std::optional<Launcher>& launcher,
+                                  const BufferPool& buffers) {
+  const bool offered = launcher && launcher->offers_mpi;
   int initialized = 0;
   int finalized = 0;
   MPI_Initialized(&initialized);
@@ -314,7 +319,7 @@ std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& b
   if (finalized != 0) fail("run: the program has already called MPI_Finalize");
   if (initialized == 0) {
     if (options.communicator) fail("run: a communicator was given, but MPI is not initialised");
-    if (!started_by_launcher()) return nullptr;
+    if (!offered) return nullptr;
     int level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
     std::atexit(finalize_at_exit);
@@ -326,8 +331,21 @@ std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& b
   }
   int size = 0;
   check_mpi(MPI_Comm_size(parent, &size), "MPI_Comm_size");
-  if (size == 1 && (options.servers == 0 || !started_by_launcher())) return nullptr;
+  // Under another MPI's launcher, MPI_Init makes each process a world of its own.
+  const bool cut_off = size == 1 && !options.communicator && launcher && launcher->has_several();
+  if (cut_off || (size == 1 && (options.servers == 0 || !offered))) return nullptr;
   return std::make_unique<MpiRanks>(parent, options, buffers);
+}
+
+std::string mpi_launch_remedy() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  const std::string_view text = version.data();
+  return fmt::format(
+      "start them with the mpirun of the MPI that gradsum was built with ({}), or with srun "
+      "--mpi=pmix",
+      text.substr(0, text.find_first_of(",\n")));
 }
 
 }  // namespace gradsum::detail

@@ -3,11 +3,16 @@
 
 namespace gradsum::detail {
 
-std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& /*buffers*/) {
-  if (options.communicator || started_by_launcher()) {
+std::unique_ptr<Ranks> join_ranks(const RunOptions& options,
+                                  const std::optional<Launcher>& /*launcher*/,
+                                  const BufferPool& /*buffers*/) {
+  if (options.communicator)
     fail("run: this build has no MPI; configure with -DGRADSUM_WITH_MPI=ON");
-  }
   return nullptr;
+}
+
+std::string mpi_launch_remedy() {
+  return "use mpirun after configuring with -DGRADSUM_WITH_MPI=ON, as this build has no MPI";
 }
 
 }  // namespace gradsum::detail

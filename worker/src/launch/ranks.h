@@ -2,10 +2,7 @@
 
 #include <gradsum/worker/run.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,6 +13,7 @@
 #include "ps/src/net/node.h"
 #include "ps/src/net/roles.h"
 #include "worker/src/collectives/communicator.h"
+#include "worker/src/launch/launcher.h"
 
 namespace gradsum::detail {
 
@@ -74,13 +72,12 @@ inline std::function<void(const std::string&)> log_of(ps::Roles roles) {
   };
 }
 
-/// Null if this process is a job of its own. Otherwise collective.
-std::unique_ptr<Ranks> join_ranks(const RunOptions& options, const BufferPool& buffers);
+/// Null if MPI joins this process to no other. Otherwise collective.
+std::unique_ptr<Ranks> join_ranks(const RunOptions& options,
+                                  const std::optional<Launcher>& launcher,
+                                  const BufferPool& buffers);
 
-/// Whether mpirun or srun started this process. They tell MPI its rank through these variables.
-inline bool started_by_launcher() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
-}
+/// How to start processes that join_ranks can join, as the end of an error message.
+std::string mpi_launch_remedy();
 
 }  // namespace gradsum::detail

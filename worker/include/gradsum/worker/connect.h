@@ -25,8 +25,9 @@ struct ConnectOptions {
   int threads = 0;
   std::int64_t timeout_ms = 60'000;
   std::function<bool()> interrupted{};
-  /// The same on all workers of a job. Jobs of several workers that may start at the same time on
-  /// one server need different names.
+  /// A name that all workers of the job give, and no other job that uses the servers at the same
+  /// time. Empty takes GRADSUM_JOB from the environment, or else a name for the launch, if mpirun,
+  /// torchrun or srun started `size` processes. Several workers with no name are refused.
   std::string job{};
   // These are as in RunOptions too.
   int replicas = 1;
@@ -37,13 +38,21 @@ struct ConnectOptions {
 
 /// Joins a job on standalone servers, with no MPI. It waits up to the timeout for them to start
 /// and to finish earlier jobs, but not for the other workers.
+///
+/// Throws an Error of the kind `refused` for a mistake in the options, and `job_failed` if the job
+/// could not begin. One of several processes of a launcher must give `rank` and `size`, or else
+/// have a `job` name or GRADSUM_JOB, which says that it is meant to work alone.
 Worker connect(const ConnectOptions& options);
 
 struct LocalOptions {
   int threads = 0;
 };
 
-/// A job of one worker with an embedded server.
+/// A job of one worker with an embedded server, whatever started the process.
 Worker local(const LocalOptions& options = {});
+
+/// The number of this process among those that mpirun, torchrun or srun has started, or 0 without a
+/// launcher. It needs no job, so a program can use it to print its help only once.
+int launcher_rank();
 
 }  // namespace gradsum
