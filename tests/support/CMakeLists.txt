@@ -1,3 +1,3 @@
-add_library(gradsum_test_support STATIC process.cc)
+add_library(gradsum_test_support STATIC child.cc process.cc)
 gradsum_target(gradsum_test_support)
 target_compile_definitions(gradsum_test_support PRIVATE GRADSUM_MPIEXEC="${MPIEXEC_EXECUTABLE}")

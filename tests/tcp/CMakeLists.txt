@@ -1,5 +1,6 @@
 gradsum_test(tcp
   SOURCES counting.cc failover_test.cc guard_test.cc server_test.cc soak_test.cc support.cc
+          fork_test.cc launcher_test.cc peer_test.cc
   LIBRARIES gradsum::gradsum gradsum_test_support)
 target_compile_definitions(gradsum_tcp_test PRIVATE GRADSUM_SERVER="$<TARGET_FILE:gradsum-server>")
 add_dependencies(gradsum_tcp_test gradsum-server)
@@ -8,5 +9,7 @@ if(GRADSUM_WITH_MPI)
   target_link_libraries(gradsum_tcp_test PRIVATE gradsum_test_ranks)
   add_test(NAME train_failover COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/trainer.sh
     ${PROJECT_BINARY_DIR}/bin 2 ranks standalone)
-  set_tests_properties(train_failover PROPERTIES TIMEOUT ${timeout_s})
+  add_test(NAME train_launch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/launch.sh
+    ${PROJECT_BINARY_DIR}/bin)
+  set_tests_properties(train_failover train_launch PROPERTIES TIMEOUT ${timeout_s})
 endif()

@@ -13,12 +13,13 @@ trap 'kill -KILL "${servers[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
 cd "$work"
 unset GRADSUM_TOKEN
 train=("$bin/gradsum-train" --epochs 3 --dim 8 --threads 1 --timeout 8 --predictions predictions)
-mpirun=(timeout 60 "$root/scripts/mpirun-local" --enable-recovery)
+mpirun=(timeout 60 "$root/scripts/mpirun-local")
 
 # Each starts the job in the background.
 start_ranks() {
   # shellcheck disable=SC2016
-  "${mpirun[@]}" -np 5 sh -c 'echo $$ >pid$OMPI_COMM_WORLD_RANK; exec "$@"' - \
+  "${mpirun[@]}" --enable-recovery -np 5 \
+    sh -c 'echo $$ >pid$OMPI_COMM_WORLD_RANK; exec "$@"' - \
     "${train[@]}" --servers 3 --transport tcp --replicas 2 >log 2>&1 &
 }
 start_standalone() {
