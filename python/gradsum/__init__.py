@@ -23,7 +23,7 @@ from gradsum._dense import (
     subtract_backward,
 )
 from gradsum._jobs import connect, local, run
-from gradsum._native import Error
+from gradsum._native import Error, JobFailedError, RefusedError
 from gradsum._options import (
     Adagrad,
     Adam,
@@ -61,9 +61,11 @@ __all__ = [
     "Ftrl",
     "Future",
     "IndexedSlices",
+    "JobFailedError",
     "Lookup",
     "Normal",
     "Parameter",
+    "RefusedError",
     "RowwiseAdagrad",
     "Sgd",
     "Table",

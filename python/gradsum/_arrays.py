@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradsum._checks import refusal
-from gradsum._native import Error, core
+from gradsum._native import RefusedError, core
 from gradsum._pool import ThreadPool
 
 #: A NumPy array or a PyTorch tensor, which cannot be named without importing it.
@@ -40,8 +40,10 @@ def _dtype_name(array: Array) -> str:
     return str(array.dtype).removeprefix("torch.") if is_torch(array) else str(array.dtype.name)
 
 
-def _bad_dtype(dtype: object, operation: str) -> Error:
-    return Error(f"{operation}: expected {', '.join(_DTYPES)} or PyTorch's bfloat16, got {dtype}")
+def _bad_dtype(dtype: object, operation: str) -> RefusedError:
+    return RefusedError(
+        f"{operation}: expected {', '.join(_DTYPES)} or PyTorch's bfloat16, got {dtype}"
+    )
 
 
 def stream_of(gpu: int) -> int:
@@ -56,7 +58,7 @@ def as_array(value: ArrayLike, operation: str) -> Array:
             return np.from_dlpack(value)
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"{refusal(operation, 'an array', value)}: {error}") from None
+        raise RefusedError(f"{refusal(operation, 'an array', value)}: {error}") from None
 
 
 def convert(numbers: Array, other: Array, operation: str) -> Array:
@@ -92,7 +94,7 @@ def as_ids(value: ArrayLike, operation: str) -> Array:
     if kind.startswith(("int", "uint")):
         return ids.long() if is_torch(ids) else ids.astype(np.int64)
     if not is_literal(value) or kind == "bool":
-        raise Error(f"{operation}: expected integer ids, got {kind}")
+        raise RefusedError(f"{operation}: expected integer ids, got {kind}")
     # NumPy makes floats of an empty list, and of one that no single integer dtype can hold.
     patterns = []
     for item in np.asarray(value, dtype=object).flat:
@@ -142,7 +144,9 @@ class Call:
         """An array to write into, which therefore cannot be converted."""
         if is_torch(value):
             if value.is_conj() or value.is_neg():
-                raise Error(f"{self.operation}: cannot write into a lazily conjugated tensor")
+                raise RefusedError(
+                    f"{self.operation}: cannot write into a lazily conjugated tensor"
+                )
             if not value.is_inference():  # So that autograd refuses a saved value that has changed.
                 _torch().autograd.graph.increment_version(value)
             return self._borrow_torch(value, writable=True)
@@ -150,7 +154,9 @@ class Call:
             raise refusal(self.operation, "an array to write into", value)
         array = as_array(value, self.operation)
         if not _is_plain(array):
-            raise Error(f"{self.operation}: cannot write into an unaligned or byte-swapped array")
+            raise RefusedError(
+                f"{self.operation}: cannot write into an unaligned or byte-swapped array"
+            )
         return self._borrow_numpy(array, array.flags.writeable)
 
     def optional_output(self, value: Array | None) -> core.Tensor:
@@ -185,7 +191,7 @@ class Call:
         if str(tensor.dtype) not in _TORCH_DTYPES:
             raise _bad_dtype(tensor.dtype, self.operation)
         if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
-            raise Error(
+            raise RefusedError(
                 f"{self.operation}: expected a strided tensor on the CPU or a CUDA device, got a "
                 f"{tensor.layout} one on {tensor.device}"
             )
@@ -197,7 +203,9 @@ class Call:
 
     def _check_rank(self, array: Array) -> None:
         if array.ndim > 8:
-            raise Error(f"{self.operation}: expected at most 8 axes, got {tuple(array.shape)}")
+            raise RefusedError(
+                f"{self.operation}: expected at most 8 axes, got {tuple(array.shape)}"
+            )
 
 
 def _is_plain(array: Array) -> bool:

@@ -6,13 +6,13 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-from gradsum._native import Error
+from gradsum._native import RefusedError
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
-def refusal(operation: str, expected: str, value: object) -> Error:
-    return Error(f"{operation}: expected {expected}, got {reprlib.repr(value)}")
+def refusal(operation: str, expected: str, value: object) -> RefusedError:
+    return RefusedError(f"{operation}: expected {expected}, got {reprlib.repr(value)}")
 
 
 def integer(value: Any, operation: str, name: str, low: int = 0, high: int = 2**63 - 1) -> int:

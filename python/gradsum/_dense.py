@@ -12,7 +12,7 @@ import numpy as np
 
 from gradsum import _checks
 from gradsum._arrays import ABSENT, Array, ArrayLike, Call, as_array, as_dtype_of, is_literal
-from gradsum._native import Error, core
+from gradsum._native import RefusedError, core
 from gradsum._pool import ThreadPool
 from gradsum._slices import IndexedSlices, adopt, lend
 
@@ -47,7 +47,7 @@ def _lend_all(call: Call, values: Sequence[Any], out: Any) -> list[core.Tensor |
 def _lend_dense(call: Call, *values: ArrayLike, out: Array | None = None) -> list[core.Tensor]:
     tensors = [each for each in _lend_all(call, values, out) if isinstance(each, core.Tensor)]
     if len(tensors) < len(values):
-        raise Error(f"{call.operation}: expected dense arrays, got IndexedSlices")
+        raise RefusedError(f"{call.operation}: expected dense arrays, got IndexedSlices")
     return tensors
 
 

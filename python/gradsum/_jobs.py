@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradsum import _checks
-from gradsum._native import Error, core, share_mpi_symbols
-from gradsum._worker import Worker, is_failure
+from gradsum._endings import is_failure, summary
+from gradsum._native import JobFailedError, core, share_mpi_symbols
+from gradsum._worker import Worker
 
 
-def _milliseconds(timeout: float, operation: str) -> int:
-    if not 0.001 <= (seconds := _checks.number(timeout, operation, "timeout")) <= 1e9:
-        raise _checks.refusal(operation, "a timeout from 0.001 to 1e9 seconds", timeout)
+def _milliseconds(timeout: float, operation: str, name: str) -> int:
+    if not 0.001 <= (seconds := _checks.number(timeout, operation, name)) <= 1e9:
+        raise _checks.refusal(operation, f"a {name} from 0.001 to 1e9 seconds", timeout)
     return round(seconds * 1000)
 
 
@@ -26,9 +27,9 @@ def _addresses(servers: str | Sequence[str]) -> Sequence[str]:
     return servers.split(",") if isinstance(servers, str) else servers
 
 
-def _owned(handle: core.Session, shared: bool) -> Worker:
-    worker = Worker(handle)
-    weakref.finalize(worker, worker._session.end_unused, shared)
+def _owned(handle: core.Session, connected: bool) -> Worker:
+    worker = Worker(handle, connected)
+    weakref.finalize(worker, worker._session.end_unused)
     return worker
 
 
@@ -37,7 +38,7 @@ def local(*, threads: int = 0) -> Worker:
 
     It ends with close(), a `with` block, the last use of the worker and its handles, or at exit.
     """
-    return _owned(core.local(threads=threads), shared=False)
+    return _owned(core.local(threads=threads), connected=False)
 
 
 def connect(
@@ -54,28 +55,32 @@ def connect(
     tls_ca_file: _checks.Path | None = None,
     drop_workers: bool = False,
     timeline: _checks.Path | None = None,
+    late_timeout: float = 1800.0,
 ) -> Worker:
     """Joins a job as worker `rank` of `size`, on gradsum-server programs and with no MPI.
 
     `servers` is "host:port" of each, in the same order on every worker. Without a `token` that of
-    GRADSUM_TOKEN is used. With `tls_ca_file` the connections use TLS. `timeout` is in seconds, for
-    the servers to start and for any later wait. The worker leaves as local's does; an exception
-    that ends its `with` block, or a script that exits with a status other than 0, fails the job
-    instead.
+    GRADSUM_TOKEN is used. With `tls_ca_file` the connections use TLS. `timeout` is the seconds that
+    the servers may take to start, and that any process may be silent. A worker that is alive but
+    late is waited for up to `late_timeout` seconds.
+
+    The worker leaves as local's does. It fails the job instead if an exception ends its `with`
+    block or the function that holds it, or if the process exits with a status other than 0.
 
     With `replicas=2` each shard lives on two servers, and the job outlives the loss of either. With
     `drop_workers` it goes on without a worker that dies or is too late. `timeline` is a file for
     Perfetto, which the workers share.
 
-    `job` is a name that all workers of the job give. Jobs of several workers that may start at the
-    same time on one server need different names.
+    `job` is a name that all workers of the job give, and no other job. Without it the name comes
+    from GRADSUM_JOB or the launcher. A job of several workers must have one.
     """
     handle = core.connect(
         servers=_addresses(servers),
         rank=rank,
         size=size,
         job=job,
-        timeout_ms=_milliseconds(timeout, "connect"),
+        timeout_ms=_milliseconds(timeout, "connect", "timeout"),
+        late_timeout_ms=_milliseconds(late_timeout, "connect", "late_timeout"),
         consistency=consistency,
         threads=threads,
         token="" if token is None else token,
@@ -84,7 +89,7 @@ def connect(
         drop_workers=drop_workers,
         timeline=_file(timeline, "connect"),
     )
-    return _owned(handle, shared=True)
+    return _owned(handle, connected=True)
 
 
 class _Main:
@@ -103,14 +108,13 @@ class _Main:
         except BaseException as error:
             self.error = error
         try:
-            worker._session.end(failed=is_failure(self.error))
+            worker._session.end(self.error)
         except BaseException as error:
             self.error = error
         if not is_failure(self.error):
             return None
         self.late_report.start()
-        summary = "".join(traceback.format_exception_only(self.error)).strip()
-        return summary.encode(errors="replace").decode()
+        return summary(self.error)
 
     def _print_error(self) -> None:
         print("".join(traceback.format_exception(self.error)), end="", file=sys.stderr, flush=True)
@@ -134,15 +138,17 @@ def run(
     replicas: int = 1,
     drop_workers: bool = False,
     timeline: _checks.Path | None = None,
+    late_timeout: float = 1800.0,
 ) -> int:
     """Runs a job: every rank calls it, and it calls `main(worker)` on the workers.
 
     The last `servers` ranks only serve; with 0 each worker also holds a shard. Without mpirun the
-    process is the only worker. `consistency` is "sync", "stale:N" or "async", `timeout` is in
-    seconds, and `communicator` is one of mpi4py's. The rest are as in C++'s RunOptions.
+    process is the only worker. `consistency` is "sync", "stale:N" or "async", `timeout` and
+    `late_timeout` are in seconds, and `communicator` is one of mpi4py's. The rest are as in C++'s
+    RunOptions.
 
     It returns 0 when all ranks have finished. If the job fails it raises on every rank: what `main`
-    raised there, or else Error.
+    raised there, or else JobFailedError.
     """
     if not callable(main):
         raise _checks.refusal("run", "a function of the worker", main)
@@ -157,7 +163,8 @@ def run(
             tcp_interface=tcp_interface,
             connect=_addresses(connect),
             threads=threads,
-            timeout_ms=_milliseconds(timeout, "run"),
+            timeout_ms=_milliseconds(timeout, "run", "timeout"),
+            late_timeout_ms=_milliseconds(late_timeout, "run", "late_timeout"),
             communicator=communicator.py2f() if hasattr(communicator, "py2f") else communicator,
             queue_bytes_max=queue_bytes_max,
             chunk_bytes_max=chunk_bytes_max,
@@ -170,7 +177,9 @@ def run(
     finally:
         guarded.late_report.cancel()
     if status != 0 and not is_failure(guarded.error):
-        raise Error("run: the job failed; the line that starts with 'gradsum:' on stderr says why")
+        raise JobFailedError(
+            "run: the job failed; the line that starts with 'gradsum:' on stderr says why"
+        )
     if guarded.error is not None:
         raise guarded.error
     return 0

@@ -4,7 +4,7 @@ import ctypes
 import os
 from contextlib import suppress
 
-__all__ = ["Error", "core", "share_mpi_symbols"]
+__all__ = ["Error", "JobFailedError", "RefusedError", "core", "share_mpi_symbols"]
 
 _DEBIAN_PACKAGES = {
     "libcrypto.": "libssl-dev",
@@ -18,7 +18,7 @@ _DEBIAN_PACKAGES = {
 
 try:
     import gradsum._core as core
-    from gradsum._core import Error
+    from gradsum._core import Error, JobFailedError, RefusedError
 except ImportError as error:
     for _library, _package in _DEBIAN_PACKAGES.items():
         if str(error).startswith(_library):

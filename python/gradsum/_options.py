@@ -6,7 +6,7 @@ decay are lazy. Values are checked when a table is declared.
 """
 
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias, get_args
 
 
 @dataclass(frozen=True)
@@ -102,3 +102,6 @@ class Normal:
 
 Optimizer: TypeAlias = Sgd | Adagrad | RowwiseAdagrad | Adam | Ftrl
 Initializer: TypeAlias = Zeros | Constant | Uniform | Normal
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {each._kind: each for each in get_args(Optimizer)}
+INITIALIZERS: dict[str, type[Initializer]] = {each._kind: each for each in get_args(Initializer)}

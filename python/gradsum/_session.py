@@ -1,54 +1,110 @@
-"""Lets one thread at a time use a worker and its handles."""
+"""Lets one thread at a time use a worker and its handles, and ends the worker's part in its job."""
 
 import os
-import sys
 import threading
-import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from gradsum._native import Error, core
+from gradsum import _endings
+from gradsum._endings import Ending
+from gradsum._native import Error, JobFailedError, RefusedError, core
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_IN_ANOTHER_THREAD = "its process exited while another thread was using it"
+_CAUSES = {
+    Ending.RAISED: "an exception ended a function that was using it, and it was not closed",
+    Ending.IN_DOUBT: "an exception ended its last step halfway, and it was not closed",
+    Ending.CUT_SHORT: _IN_ANOTHER_THREAD,
+}
+
 
 class Session:
-    def __init__(self, worker: core.Session) -> None:
+    def __init__(self, worker: core.Session, connected: bool) -> None:
+        """A `connected` worker shares its job with other processes, and no run() ends it."""
         self._worker = worker
+        self._rank = worker.rank()
+        self._connected = connected
         self._lock = threading.RLock()
         self._in_call = False
         self._process = os.getpid()
         self._ended = False
+        self._exiting = False
+        # For each thread, the functions from which it last connected, pushed or stepped.
+        self._callers: dict[int, _endings.Activation | None] = {}
+        self.note_callers()
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls into the compiled module, after any other thread's call."""
         if os.getpid() != self._process:
-            raise Error("worker: a forked process cannot use its parent's worker")
+            raise RefusedError("worker: a forked process cannot use its parent's worker")
         with self._lock:
-            if self._ended:
-                raise Error("worker: it has left its job")
             if self._in_call:
-                raise Error("worker: a signal handler cannot use it during one of its calls")
+                raise RefusedError("worker: a signal handler cannot use it during one of its calls")
             try:
                 self._in_call = True
+                if self._ended:
+                    raise JobFailedError("worker: it has left its job")
                 return function(*args, **kwargs)
+            except Error:
+                if self._exiting and threading.current_thread().daemon:
+                    # Printing a traceback while Python shuts down can abort the process.
+                    raise SystemExit(1) from None
+                raise
             finally:
                 self._in_call = False
 
-    def end(self, failed: bool = False) -> None:
-        """Leaves the job, or fails it. It does nothing a second time, or in a forked process."""
-        self._end_by(self._worker.abandon if failed else self._worker.close)
+    def read(self, function: Callable[[], T]) -> T:
+        """As call, for what needs no job: it also works after the end, and in a forked process."""
+        if os.getpid() != self._process:
+            return function()
+        with self._lock:
+            return function()
 
-    def end_unused(self, shared: bool) -> None:
-        """For a worker that nobody has closed. A script that fails, fails a `shared` job too."""
-        interactive = hasattr(sys, "ps1")
-        if hasattr(sys, "last_value") and not interactive:
-            self.end(failed=True)
-        elif shared and _script_has_ended() and not interactive:
+    def note_callers(self) -> None:
+        """Remembers the functions that are training now, for end_unused to see how they ended."""
+        if self._connected:
+            self._callers[threading.get_ident()] = _endings.mark_stack()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Leaves the job, or fails it for `error`. It does nothing a second time, or in a fork."""
+        if _endings.is_failure(error):
+            self._fail(f"an exception ended it: {_endings.summary(error)}")
+        elif error is not None and self._is_in_another_thread():
+            self._fail(_IN_ANOTHER_THREAD)
+        else:
+            self._end_by(self._worker.close)
+
+    def end_unused(self) -> None:
+        """The worker's finalizer. It leaves only if what was using it has finished."""
+        if self._ended or os.getpid() != self._process:
+            return
+        self._exiting = _endings.is_exiting()
+        ending = _endings.judge(list(self._callers.values()))
+        if self._is_in_another_thread():
+            ending = Ending.CUT_SHORT
+        elif ending is Ending.IN_DOUBT and not self.call(self._worker.has_pushes):
+            ending = Ending.FINISHED
+        if ending is not Ending.FINISHED:
+            self._fail(_CAUSES[ending])
+        elif self._connected and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
         else:
-            self.end()
+            self._end_by(self._worker.close)
+
+    def _is_in_another_thread(self) -> bool:
+        if not self._lock.acquire(blocking=False):
+            return True
+        self._lock.release()
+        return False
+
+    def _fail(self, cause: str) -> None:
+        reason = f"worker {self._rank} did not finish: {cause}"
+        if os.getpid() == self._process and not self._ended:
+            # Another thread may be waiting inside a call, and would keep the lock until it ends.
+            self._worker.interrupt(reason)
+            self._end_by(lambda: self._worker.abandon(reason))
 
     def _end_by(self, ending: Callable[[], None]) -> None:
         def last_call() -> None:
@@ -59,10 +115,3 @@ class Session:
             with self._lock:
                 if not self._ended:
                     self.call(last_call)
-
-
-def _script_has_ended() -> bool:
-    """Whether a finalizer is all that is left on the main thread's stack."""
-    *_, (outermost, _) = traceback.walk_stack(sys._getframe())
-    on_main = threading.current_thread() is threading.main_thread()
-    return on_main and outermost.f_globals.get("__name__") == "weakref"

@@ -1,14 +1,14 @@
-"""A worker's handles. Each keeps its worker alive, and raises Error once that has been closed."""
+"""A worker's handles. Each keeps its worker alive, and its calls raise once that has left."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, as_dtype_of, is_literal
-from gradsum._native import Error, core
-from gradsum._options import Initializer, Optimizer
+from gradsum._native import RefusedError, core
+from gradsum._options import INITIALIZERS, OPTIMIZERS, Initializer, Optimizer
 from gradsum._slices import IndexedSlices, lend
 
 if TYPE_CHECKING:
@@ -48,29 +48,52 @@ class Future:
         return self._call.result(self._values)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Variable:
     worker: "Worker" = field(repr=False)
     _core: Any = field(repr=False)
     name: str
-    optimizer: Optimizer
-    init: Initializer
+    _declared_optimizer: Optimizer = field(repr=False)
     reduce: str
-    seed: int
     wire: str
+
+    def __repr__(self) -> str:
+        names = [each.name for each in fields(self) if each.repr] + ["optimizer", "init", "seed"]
+        shown = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({shown})"
 
     def __deepcopy__(self, memo: object) -> "_Variable":
         """A handle has nothing to copy, so a model's copy shares the table."""
         return self
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer in force, which a load or any worker's set_lr changes."""
+        name, values = self._settings()[0]
+        return OPTIMIZERS[name](**values)
+
+    @property
+    def init(self) -> Initializer:
+        """The initialiser in force: as declared, or the checkpoint's after a load."""
+        name, values = self._settings()[1]
+        return INITIALIZERS[name](**values)
+
+    @property
+    def seed(self) -> int:
+        """The seed in force: as declared, or the checkpoint's after a load."""
+        return self._settings()[2]
+
+    def _settings(self) -> "core.Settings":
+        return self.worker._session.read(self._core.settings)
 
     def set_lr(self, lr: float) -> None:
         """Holds from the current step on. One worker's call is enough; the lowest rank's wins."""
         self.worker._call(self._core.set_lr, _checks.number(lr, "set_lr", "lr"))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table(_Variable):
-    """Rows on the servers, from Worker.table. Its attributes are as declared.
+    """Rows on the servers, from Worker.table. Its attributes are the options in force.
 
     Ids are a Lookup, or integers of any shape, in any order, with repeats, or none.
     """
@@ -111,8 +134,9 @@ class Table(_Variable):
         """Adds a gradient row for each id to this step's, which takes effect at Worker.step.
 
         One argument alone is IndexedSlices, or the dense gradient of a table with `rows`. A bad id,
-        a wrong shape, a NaN or an infinity raises Error and changes nothing.
+        a wrong shape, a NaN or an infinity raises RefusedError and changes nothing.
         """
+        self.worker._session.note_callers()
         call = Call(f"push to table {self.name!r}")
         if gradients is not None:
             lent = self._lend_ids(call, ids)
@@ -134,14 +158,14 @@ class Table(_Variable):
         if not isinstance(ids, Lookup):
             return call.ids(ids)
         if ids._worker is not self.worker:
-            raise Error(f"{call.operation}: the lookup is from another worker")
+            raise RefusedError(f"{call.operation}: the lookup is from another worker")
         call.gives_torch = ids._gives_torch
         return ids._core
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Parameter(_Variable):
-    """A dense float32 array, from Worker.parameter. Its attributes are as declared."""
+    """A dense float32 array, from Worker.parameter. Its attributes are the options in force."""
 
     _core: core.Parameter = field(repr=False)
     shape: tuple[int, ...]
@@ -159,5 +183,6 @@ class Parameter(_Variable):
 
     def push(self, gradient: ArrayLike) -> None:
         """Adds to this step's gradient, by the rules of Table.push."""
+        self.worker._session.note_callers()
         lent = _lend_floats(Call(f"push to parameter {self.name!r}"), gradient)
         self.worker._call(self._core.push, *lent)

@@ -1,14 +1,15 @@
 """One worker's part in a job."""
 
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, NoReturn
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
 from gradsum._counters import Counters, adopt_counters
-from gradsum._native import Error, core
+from gradsum._native import RefusedError, core
 from gradsum._options import Initializer, Optimizer, Sgd, Zeros
 from gradsum._pool import ThreadPool
 from gradsum._session import Session
@@ -20,23 +21,34 @@ _SGD, _ZEROS = Sgd(), Zeros()
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What a checkpoint says of itself: Worker.steps() when it was saved, and the saver's text."""
+    """What a checkpoint says of itself. Two are equal if their `step` and `metadata` are.
+
+    `step` is Worker.steps() when it was saved, `metadata` the saver's text, and `path` its own
+    folder as the servers see it. `lacks` is empty if it is whole. One that servers saved by
+    themselves says there what only the workers held, and loads only by its `path`.
+    """
 
     step: int
     metadata: str
+    path: str = field(default="", compare=False)
+    lacks: str = field(default="", compare=False)
+
+
+def _checkpoint(step: int, metadata: str, path: bytes, lacks: str) -> Checkpoint:
+    return Checkpoint(step, metadata, os.fsdecode(path), lacks)
 
 
 class Worker:
     """One worker's part in a job, from run, local or connect.
 
     Calls marked "collective" are made by all workers that have not left, in the same order. Threads
-    may share a worker: their calls take turns. A wait that passes the job's timeout raises Error
-    naming who is missing, and the job has then failed.
+    may share a worker: their calls take turns. A wait for a process that is silent for the job's
+    `timeout`, or late for its `late_timeout`, raises JobFailedError and names it.
     """
 
-    def __init__(self, handle: core.Session) -> None:
+    def __init__(self, handle: core.Session, connected: bool = False) -> None:
         self._core = handle
-        self._session = Session(handle)
+        self._session = Session(handle, connected)
         self._call = self._session.call
         self._rank, self._size, self._threads = handle.rank(), handle.size(), handle.threads()
         self._pool: ThreadPool | None = None
@@ -45,7 +57,7 @@ class Worker:
         return f"<gradsum.Worker {self._rank} of {self._size}>"
 
     def __reduce__(self) -> NoReturn:
-        raise Error(
+        raise RefusedError(
             "worker: it and its tables cannot be pickled; save the tables with worker.save, and "
             "the rest of a model with its state_dict()"
         )
@@ -56,7 +68,7 @@ class Worker:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._session.end(failed=is_failure(error))
+        self._session.end(error)
 
     def close(self) -> None:
         """Leaves the job, and the others go on. Pushes that no step followed join their next."""
@@ -112,17 +124,15 @@ class Worker:
             "name": name,
             "dim": dim,
             "rows": rows,
-            "optimizer": optimizer,
-            "init": init,
             "reduce": reduce,
-            "seed": seed,
             "min_count": min_count,
             "evict_after_steps": evict_after_steps,
             "cache_rows": cache_rows,
             "wire": wire,
             "storage": storage,
         }
-        return Table(self, self._call(self._core.table, **options), **options)
+        handle = self._call(self._core.table, optimizer=optimizer, init=init, seed=seed, **options)
+        return Table(self, handle, _declared_optimizer=optimizer, **options)
 
     def parameter(
         self,
@@ -159,12 +169,11 @@ class Worker:
             replicated=replicated,
             wire=wire,
         )
-        return Parameter(
-            self, handle, name, optimizer, init, reduce, seed, wire, sizes, replicated, place
-        )
+        return Parameter(self, handle, name, optimizer, reduce, wire, sizes, replicated, place)
 
     def step(self) -> None:
         """Ends this worker's step, and waits for the other workers as the consistency asks."""
+        self._session.note_callers()
         self._call(self._core.step)
 
     def steps(self) -> int:
@@ -180,25 +189,27 @@ class Worker:
     ) -> None:
         """Collective. Adds a checkpoint of all tables and parameters to `folder`.
 
-        All servers must see the folder, which keeps `keep` checkpoints. With `incremental` only
-        changed rows are written. `metadata` is text of the caller's; the lowest rank's is saved.
+        All servers must see the folder. It keeps `keep` checkpoints of this job and the runs that
+        it resumed, and all of other jobs. With `incremental` only changed rows are written.
+        `metadata` is text of the caller's; the lowest rank's is saved.
         """
         path = _checks.path(folder, "save")
         self._call(self._core.save, path, incremental=incremental, keep=keep, metadata=metadata)
 
     def load(self, folder: _checks.Path) -> Checkpoint:
-        """Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is.
+        """Collective. Restores the latest whole checkpoint in `folder`, or the one it names.
 
-        Tables may be declared before or after. If a file is missing or damaged, or a table does not
-        fit, it raises and nothing has changed. A timeout, or trouble once rows are being replaced,
-        fails the job.
+        If this job has saved in `folder`, that is its own latest. Pushes that no step has followed
+        are discarded. Tables may be declared before or after. If a file is missing or damaged, or a
+        table does not fit, it raises RefusedError. A timeout, or trouble once rows are being
+        replaced, fails the job.
         """
-        return Checkpoint(*self._call(self._core.load, _checks.path(folder, "load")))
+        return _checkpoint(*self._call(self._core.load, _checks.path(folder, "load")))
 
     def find_checkpoint(self, folder: _checks.Path) -> Checkpoint | None:
         """What load would restore, if there is anything."""
         found = self._call(self._core.find_checkpoint, _checks.path(folder, "find_checkpoint"))
-        return None if found is None else Checkpoint(*found)
+        return None if found is None else _checkpoint(*found)
 
     def allreduce(self, value: ArrayLike | IndexedSlices, reduce: str = "sum") -> Any:
         """Collective. The "sum" or "mean" of the workers' values, with the same bits on each.
@@ -227,11 +238,6 @@ class Worker:
         source = _checks.integer(root, call.operation, "root", -(2**31), 2**31 - 1)
         lent = call.output(array)
         self._call(self._core.broadcast, lent, source)
-
-
-def is_failure(error: BaseException | None) -> bool:
-    """sys.exit() and sys.exit(0) are ways to finish."""
-    return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
 def _torch_device(device: Any) -> tuple[int, str | None]:

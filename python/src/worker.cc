@@ -1,90 +1,19 @@
-#include <nanobind/stl/pair.h>
-#include <unistd.h>
-
-#include <cstdlib>
 #include <memory>
-#include <thread>
 #include <utility>
 
 #include "python/src/bindings.h"
 #include "python/src/options.h"
-#include "worker/src/access.h"
-#include "worker/src/collectives/collectives.h"
+#include "python/src/session.h"
+#include "python/src/settings.h"
 #include "worker/src/launch/participant.h"
 
 namespace gradsum::python {
 namespace {
 
-/// A worker that run() lends, or one that it owns.
-class Session {
- public:
-  explicit Session(Worker& lent) : worker_(&lent) {}
-  explicit Session(Worker&& made)
-      : owned_(std::make_unique<Worker>(std::move(made))), worker_(owned_.get()) {}
-  Session(Session&&) noexcept = default;
-  /// A forked child has none of the worker's threads, and must not leave in its parent's name.
-  ~Session() {
-    if (getpid() != process_) static_cast<void>(owned_.release());
-  }
-
-  Worker* operator->() const {
-    if (worker_ == nullptr) fail("worker: it has left its job");
-    return worker_;
-  }
-  template <class Value>
-  auto allreduce(const Value& value, bool mean, bool of_step) const {
-    return detail::allreduce(detail::WorkerAccess::job(*operator->()), value,
-                             mean ? Reduce::mean : Reduce::sum,
-                             of_step ? detail::Caches::keep : detail::Caches::empty);
-  }
-  void end_loan() { worker_ = nullptr; }
-
-  /// Fails the job, which a Worker does when an exception destroys it. A lent one is left to run().
-  void abandon() {
-    worker_ = nullptr;
-    try {
-      const std::unique_ptr<Worker> doomed = std::move(owned_);
-      throw Error("abandoned");
-    } catch (const Error&) {
-      return;
-    }
-  }
-
-  /// Leaves when the process exits with status 0, and otherwise fails the job. Python tells its own
-  /// exit handlers nothing of the status.
-  void end_with_process() {
-    const auto end = [](int status, void* kept) {
-      // The exiting thread's thread-local objects are gone, and so is Python, which only that
-      // thread would ask about signals.
-      std::thread([&] {
-        const std::unique_ptr<Session> session(static_cast<Session*>(kept));
-        if (status != 0) session->abandon();
-      }).join();
-    };
-    on_exit(end, new Session(std::move(*this)));
-    worker_ = nullptr;
-  }
-
- private:
-  std::unique_ptr<Worker> owned_;
-  Worker* worker_;
-  pid_t process_ = getpid();
-};
-
 template <class Function>
 auto without_gil(const Function& function) {
   const ReleasedGil released;
   return function();
-}
-
-/// Runs Python's signal handlers during a wait. One's exception stays set, for the translator.
-std::function<bool()> signal_check() {
-  const nb::object main_thread = nb::module_::import_("threading").attr("main_thread")();
-  return [main = nb::cast<unsigned long>(main_thread.attr("ident"))] {
-    if (PyThread_get_thread_ident() != main) return false;
-    const nb::gil_scoped_acquire acquire;
-    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
-  };
 }
 
 /// `main` returns why it failed, or None.
@@ -96,12 +25,13 @@ int run_job(const nb::callable& main, const nb::kwargs& keywords) {
   given.read("queue_bytes_max", options.queue_bytes_max);
   given.read("chunk_bytes_max", options.chunk_bytes_max);
   options.transport = given.choose("transport", "mpi", "tcp") ? Transport::tcp : Transport::mpi;
-  options.interrupted = signal_check();
+  const Interrupter interrupter;
+  options.interrupted = interrupter;
   // run() would only print these errors.
   detail::validate(options, "run");
   const auto function = [&](Worker& worker) {
     const nb::gil_scoped_acquire acquire;
-    const nb::object session = nb::cast(Session(worker));
+    const nb::object session = nb::cast(Session(worker, interrupter));
     const std::unique_ptr<Session, void (*)(Session*)> loan(
         nb::cast<Session*>(session), [](Session* lent) { lent->end_loan(); });
     const nb::object failure = main(session);
@@ -117,14 +47,15 @@ Session connect_job(const nb::kwargs& keywords) {
   auto options = job_options<ConnectOptions>(given);
   given.read("servers", options.servers).read("rank", options.rank).read("size", options.size);
   given.read("job", options.job);
-  options.interrupted = signal_check();
-  return without_gil([&] { return Session(connect(options)); });
+  const Interrupter interrupter;
+  options.interrupted = interrupter;
+  return without_gil([&] { return Session(connect(options), interrupter); });
 }
 
 Session local_job(const nb::kwargs& keywords) {
   LocalOptions options;
   Keywords("local", keywords).read("threads", options.threads);
-  return Session(local(options));
+  return Session(local(options), Interrupter());
 }
 
 Table declare_table(const Session& self, const nb::kwargs& keywords) {
@@ -173,6 +104,11 @@ nb::tuple read_counters(const Session& self) {
   return nb::make_tuple(tables, shards);
 }
 
+nb::tuple to_tuple(const Checkpoint& checkpoint) {
+  const nb::bytes path(checkpoint.path.data(), checkpoint.path.size());
+  return nb::make_tuple(checkpoint.step, checkpoint.metadata, path, checkpoint.lacks);
+}
+
 void bind_checkpoints(nb::class_<Session>& session) {
   session.def("save", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
     SaveOptions options;
@@ -182,12 +118,11 @@ void bind_checkpoints(nb::class_<Session>& session) {
     without_gil([&, folder = to_path(path)] { self->save(folder, options); });
   });
   session.def("load", [](const Session& self, const nb::bytes& path) {
-    const Checkpoint loaded = without_gil([&, at = to_path(path)] { return self->load(at); });
-    return std::pair(loaded.step, loaded.metadata);
+    return to_tuple(without_gil([&, at = to_path(path)] { return self->load(at); }));
   });
   session.def("find_checkpoint", [](const Session& self, const nb::bytes& path) {
     const auto found = without_gil([&, at = to_path(path)] { return self->find_checkpoint(at); });
-    return found ? std::optional(std::pair(found->step, found->metadata)) : std::nullopt;
+    return found ? std::optional(to_tuple(*found)) : std::nullopt;
   });
 }
 
@@ -201,6 +136,8 @@ void bind_session(nb::module_& module) {
   def("step", [](const Session& self) { self->step(); });
   def("steps", [](const Session& self) { return self->steps(); });
   def("close", [](const Session& self) { self->close(); });
+  def("has_pushes", &Session::has_pushes);
+  def("interrupt", &Session::interrupt);
   def("abandon", &Session::abandon);
   def("end_with_process", &Session::end_with_process);
   def("allreduce", &Session::allreduce<std::vector<Tensor>>);
@@ -243,6 +180,7 @@ void bind_handles(nb::module_& module) {
     self.assign(view(ids), view(rows, flat));
   });
   def(table, "set_lr", &Table::set_lr);
+  table.def("settings", [](const Table& self) { return settings_of(self.options()); });
 
   nb::class_<Parameter> parameter(module, "Parameter");
   def(parameter, "pull", &Parameter::pull_async);
@@ -250,6 +188,7 @@ void bind_handles(nb::module_& module) {
     self.push(view(gradient, flat));
   });
   def(parameter, "set_lr", &Parameter::set_lr);
+  parameter.def("settings", [](const Parameter& self) { return settings_of(self.options()); });
 }
 
 }  // namespace

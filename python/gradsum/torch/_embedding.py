@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from gradsum import Error, IndexedSlices, Table, _checks, deduplicate_with_inverse
+from gradsum import IndexedSlices, RefusedError, Table, _checks, deduplicate_with_inverse
 from gradsum._arrays import as_ids, signed
 
 
@@ -105,7 +105,7 @@ class EmbeddingBag(_TableModule):
     ) -> None:
         super().__init__(table, padding_idx)
         if mode not in ("sum", "mean", "max"):
-            raise Error(f"EmbeddingBag: expected mode 'sum', 'mean' or 'max', got {mode!r}")
+            raise RefusedError(f"EmbeddingBag: expected mode 'sum', 'mean' or 'max', got {mode!r}")
         self.mode = mode
         self.include_last_offset = include_last_offset
 

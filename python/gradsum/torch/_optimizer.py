@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradsum import Error, IndexedSlices, Table, Worker, _checks
+from gradsum import IndexedSlices, RefusedError, Table, Worker, _checks
 
 _TENSORS_MAX = 4096
 
@@ -22,7 +22,9 @@ class _Rate:
 
     def follow(self, rate: float) -> None:
         if rate != self.latest:
-            self.table.set_lr(self.table.optimizer.lr / self.first * rate if self.first else rate)
+            # The rate in force has the schedule in it already, after a load too.
+            declared = self.table._declared_optimizer.lr
+            self.table.set_lr(declared / self.first * rate if self.first else rate)
             self.latest = rate
 
 
@@ -55,7 +57,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if reduce is None:
             found = {rate.table.reduce for rate in self._rates} or {"mean"}
             if len(found) > 1:
-                raise Error(f"{name}: some tables sum and others take the mean; give `reduce`")
+                raise RefusedError(
+                    f"{name}: some tables sum and others take the mean; give `reduce`"
+                )
             reduce = found.pop()
         _checks.is_mean(reduce, name, "reduce")
         self.reduce = reduce
@@ -112,7 +116,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Collective. Calls `closure` once, updates the dense parameters and ends the step."""
         if "found_inf" in vars(self):
-            raise Error(
+            raise RefusedError(
                 "DistributedOptimizer: GradScaler cannot unscale what was pushed, or skip a step "
                 "on all workers; use bfloat16, which needs no scaling"
             )
@@ -149,7 +153,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         elif parameter.grad.sparse_dim() == 1:
             ids, values = parameter.grad._indices()[0], parameter.grad._values()
         else:
-            raise Error("DistributedOptimizer: expected a gradient that is sparse in its rows only")
+            raise RefusedError(
+                "DistributedOptimizer: expected a gradient that is sparse in its rows only"
+            )
         total = self._allreduce(IndexedSlices(ids, values, len(parameter)), self.reduce)
         return torch.sparse_coo_tensor(
             total.ids[None],

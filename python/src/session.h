@@ -1,0 +1,121 @@
+#pragma once
+
+#include <gradsum/worker/worker.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "python/src/bindings.h"
+#include "worker/src/access.h"
+#include "worker/src/collectives/collectives.h"
+#include "worker/src/job.h"
+#include "worker/src/variable.h"
+
+namespace gradsum::python {
+
+/// A job's `interrupted` option. It ends a wait when one of Python's signal handlers raises, or
+/// when another thread asks. Copies share their state.
+class Interrupter {
+ public:
+  /// From any thread: the current wait, or the next, fails the job with `reason`.
+  void interrupt(const std::string& reason) const {
+    const std::lock_guard lock(request_->mutex);
+    request_->reason = reason;
+  }
+
+  /// A handler's exception stays set, for the translator.
+  bool operator()() const {
+    if (const std::lock_guard lock(request_->mutex); !request_->reason.empty()) {
+      throw Error(request_->reason, Error::Kind::job_failed);
+    }
+    if (PyThread_get_thread_ident() != main_thread_) return false;
+    const nb::gil_scoped_acquire acquire;
+    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  }
+
+ private:
+  struct Request {
+    std::mutex mutex;
+    std::string reason;
+  };
+
+  std::shared_ptr<Request> request_ = std::make_shared<Request>();
+  unsigned long main_thread_ = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+};
+
+/// A worker that run() lends, or one that it owns.
+class Session {
+ public:
+  Session(Worker& lent, Interrupter interrupter)
+      : worker_(&lent), interrupter_(std::move(interrupter)) {}
+  Session(Worker&& made, Interrupter interrupter)
+      : owned_(std::make_unique<Worker>(std::move(made))),
+        worker_(owned_.get()),
+        interrupter_(std::move(interrupter)) {}
+  Session(Session&&) noexcept = default;
+  /// A forked child has none of the worker's threads, and must not leave in its parent's name.
+  ~Session() {
+    if (getpid() != process_) static_cast<void>(owned_.release());
+  }
+
+  Worker* operator->() const {
+    if (worker_ == nullptr) throw Error("worker: it has left its job", Error::Kind::job_failed);
+    return worker_;
+  }
+  template <class Value>
+  auto allreduce(const Value& value, bool mean, bool of_step) const {
+    return detail::allreduce(job(), value, mean ? Reduce::mean : Reduce::sum,
+                             of_step ? detail::Caches::keep : detail::Caches::empty);
+  }
+  /// Whether there are pushes that no step has followed.
+  bool has_pushes() const {
+    return std::ranges::any_of(job().variables(), &detail::Variable::pushed);
+  }
+  /// The only call that may be made while another thread is in one.
+  void interrupt(const std::string& reason) const { interrupter_.interrupt(reason); }
+  void end_loan() { worker_ = nullptr; }
+
+  /// Fails the job, and tells the other workers the `reason`. A lent worker is left to run().
+  void abandon(const std::string& reason) {
+    if (owned_) job().node().abort(reason);
+    worker_ = nullptr;
+    owned_.reset();
+  }
+
+  /// Leaves when the process exits with status 0, and otherwise fails the job. Python tells its own
+  /// exit handlers nothing of the status.
+  void end_with_process() {
+    const auto end = [](int status, void* kept) {
+      // The exiting thread's thread-local objects are gone, and so is Python, which only that
+      // thread would ask about signals.
+      std::thread([&] {
+        const std::unique_ptr<Session> session(static_cast<Session*>(kept));
+        if (status == 0 || getpid() != session->process_) return;
+        session->abandon(fmt::format(
+            "worker {} did not finish: an exception or sys.exit ended its process with status {}",
+            (*session)->rank(), status));
+      }).join();
+    };
+    on_exit(end, new Session(std::move(*owned_), interrupter_));
+    owned_.reset();
+    worker_ = nullptr;
+  }
+
+ private:
+  detail::Job& job() const { return detail::WorkerAccess::job(*operator->()); }
+
+  std::unique_ptr<Worker> owned_;
+  Worker* worker_;
+  Interrupter interrupter_;
+  pid_t process_ = getpid();
+};
+
+}  // namespace gradsum::python
