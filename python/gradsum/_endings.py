@@ -11,10 +11,11 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import CodeType, FrameType
+from typing import Any
 
 # Their functions only pass calls on, and a pool's go on running when a task has ended.
 _UNMARKED_PACKAGES = {"concurrent", "gradsum", "multiprocessing", "threading", "weakref"}
@@ -58,13 +59,18 @@ class Activation:
 class _Marker:
     """Poses as a frame's trace function, the only object that can be attached to a frame."""
 
-    def __init__(self, activation: Activation) -> None:
+    def __init__(self, activation: Activation, tracer: Any) -> None:
         self.activation = activation
+        self._tracer = tracer
 
     def __call__(self, *event: object) -> None:
-        """Traces nothing, should tracing be turned on."""
+        """Passes events on to the trace function that the frame had, such as a debugger's."""
+        if self._tracer is not None:
+            self._tracer = self._tracer(*event) or self._tracer
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # This module's globals may be gone.
+            return
         current, own = sys._getframe().f_back, self.activation
         # A debugger replaces the marker of a frame that goes on running.
         own.ended_well = own.ends_well(current) or own.frame_id in map(id, _outwards(current))
@@ -78,15 +84,14 @@ def mark_stack() -> Activation | None:
         if isinstance(frame.f_trace, _Marker):
             outer = frame.f_trace.activation
             break
-        skipped = _package(frame) in _UNMARKED_PACKAGES or frame.f_code.co_flags & _CAN_SUSPEND
-        if frame.f_trace is None and not skipped:
+        if _package(frame) not in _UNMARKED_PACKAGES and not frame.f_code.co_flags & _CAN_SUSPEND:
             unmarked.append((frame, (caller.f_code, caller.f_lasti)))
         frame = caller
     if _package(frame) == "threading":
         _notice_thread_exits()
     for frame, site in reversed(unmarked):
         outer = Activation(id(frame), site, outer)
-        frame.f_trace = _Marker(outer)  # type: ignore[assignment]
+        frame.f_trace = _Marker(outer, frame.f_trace)
     return outer
 
 

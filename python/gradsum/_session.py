@@ -1,6 +1,7 @@
 """Lets one thread at a time use a worker and its handles, and ends the worker's part in its job."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -76,6 +77,15 @@ class Session:
         else:
             self._end_by(self._worker.close)
 
+    def close(self) -> None:
+        """As end. But a `finally` or `except` block must not hand over the half of a step."""
+        error = sys.exc_info()[1]
+        if self._connected and _endings.is_failure(error) and self._has_pushes():
+            cause = f"an exception ended its last step halfway: {_endings.summary(error)}"
+            self._fail(cause, aloud=True)
+        else:
+            self.end()
+
     def end_unused(self) -> None:
         """The worker's finalizer. It leaves only if what was using it has finished."""
         if self._ended or os.getpid() != self._process:
@@ -84,14 +94,18 @@ class Session:
         ending = _endings.judge(list(self._callers.values()))
         if self._is_in_another_thread():
             ending = Ending.CUT_SHORT
-        elif ending is Ending.IN_DOUBT and not self.call(self._worker.has_pushes):
+        elif ending is Ending.IN_DOUBT and not self._has_pushes():
             ending = Ending.FINISHED
         if ending is not Ending.FINISHED:
-            self._fail(_CAUSES[ending])
+            self._fail(_CAUSES[ending], aloud=self._connected)
         elif self._connected and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
         else:
             self._end_by(self._worker.close)
+
+    def _has_pushes(self) -> bool:
+        usable = not self._ended and os.getpid() == self._process
+        return usable and self.call(self._worker.has_pushes)
 
     def _is_in_another_thread(self) -> bool:
         if not self._lock.acquire(blocking=False):
@@ -99,12 +113,15 @@ class Session:
         self._lock.release()
         return False
 
-    def _fail(self, cause: str) -> None:
+    def _fail(self, cause: str, aloud: bool = False) -> None:
+        """`aloud` is for where no exception may reach this process's user."""
         reason = f"worker {self._rank} did not finish: {cause}"
         if os.getpid() == self._process and not self._ended:
             # Another thread may be waiting inside a call, and would keep the lock until it ends.
             self._worker.interrupt(reason)
             self._end_by(lambda: self._worker.abandon(reason))
+            if aloud:
+                print(f"gradsum: {reason}", file=sys.stderr)
 
     def _end_by(self, ending: Callable[[], None]) -> None:
         def last_call() -> None:

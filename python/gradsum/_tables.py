@@ -84,7 +84,8 @@ class _Variable:
         return self._settings()[2]
 
     def _settings(self) -> "core.Settings":
-        return self.worker._session.read(self._core.settings)
+        settings: core.Settings = self.worker._session.read(self._core.settings)
+        return settings
 
     def set_lr(self, lr: float) -> None:
         """Holds from the current step on. One worker's call is enough; the lowest rank's wins."""

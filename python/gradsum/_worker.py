@@ -71,8 +71,11 @@ class Worker:
         self._session.end(error)
 
     def close(self) -> None:
-        """Leaves the job, and the others go on. Pushes that no step followed join their next."""
-        self._session.end()
+        """Leaves the job, and the others go on. Pushes that no step followed join their next.
+
+        If there are such pushes while an exception is being handled, it fails the job instead.
+        """
+        self._session.close()
 
     def rank(self) -> int:
         """This worker's number, from 0. Servers are not counted."""
