@@ -1,6 +1,8 @@
 import inspect
+import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +15,9 @@ import gradsum as gs
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_S = 120
+
+# A job of several workers needs a name. The processes that tests start inherit this one.
+os.environ["GRADSUM_JOB"] = "test"
 
 
 @pytest.fixture
@@ -55,6 +60,7 @@ def start(tmp_path):
                 env={**os.environ, **environment},
             )
             stack.enter_context(process)
+            stack.callback(process.send_signal, signal.SIGCONT)
             stack.callback(process.terminate)
             return process
 
@@ -65,6 +71,52 @@ def start(tmp_path):
 def address(start, program):
     """That of a new gradsum-server on the loopback interface."""
     return start(program("gradsum-server")).stdout.readline().split()[-1]
+
+
+class Server(subprocess.Popen):
+    """A gradsum-server on the loopback interface, which logs to a file."""
+
+    def __init__(self, command, log_path):
+        self.log_path = log_path
+        with log_path.open("w") as log:
+            super().__init__(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        self.address = self.stdout.readline().split()[-1]
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def stop(self, number=signal.SIGTERM):
+        """Gives its exit status."""
+        self.send_signal(number)
+        return self.wait(timeout=TIMEOUT_S)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """For checkpoints."""
+    (path := tmp_path / "checkpoints").mkdir()
+    return path
+
+
+@pytest.fixture
+def serve(program, tmp_path):
+    """Starts a Server with the given flags. It is killed when the test ends."""
+    numbers = itertools.count()
+    with ExitStack() as stack:
+
+        def launch(*flags):
+            command = [program("gradsum-server"), *map(str, flags)]
+            server = stack.enter_context(Server(command, tmp_path / f"server-{next(numbers)}.log"))
+            stack.callback(server.kill)
+            return server
+
+        yield launch
+
+
+@pytest.fixture
+def repeats():
+    """Chooses how often to try a race: `quick` times, or `full` with GRADSUM_FULL_REPEATS=1."""
+    return lambda quick, full: range(full if os.environ.get("GRADSUM_FULL_REPEATS") else quick)
 
 
 @pytest.fixture

@@ -125,6 +125,19 @@ def test_tables_follow_schedulers_in_proportion(worker, schedule):
     assert worker.steps() == 8
 
 
+def test_a_resumed_schedule_scales_the_declared_rate_and_not_the_loaded_one(worker, folder):
+    with gs.local() as earlier:
+        earlier.table("t", 1, optimizer=gs.Sgd(lr=1)).set_lr(0.5)
+        earlier.save(folder)
+    module = gt.Embedding(worker.table("t", 1, optimizer=gs.Sgd(lr=1)))
+    worker.load(folder)
+    optimizer = gt.DistributedOptimizer(torch.optim.SGD(module.parameters(), 1), worker)
+    optimizer.param_groups[0]["lr"] = 0.25
+    module(EVERY_ID).sum().backward()
+    optimizer.step()
+    assert (module.table.optimizer.lr, module.table.pull(0)) == (0.25, -0.25)
+
+
 @pytest.mark.parametrize("copied", [True, False])
 def test_a_copied_or_reloaded_module_still_leads_the_optimizer_to_its_table(worker, copied):
     module = gt.Embedding(worker.table("t", 1, optimizer=gs.Sgd(lr=1)))
