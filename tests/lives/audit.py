@@ -99,11 +99,10 @@ class Audit:
         require((progress <= job.at_most()).all(), f"{title} has steps that nobody made")
         if not whole and job.plan.replicated:
             differences.discard("weights")
-        if whole or not job.interrupted:
-            require(not differences, f"{title} differs from the serial model in {differences}")
-            require(checkpoint.step == steps_of(progress), f"{title} says step {checkpoint.step}")
-            counts = set(progress[number, : job.plan.workers])
-            require(len(counts) == 1 or job.plan.consistency == "async", f"{title} has half a step")
+        require(not differences, f"{title} differs from the serial model in {differences}")
+        require(checkpoint.step == steps_of(progress), f"{title} says step {checkpoint.step}")
+        counts = set(progress[number, : job.plan.workers])
+        require(len(counts) == 1 or job.plan.consistency == "async", f"{title} has half a step")
         if whole and (job.holds_metadata or checkpoint.metadata):
             expected = metadata_of(number, checkpoint.step)
             require(

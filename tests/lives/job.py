@@ -24,8 +24,6 @@ class Job:
         self.saved: Progress | None = None
         # Whether it has saved or loaded metadata, which a server cannot save for it.
         self.holds_metadata = False
-        # Whether a signal may have caught a worker halfway through sending a step.
-        self.interrupted = False
         self.failures: list[str] = []
         self.refusals: list[str] = []
         # For each rank: the steps that have returned, those known to be applied, and the reports

@@ -23,6 +23,8 @@ class Life:
         self._folder = folder
         self._has_metadata = self._chance(0.3)
         self._replicated = self._chance(0.2)
+        # Only workers hold those, so servers may be unable to make a whole checkpoint.
+        self._may_lack = self._has_metadata or self._replicated
         self._jobs: list[Job] = []
         self._audit = Audit(folder, self._jobs)
         self._cluster: Cluster | None = None
@@ -91,7 +93,7 @@ class Life:
     def _note_newcomer(self) -> None:
         if earlier := self._servers.latest_job:
             because = f"another client got in after job {earlier.plan.number}"
-            self._audit.promise(earlier.at_least(), whole=not self._may_lack(), because=because)
+            self._audit.promise(earlier.at_least(), whole=not self._may_lack, because=because)
 
     def _orders(self) -> list[str]:
         more = self._random.choices(["step", "save"], [3, 1], k=self._random.randint(0, 8))
@@ -160,7 +162,6 @@ class Life:
             job.order(orders)
             job.wait(but_for=self._random.randint(1, len(orders)) * job.plan.workers)
             time.sleep(self._random.uniform(0, 0.002))
-            job.interrupted |= bool(workers or servers)
         say(f"signals go to servers {servers} and workers {workers}")
         for rank, number in workers.items():
             assert job is not None
@@ -182,7 +183,6 @@ class Life:
                 number == SIGKILL or status == 0, f"server {index} did not hand over its shards"
             )
         job.wait()
-        job.interrupted = False
         require_health(job)
         self._train()
 
@@ -212,16 +212,9 @@ class Life:
                 because = f"the servers of job {job.plan.number} exited with {statuses}"
                 self._audit.promise(job.at_least(), whole=True, because=because)
         killed = statuses.count(-SIGKILL)
-        if job is None or (killed < job.plan.replicas and not self._may_lack()):
+        if job is None or (killed < job.plan.replicas and not self._may_lack):
             require(1 not in statuses, f"all could be saved, but the statuses are {statuses}")
         self._cluster = self._running = None
-
-    def _may_lack(self) -> bool:
-        """Whether the servers are excused from making a whole checkpoint of their latest job."""
-        job = self._servers.latest_job
-        assert job is not None
-        torn = job.interrupted and job.plan.consistency == "async"
-        return self._has_metadata or self._replicated or torn
 
 
 def require_health(job: Job) -> None:
