@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -63,6 +64,22 @@ def test_a_worker_and_its_servers_stopped_together_leave_a_whole_checkpoint(
             rows = worker.table("t", 32, optimizer=gs.Sgd(lr=1)).pull(np.arange(40_000))
         assert steps in (acknowledged, acknowledged + 1, acknowledged + 2)
         assert (rows == -steps).all()
+
+
+def test_a_worker_that_leaves_several_shards_first_does_not_fail_the_job(serve, folder):
+    server = serve("--checkpoint", folder, "--shards", 2)
+
+    def work(rank):
+        with gs.connect([server.address], rank, 2) as worker:
+            declare(worker)
+            if rank == 0:
+                time.sleep(0.2)
+                train(worker, 3)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(work, range(2)))
+    assert server.stop() == 0
+    assert saved_steps(folder) == 3
 
 
 def test_a_server_that_cannot_complete_a_checkpoint_says_so(serve, folder, worker):

@@ -89,8 +89,11 @@ class Audit:
 
     def _load(self, path: Path) -> Found:
         with gs.local(threads=1) as worker:
-            variables = Variables(worker, replicated=False)
+            # One that lacks the replicated parameter would not fit its declaration.
+            if (peek := worker.find_checkpoint(path)) and not peek.lacks:
+                Variables(worker, replicated=False)
             checkpoint = worker.load(path)
+            variables = Variables(worker, replicated=False)
             progress, differences = variables.progress(), variables.differences()
         title = f"{path.name}, with {describe(progress)},"
         require(progress.any(), f"{title} was saved before anything had changed")

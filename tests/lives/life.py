@@ -123,7 +123,7 @@ class Life:
         try:
             with gs.connect(self._servers.addresses, timeout=timeout, threads=1) as visitor:
                 visitor.find_checkpoint(".")
-        except gs.JobFailedError as error:
+        except gs.Error as error:
             require(self._running, f"idle servers did not let a client in: {error}")
             self._train()
         else:
