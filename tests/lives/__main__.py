@@ -67,7 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/lives")
     parser.add_argument("--seed", type=int, default=0, help="the first life's seed")
     parser.add_argument("--count", type=int, default=100, help="how many lives to run")
-    parser.add_argument("--at-once", type=int, default=12, help="how many run side by side")
+    parser.add_argument("--at-once", type=int, default=16, help="how many run side by side")
     parser.add_argument("--seconds", type=float, default=600, help="when to give up")
     arguments = parser.parse_args()
     if min(arguments.count, arguments.at_once, arguments.seconds) <= 0:

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from job import Job
 from trainer import metadata_of
 from violation import ViolationError, require
 
 import gradsum as gs
-from model import Progress, Variables, describe, steps_of
+from model import Progress, Variables, describe, job_of, steps_of
 
 
 @dataclass
@@ -28,6 +27,16 @@ class Promise:
     progress: Progress
     whole: bool
     because: str
+
+    def is_kept_by(self, found: Found) -> bool:
+        if (found.progress >= self.progress).all():
+            return True
+        # A job that resumes from before a marked checkpoint replaces it once it has come as far.
+        job = job_of(self.progress)
+        resumed = found.progress[job].any() and job_of(found.progress) > job
+        return (
+            not self.whole and bool(resumed) and steps_of(found.progress) >= steps_of(self.progress)
+        )
 
 
 class Audit:
@@ -75,7 +84,7 @@ class Audit:
         for promise in saves + self._promises:
             fit = [each for each in self._found if each.whole or not promise.whole]
             require(
-                any((each.progress >= promise.progress).all() for each in fit),
+                any(map(promise.is_kept_by, fit)),
                 f"{promise.because}, but no {'whole ' * promise.whole}checkpoint has "
                 f"{describe(promise.progress)}; there are "
                 + str({each.name: describe(each.progress) for each in fit}),
@@ -97,7 +106,7 @@ class Audit:
             progress, differences = variables.progress(), variables.differences()
         title = f"{path.name}, with {describe(progress)},"
         require(progress.any(), f"{title} was saved before anything had changed")
-        job = self._jobs[np.flatnonzero(progress.any(axis=1))[-1]]
+        job = self._jobs[job_of(progress)]
         number, whole = job.plan.number, not checkpoint.lacks
         require((progress <= job.at_most()).all(), f"{title} has steps that nobody made")
         if not whole and job.plan.replicated:

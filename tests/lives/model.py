@@ -29,6 +29,11 @@ def steps_of(progress: Progress) -> int:
     return int(progress.max(axis=1).sum())
 
 
+def job_of(progress: Progress) -> int:
+    """The last job that has trained such a model."""
+    return int(np.flatnonzero(progress.any(axis=1))[-1])
+
+
 def describe(progress: Progress) -> str:
     jobs = [f"job {job}: {row.tolist()}" for job, row in enumerate(progress) if row.any()]
     return "{" + ", ".join(jobs) + "}"
