@@ -132,7 +132,7 @@ void add_training_options(CLI::App& app, Options& options) {
              "How the servers keep rows; by default f32");
 }
 
-void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
+void add_job_options(CLI::App& app, Options& options, double& timeout_s, double& late_timeout_s) {
   app.option_defaults()->group("Job");
   add_number(app, "--servers", options.run.servers, 0, 65536,
              "Ranks that only serve; by default 0: every rank works and serves");
@@ -144,7 +144,9 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s) {
   add_number(app, "--threads", options.run.threads, 0, 4096,
              "Threads for each rank; by default its share of the processors");
   add_number(app, "--timeout", timeout_s, 0.001, 1e7,
-             "Seconds to wait for another rank; by default 60");
+             "Seconds for which another process may be silent; by default 60");
+  add_number(app, "--late-timeout", late_timeout_s, 0.001, 1e7,
+             "Seconds to wait for a worker that is alive but late; by default 1800");
   const auto set_consistency = [&options](const std::string& text) {
     try {
       options.prefetch = ps::parse_consistency(text, "--consistency") != ps::Consistency{};
@@ -272,11 +274,12 @@ void add_output_options(CLI::App& app, Options& options) {
 std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
   Options options;
   double timeout_s = static_cast<double>(options.run.timeout_ms) / 1000;
+  double late_timeout_s = static_cast<double>(options.run.late_timeout_ms) / 1000;
   CLI::App app(description, "gradsum-train");
   app.footer(footer);
   add_data_options(app, options);
   add_training_options(app, options);
-  add_job_options(app, options, timeout_s);
+  add_job_options(app, options, timeout_s, late_timeout_s);
   add_network_options(app, options);
   add_output_options(app, options);
   try {
@@ -310,6 +313,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     return Usage{.status = status, .text = text.str()};
   }
   options.run.timeout_ms = std::llround(timeout_s * 1000);
+  options.run.late_timeout_ms = std::llround(late_timeout_s * 1000);
   if (options.layout.separator == "\\t") options.layout.separator = "\t";
   return options;
 }

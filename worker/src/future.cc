@@ -13,7 +13,7 @@ namespace detail {
 Tensor FutureState::get() {
   if (result_.defined()) return result_;
   const std::shared_ptr<Job> job = job_.lock();
-  if (!job) fail("pull: its job has ended");
+  if (!job) throw Error("pull: its job has ended", Error::Kind::job_failed);
   const ps::Span span = job->node().span("get");
   result_ = assemble(*job);
   return result_;

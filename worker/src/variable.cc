@@ -25,7 +25,9 @@ Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_
 
 std::shared_ptr<Job> Variable::job() const {
   std::shared_ptr<Job> job = job_.lock();
-  if (!job || job->left()) fail("{}: its job has ended", ps::title_of(declaration_));
+  if (!job || job->left()) {
+    throw Error(ps::title_of(declaration_) + ": its job has ended", Error::Kind::job_failed);
+  }
   return job;
 }
 

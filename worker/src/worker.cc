@@ -17,7 +17,7 @@ Worker& Worker::operator=(Worker&& other) noexcept = default;
 Worker::~Worker() = default;
 
 detail::Job& Worker::job() const {
-  if (!job_) fail("worker: it has left its job");
+  if (!job_) throw Error("worker: it has left its job", Error::Kind::job_failed);
   return *job_;
 }
 

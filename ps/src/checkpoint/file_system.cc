@@ -14,6 +14,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/hash.h"
+#include "ps/src/net/unshared_descriptor.h"
 
 namespace gradsum::ps {
 namespace {
@@ -53,12 +54,6 @@ class File final : public OutputFile, public InputFile {
 
   void sync() override {
     if (::fsync(descriptor_) != 0) fail_on("sync", name_);
-  }
-
-  bool try_lock() {
-    // So that the folder's other users can open it for writing too. Only its owner may do this.
-    ::fchmod(descriptor_, 0666);
-    return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
   }
 
   void take_rights_of(const struct stat& model) {
@@ -176,8 +171,17 @@ class RealFiles final : public FileSystem {
   // NFS shares a lock between hosts only if it is on a regular file that is open for writing.
   std::shared_ptr<void> try_lock(const std::string& folder) override {
     const std::string path = folder + "/.lock";
-    auto file = std::make_shared<File>(resolve_name(path), path, O_RDWR | O_CREAT | O_NOFOLLOW);
-    return file->try_lock() ? file : nullptr;
+    const fs::path full = resolve_name(path);
+    const auto file = std::make_shared<UnsharedDescriptor>([&] {
+      const int descriptor =
+          ::open(full.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0666);
+      if (descriptor < 0) fail_on("create", path);
+      return descriptor;
+    });
+    // So that the folder's other users can open it for writing too. Only its owner may do this.
+    ::fchmod(file->get(), 0666);
+    const bool is_taken = ::flock(file->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    return is_taken ? nullptr : file;
   }
 
  private:

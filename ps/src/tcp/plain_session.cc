@@ -44,7 +44,6 @@ void PlainSession::handle(int worker, const Frame& frame) {
     seats_[worker].gone = true;
     return fail(failed->reason);
   }
-  if (std::holds_alternative<Leave>(request->body)) seats_[worker].gone = true;
   try {
     shard_.handle(std::move(*request), replies_);
     for (Envelope<Reply>& reply : replies_) {
@@ -55,6 +54,7 @@ void PlainSession::handle(int worker, const Frame& frame) {
     shard_.abort(error.what(), replies_);
   }
   replies_.clear();
+  if (shard_.standing(worker).left) seats_[worker].gone = true;
   if (shard_.failure()) fail(*shard_.failure());
   end_if_done();
 }

@@ -1,5 +1,7 @@
 #include "worker/src/launch/participant.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <exception>
 #include <utility>
@@ -113,7 +115,10 @@ int Participant::run(const std::function<void(Worker&)>& function) {
 Worker Participant::into_worker(std::unique_ptr<Participant> participant) {
   participant->start_job();
   Job* const job = participant->job_.get();
-  const auto leave = [unwinding = std::uncaught_exceptions()](Participant* released) {
+  const auto leave = [unwinding = std::uncaught_exceptions(),
+                      process = getpid()](Participant* released) {
+    // A forked child has none of the worker's threads, and must not leave in its parent's name.
+    if (getpid() != process) return;
     const std::unique_ptr<Participant> self(released);
     // What went wrong before this point has been thrown to the caller.
     const bool told = self->node_.failure().has_value();

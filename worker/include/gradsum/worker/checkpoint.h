@@ -7,10 +7,11 @@ namespace gradsum {
 
 struct SaveOptions {
   /// Write only the rows changed since this job last saved to or loaded from the folder. Where that
-  /// is not the folder's latest checkpoint, and now and then so that a load stays quick, all are
-  /// written.
+  /// checkpoint has been altered or is not the one that a load would take, and now and then so that
+  /// a load stays quick, all are written.
   bool incremental = false;
-  /// How many checkpoints the folder keeps, this one included.
+  /// How many checkpoints of this job, and of the runs that it has resumed, the folder keeps, this
+  /// one included. Other jobs' all stay.
   int keep = 2;
   /// Up to 16 MiB of UTF-8 text of the caller's, such as the position in the data. The lowest
   /// rank's is saved.

@@ -33,6 +33,8 @@ class Future {
 /// A worker's handle to a table.
 class Table {
  public:
+  /// As they are in force: a load brings its optimizer, init and seed, and any worker's set_lr the
+  /// rate, once its step is applied.
   const TableOptions& options() const;
 
   /// Only needed to share the work between tables, or to keep several batches open: a push with the
@@ -45,8 +47,8 @@ class Table {
   Future pull_async(const IdView& ids) const;
 
   /// Adds one gradient row for each id to this step's gradient, which takes effect at
-  /// Worker::step(). A bad id, a wrong shape, a NaN or an infinity throws Error and changes
-  /// nothing.
+  /// Worker::step(). A bad id, a wrong shape, a NaN, an infinity, or a sum whose square the
+  /// optimizer cannot hold, throws Error and changes nothing.
   void push(const IdView& ids, const FloatView& gradients) const;
   void push(const IndexedSlices& gradients) const;
   /// A gradient for every row of an array table, of shape (rows, dim).
@@ -55,12 +57,11 @@ class Table {
   /// Overwrites rows, to fill a table from existing weights; their optimizer state stays. For a
   /// repeated id the last row holds. It is no part of a step: it has happened when it returns, so
   /// other workers should pull those rows only after the next collective, or the next step if
-  /// the table has no cache and the job is in sync.
+  /// the table has no cache and the job is in sync. If some shard has no room, none changes.
   void assign(const IdView& ids, const FloatView& rows) const;
 
   /// Holds from the current step on. One worker's call is enough; if several set different rates in
-  /// one step, the lowest rank's holds. With `cache_rows` every worker should call it, since what
-  /// the others hold back from earlier steps would get the new rate.
+  /// one step, the lowest rank's holds.
   void set_lr(double lr) const;
 
  private:

@@ -24,8 +24,9 @@ struct WorkerAccess;
 
 /// One worker's part in a job, for one thread at a time. Calls marked "collective" are made by all
 /// workers that have not left, in the same order, and begin by waiting until all their steps are
-/// applied, whatever the consistency. A call that waits longer than the job's timeout
-/// throws Error naming who is missing, and the job has then failed.
+/// applied, whatever the consistency. If a server or a worker is silent for the job's timeout, or a
+/// live worker keeps a call waiting for the late timeout, the call throws an Error that names it,
+/// of the kind job_failed.
 class Worker {
  public:
   /// Made by gradsum::run, connect and local.
@@ -64,12 +65,13 @@ class Worker {
 
   /// Collective. Adds a checkpoint to `folder`, which all servers must see: every table and
   /// parameter with its optimizer's state and rate, as of the steps ended so far. If it throws, the
-  /// folder's earlier checkpoints are whole, and the job can go on unless the cause was a timeout.
+  /// folder's earlier checkpoints are whole, and the Error's kind says whether the job can go on.
   void save(const std::string& folder, const SaveOptions& options = {});
-  /// Collective. Restores the latest checkpoint of `folder`, or the one that `folder` is. Tables
+  /// Collective. Restores the checkpoint that `folder` is, or else its latest whole one: this job's
+  /// own, if it has saved there. Pushes and rates that no step has followed are discarded. Tables
   /// may be declared before or after. If a file is missing or damaged, or a table does not fit, it
-  /// throws and nothing has changed. A timeout fails the job, and so does trouble in the second
-  /// pass over the files, which replaces the rows once the first has checked them.
+  /// throws and nothing has changed. Trouble in the second pass over the files, which replaces the
+  /// rows once the first has checked them, fails the job.
   Checkpoint load(const std::string& folder);
   /// What load() would restore, if there is anything.
   std::optional<Checkpoint> find_checkpoint(const std::string& folder);
