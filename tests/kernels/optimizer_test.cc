@@ -172,10 +172,10 @@ TEST(Optimizers, PrintEverySettingInFull) {
 }
 
 TEST(Optimizers, AValueWhoseUpdateWouldOverflowKeepsItselfAndItsState) {
-  const std::vector<Optimizer> optimizers = {Sgd{.lr = 1e30}, Sgd{.lr = 1e30, .momentum = 0.5},
-                                             Adagrad{},       RowwiseAdagrad{},
-                                             Adam{},          Ftrl{}};
-  for (const Optimizer& optimizer : optimizers) {
+  const std::vector<Optimizer> rules = {Sgd{.lr = 1e30}, Sgd{.lr = 1e30, .momentum = 0.5},
+                                        Adagrad{},       RowwiseAdagrad{},
+                                        Adam{},          Ftrl{}};
+  for (const Optimizer& optimizer : rules) {
     for (const std::size_t width : {1, 3, 8, 37}) {
       for (std::size_t at = 0; at < width; ++at) {
         std::vector<float> row(width + state_width(optimizer, width), 1);

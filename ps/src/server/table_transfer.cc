@@ -10,7 +10,7 @@ namespace gradsum::ps {
 namespace {
 
 /// A slice's place. The first two are TableStore::Kind.
-enum Stage : std::uint8_t { counts_stage, rows_stage, totals_stage };
+enum SliceStage : std::uint8_t { counts_stage, rows_stage, totals_stage };
 
 /// Nothing when all slots that there were at the start have been passed.
 std::optional<Slice> copy_records(const Records& records, CopyPlace& place, std::size_t bytes) {
