@@ -3,8 +3,8 @@
 // GRADSUM_ELEMENT_RULE defined as the attributes of its functions.
 //
 // V is a float or a vector of floats, with + - * and /. `ops` gives constant(float), sqrt(x),
-// abs(x), copy_sign(magnitude, sign), if_zero(x, then, otherwise) and if_above(x, y, then,
-// otherwise).
+// all_finite(x), abs(x), copy_sign(magnitude, sign), if_zero(x, then, otherwise) and if_above(x, y,
+// then, otherwise).
 
 /// A value and its state; a rule uses the first `planes` of the state.
 template <class V>
@@ -90,6 +90,13 @@ template <class Ops, class Rule, class V>
 GRADSUM_ELEMENT_RULE Element<V> apply_finite(Ops ops, const Rule& rule, V gradient, Element<V> old,
                                              V& overflow) {
   Element<V> next = apply(ops, rule, gradient, old);
+  // A finite sum has finite terms, and this one test is all that the usual update pays.
+  V sum = next.w;
+  if constexpr (Rule::planes > 0) sum = sum + next.plane0;
+  if constexpr (Rule::planes > 1) sum = sum + next.plane1;
+  if (ops.all_finite(sum)) [[likely]]
+    return next;
+
   V bad = nan_unless_finite(ops, next.w);
   if constexpr (Rule::planes > 0) bad = bad + nan_unless_finite(ops, next.plane0);
   if constexpr (Rule::planes > 1) bad = bad + nan_unless_finite(ops, next.plane1);
@@ -103,6 +110,8 @@ GRADSUM_ELEMENT_RULE Element<V> apply_finite(Ops ops, const Rule& rule, V gradie
 /// The same for w - change, which is all that RowwiseAdagrad does to one value.
 template <class Ops, class V>
 GRADSUM_ELEMENT_RULE V moved_finite(Ops ops, V w, V change, V& overflow) {
+  if (ops.all_finite(w - change)) [[likely]]
+    return w - change;
   const V bad = nan_unless_finite(ops, w - change);
   overflow = overflow + bad;
   return ops.if_zero(bad, w - change, w);

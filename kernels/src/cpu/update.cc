@@ -27,6 +27,9 @@ struct VectorOps {
   using V = hn::Vec<D>;
   HWY_INLINE V constant(float value) const { return hn::Set(D(), value); }
   HWY_INLINE V sqrt(V x) const { return hn::Sqrt(x); }
+  HWY_INLINE bool all_finite(V x) const {
+    return hn::AllTrue(D(), hn::Abs(x) < constant(HUGE_VALF));
+  }
   HWY_INLINE V abs(V x) const { return hn::Abs(x); }
   HWY_INLINE V copy_sign(V magnitude, V sign) const { return hn::CopySign(magnitude, sign); }
   HWY_INLINE V if_zero(V x, V then, V otherwise) const {
