@@ -187,5 +187,16 @@ TEST(Fixture, Version1OpensAndTrainsOn) {
   EXPECT_THAT(model.values(), testing::Pointwise(testing::FloatNear(1e-5), expected.values()));
 }
 
+// Every release must open it too. It has a full checkpoint, an increment by a job that resumed that
+// run, and the final checkpoint of that job, a step later.
+TEST(Fixture, Version2OpensWithWhatItLacks) {
+  Worker worker = local();
+  const Table table = worker.table(counter());
+  EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/version2").metadata, "a fixture");
+  EXPECT_EQ(rows(table, {1, 2, 3}), (Floats{-2, -2, -1}));
+  EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/version2/checkpoint-000003").lacks, "the metadata");
+  EXPECT_EQ(rows(table, {1, 2, 3}), (Floats{-3, -2, -1}));
+}
+
 }  // namespace
 }  // namespace gradsum::test

@@ -126,6 +126,8 @@ TEST(Version1, AJobThatResumesItsFolderReplacesItsCheckpoints) {
   std::filesystem::copy(GRADSUM_FIXTURES "/version1", folder.path(),
                         std::filesystem::copy_options::recursive);
   local().save(folder.path(), {.keep = 1});
+  EXPECT_THAT(ps::Folder(*ps::real_files(), folder.path()).numbers(),
+              testing::ElementsAre(1, 2, 3));
   std::filesystem::remove_all(folder / "checkpoint-000003");
   Worker worker = local();
   EXPECT_EQ(worker.load(folder.path()).step, 3);
