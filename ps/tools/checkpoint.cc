@@ -104,6 +104,7 @@ int run(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   arguments.command = app.get_subcommands().front()->get_name();
   carry_out(arguments);
+  if (std::fflush(stdout) != 0) fail("cannot write the output");
   return 0;
 }
 

@@ -8,6 +8,7 @@ gets a marker instead, which is freed with it.
 
 import gc
 import inspect
+import signal
 import sys
 import threading
 import traceback
@@ -134,6 +135,13 @@ def is_exiting() -> bool:
 def is_failure(error: BaseException | None) -> bool:
     """sys.exit() and sys.exit(0) are ways to finish."""
     return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+def is_from_signal(error: BaseException) -> bool:
+    """Whether a signal handler raised it, at whatever point the program had reached."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(each, "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def summary(error: BaseException | None) -> str:

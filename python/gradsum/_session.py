@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from gradsum import _endings
@@ -74,6 +75,8 @@ class Session:
             self._fail(f"an exception ended it: {_endings.summary(error)}")
         elif error is not None and self._is_in_another_thread():
             self._fail(_IN_ANOTHER_THREAD)
+        elif error is not None and _endings.is_from_signal(error) and self._has_pushes():
+            self._fail("a signal handler ended its last step halfway", aloud=self._connected)
         else:
             self._end_by(self._worker.close)
 
@@ -100,8 +103,12 @@ class Session:
             self._fail(_CAUSES[ending], aloud=self._connected)
         elif self._connected and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
-        else:
+        elif self._connected:
             self._end_by(self._worker.close)
+        else:
+            # A lone job's failure has been raised already, by the call that met it.
+            with suppress(JobFailedError):
+                self._end_by(self._worker.close)
 
     def _has_pushes(self) -> bool:
         usable = not self._ended and os.getpid() == self._process

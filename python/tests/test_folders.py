@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -156,4 +157,64 @@ def test_the_folders_lock_is_on_a_regular_file_as_nfs_needs(worker, folder):
         with pytest.raises(gs.RefusedError, match="another job"):
             train_and_save(worker, folder, [1])
     worker.save(folder)
+    assert steps_in(folder) == [1]
+
+
+def test_a_save_waits_a_little_for_another_jobs(worker, folder):
+    with (folder / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        threading.Timer(0.2, fcntl.flock, (lock, fcntl.LOCK_UN)).start()
+        train_and_save(worker, folder, [1])
+    assert steps_in(folder) == [1]
+
+
+def test_a_rival_that_keeps_the_lock_does_not_hold_up_a_final_checkpoint(serve, folder):
+    server = serve("--checkpoint", folder, "--shards", 2)
+    with (folder / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with gs.connect([server.address]) as worker:
+            declare(worker).push([0], [1])
+            worker.step()
+        with gs.connect([server.address]) as newcomer:
+            assert newcomer.find_checkpoint(".").step == 1
+
+
+@pytest.mark.parametrize("folders", [("a", "b"), ("a", None), (None, "b")])
+def test_servers_that_share_no_folder_are_found_out_before_any_training(serve, folder, folders):
+    servers = [serve("--checkpoint", folder / name) if name else serve() for name in folders]
+    found_out = pytest.raises(gs.JobFailedError, match="do not share one --checkpoint folder")
+    with found_out, gs.connect([server.address for server in servers]) as worker:
+        declare(worker)
+
+
+def test_a_job_that_saves_to_a_subfolder_clears_the_marked_checkpoints_that_it_has_passed(
+    serve, folder
+):
+    address = serve("--checkpoint", folder).address
+    for step in (1, 2, 3):
+        with gs.connect([address]) as worker:
+            if worker.find_checkpoint("model"):
+                worker.load("model")
+            train_and_save(worker, "model", [10 * step], metadata="position")
+            declare(worker).push([worker.steps()], [1])
+            worker.step()
+    gs.connect([address]).close()
+    assert steps_in(folder) == [31]
+
+
+def test_a_signal_handler_that_exits_between_two_pushes_leaves_no_half_step(serve, folder):
+    def stop(*_):
+        raise SystemExit(0)
+
+    address = serve("--checkpoint", folder).address
+    earlier = signal.signal(signal.SIGUSR1, stop)
+    try:
+        with pytest.raises(SystemExit), gs.connect([address]) as worker:
+            declare(worker).push([0], [1])
+            worker.step()
+            declare(worker).push([1], [1])
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    gs.connect([address]).close()
     assert steps_in(folder) == [1]

@@ -109,6 +109,7 @@ TEST_F(FinalSaves, ATableThatOnlySomeShardsHaveIsLeftOut) {
 TEST_F(FinalSaves, AnAssignThatReachedOnlySomeShardsIsMarked) {
   Cluster job(3, options);
   const Table table = job.worker().table(counter());
+  job.worker().step();
   // Three reservations, and then one of three pieces.
   die_after(job, 4);
   EXPECT_EQ(error_of([&] { table.assign({0, 1, 2}, {1, 1, 1}); }), "killed");
@@ -138,6 +139,54 @@ TEST_F(FinalSaves, WhatLacksTheWorkersPartNeitherHidesNorOutlastsAWholeCheckpoin
   EXPECT_THAT(disk->list("/c"), ElementsAre("checkpoint-000003", "checkpoint-000004"));
 }
 
+TEST_F(FinalSaves, NoJobHidesAModelWithRowsThatItNeverTrainedOrHasSavedElsewhere) {
+  Cluster trained(1, {.files = disk});
+  Model(trained.worker()).train(5);
+  trained.worker().save("/c");
+
+  Cluster filling(3, options);
+  filling.worker().table(counter()).assign({1}, {1});
+  EXPECT_THAT(finish(filling), Each(Ending::partial));
+  Cluster experiment(3, options);
+  Model(experiment.worker(), false).train(1);
+  experiment.worker().save("/elsewhere");
+  EXPECT_THAT(finish(experiment), Each(Ending::needless));
+  EXPECT_EQ(Cluster(1, {.files = disk}).worker().load("/c").step, 5);
+}
+
+TEST_F(FinalSaves, PushesThatFollowTheLastSaveAndNoStepDoNotOutrankIt) {
+  Cluster job(3, options);
+  const Table table = job.worker().table(counter());
+  job.worker().step();
+  table.push({1}, {1});
+  job.worker().save("/c");
+  job.worker().close();
+  EXPECT_THAT(finish(job), Each(Ending::needless));
+}
+
+TEST_F(FinalSaves, OneThatComesAfterTheJobHasGoneOnElsewhereDoesNotHideThat) {
+  for (const int later_step : {4, 9}) {
+    options.files = disk = std::make_shared<MemoryFiles>();
+    Cluster frozen(3, options);
+    const Model model(frozen.worker(), false);
+    model.train(2);
+    frozen.worker().save("/c");
+    model.train(3);
+    EXPECT_THAT(finish(frozen, {0, 1}), Each(Ending::stranded));
+
+    Cluster requeued(1, {.files = disk});
+    const Model resumed(requeued.worker(), false);
+    requeued.worker().load("/c");
+    resumed.train(later_step - 2);
+    requeued.worker().save("/c");
+    // The parts stay until the new job has come as far.
+    EXPECT_THAT(finish(frozen, {2}),
+                ElementsAre(later_step < 5 ? Ending::whole : Ending::stranded));
+    EXPECT_THAT(finish(frozen), Each(Ending::whole));
+    EXPECT_EQ(Cluster(1, {.files = disk}).worker().load("/c").step, std::max(later_step, 5));
+  }
+}
+
 TEST_F(FinalSaves, AShardThatComesLateCompletesWhatTheOthersHaveLeft) {
   Cluster job(3, options);
   Model(job.worker(), false).train(2);
@@ -158,6 +207,7 @@ TEST_F(FinalSaves, ADiskThatFailsAtAnyPointLosesNoRowOnceItWorksAgain) {
     options.files = disk = std::make_shared<MemoryFiles>();
     Cluster job(1, options);
     job.worker().table(counter()).assign({1}, {5});
+    job.worker().step();
     int left = fault;
     disk->before = [&](const std::string& /*action*/) {
       if (left-- == 0) throw Error("no space left");

@@ -64,6 +64,23 @@ TEST_F(Pruning, AJobReplacesAllRunsThatItHasResumedButNotWhatCameAfterItsStart) 
   EXPECT_EQ(left(), "56");
 }
 
+TEST_F(Pruning, OnlyTheLastLoadSaysWhatAJobHasResumed) {
+  Run other(disk);
+  for (int i = 0; i < 3; ++i) other.save({.keep = 3});
+  Run looker(disk);
+  looker.save();
+  looker.cluster.worker().load("/c/checkpoint-000003");
+  looker.cluster.worker().load("/c");
+  looker.save({.keep = 1});
+  EXPECT_EQ(left(), "1235");
+
+  Run rollback(disk);
+  rollback.cluster.worker().load("/c/checkpoint-000003");
+  rollback.cluster.worker().load("/c/checkpoint-000001");
+  rollback.save({.keep = 1});
+  EXPECT_EQ(left(), "2356");
+}
+
 TEST_F(Pruning, TwoJobsThatResumeOneRunDoNotReplaceEachOther) {
   Run(disk).save();
   Run first(disk);
@@ -135,6 +152,15 @@ TEST(Version1, AJobThatResumesItsFolderReplacesItsCheckpoints) {
   EXPECT_EQ(local().load(folder.path()).step, 3);
   worker.save(folder.path(), {.keep = 1});
   EXPECT_THAT(ps::Folder(*ps::real_files(), folder.path()).numbers(), testing::ElementsAre(4));
+}
+
+// A job has saved at step 1, and its server was stopped at step 2.
+TEST(Version1, WhatAServerSavedWithoutTheReplicatedParametersHidesNothing) {
+  Worker worker = local();
+  EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/version1-stopped").step, 1);
+  const Parameter replica = worker.parameter({.name = "p", .shape = {1}, .replicated = true});
+  EXPECT_THAT(replica.pull().to_vector<float>(), testing::ElementsAre(-1));
+  EXPECT_EQ(local().load(GRADSUM_FIXTURES "/version1-stopped/checkpoint-000002").step, 2);
 }
 
 }  // namespace

@@ -252,6 +252,21 @@ TEST(Save, SavingAndLoadingTakeUnderATenthMoreMemory) {
   EXPECT_LT(status_kib("VmHWM:") - before, 400'000 * 264 / 1024 / 10);
 }
 
+TEST(MemoryLimit, ALoadPastItIsRefusedBeforeAnyRowIsDropped) {
+  const auto disk = std::make_shared<MemoryFiles>();
+  Cluster large(1, on(disk));
+  Ids ids(10'000);
+  std::iota(ids.begin(), ids.end(), 0);
+  large.worker().table(counter()).assign(ids, Floats(ids.size(), 1));
+  large.worker().save("/c");
+  Cluster small(2, {.files = disk, .memory_bytes_max = 100'000});
+  const Table table = small.worker().table(counter());
+  table.assign({1}, {7});
+  EXPECT_THAT(error_of([&] { small.worker().load("/c"); }), HasSubstr("memory limit is 100000"));
+  EXPECT_THAT(rows(table, {1}), ElementsAre(7));
+  Cluster(8, {.files = disk, .memory_bytes_max = 100'000}).worker().load("/c");
+}
+
 TEST(MemoryLimit, ADeclarationOrPullPastItIsRefusedAndAStepFailsTheJob) {
   Cluster cluster(1, {.memory_bytes_max = 100'000, .reply_bytes_max = 4000});
   Worker& worker = cluster.worker();

@@ -1,7 +1,9 @@
 """Loads a folder's checkpoints, and checks them against the serial model and the promises made."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from job import Job
 from trainer import metadata_of
@@ -18,6 +20,13 @@ class Found:
     name: str
     progress: Progress
     whole: bool
+    manifest: dict[str, Any]
+
+    def is_overtaken_by(self, earlier: "Found") -> bool:
+        """Whether servers saved it only after another job had resumed its run and come as far."""
+        resumed = [each["run"] for each in earlier.manifest["resumed"]]
+        further = earlier.whole and earlier.manifest["step"] >= self.manifest["step"]
+        return self.manifest["final"] and self.manifest["run"] in resumed and further
 
 
 @dataclass
@@ -53,7 +62,10 @@ class Audit:
 
     def latest_whole(self) -> Found | None:
         """As of the last check."""
-        return next((each for each in reversed(self._found) if each.whole), None)
+        for place, each in reversed(list(enumerate(self._found))):
+            if each.whole and not any(map(each.is_overtaken_by, self._found[:place])):
+                return each
+        return None
 
     def check(self) -> None:
         """A server may be saving meanwhile, so only a folder that has stood still is judged."""
@@ -61,7 +73,7 @@ class Audit:
             paths = self._list()
             try:
                 self._check(paths)
-            except (ViolationError, gs.Error):
+            except (ViolationError, gs.Error, FileNotFoundError):
                 if self._list() == paths:
                     raise
             else:
@@ -120,4 +132,4 @@ class Audit:
             require(
                 checkpoint.metadata == expected, f"{title} passes for whole, but is {checkpoint}"
             )
-        return Found(path.name, progress, whole)
+        return Found(path.name, progress, whole, json.loads((path / "manifest.json").read_text()))

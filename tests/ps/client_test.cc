@@ -69,11 +69,12 @@ TEST_F(ClientTest, ACallEndsWhenEachShardHasAnsweredOnce) {
 TEST_F(ClientTest, WorkersThatNeverCameAreNamedAtTheTimeout) {
   const auto call = start();
   const Waiting absent = {Array(std::vector{4, 2}), Array(std::vector<std::uint64_t>{0, 0})};
-  EXPECT_THAT(wait(*call, 1h, [&](int /*shard*/) { return absent; }),
+  EXPECT_THAT(wait(*call, 1h, [&](int /*shard*/) { return std::optional(absent); }),
               AllOf(Ge(3000ms), Le(3020ms)));
   EXPECT_EQ(client.failure(),
             "step: waited 3000 ms for workers 2, 4, from which server 0 has never heard");
   EXPECT_TRUE(std::holds_alternative<Abort>(outbox.back().body));
+  EXPECT_THAT(notices, testing::IsEmpty());
 }
 
 TEST_F(ClientTest, ALateWorkerGetsOneNoticeAndTheLateTimeout) {

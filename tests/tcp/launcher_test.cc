@@ -154,6 +154,9 @@ TEST(Launcher, OneOfSeveralProcessesWorksAloneOnlyIfItSaysSo) {
   const Words variables = torchrun_variables(1, 0);
   EXPECT_THAT(connect_with(variables, {.servers = {server.address()}}).err,
               HasSubstr("Give rank and size, or a job name"));
+  // All processes of a launch inherit that variable, so it says nothing of this one.
+  EXPECT_THAT(connect_with(other_mpi_variables(1, 0), {.servers = {server.address()}}).err,
+              HasSubstr("Give rank and size"));
   EXPECT_EQ(connect_with(variables, {.servers = {server.address()}, .job = "own"}).out, "1 1 1");
   Child alone(variables, [] {
     Worker worker = local();

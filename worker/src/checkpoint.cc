@@ -42,6 +42,11 @@ ps::Found find(Job& job, const std::string& folder, const char* operation) {
   }
 }
 
+void note_passed_over(const Job& job, const ps::Found& found, const char* operation) {
+  if (found.passed_over.empty() || job.rank() != 0) return;
+  fmt::print(stderr, "gradsum: {}: {}\n", operation, found.passed_over);
+}
+
 Located parse(const ps::Found& found, const char* operation) {
   try {
     return {found.path, ps::parse_manifest({found.manifest.data(), found.manifest.size()},
@@ -57,10 +62,22 @@ Checkpoint summary(const Located& checkpoint) {
           manifest.describe_lacks()};
 }
 
+/// Waits a little for another job's save to the folder, and is then refused.
+ps::SaveOpened lock_and_open(Job& job, Leader& leader, const ps::OpenSave& request) {
+  using std::chrono::milliseconds;
+  constexpr milliseconds pause(25);
+  for (milliseconds left = std::min(job.node().timeout(), milliseconds(5000));; left -= pause) {
+    auto opened = leader.ask<ps::SaveOpened>(request);
+    if (!opened.busy) return opened;
+    if (left <= milliseconds()) fail("another job is saving to {:?}", request.folder);
+    job.node().wait_until([&](ps::Clock::duration waited) { return waited >= pause; });
+  }
+}
+
 /// Opens a save. It is a full one if an increment would rest on damaged files, and older
 /// checkpoints would be pruned for it.
-ps::SaveOpened open_save(Leader& leader, ps::OpenSave request) {
-  const auto opened = leader.ask<ps::SaveOpened>(request);
+ps::SaveOpened open_save(Job& job, Leader& leader, ps::OpenSave request) {
+  ps::SaveOpened opened = lock_and_open(job, leader, request);
   try {
     if (opened.base) leader.drive(*opened.base, *opened.base);
     return opened;
@@ -68,7 +85,7 @@ ps::SaveOpened open_save(Leader& leader, ps::OpenSave request) {
     if (error.kind() != Error::Kind::refused) throw;
     fmt::print(stderr, "gradsum: save: writing all rows, because {}\n", error.what());
     request.incremental = false;
-    return leader.ask<ps::SaveOpened>(request);
+    return lock_and_open(job, leader, request);
   }
 }
 
@@ -142,8 +159,8 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
   });
   const std::vector<ps::Supplement> supplements = gather_supplements(group);
   Leader::run(group, "save", [&](Leader& leader) {
-    const auto opened =
-        open_save(leader, {path, options.incremental, static_cast<std::uint32_t>(options.keep)});
+    const auto opened = open_save(
+        job, leader, {path, options.incremental, static_cast<std::uint32_t>(options.keep)});
     try {
       leader.drive(ps::WritePart{path, opened.number, opened.incremental, supplements},
                    ps::WritePart{path, opened.number, opened.incremental});
@@ -169,10 +186,11 @@ Checkpoint load(Job& job, const std::string& folder) {
   std::optional<Located> checkpoint;
   const Group group(job, "load", [&]() -> Group::Intent {
     const ps::Found found = find(job, folder, "load");
-    if (!found.passed_over.empty())
+    if (found.path.empty() && !found.passed_over.empty())
       fail("load: there is no whole checkpoint in {:?}; {}", folder, found.passed_over);
     if (found.path.empty()) fail("load: there is no checkpoint in {:?}", folder);
     checkpoint = parse(found, "load");
+    note_passed_over(job, found, "load");
     require_fit(job, *checkpoint);
     return {fmt::format("load({:?}), finding {:016x}", folder, checkpoint->manifest.checksum)};
   });
@@ -207,12 +225,39 @@ Checkpoint load(Job& job, const std::string& folder) {
   return summary(*checkpoint);
 }
 
+void require_shared_folder(Job& job) {
+  using Phase = ps::CheckFolder::Phase;
+  const auto ask = [&](Phase phase) {
+    const ps::CheckpointRequest request = ps::CheckFolder{phase};
+    const auto call =
+        job.node().start("declare",
+                         phase == Phase::look ? job.to_all_shards(request)
+                                              : ps::Client::Outbox{{.peer = 0, .body = request}},
+                         0);
+    job.node().wait(*call);
+    return call;
+  };
+  // A first server that cannot write, as to a folder that is only for loading, shows nothing.
+  const auto marked = ask(Phase::mark);
+  const auto* progress = std::get_if<ps::Progress>(&marked->replies.front());
+  if (progress != nullptr && !progress->done) return;
+  const auto looked = ask(Phase::look);
+  ask(Phase::clear);
+  try {
+    job.complete(*looked);
+  } catch (const Error& error) {
+    job.node().fail(fmt::format(
+        "the servers could not save this job, since they do not share one --checkpoint folder: {}",
+        error.what()));
+  }
+}
+
 std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder) {
   const ps::Found found = find(job, folder, "find_checkpoint");
-  if (!found.passed_over.empty() && job.rank() == 0) {
-    fmt::print(stderr, "gradsum: find_checkpoint: {}\n", found.passed_over);
+  if (found.path.empty()) {
+    note_passed_over(job, found, "find_checkpoint");
+    return std::nullopt;
   }
-  if (found.path.empty()) return std::nullopt;
   return summary(parse(found, "find_checkpoint"));
 }
 

@@ -14,4 +14,8 @@ void save(Job& job, const std::string& folder, const SaveOptions& options);
 Checkpoint load(Job& job, const std::string& folder);
 std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder);
 
+/// Fails the job unless all its standalone servers see one checkpoint folder, since they could not
+/// put a final checkpoint together.
+void require_shared_folder(Job& job);
+
 }  // namespace gradsum::detail

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "worker/src/checkpoint.h"
 #include "worker/src/collectives/device_links.h"
 #include "worker/src/replica.h"
 #include "worker/src/variable.h"
@@ -96,11 +97,16 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   const std::shared_ptr<Variable>& variable = variables_.emplace_back(std::visit(
       [&](const auto& options) { return make_variable(options, request.table, weak_from_this()); },
       declaration));
+  bool saves_at_end = false;
   for (const ps::Reply& reply : call->replies) {
     const auto* declared = std::get_if<ps::Declared>(&reply);
     if (declared == nullptr) continue;
     if (declared->reserves) variable->set_limited();
-    two_rounds_ = two_rounds_ || (declared->saves_at_end && shards() > 1);
+    saves_at_end = saves_at_end || declared->saves_at_end;
+  }
+  if (saves_at_end && shards() > 1) {
+    two_rounds_ = true;
+    if (standalone() && rank() == 0 && request.table == 0) require_shared_folder(*this);
   }
   return variable;
 }

@@ -136,11 +136,10 @@ Worker connect(const ConnectOptions& options) {
   }
   validate_servers(options);
   const std::optional<Launcher> launcher = detail::find_launcher();
-  if (options.size == 1 && launcher && launcher->has_several() &&
-      given_job_name(options.job).empty()) {
+  if (options.size == 1 && launcher && launcher->has_several() && options.job.empty()) {
     fail(
         "connect: {}, but size is 1, so each would be a job of its own. Give rank and size, or a "
-        "job name if it is meant to work alone",
+        "job name in this call if it is meant to work alone",
         describe_launch(*launcher));
   }
   const std::string name = job_name(options.job, options.size, launcher);

@@ -42,13 +42,12 @@ void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_
   const std::size_t piece =
       (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
   const std::uint64_t ticket = job.new_ticket();
-  // No step is numbered so high, so none frees this room.
-  constexpr std::uint64_t no_step = UINT64_MAX - 1;
   for_each_piece(job, rows, piece, 0, [&](std::span<const ps::Update> dealt, bool /*last*/) {
     ps::Client::Outbox requests;
     for (int shard = 0; shard < job.shards(); ++shard) {
       requests.push_back(
-          {.peer = shard, .body = ps::Reserve{table, no_step, dealt[shard].ids, ticket}});
+          {.peer = shard,
+           .body = ps::Reserve{table, ps::Reserve::for_assign, dealt[shard].ids, ticket}});
     }
     reserve(job, "assign", ticket, std::move(requests), 0);
   });

@@ -16,7 +16,7 @@ namespace {
 struct FloatOps {
   GRADSUM_HD float constant(float value) const { return value; }
   GRADSUM_HD float sqrt(float x) const { return std::sqrt(x); }
-  GRADSUM_HD bool all_finite(float x) const { return x - x == 0; }
+  GRADSUM_HD bool all_finite(float x) const { return nan_unless_finite(*this, x) == 0; }
   GRADSUM_HD float abs(float x) const { return std::abs(x); }
   GRADSUM_HD float copy_sign(float magnitude, float sign) const {
     return std::copysign(magnitude, sign);

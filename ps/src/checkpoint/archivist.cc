@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "ps/src/checkpoint/final_draft.h"
 #include "ps/src/checkpoint/lineage.h"
 #include "ps/src/checkpoint/loader.h"
 #include "ps/src/checkpoint/receipt.h"
@@ -30,19 +31,30 @@ std::vector<std::uint64_t> versions_of(FileSystem& files, const std::string& pat
   return versions;
 }
 
-/// Version 1 names no runs. Its jobs took all checkpoints of a folder for their own, so those
-/// beside the one at `path` that came before it count as its ancestors.
+/// Version 1 names no runs, so only the checkpoints that the one at `path` rests on are known to
+/// have led to it.
 Manifest with_ancestors(FileSystem& files, const std::string& path, Manifest manifest) {
-  if (manifest.version > 1 || !path.ends_with("/" + checkpoint_name(manifest.number)))
-    return manifest;
-  const Folder folder(files, path.substr(0, path.rfind('/')) + "/.");
-  for (const std::uint64_t number : folder.numbers()) {
-    const std::optional<Manifest> other = try_manifest(files, folder.checkpoint(number));
-    if (number < manifest.number && other && other->version == 1) {
-      manifest.lineage.resumed.push_back({other->lineage.run, other->step});
+  for (const SavedFile& file : manifest.files) {
+    if (manifest.version > 1 || file.shard != 0 || file.checkpoint == manifest.number) continue;
+    if (const auto base = try_manifest(files, path + "/../" + checkpoint_name(file.checkpoint))) {
+      manifest.lineage.resumed.push_back({base->lineage.run, base->step});
     }
   }
   return manifest;
+}
+
+/// Removes what the servers of a resumed run have left of its final checkpoint, once `newest` has
+/// come as far.
+void prune_final_drafts(FileSystem& files, const std::string& folder, const Manifest& newest) {
+  for (const Ancestor& ancestor : newest.lineage.resumed) {
+    FinalDraft draft(files, folder, ancestor.run, 0, 0);
+    const auto is_behind = [&](const Position& position) {
+      return std::ranges::all_of(position.workers, [&](const Position::Worker& worker) {
+        return worker.steps <= newest.step;
+      });
+    };
+    if (draft.look() && std::ranges::all_of(draft.positions(), is_behind)) draft.discard();
+  }
 }
 
 }  // namespace
@@ -85,11 +97,6 @@ void Archivist::note_change() {
   ++history_.revision;
 }
 
-void Archivist::note_assign() {
-  note_change();
-  ++history_.assigns;
-}
-
 void Archivist::note_saved(const Saved& news) {
   history_.saved_revision = history_.revision;
   history_.has_saved = true;
@@ -113,7 +120,7 @@ Reply Archivist::on(const FindCheckpoint& request) const {
   const Folder::Latest latest = latest_in(Folder(files(), request.folder));
   if (!latest.path) return Found{.passed_over = latest.passed_over};
   const std::string text = read_text(files(), *latest.path + "/" + manifest_name);
-  return Found{*latest.path, Array(std::vector(text.begin(), text.end()))};
+  return Found{*latest.path, Array(std::vector(text.begin(), text.end())), latest.passed_over};
 }
 
 std::optional<Manifest> Archivist::manifest_to_rest_on(const std::string& path,
@@ -136,6 +143,33 @@ std::optional<Manifest> Archivist::manifest_to_rest_on(const std::string& path,
   }
 }
 
+void Archivist::prune(const OpenedSave& save, const Manifest& newest) const {
+  Folder(files(), save.folder).prune(newest, save.keep);
+  prune_final_drafts(files(), save.folder, newest);
+  // Final checkpoints go to the top of a server's folder, wherever the job saves. The lock is not
+  // free if that is the folder above.
+  if (!options_.saves_at_end || newest.lineage.resumed.empty()) return;
+  if (const std::shared_ptr<void> lock = files().try_lock(".")) {
+    Folder(files(), ".").prune({.lineage = newest.lineage, .step = newest.step}, SIZE_MAX);
+    prune_final_drafts(files(), ".", newest);
+  }
+}
+
+Reply Archivist::on(const CheckFolder& request) const {
+  const Folder top(files(), ".");
+  const std::string mark = top.final_draft(history_.lineage.run);
+  if (request.phase == CheckFolder::Phase::look) {
+    if (!files().exists(mark)) fail("shard {} does not see the first shard's", options_.shard);
+    return Progress{true};
+  }
+  try {
+    request.phase == CheckFolder::Phase::mark ? files().make_folder(mark) : files().remove(mark);
+    return Progress{true};
+  } catch (const Error&) {
+    return Progress{false};
+  }
+}
+
 Reply Archivist::on(const OpenSave& request) {
   // From here on the shards forget their changes, whether or not the save is published.
   const std::optional<Base> base = std::exchange(base_, std::nullopt);
@@ -147,7 +181,10 @@ Reply Archivist::on(const OpenSave& request) {
   opened_.reset();
   files().make_folder(request.folder);
   OpenedSave save = {request.folder, 0, request.keep, {}, {}, files().try_lock(request.folder)};
-  if (!save.lock) fail("another job is saving to {:?}", request.folder);
+  if (!save.lock) {
+    base_ = base;
+    return SaveOpened{.busy = true};
+  }
   folder.sweep();
   save.number = folder.next_number();
 
@@ -193,11 +230,11 @@ Reply Archivist::on(const PublishSave& request) {
   manifest.step = request.step;
   manifest.metadata.assign(request.metadata.span().begin(), request.metadata.span().end());
   manifest.files.insert(manifest.files.begin(), opened_->base.begin(), opened_->base.end());
-  base_ = {folder.publish(manifest), std::move(versions)};
+  base_ = {folder.publish(draft, manifest), std::move(versions)};
 
   const OpenedSave save = *std::exchange(opened_, std::nullopt);
   try {
-    folder.prune(manifest, save.keep);
+    prune(save, manifest);
   } catch (const Error& error) {
     return Progress{true, fmt::format("old checkpoints stay, because {}", error.what())};
   }
@@ -212,6 +249,7 @@ Reply Archivist::on(const AbandonSave& /*request*/) {
 Reply Archivist::on(const VerifyPart& request) {
   saver_.reset();
   loader_ = std::make_unique<Loader>(options_, request);
+  loader_->require_room(catalog_);
   if (options_.shard == 0) {
     verified_ = {request.checksum, versions_of(files(), request.path, loader_->manifest())};
   }
@@ -249,7 +287,6 @@ void Archivist::finish_restoring() {
   if (loader_->keeps_rules()) base_ = std::move(verified_);
   history_.loaded_revision = ++history_.revision;
   ++history_.loads;
-  history_.assigns = 0;
   history_.has_metadata = !loader_->manifest().metadata.empty();
   loader_.reset();
 }

@@ -31,8 +31,6 @@ class Archivist {
   void interrupt();
   /// The same, before a change to the tables' contents.
   void note_change();
-  /// After a piece of an assign.
-  void note_assign();
   void note_saved(const Saved& news);
 
   const History& history() const { return history_; }
@@ -65,8 +63,10 @@ class Archivist {
   /// The manifest of the checkpoint at `path`, if that is `base`, is unaltered, and can bear one
   /// more increment.
   std::optional<Manifest> manifest_to_rest_on(const std::string& path, const Base& base) const;
+  void prune(const OpenedSave& save, const Manifest& newest) const;
   void finish_restoring();
   Reply on(const FindCheckpoint& request) const;
+  Reply on(const CheckFolder& request) const;
   Reply on(const OpenSave& request);
   Reply on(const WritePart& request);
   Reply on(const PublishSave& request);

@@ -8,10 +8,9 @@
 namespace gradsum::ps {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, revision, loaded_revision, saved_revision, loads,
-                                   assigns, has_metadata)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position::Worker, steps, staged, dismissed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, shard, replica, backup, history, tables, assigning,
-                                   workers)
+                                   has_metadata)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position::Worker, steps, staged, dismissed, assigns, assigning)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, shard, replica, backup, history, tables, workers)
 
 namespace {
 
@@ -28,6 +27,15 @@ std::string writer_name(int shard, int replica) {
 
 std::string part_name(const std::string& writer, std::uint64_t key) {
   return fmt::format("{}.{:016x}.part", writer, key);
+}
+
+void remove_if_possible(const Folder& folder, const std::string& draft) {
+  try {
+    folder.remove_draft(draft);
+  } catch (const Error&) {
+    // Another replica is removing it too, or still writing into it and will then remove it.
+    return;
+  }
 }
 
 }  // namespace
@@ -64,6 +72,10 @@ bool FinalDraft::look() {
   return std::exchange(names_, names) != names;
 }
 
+bool FinalDraft::has_own_position() const {
+  return std::ranges::binary_search(names_, own_ + present_suffix);
+}
+
 bool FinalDraft::has_grown() {
   std::uint64_t bytes = 0;
   for (const std::string& name : names_) {
@@ -87,7 +99,7 @@ void FinalDraft::add_part(std::uint64_t key, const std::function<void(const std:
     write(open);
   } catch (const Error&) {
     // A full disk gets its room back.
-    folder_.remove_draft(open);
+    remove_if_possible(folder_, open);
     throw;
   }
   files_.rename(open, path_ + "/" + part_name(own_, key));
@@ -105,7 +117,8 @@ std::optional<std::string> FinalDraft::part(int shard, std::uint64_t key) const 
 void FinalDraft::publish(const std::vector<std::string>& parts, Manifest manifest) {
   manifest.number = folder_.next_number();
   for (SavedFile& file : manifest.files) file.checkpoint = manifest.number;
-  const std::string draft = folder_.draft(manifest.number);
+  // Not in a numbered draft, which another job's save may clear away.
+  const std::string draft = fmt::format("{}/{}.all.part", path_, own_);
   const auto path_in = [&](const std::string& folder, std::size_t shard) {
     return folder + "/" + manifest.path_of(manifest.files[shard]);
   };
@@ -114,9 +127,9 @@ void FinalDraft::publish(const std::vector<std::string>& parts, Manifest manifes
   try {
     for (; moved < parts.size(); ++moved)
       files_.rename(path_in(parts[moved], moved), path_in(draft, moved));
-    folder_.publish(manifest);
+    folder_.publish(draft, manifest);
   } catch (const Error&) {
-    // The next save would clear them from there, and their servers may have gone.
+    // Another try needs them, and their servers may have gone.
     while (moved-- > 0) files_.rename(path_in(draft, moved), path_in(parts[moved], moved));
     throw;
   }
@@ -131,13 +144,6 @@ void FinalDraft::leave() {
   if (std::ranges::all_of(files_.list(path_), has_left)) discard();
 }
 
-void FinalDraft::discard() {
-  try {
-    folder_.remove_draft(path_);
-  } catch (const Error&) {
-    // Another replica is removing it too, or still writing into it and will then remove it.
-    return;
-  }
-}
+void FinalDraft::discard() { remove_if_possible(folder_, path_); }
 
 }  // namespace gradsum::ps

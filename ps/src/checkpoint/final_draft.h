@@ -29,6 +29,8 @@ class FinalDraft {
   void post(const Position& own);
   /// Reads what is new in the folder, and returns whether there was anything.
   bool look();
+  /// Whether its own position was there at the last look.
+  bool has_own_position() const;
   /// Whether some part that is being written has grown since the last call.
   bool has_grown();
   /// All that it has seen, its own included.
@@ -40,7 +42,7 @@ class FinalDraft {
   std::optional<std::string> part(int shard, std::uint64_t key) const;
 
   /// Makes the folder's next checkpoint from `parts`, one for each shard, and removes the draft.
-  /// `manifest` describes them. The caller holds the folder's lock.
+  /// `manifest` describes them. The caller holds the draft's lock.
   void publish(const std::vector<std::string>& parts, Manifest manifest);
   /// This replica needs the draft no longer. The last to say so removes it.
   void leave();

@@ -18,8 +18,9 @@ using State = FinalSave::Outcome::State;
 /// How long a primary may keep the others waiting before its backup stands in.
 constexpr auto stand_in_time = std::chrono::seconds(2);
 constexpr auto measuring_interval = std::chrono::milliseconds(250);
-/// How long another job's save may keep the folder's lock from a checkpoint that is ready.
-constexpr auto lock_wait_max = std::chrono::minutes(30);
+/// The folder's lock only keeps another job from choosing the same number. One that has held it for
+/// so long has chosen its own.
+constexpr auto lock_wait_max = std::chrono::seconds(1);
 
 bool is_unchanged(const History& history) { return history.revision == history.loaded_revision; }
 
@@ -36,11 +37,11 @@ void extend(Position& target, const Position& other) {
   History& history = target.history;
   history.revision = std::max(history.revision, other.history.revision);
   history.saved_revision = std::max(history.saved_revision, other.history.saved_revision);
-  history.assigns = std::max(history.assigns, other.history.assigns);
   history.has_metadata = history.has_metadata || other.history.has_metadata;
   for (std::size_t i = 0; i < target.workers.size(); ++i) {
     Position::Worker& worker = target.workers[i];
     worker.steps = std::max(worker.steps, other.workers.at(i).steps);
+    worker.assigns = std::max(worker.assigns, other.workers[i].assigns);
     worker.dismissed = worker.dismissed || other.workers[i].dismissed;
   }
 }
@@ -73,31 +74,36 @@ std::optional<FinalSave::Outcome> FinalSave::advance(Time now) {
     return step(now);
   } catch (const Error&) {
     // Whoever publishes removes the draft from under the others.
-    find_checkpoint();
-    const History& history = shard_.history();
-    std::optional<Outcome> outcome = covered(history.revision);
-    if (!outcome && history.revision != history.saved_revision) throw;
-    if (outcome && outcome->state != State::needless) draft_.discard();
-    return outcome.value_or(Outcome{});
+    find_checkpoint(true);
+    if (std::optional<Outcome> outcome = covered(shard_.history().revision)) {
+      if (outcome->state != State::needless) draft_.discard();
+      return outcome;
+    }
+    // So does a job that has resumed this run. Then it begins again.
+    draft_.look();
+    if (std::exchange(posted_, false) && !draft_.has_own_position()) return std::nullopt;
+    throw;
   }
 }
 
 std::optional<FinalSave::Outcome> FinalSave::step(Time now) {
-  find_checkpoint();
+  if (draft_.look()) progressed_ = now;
+  find_checkpoint(!draft_.has_own_position());
   // While the job is unfinished, another shard may be a step further and need this one's position.
   const bool superseded =
       checkpoint_ && (checkpoint_->final || checkpoint_->revision > own_->history.revision);
   if (superseded || (shard_.finished() && !posted_)) {
     if (std::optional<Outcome> outcome = covered(shard_.history().revision)) {
-      if (posted_) checkpoint_->final ? draft_.discard() : draft_.leave();
+      if (posted_) outcome->state != State::needless ? draft_.discard() : draft_.leave();
       return outcome;
     }
   }
-  if (!posted_) {
+  if (!draft_.has_own_position()) {
     draft_.post(*own_);
-    posted_ = true;
+    draft_.look();
+    progressed_ = now;
   }
-  if (draft_.look()) progressed_ = now;
+  posted_ = true;
   if (now - measured_ >= measuring_interval) {
     measured_ = now;
     if (draft_.has_grown()) progressed_ = now;
@@ -112,11 +118,8 @@ std::optional<FinalSave::Outcome> FinalSave::step(Time now) {
   const History& furthest = target.position.history;
   const std::uint64_t revision =
       std::max(furthest.revision, takes_part ? shard_.history().revision : 0);
-  const std::set<std::string> lacking = lacks(target.position);
   std::optional<Outcome> outcome = covered(revision);
-  // A copy that lacks something would add nothing to a save to another folder.
-  if (revision == furthest.loaded_revision ||
-      (revision == furthest.saved_revision && !lacking.empty())) {
+  if (!outcome && (revision == furthest.loaded_revision || revision == furthest.saved_revision)) {
     outcome = Outcome{};
   }
   if (outcome) {
@@ -127,40 +130,49 @@ std::optional<FinalSave::Outcome> FinalSave::step(Time now) {
   const std::uint64_t key = key_of(target.position, shard_.steps_applied());
   if (std::exchange(reached_, key) != key && !time_is_up) progressed_ = now;
   const bool stands_in = !has_primary(target.position) || now - progressed_ >= stand_in_time;
-  if (takes_part && written_ != key && (!options_.backup || stands_in) &&
-      !draft_.part(own_->shard, key)) {
+  if (takes_part && (!options_.backup || stands_in) && !draft_.part(own_->shard, key)) {
     draft_.add_part(key, [&](const std::string& part) {
-      Saver saver(shard_.options(), shard_.catalog(), {}, part, {.lacks = lacking});
+      Saver saver(shard_.options(), shard_.catalog(), {}, part, {.lacks = lacks(target)});
       while (!saver.advance(shard_.options().slice_bytes)) {
       }
     });
-    written_ = key;
     // With shards missing, the wait is over, and its own part is no reason to begin it again.
     if (!time_is_up) return std::nullopt;
     draft_.look();
   }
-  if (takes_part && publish(key, revision) && now - progressed_ < lock_wait_max)
-    return std::nullopt;
+  if (takes_part) publish(key, revision, now);
   if (!time_is_up) return std::nullopt;
-  return give_up(target, key);
+  find_checkpoint(true);
+  return covered(revision).value_or(give_up(target, key));
 }
 
-void FinalSave::find_checkpoint() {
-  const std::vector<std::uint64_t> numbers = folder_.numbers();
-  if (numbers.empty()) return;
-  const std::uint64_t seen = std::exchange(highest_number_, numbers.back());
-  for (auto number = numbers.rbegin(); number != numbers.rend() && *number > seen; ++number) {
-    std::optional<Manifest> manifest = try_manifest(files_, folder_.checkpoint(*number));
-    if (!manifest || manifest->lineage.run != own_->history.lineage.run) continue;
-    manifest->number = *number;
-    checkpoint_ = std::move(manifest);
-    return;
+std::optional<Manifest> latest_of_run(FileSystem& files, const std::string& path,
+                                      std::uint64_t run) {
+  const Folder folder(files, path);
+  const std::vector<std::uint64_t> numbers = folder.numbers();
+  for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
+    std::optional<Manifest> manifest = try_manifest(files, folder.checkpoint(*number));
+    if (manifest && manifest->lineage.run == run) return manifest;
   }
+  return std::nullopt;
+}
+
+void FinalSave::find_checkpoint(bool anyway) {
+  const std::vector<std::uint64_t> numbers = folder_.numbers();
+  if (std::exchange(numbers_, numbers) == numbers && !anyway) return;
+  checkpoint_ = latest_of_run(files_, options_.folder, own_->history.lineage.run);
 }
 
 std::optional<FinalSave::Outcome> FinalSave::covered(std::uint64_t revision) const {
-  if (!checkpoint_ || checkpoint_->revision < revision) {
-    return revision == shard_.history().loaded_revision ? std::optional(Outcome{}) : std::nullopt;
+  const History& history = shard_.history();
+  // A worker that was dropped in an assign leaves the shards' revisions unequal.
+  const bool has_own_step = checkpoint_ && checkpoint_->final && posted_ &&
+                            checkpoint_->revision > history.loaded_revision &&
+                            checkpoint_->step >= shard_.steps_applied();
+  if (!has_own_step && (!checkpoint_ || checkpoint_->revision < revision)) {
+    const bool unchanged =
+        revision == history.loaded_revision || revision == history.saved_revision;
+    return unchanged ? std::optional(Outcome{}) : std::nullopt;
   }
   if (!checkpoint_->final) return Outcome{};
   const std::string saved = fmt::format("saved step {} as {:?}", checkpoint_->step,
@@ -188,7 +200,6 @@ FinalSave::Target FinalSave::find_target(bool with_backups) const {
     if (chosen.at(each.shard) == nullptr || !each.backup) chosen[each.shard] = &each;
   }
   furthest.tables = UINT32_MAX;
-  furthest.assigning = false;
   for (int shard = 0; shard < std::ssize(chosen); ++shard) {
     const Position* each = chosen[shard];
     if (each == nullptr) {
@@ -197,16 +208,19 @@ FinalSave::Target FinalSave::find_target(bool with_backups) const {
     }
     // No worker has gone on from a declaration that some shard lacks.
     furthest.tables = std::min(furthest.tables, each->tables);
-    furthest.assigning =
-        furthest.assigning || each->assigning || each->history.assigns != furthest.history.assigns;
+    target.torn_assign =
+        target.torn_assign ||
+        !std::ranges::equal(each->workers, furthest.workers, [](const auto& own, const auto& most) {
+          return most.dismissed || (!own.assigning && own.assigns == most.assigns);
+        });
   }
   return target;
 }
 
-std::set<std::string> FinalSave::lacks(const Position& target) const {
+std::set<std::string> FinalSave::lacks(const Target& target) const {
   std::set<std::string> lacks = shard_.lacks();
-  if (target.history.has_metadata) lacks.insert("the metadata");
-  if (target.assigning) lacks.insert("the rest of an assign");
+  if (target.position.history.has_metadata) lacks.insert("the metadata");
+  if (target.torn_assign) lacks.insert("the rest of an assign");
   return lacks;
 }
 
@@ -216,17 +230,19 @@ bool FinalSave::has_primary(const Position& target) const {
   });
 }
 
-bool FinalSave::publish(std::uint64_t key, std::uint64_t revision) {
+void FinalSave::publish(std::uint64_t key, std::uint64_t revision, Time now) {
   std::vector<std::string> parts;
   for (int shard = 0; shard < shard_.options().shards; ++shard) {
     const std::optional<std::string> part = draft_.part(shard, key);
-    if (!part) return false;
+    if (!part) return;
     parts.push_back(*part);
   }
-  const std::shared_ptr<void> lock = files_.try_lock(options_.folder);
-  if (!lock) return true;
-  find_checkpoint();
-  if (covered(revision)) return true;
+  const std::shared_ptr<void> folder_lock = files_.try_lock(options_.folder);
+  if (!folder_lock && now - progressed_ < lock_wait_max) return;
+  const std::shared_ptr<void> draft_lock = files_.try_lock(draft_.path());
+  if (!draft_lock) return;
+  find_checkpoint(true);
+  if (covered(revision)) return;
 
   Manifest manifest = join_receipts(files_, parts);
   manifest.lineage = own_->history.lineage;
@@ -234,7 +250,6 @@ bool FinalSave::publish(std::uint64_t key, std::uint64_t revision) {
   manifest.final = true;
   manifest.step = shard_.steps_applied();
   draft_.publish(parts, std::move(manifest));
-  return true;
 }
 
 FinalSave::Outcome FinalSave::give_up(const Target& target, std::uint64_t key) const {
@@ -242,11 +257,12 @@ FinalSave::Outcome FinalSave::give_up(const Target& target, std::uint64_t key) c
   for (int shard = 0; target.missing_shards.empty() && shard < shard_.options().shards; ++shard) {
     if (!draft_.part(shard, key)) missing.push_back(shard);
   }
-  const std::string cause = missing.empty() ? std::string("another job keeps the folder locked")
-                                            : fmt::format(
-                                                  "no server has brought shard {}; it has died, "
-                                                  "cannot write, or does not share the folder",
-                                                  fmt::join(missing, ", "));
+  const std::string cause = missing.empty()
+                                ? std::string("the server that was publishing it has stopped")
+                                : fmt::format(
+                                      "no server has brought shard {}; it has died, "
+                                      "cannot write, or does not share the folder",
+                                      fmt::join(missing, ", "));
   return {State::stranded,
           fmt::format("step {} is not saved, because {}. The other shards' rows are in {:?}",
                       shard_.steps_applied(), cause, draft_.path())};

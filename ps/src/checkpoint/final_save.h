@@ -58,20 +58,21 @@ class FinalSave {
     Position position;
     /// Those for which no replica that can get there has come.
     std::vector<int> missing_shards;
+    /// Some worker that is still in the job has sent only a part of an assign.
+    bool torn_assign = false;
   };
 
   std::optional<Outcome> step(Time now);
-  /// Reads the run's latest checkpoint in the folder, if there is a new one.
-  void find_checkpoint();
+  /// Reads the run's latest checkpoint in the folder, if its numbers have changed or `anyway`.
+  void find_checkpoint(bool anyway);
   /// The outcome, if the folder already has all that there is at `revision`.
   std::optional<Outcome> covered(std::uint64_t revision) const;
   Target find_target(bool with_backups) const;
-  std::set<std::string> lacks(const Position& target) const;
+  std::set<std::string> lacks(const Target& target) const;
   /// Whether this shard's primary has come, and can get to `target`.
   bool has_primary(const Position& target) const;
-  /// Returns whether the parts for `key` are all there. If so, it publishes them unless another
-  /// replica has, or holds the lock.
-  bool publish(std::uint64_t key, std::uint64_t revision);
+  /// Publishes the parts for `key`, if they are all there and no other replica does so.
+  void publish(std::uint64_t key, std::uint64_t revision, Time now);
   Outcome give_up(const Target& target, std::uint64_t key) const;
 
   Shard& shard_;
@@ -85,12 +86,15 @@ class FinalSave {
   /// When the draft last changed, and when the sizes of its files were last looked at.
   Time progressed_;
   Time measured_;
-  /// The run's latest checkpoint, and the folder's highest number when that was looked for.
+  /// The run's latest checkpoint, and the folder's numbers when that was looked for.
   std::optional<Manifest> checkpoint_;
-  std::uint64_t highest_number_ = 0;
-  /// The keys of the state that the shard has been brought to, and of the part that it has written.
+  std::vector<std::uint64_t> numbers_;
+  /// The key of the state that the shard has been brought to.
   std::optional<std::uint64_t> reached_;
-  std::optional<std::uint64_t> written_;
 };
+
+/// The latest checkpoint of `run` in the folder at `path`, whole or not.
+std::optional<Manifest> latest_of_run(FileSystem& files, const std::string& path,
+                                      std::uint64_t run);
 
 }  // namespace gradsum::ps

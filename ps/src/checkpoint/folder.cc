@@ -95,28 +95,41 @@ bool Folder::is_checkpoint() const {
   return numbers().empty() && std::ranges::any_of(files_.list(path_), is_checkpoint_file);
 }
 
+std::string Folder::objection_to(const Manifest& manifest,
+                                 std::span<const std::uint64_t> earlier) const {
+  if (!manifest.lacks.empty()) return "lacks " + manifest.describe_lacks();
+  for (std::size_t i = earlier.size(); i-- > 0 && (manifest.final || manifest.version == 1);) {
+    const std::optional<Manifest> other = try_manifest(files_, checkpoint(earlier[i]));
+    if (!other) continue;
+    if (manifest.final && overtakes(*other, manifest))
+      return "was saved after another job had resumed its run and gone further";
+    if (was_stopped_without_workers(manifest, *other)) return "lacks the replicated parameters";
+  }
+  return {};
+}
+
 Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run) const {
   if (is_checkpoint()) return {path_};
   Latest found;
   const std::vector<std::uint64_t> all = numbers();
-  for (auto number = all.rbegin(); number != all.rend(); ++number) {
-    const std::string path = checkpoint(*number);
+  for (std::size_t i = all.size(); i-- > 0;) {
+    const std::string path = checkpoint(all[i]);
     const std::optional<Manifest> manifest = try_manifest(files_, path);
-    if (!manifest) return {found.path.value_or(path)};
-    if (manifest->lacks.empty()) {
-      if (own_run.value_or(manifest->lineage.run) == manifest->lineage.run) return {path};
-      if (!found.path) found = {path};
+    if (!manifest) return {found.path.value_or(path), found.passed_over};
+    const std::string objection = objection_to(*manifest, std::span(all).first(i));
+    if (objection.empty()) {
+      if (own_run.value_or(manifest->lineage.run) == manifest->lineage.run)
+        return {path, found.passed_over};
+      if (!found.path) found.path = path;
     } else if (!found.path && found.passed_over.empty()) {
-      found.passed_over =
-          fmt::format("{:?}, of step {}, lacks {}, so it loads only by its own path", path,
-                      manifest->step, manifest->describe_lacks());
+      found.passed_over = fmt::format("{:?}, of step {}, {}, so it loads only by its own path",
+                                      path, manifest->step, objection);
     }
   }
   return found;
 }
 
-std::uint64_t Folder::publish(const Manifest& manifest) const {
-  const std::string from = draft(manifest.number);
+std::uint64_t Folder::publish(const std::string& from, const Manifest& manifest) const {
   const std::string to = checkpoint(manifest.number);
   write_text(files_, from + "/" + manifest_name, to_json(manifest))->sync();
   files_.sync_folder(from);
@@ -159,9 +172,6 @@ void Folder::prune(const Manifest& newest, std::size_t keep) const {
     files_.sync_folder(path_);
   }
   sweep();
-  for (const Ancestor& ancestor : newest.lineage.resumed) {
-    if (files_.exists(final_draft(ancestor.run))) remove_draft(final_draft(ancestor.run));
-  }
 }
 
 void Folder::sweep() const {
@@ -178,7 +188,7 @@ void Folder::remove_draft(const std::string& draft) const {
   if (files_.is_link(draft)) return files_.remove(draft);
   for (const std::string& name : files_.list(draft)) {
     const std::string path = fmt::format("{}/{}", draft, name);
-    if (is_checkpoint_file(name)) {
+    if (is_checkpoint_file(name) || name == ".lock") {
       files_.remove(path);
     } else if (name.starts_with("shard-") && name.ends_with(".part")) {
       remove_draft(path);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,7 @@ class Folder {
 
   struct Latest {
     std::optional<std::string> path{};
-    /// If there is none: a sentence on the latest checkpoint that is not whole, if there is one.
+    /// A sentence on a later checkpoint that it has passed over, if there is one.
     std::string passed_over{};
   };
   /// What a load takes: the folder itself if it is a checkpoint, and otherwise its latest whole
@@ -54,15 +55,15 @@ class Folder {
   /// the load names it.
   Latest latest(std::optional<std::uint64_t> own_run = std::nullopt) const;
 
-  /// Turns draft(manifest.number) into a checkpoint, and returns the manifest's checksum. Throws
+  /// Turns the folder `from` into a checkpoint, and returns the manifest's checksum. Throws
   /// Error if some variable is not complete.
-  std::uint64_t publish(const Manifest& manifest) const;
+  std::uint64_t publish(const std::string& from, const Manifest& manifest) const;
 
   /// The checkpoints that `newest` replaces, latest first, but for the last `keep` whole ones, of
   /// which it is one, and for those that any remaining checkpoint rests on. `newest` need not be
   /// published yet.
   std::vector<std::uint64_t> surplus(const Manifest& newest, std::size_t keep) const;
-  /// Removes those, and the final drafts of the runs that `newest` has resumed.
+  /// Removes those. The caller holds the folder's lock.
   void prune(const Manifest& newest, std::size_t keep) const;
   /// Removes what saves have left unfinished. The caller holds the folder's lock.
   void sweep() const;
@@ -70,6 +71,10 @@ class Folder {
   void remove_draft(const std::string& draft) const;
 
  private:
+  /// Why a load of the folder passes over `manifest`, or nothing. `earlier` are the numbers below
+  /// it.
+  std::string objection_to(const Manifest& manifest, std::span<const std::uint64_t> earlier) const;
+
   FileSystem& files_;
   std::string path_;
 };

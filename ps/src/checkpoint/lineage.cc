@@ -8,7 +8,7 @@ namespace {
 /// The checkpoints of runs further back are left alone.
 constexpr std::size_t ancestors_max = 256;
 
-/// Whether `lineage` has gone on from `other`, or from a later checkpoint of its run.
+/// Whether `other` is of that run, or the run has gone on from it or from a later one of its run.
 bool leads_to(const Manifest& other, const Lineage& lineage) {
   return other.lineage.run == lineage.run ||
          std::ranges::any_of(lineage.resumed, [&](const Ancestor& ancestor) {
@@ -26,10 +26,29 @@ bool replaces(const Manifest& newest, const Manifest& other) {
           std::ranges::count(newest.lineage.resumed, other.lineage.run, &Ancestor::run) > 0);
 }
 
+bool overtakes(const Manifest& other, const Manifest& final) {
+  return other.lacks.empty() && other.step >= final.step &&
+         std::ranges::count(other.lineage.resumed, final.lineage.run, &Ancestor::run) > 0;
+}
+
+bool was_stopped_without_workers(const Manifest& manifest, const Manifest& before) {
+  if (manifest.version > 1 || before.version > 1 || !manifest.metadata.empty() ||
+      manifest.step < before.step)
+    return false;
+  const auto is_on_servers = [](const SavedVariable& each) {
+    return !is_replicated(each.declaration);
+  };
+  return std::ranges::all_of(manifest.variables, is_on_servers) &&
+         !std::ranges::all_of(before.variables, is_on_servers) &&
+         std::ranges::all_of(before.variables, [&](const SavedVariable& each) {
+           return is_on_servers(each) == (manifest.find(name_of(each.declaration)) != nullptr);
+         });
+}
+
 Lineage after_loading(Lineage own, const Manifest& loaded) {
-  if (leads_to(loaded, own)) return own;
   own.resumed = loaded.lineage.resumed;
-  own.resumed.insert(own.resumed.begin(), {loaded.lineage.run, loaded.step});
+  if (loaded.lineage.run != own.run)
+    own.resumed.insert(own.resumed.begin(), {loaded.lineage.run, loaded.step});
   own.resumed.resize(std::min(own.resumed.size(), ancestors_max));
   return own;
 }

@@ -35,6 +35,36 @@ Loader::Loader(const ShardOptions& options, const VerifyPart& request)
     work_.add([this] { require_complete(*options_.files, path_, manifest_); });
 }
 
+void Loader::require_room(const Catalog& catalog) const {
+  if (options_.memory_bytes_max == SIZE_MAX) return;
+  const auto shards = static_cast<std::size_t>(options_.shards);
+  std::size_t bytes = 0;
+  for (const SavedVariable& saved : manifest_.variables) {
+    const auto entry =
+        std::ranges::find(catalog.entries(), title_of(saved.declaration), &Catalog::Entry::title);
+    const Declaration& declared =
+        entry != catalog.entries().end() ? entry->declaration : saved.declaration;
+    if (const auto* parameter = std::get_if<ParameterOptions>(&declared)) {
+      const auto elements =
+          static_cast<std::size_t>(parameter->replicated ? 0 : parameter->shape.elements());
+      bytes += elements / shards * planes_of(*parameter) * sizeof(float);
+      continue;
+    }
+    const auto& table = std::get<TableOptions>(declared);
+    // A shorter lifetime drops rows as they are read, and nothing tells how many.
+    if (table.evict_after_steps.value_or(INT64_MAX) <
+        std::get<TableOptions>(saved.declaration).evict_after_steps.value_or(0))
+      continue;
+    MemoryBudget unlimited(SIZE_MAX);
+    bytes += TableStore(table, 0, options_, unlimited)
+                 .bytes_with(saved.stored_rows / shards, saved.waiting_ids / shards);
+  }
+  if (bytes > options_.memory_bytes_max) {
+    fail("{:?} needs about {} bytes on shard {}, whose memory limit is {}", path_, bytes,
+         options_.shard, options_.memory_bytes_max);
+  }
+}
+
 void Loader::require_ready(const Catalog& catalog) {
   if (!work_.advance(0)) fail("{:?} has not been verified", path_);
   for (const Catalog::Entry& entry : catalog.entries()) {

@@ -18,6 +18,8 @@ class Loader {
 
   /// Reads about `bytes`, and returns whether verifying or restoring is done.
   bool advance(std::size_t bytes) { return work_.advance(bytes); }
+  /// Throws Error if an even share of the checkpoint is past the shard's memory limit.
+  void require_room(const Catalog& catalog) const;
   /// Throws Error unless verifying is done and the catalog has the checkpoint's tables.
   void require_ready(const Catalog& catalog);
   /// Empties the catalog's tables, and starts restoring.

@@ -102,6 +102,8 @@ void Client::judge(const Call& call, Outbox& outbox) {
     std::vector<std::string> names;
     names.reserve(stalled.size());
     for (const int shard : stalled) names.push_back(shard_name(shard));
+    // A server's shards follow one another, and have one name.
+    names.erase(std::unique(names.begin(), names.end()), names.end());
     return abort(waited_for(options_.timeout, fmt::format("{}", fmt::join(names, ", "))) +
                      (checkpoint_.empty() ? "" : name_checkpoint()),
                  outbox);
@@ -118,6 +120,7 @@ void Client::judge(const Call& call, Outbox& outbox) {
   }
   if (const WaitMonitor::Absence silent = monitor_->silent_workers(call.unanswered);
       !silent.workers.empty()) {
+    if (!silent.overdue) return;
     return abort(fmt::format("{}, from which {} has {}",
                              waited_for(options_.timeout, name_workers(silent.workers)),
                              shard_name(silent.shard),

@@ -49,21 +49,22 @@ std::vector<int> WaitMonitor::stalled_shards(std::span<const int> shards) const 
 }
 
 WaitMonitor::Absence WaitMonitor::silent_workers(std::span<const int> shards) const {
+  Absence nearly;
   for (const int shard : shards) {
     const Report* report = recent(shard);
     if (report == nullptr) continue;
     Absence absence = {shard};
-    bool overdue = false;
     for (const auto& [worker, sign] : report->workers) {
       // Those that fell silent together are named together.
       if (watched_ - sign.time < timeout_ - 2 * interval()) continue;
-      overdue = overdue || watched_ - sign.time >= timeout_;
+      absence.overdue = absence.overdue || watched_ - sign.time >= timeout_;
       absence.workers.push_back(worker);
       absence.unheard = absence.unheard && sign.messages == 0;
     }
-    if (overdue) return absence;
+    if (absence.overdue) return absence;
+    if (!absence.workers.empty()) nearly = std::move(absence);
   }
-  return {};
+  return nearly;
 }
 
 std::vector<int> WaitMonitor::late_workers(std::span<const int> shards) const {

@@ -23,6 +23,8 @@ class WaitMonitor {
     std::vector<int> workers{};
     /// Whether none of them has ever sent it anything.
     bool unheard = true;
+    /// Whether the timeout has passed for one of them. Otherwise it is about to.
+    bool overdue = false;
   };
 
   /// The call has been waited for so long already, which does not count.
@@ -40,7 +42,7 @@ class WaitMonitor {
   /// Those that have given no reason for the wait for a whole timeout. If some of them are silent
   /// altogether, only those.
   std::vector<int> stalled_shards(std::span<const int> shards) const;
-  /// The workers that the first shard with any has not heard from for a whole timeout.
+  /// The workers that some shard has not heard from for a timeout, or nearly so.
   Absence silent_workers(std::span<const int> shards) const;
   /// All that the shards wait for, ascending.
   std::vector<int> late_workers(std::span<const int> shards) const;

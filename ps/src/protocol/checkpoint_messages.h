@@ -63,14 +63,23 @@ struct RestorePart {};
 /// Asks for the next slice of what was started.
 struct NextSlice {};
 
-using CheckpointRequest = std::variant<FindCheckpoint, OpenSave, WritePart, PublishSave,
-                                       AbandonSave, VerifyPart, RestorePart, NextSlice>;
+/// Shows whether standalone servers share their folder: the first shard marks it, all look for the
+/// mark, and the first clears it. Answered by Progress, which is not done if no mark could be made.
+struct CheckFolder {
+  enum class Phase : std::uint8_t { mark, look, clear };
+
+  Phase phase = Phase::mark;
+};
+
+using CheckpointRequest =
+    std::variant<FindCheckpoint, OpenSave, WritePart, PublishSave, AbandonSave, VerifyPart,
+                 RestorePart, NextSlice, CheckFolder>;
 
 /// Both are empty if there is no checkpoint that a load would take.
 struct Found {
   std::string path{};
   Array<char> manifest{};
-  /// Then: a sentence on the latest one that was passed over for not being whole, if there is one.
+  /// A sentence on a later one that was passed over, if there is one.
   std::string passed_over{};
 };
 
@@ -80,6 +89,8 @@ struct SaveOpened {
   /// The checkpoint that the increment rests on, if others will be pruned in its favour. It has to
   /// be verified first.
   std::optional<VerifyPart> base{};
+  /// Another job has the folder's lock, and no save is open.
+  bool busy = false;
 };
 
 struct Progress {

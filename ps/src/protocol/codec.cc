@@ -58,19 +58,20 @@ auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Waiting> auto& v) { return std::tie(v.workers, v.messages); }
 auto fields(Is<FindCheckpoint> auto& v) { return std::tie(v.folder); }
 auto fields(Is<OpenSave> auto& v) { return std::tie(v.folder, v.incremental, v.keep); }
+auto fields(Is<CheckFolder> auto& v) { return std::tie(v.phase); }
 auto fields(Is<Supplement> auto& v) { return std::tie(v.table, v.lr, v.optimizer_steps, v.replica); }
 auto fields(Is<WritePart> auto& v) { return std::tie(v.folder, v.number, v.incremental, v.supplements); }
 auto fields(Is<PublishSave> auto& v) { return std::tie(v.step, v.metadata); }
 auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
 auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest, v.passed_over); }
-auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental, v.base); }
+auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental, v.base, v.busy); }
 auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
 auto fields(Is<Ancestor> auto& v) { return std::tie(v.run, v.step); }
 auto fields(Is<Lineage> auto& v) { return std::tie(v.run, v.resumed); }
-auto fields(Is<History> auto& v) { return std::tie(v.lineage, v.revision, v.loaded_revision, v.saved_revision, v.loads, v.assigns, v.has_saved, v.has_metadata); }
+auto fields(Is<History> auto& v) { return std::tie(v.lineage, v.revision, v.loaded_revision, v.saved_revision, v.loads, v.has_saved, v.has_metadata); }
 auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step, v.contributors, v.history); }
 auto fields(Is<TableImage> auto& v) { return std::tie(v.declare, v.optimizer_steps); }
-auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed, v.flushed, v.assigning); }
+auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed, v.flushed, v.assigns, v.assigning); }
 auto fields(Is<WorkerImage> auto& v) { return std::tie(v.worker, v.standing); }
 auto fields(Is<HeldImage> auto& v) { return std::tie(v.worker, v.call, v.request); }
 auto fields(Is<Slice> auto& v) { return std::tie(v.table, v.place, v.arrays); }
@@ -158,6 +159,9 @@ class Reader {
   void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
   void read(Role& role) { role = static_cast<Role>(count<std::uint8_t>(2)); }
   void read(Flush::When& when) { when = static_cast<Flush::When>(count<std::uint8_t>(2)); }
+  void read(CheckFolder::Phase& phase) {
+    phase = static_cast<CheckFolder::Phase>(count<std::uint8_t>(2));
+  }
   void read(DType& dtype) {
     dtype = static_cast<DType>(count<std::uint8_t>(static_cast<std::size_t>(DType::complex128)));
   }

@@ -29,8 +29,6 @@ struct History {
   std::uint64_t loaded_revision = 0;
   std::uint64_t saved_revision = 0;
   std::uint64_t loads = 0;
-  /// Pieces of assigns since the latest load.
-  std::uint64_t assigns = 0;
   bool has_saved = false;
   /// Whether the latest save or load had metadata, so that the workers need it to resume.
   bool has_metadata = false;

@@ -40,7 +40,8 @@ struct Standing {
   bool dismissed = false;
   /// What it has flushed and is not applied yet.
   Step flushed{};
-  /// It has sent some pieces of an assign, and not the last.
+  /// How many pieces of assigns it has sent, and whether the latest was not its assign's last.
+  std::uint64_t assigns = 0;
   bool assigning = false;
 };
 

@@ -102,6 +102,9 @@ struct Abort {
 /// Sets memory aside for the rows that a push will make, until that step is applied. Answered at
 /// once by Done, or by Refused if they do not fit.
 struct Reserve {
+  /// The `step` for an assign. No step is numbered so high, so none frees that room.
+  static constexpr std::uint64_t for_assign = UINT64_MAX - 1;
+
   std::uint32_t table = 0;
   std::uint64_t step = 0;
   Array<std::int64_t> ids{};

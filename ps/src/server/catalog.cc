@@ -101,7 +101,9 @@ void Catalog::assign(const Assign& request) {
   table.assign(request, optimizer_of(entries_[request.table].declaration));
 }
 
-void Catalog::reserve(int worker, const Reserve& request) { hold(worker, request, "push"); }
+void Catalog::reserve(int worker, const Reserve& request) {
+  hold(worker, request, request.step == Reserve::for_assign ? "assign" : "push");
+}
 
 void Catalog::release(int worker, std::uint64_t step) { reservations_.release(worker, step); }
 

@@ -16,6 +16,9 @@ struct Position {
     /// Whether the shard also has its next step, and was not told to commit that.
     bool staged = false;
     bool dismissed = false;
+    /// As in Standing.
+    std::uint64_t assigns = 0;
+    bool assigning = false;
   };
 
   int shard = 0;
@@ -24,8 +27,6 @@ struct Position {
   /// A load that it has begun counts as done.
   History history{};
   std::uint32_t tables = 0;
-  /// Some worker's assign has reached it only in part.
-  bool assigning = false;
   std::vector<Worker> workers{};
 };
 

@@ -144,7 +144,8 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
   } else if (const auto* assign = std::get_if<Assign>(&request.body)) {
     archivist_.interrupt();
     catalog_.assign(*assign);
-    archivist_.note_assign();
+    archivist_.note_change();
+    ++members_[request.peer].assigns;
     members_[request.peer].assigning = !assign->last;
   } else if (const auto* retract = std::get_if<Retract>(&request.body)) {
     require_unused(retract->table);
@@ -296,7 +297,6 @@ Reply Shard::archive(const CheckpointRequest& request, Outbox& outbox) {
         each.steps = *step;
         each.last = {};
         each.flushed = {};
-        each.assigning = false;
       }
     }
     return reply;
@@ -330,8 +330,11 @@ void Shard::settle_all(Outbox& outbox) {
     release_dismissed();
   }
   if (!finished()) return;
+  // Pushes that have only followed a save, and no step, are the half of one that was broken off.
+  const bool ends_with_save = history().has_saved && history().revision == history().saved_revision;
   const auto has_more = [](const Member& each) { return !each.last.updates.empty(); };
-  std::ranges::any_of(members_, has_more) ? apply_together({}, outbox) : apply_flushed(outbox);
+  std::ranges::any_of(members_, has_more) && !ends_with_save ? apply_together({}, outbox)
+                                                             : apply_flushed(outbox);
 }
 
 void Shard::settle(Outbox& outbox) {

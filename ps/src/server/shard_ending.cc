@@ -13,14 +13,14 @@ Position Shard::end() {
   Position position = {.shard = options_.shard,
                        .replica = options_.replica,
                        .history = archivist_.history(),
-                       .tables = static_cast<std::uint32_t>(catalog_.entries().size()),
-                       .assigning = std::ranges::any_of(members_, &Member::assigning)};
+                       .tables = static_cast<std::uint32_t>(catalog_.entries().size())};
   if (archivist_.restoring()) {
     ++position.history.loads;
     position.history.loaded_revision = ++position.history.revision;
   }
   for (const Member& each : members_) {
-    position.workers.push_back({each.steps, each.staged.has_value(), each.dismissed});
+    position.workers.push_back(
+        {each.steps, each.staged.has_value(), each.dismissed, each.assigns, each.assigning});
   }
   archivist_.close();
   return position;
@@ -46,6 +46,8 @@ void Shard::catch_up(const Position& target) {
 std::set<std::string> Shard::lacks() const {
   std::set<std::string> lacks;
   if (torn_step_) lacks.insert(fmt::format("part of step {}, which failed", *torn_step_ + 1));
+  // So that a job which fails as it fills its tables does not hide the model that it would resume.
+  if (steps_applied_ == 0 && history().loads == 0 && !finished()) lacks.insert("a first step");
   for (const Catalog::Entry& entry : catalog_.entries()) {
     if (is_replicated(entry.declaration)) lacks.insert("the replicated " + entry.title);
     if (is_cached(entry.declaration) && !finished() &&

@@ -31,6 +31,8 @@ class TableStore final : public Store {
 
   /// Throws Error, starting with `operation`, if an array has no such rows.
   void require_ids(std::span<const std::int64_t> ids, std::string_view operation) const;
+  /// Its memory with so many more rows and counts.
+  std::size_t bytes_with(std::size_t rows, std::size_t counts) const;
   /// The most by which its memory can grow through pushes of so many ids.
   std::size_t growth_for(std::size_t ids) const;
   /// The same for just these distinct ids, in any steps from now on.
@@ -70,7 +72,6 @@ class TableStore final : public Store {
   bool update_located(const Change& change, std::span<const std::int64_t> ids, std::size_t missing,
                       const float* gradients);
   void first_row(std::int64_t id, float* row);
-  std::size_t bytes_with(std::size_t rows, std::size_t counts) const;
   void forget_pulls();
 
   const ShardOptions& options_;

@@ -273,8 +273,9 @@ void Gate::challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked
   if (options_.credentials.token.empty()) {
     const std::string distrust = distrust_of(*caller->stream);
     caller->trusted = distrust.empty();
-    // Once for a caller that tries again and again.
-    if (!caller->trusted && std::exchange(last_distrust_, distrust) != distrust) {
+    // Once for a caller that tries again and again. One that has hung up has no known user.
+    if (!caller->trusted && caller->stream->peer_user() &&
+        std::exchange(last_distrust_, distrust) != distrust) {
       options_.log(fmt::format("refused a caller that {}; {}", distrust, token_remedy));
     }
   }

@@ -61,6 +61,13 @@ void ShardHost::serve() {
   if (!options_.saves_at_end) return note_unsaved();
   if (!saver_ || (!saving() && saver_->result() > FinalSaver::Result::kept)) save();
   run_while([&] { return saving(); });
+  try {
+    const auto late = has_lost_ ? latest_of_run(*options_.files, ".", awaited_.run) : std::nullopt;
+    if (late && late->final && late->lacks.empty() && late->step >= awaited_.step)
+      has_lost_ = false;
+  } catch (const Error& error) {
+    log(error.what());
+  }
 }
 
 void ShardHost::note_unsaved() {
@@ -281,6 +288,9 @@ void ShardHost::finish_save() {
   if (result != FinalSaver::Result::needless ||
       std::ranges::any_of(session_->copies(), has_trained)) {
     has_lost_ = result > FinalSaver::Result::kept;
+    awaited_ = {session_->job().id, 0};
+    for (const Session::Copy& copy : session_->copies())
+      awaited_.step = std::max(awaited_.step, copy.shard->steps_applied());
   }
   if (!saver_->sentence().empty()) log(saver_->sentence());
   place_guests();

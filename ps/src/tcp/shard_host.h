@@ -87,6 +87,9 @@ class ShardHost {
   bool interrupted_ = false;
   /// Whether the latest job that has trained anything is not kept whole.
   bool has_lost_ = false;
+  /// Then: its id, and the step that a final checkpoint of it must have. A server that was late may
+  /// still publish one.
+  Ancestor awaited_;
   std::thread thread_;
 };
 
