@@ -139,6 +139,20 @@ def test_a_checkpoint_without_what_workers_held_hides_no_whole_one(
     assert saved_steps(marked) == 12
 
 
+def test_a_server_that_hands_a_job_over_does_not_answer_for_the_job_before(serve, folder):
+    servers = [serve("--checkpoint", folder) for _ in range(2)]
+    addresses = [server.address for server in servers]
+    with gs.connect(addresses) as earlier:
+        earlier.save(".", metadata="which the final checkpoint will lack")
+        train(earlier, 1)
+    with gs.connect(addresses, replicas=2) as worker:
+        train(worker, 2)
+        assert servers[1].stop() == 0
+        train(worker, 1)
+    assert servers[0].stop() == 0
+    assert saved_steps(folder) == 3
+
+
 def test_backups_stand_in_for_a_server_that_is_killed_after_the_job(serve, folder):
     survivor, victim = (serve("--checkpoint", folder, "--shards", 2) for _ in range(2))
     with gs.connect([survivor.address, victim.address], replicas=2) as worker:

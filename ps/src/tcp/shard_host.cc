@@ -15,6 +15,12 @@ constexpr std::size_t backlog_bytes_max = std::size_t{8} << 20;
 constexpr std::uint32_t job_shards_max = 1 << 20;
 constexpr std::uint64_t timeout_ms_max = std::uint64_t{1} << 40;
 
+bool has_trained(Session& session) {
+  return std::ranges::any_of(session.copies(), [](const Session::Copy& copy) {
+    return copy.shard->history().revision > copy.shard->history().loads;
+  });
+}
+
 }  // namespace
 
 ShardHost::ShardHost(const ServerOptions& options, const GateOptions& gate, int index)
@@ -41,6 +47,8 @@ void ShardHost::request_stop() {
   reactor_.post([this] {
     stopping_ = true;
     interrupted_ = session_ && !session_->over() && !session_->failure();
+    // A job that is handed over leaves no rows here to show that it was the latest to train.
+    if (interrupted_ && has_trained(*session_)) has_lost_ = false;
     if (session_ && !saver_) session_->stop();
     place_guests();
   });
@@ -71,13 +79,13 @@ void ShardHost::serve() {
 }
 
 void ShardHost::note_unsaved() {
-  const auto has_trained = [](const Session::Copy& copy) {
+  const auto is_unsaved = [](const Session::Copy& copy) {
     const History& history = copy.shard->history();
     return history.revision != history.loaded_revision &&
            history.revision != history.saved_revision;
   };
   has_lost_ =
-      interrupted_ && session_->failure() && std::ranges::any_of(session_->copies(), has_trained);
+      interrupted_ && session_->failure() && std::ranges::any_of(session_->copies(), is_unsaved);
   if (has_lost_) log("its tables are not saved, because the server has no --checkpoint folder");
 }
 
@@ -282,11 +290,7 @@ void ShardHost::finish_save() {
   saver_->finish();
   next_reassurance_ = nullptr;
   const FinalSaver::Result result = saver_->result();
-  const auto has_trained = [](const Session::Copy& copy) {
-    return copy.shard->history().revision > copy.shard->history().loads;
-  };
-  if (result != FinalSaver::Result::needless ||
-      std::ranges::any_of(session_->copies(), has_trained)) {
+  if (result != FinalSaver::Result::needless || has_trained(*session_)) {
     has_lost_ = result > FinalSaver::Result::kept;
     awaited_ = {session_->job().id, 0};
     for (const Session::Copy& copy : session_->copies())
