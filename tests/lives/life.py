@@ -190,6 +190,9 @@ class Life:
         """Some get the `first` signals, and the rest SIGTERM: at once, or when those have ended."""
         cluster, job = self._servers, self._servers.latest_job
         last = cluster.untouched()
+        # A server that stops leaves a running job's shards to their other replicas, and if one of
+        # those is killed then, that is a second fault.
+        hands_over = self._running is not None and SIGTERM in first.values()
         for index, number in first.items():
             cluster.send(index, number)
         if self._chance(0.5):
@@ -212,7 +215,8 @@ class Life:
                 because = f"the servers of job {job.plan.number} exited with {statuses}"
                 self._audit.promise(job.at_least(), whole=True, because=because)
         killed = statuses.count(-SIGKILL)
-        if job is None or (killed < job.plan.replicas and not self._may_lack):
+        survives = job is not None and killed < (1 if hands_over else job.plan.replicas)
+        if job is None or (survives and not self._may_lack):
             require(1 not in statuses, f"all could be saved, but the statuses are {statuses}")
         self._cluster = self._running = None
 
