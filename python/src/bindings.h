@@ -36,7 +36,14 @@ class ReleasedGil {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
 
+template <class Function>
+auto without_gil(const Function& function) {
+  const ReleasedGil released;
+  return function();
+}
+
 void bind_arrays(nb::module_& module);
+void bind_jobs(nb::module_& module);
 void bind_kernels(nb::module_& module);
 void bind_worker(nb::module_& module);
 

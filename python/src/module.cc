@@ -55,4 +55,5 @@ NB_MODULE(_core, module) {
   gradsum::python::bind_arrays(module);
   gradsum::python::bind_kernels(module);
   gradsum::python::bind_worker(module);
+  gradsum::python::bind_jobs(module);
 }
