@@ -13,6 +13,7 @@ gradsum_library(worker
   src/counters.cc
   src/future.cc
   src/job.cc
+  src/joint_pull.cc
   src/launch/advice.cc
   src/launch/launcher.cc
   src/launch/participant.cc
@@ -27,6 +28,7 @@ gradsum_library(worker
   src/table.cc
   src/table_assign.cc
   src/table_pull.cc
+  src/table_state.cc
   src/variable.cc
   src/worker.cc)
 target_link_libraries(gradsum_worker PUBLIC gradsum::ps)

@@ -66,7 +66,7 @@ GRADSUM_ELEMENT_RULE Element<V> apply(Ops ops, const AdamStep& rule, V gradient,
   const V m = old.plane0 + ops.constant(rule.mean_rate) * (g - old.plane0);
   const V v = old.plane1 + ops.constant(rule.square_rate) * (g * g - old.plane1);
   const V direction = quotient_or_zero(ops, m, ops.sqrt(v) + ops.constant(rule.eps));
-  return {old.w - ops.constant(rule.lr) * direction, m, v};
+  return {old.w * ops.constant(rule.shrink) - ops.constant(rule.lr) * direction, m, v};
 }
 
 template <class Ops, class V>

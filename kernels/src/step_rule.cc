@@ -27,8 +27,13 @@ StepRule rule_of(const RowwiseAdagrad& adagrad, double t) {
 StepRule rule_of(const Adam& adam, double t) {
   const auto [mean_beta, square_beta] = adam.betas;
   const double correction = std::sqrt(1 - std::pow(square_beta, t)) / (1 - std::pow(mean_beta, t));
-  return AdamStep{narrow(adam.lr * correction), narrow(adam.weight_decay), narrow(1 - mean_beta),
-                  narrow(1 - square_beta), narrow(adam.eps)};
+  const double decoupled = adam.decoupled_weight_decay ? adam.weight_decay : 0;
+  return AdamStep{narrow(adam.lr * correction),
+                  narrow(adam.weight_decay - decoupled),
+                  narrow(1 - mean_beta),
+                  narrow(1 - square_beta),
+                  narrow(adam.eps),
+                  narrow(1 - adam.lr * decoupled)};
 }
 
 StepRule rule_of(const Ftrl& ftrl, double /*t*/) {

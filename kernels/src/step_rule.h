@@ -43,6 +43,8 @@ struct AdamStep {
   float mean_rate;
   float square_rate;
   float eps;
+  /// What decoupled weight decay leaves of a value.
+  float shrink;
 };
 
 struct FtrlStep {

@@ -48,12 +48,15 @@ struct Describe {
     return {"RowwiseAdagrad", adagrad_settings(adagrad)};
   }
   Description operator()(const Adam& adam) const {
-    return {"Adam",
-            {{"lr", adam.lr},
-             {"betas[0]", adam.betas[0], Range::below_one},
-             {"betas[1]", adam.betas[1], Range::below_one},
-             {"eps", adam.eps},
-             {"weight_decay", adam.weight_decay}}};
+    Description description = {"Adam",
+                               {{"lr", adam.lr},
+                                {"betas[0]", adam.betas[0], Range::below_one},
+                                {"betas[1]", adam.betas[1], Range::below_one},
+                                {"eps", adam.eps},
+                                {"weight_decay", adam.weight_decay}}};
+    if (adam.decoupled_weight_decay)
+      description.settings.push_back({"decoupled_weight_decay", 1, Range::flag});
+    return description;
   }
   Description operator()(const Ftrl& ftrl) const {
     return {"Ftrl",
@@ -110,6 +113,10 @@ std::size_t state_width(const Optimizer& optimizer, std::size_t width) {
   if (std::holds_alternative<RowwiseAdagrad>(optimizer)) return 1;
   if (std::holds_alternative<Adagrad>(optimizer)) return AdagradStep::planes * width;
   return (std::holds_alternative<Adam>(optimizer) ? AdamStep::planes : FtrlStep::planes) * width;
+}
+
+bool have_same_state(const Optimizer& a, const Optimizer& b) {
+  return a.index() == b.index() && state_width(a, 1) == state_width(b, 1);
 }
 
 float gradient_limit(const Optimizer& optimizer) {

@@ -18,6 +18,9 @@ std::string to_string(const Optimizer& optimizer);
 /// The number of floats of state that go with `width` values.
 std::size_t state_width(const Optimizer& optimizer, std::size_t width);
 
+/// Whether either can go on from the state that the other has left.
+bool have_same_state(const Optimizer& a, const Optimizer& b);
+
 /// The least gradient that is too large for `optimizer`, whose state may hold its square.
 float gradient_limit(const Optimizer& optimizer);
 

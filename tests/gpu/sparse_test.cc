@@ -128,9 +128,10 @@ TEST_F(Sparse, ScalingAndClippingAgreeWithTheProcessor) {
 }
 
 TEST_F(Sparse, EveryOptimizerHasTheBitsOfTheProcessor) {
-  for (const Optimizer& optimizer :
-       std::vector<Optimizer>{Sgd{0.1}, Sgd{0.1, 0.9, 0.01, true}, Adagrad{0.1, 0.01, 0.01},
-                              RowwiseAdagrad{0.1}, Adam{0.1}, Ftrl{0.1, 1, 0.5, 0.1}}) {
+  for (const Optimizer& optimizer : std::vector<Optimizer>{
+           Sgd{0.1}, Sgd{0.1, 0.9, 0.01, true}, Adagrad{0.1, 0.01, 0.01}, RowwiseAdagrad{0.1},
+           Adam{0.1}, Adam{.lr = 0.1, .weight_decay = 0.5, .decoupled_weight_decay = true},
+           Ftrl{0.1, 1, 0.5, 0.1}}) {
     constexpr std::int64_t width = 17;
     const auto stored = static_cast<std::int64_t>(width + state_width(optimizer, width));
     const Twin table = twin(Tensor::full({6, stored}, 0.25));

@@ -19,6 +19,7 @@ const std::vector<Optimizer> optimizers = {
     RowwiseAdagrad{0.3, 0.2, 0.1, 0.5, 0.01},
     Adam{.lr = 0.1},
     Adam{.lr = 0.2, .betas = {0.7, 0.9}, .eps = 0.01, .weight_decay = 0.1},
+    Adam{.lr = 0.2, .weight_decay = 0.5, .decoupled_weight_decay = true},
     Ftrl{},
     Ftrl{.lr = 0.5, .beta = 0.3, .l1 = 0.4, .l2 = 0.2, .initial_accumulator_value = 0.1},
 };
@@ -41,6 +42,10 @@ struct PlainValue {
          (std::sqrt(o.initial_accumulator_value + first) + o.eps);
   }
   void apply(const Adam& o, double g, double /*mean_square*/) {
+    if (o.decoupled_weight_decay) {
+      g -= o.weight_decay * w;
+      w *= 1 - o.lr * o.weight_decay;
+    }
     first += (1 - o.betas[0]) * (g - first);
     second += (1 - o.betas[1]) * (g * g - second);
     w -= o.lr * std::sqrt(1 - std::pow(o.betas[1], t)) / (1 - std::pow(o.betas[0], t)) * first /

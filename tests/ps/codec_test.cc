@@ -38,13 +38,16 @@ Step sample_step() {
                        .pushed = true,
                        .ids = Array(std::vector<std::int64_t>{-1, (1LL << 53) + 1, 5}),
                        .gradients = Array(std::vector<float>{1, 2, 3})},
-                      {.table = 2, .lr = 0.25}}};
+                      {.table = 2, .lr = 0.25, .optimizer = Sgd{}}}};
 }
 
 std::vector<Message> samples() {
   return {request(Declare{.declaration = TableOptions{.name = "t", .dim = 2, .rows = 5}}),
           request(Declare{.declaration = ParameterOptions{.name = "p", .shape = {2, 3}}}),
           request(Pull{2, Array(std::vector<std::int64_t>{1, 2})}),
+          request(Pulls{{{2, Array(std::vector<std::int64_t>{1, 2})}, {3}}}),
+          request(ReadRows{2, Array(std::vector<std::int64_t>{1})}),
+          request(Redefine{2, Adam{.decoupled_weight_decay = true}, 5, Normal{}, true}),
           request(sample_step()),
           request(Meet{"broadcast", 7}),
           request(Leave{}),
@@ -57,6 +60,8 @@ std::vector<Message> samples() {
           reply(SaveOpened{3, true, VerifyPart{"base", 7}}),
           reply(Found{"folder", Array(std::vector{'m'})}),
           reply(Progress{true, "warning", {Array(std::vector<float>{1})}}),
+          reply(RowSets{{{Array(std::vector<float>{1})}, {}}}),
+          reply(StoredRows{Array(std::vector<float>{1}), 3}),
           reply(Done{}),
           reply(Rows{Array(std::vector<float>{1})}),
           reply(Met{Array(std::vector{0, 2}), Array(std::vector<std::int64_t>{5, 6})}),

@@ -52,12 +52,48 @@ TEST(Copy, AReplicaThatCatchesUpDuringTrainingEndsEqual) {
     Catalog::Cursor cursor;
     while (const std::optional<Slice> slice = source.copy_out(cursor, traffic.below(200))) {
       target.copy_in(*slice);
+      if (seed % 3 == 0 && traffic.below(10) == 0) {
+        const Redefine change = {.optimizer = traffic.below(2) == 0 ? Optimizer(Sgd{}) : Adagrad{}};
+        for (Catalog* catalog : {&source, &target}) catalog->redefine(change);
+      }
       train(traffic.below(3), {&source, &target});
     }
     for (int round = 0; round < 10; ++round) {
       ASSERT_EQ(state_of(source), state_of(target));
       train(3, {&source, &target});
     }
+  }
+}
+
+TEST(Redefine, RowsKeepTheirValuesAndTheirLifetimesAndTheStateStartsAfresh) {
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    SCOPED_TRACE(seed);
+    Traffic traffic(seed);
+    const ShardOptions options;
+    Catalog changed(options);
+    Catalog steady(options);
+    TableOptions table = traffic.table();
+    table.optimizer = Sgd{.lr = 1};
+    for (Catalog* catalog : {&changed, &steady}) {
+      catalog->restart(traffic.clock());
+      catalog->declare({0, table});
+    }
+    for (int round = 0; round < 60; ++round) {
+      const Traffic::Call call = traffic.call();
+      for (Catalog* catalog : {&changed, &steady}) call.make(*catalog);
+      if (round % 10 != 5) continue;
+      changed.redefine(
+          {.optimizer = Adagrad{.initial_accumulator_value = 2}, .optimizer_steps = 4});
+      const Ids id = traffic.ids();
+      const StoredRows stored = changed.read_rows({0, Array(id)});
+      EXPECT_EQ(stored.optimizer_steps, 4);
+      EXPECT_GE(std::ranges::count(stored.rows.span(), 2.0F), std::ssize(id) * Traffic::dim);
+      changed.redefine({.optimizer = table.optimizer});
+    }
+    const Ids all = ids_from(0, Traffic::ids_max);
+    EXPECT_EQ(pulled(changed, all), pulled(steady, all));
+    EXPECT_EQ(changed.entries()[0].store->usage().memory_bytes,
+              steady.entries()[0].store->usage().memory_bytes);
   }
 }
 

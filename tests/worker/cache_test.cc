@@ -262,5 +262,19 @@ TEST(Cache, NoRowIsEvictedWhileItsGradientIsHeld) {
   }
 }
 
+TEST(Pull, SeveralTablesArePulledWithOneMessageEachWay) {
+  WatchedJob job("sync");
+  const Table users = job.worker.table({.name = "users", .dim = 1});
+  const Table items = job.worker.table({.name = "items", .dim = 2, .init = Constant{3}});
+  users.assign({7, 9}, {1, 2});
+  const std::vector<std::int64_t> ids = {9, 7, 9};
+  job.take_traffic();
+  const std::vector<Tensor> rows = job.worker.pull({{users, ids}, {items, {5}}});
+  EXPECT_EQ(job.take_traffic().messages, 2);
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(rows[0].to_vector<float>(), (std::vector<float>{2, 1, 2}));
+  EXPECT_EQ(rows[1].to_vector<float>(), (std::vector<float>{3, 3}));
+}
+
 }  // namespace
 }  // namespace gradsum::test

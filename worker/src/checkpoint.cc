@@ -115,7 +115,7 @@ void require_fit(Job& job, const Located& checkpoint) {
       fail("load: {:?} has no {}; declare what is new after loading", checkpoint.path,
            ps::title_of(variable->declaration()));
     }
-    ps::restored(variable->declaration(), saved->declaration);
+    variable->require_loadable(saved->declaration);
   }
 }
 

@@ -19,13 +19,17 @@ Tensor FutureState::get() {
   return result_;
 }
 
+void require_values(const ps::Rows& rows, int shard, std::size_t count, DType wire) {
+  const std::size_t got = wire == DType::float32 ? rows.values.size() : rows.narrow.size();
+  if (got != count) fail("pull: expected {} values from server {}, got {}", count, shard, got);
+}
+
 const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count, DType wire) {
   static const ps::Rows none;
   if (count == 0) return none;
   const auto* rows = std::get_if<ps::Rows>(&call.replies[shard]);
   if (rows == nullptr) fail("pull: expected {} values from server {}, got none", count, shard);
-  const std::size_t got = wire == DType::float32 ? rows->values.size() : rows->narrow.size();
-  if (got != count) fail("pull: expected {} values from server {}, got {}", count, shard, got);
+  require_values(*rows, shard, count, wire);
   return *rows;
 }
 

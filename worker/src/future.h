@@ -29,6 +29,8 @@ class FutureState {
   Tensor result_;
 };
 
+/// Throws Error unless `rows`, from `shard`, has `count` values of type `wire`.
+void require_values(const ps::Rows& rows, int shard, std::size_t count, DType wire);
 /// What `shard` sent. Throws Error unless it has `count` values of type `wire`.
 const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count, DType wire);
 

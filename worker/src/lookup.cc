@@ -34,7 +34,8 @@ std::vector<std::uint16_t> LookupState::counts() const {
 
 /// A message may be a lookup's last owner, and the node's background thread may drop it.
 struct LookupPool::Spares {
-  static constexpr std::size_t count_max = 8;
+  /// A step keeps one for each of its tables.
+  static constexpr std::size_t count_max = 256;
 
   std::mutex mutex;
   std::vector<std::unique_ptr<LookupState>> states;

@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/src/fail.h"
 #include "worker/src/job.h"
 
 namespace gradsum::detail {
 namespace {
+
+/// How many rows of `width` floats go in one call.
+std::size_t rows_in_piece(std::size_t width) {
+  return (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
+}
 
 void release(Job& job, const char* operation, std::uint64_t ticket) {
   job.complete(*job.node().start(operation, job.to_all_shards(ps::Release{ticket}), 0));
@@ -38,9 +44,9 @@ void reserve(Job& job, const char* operation, std::uint64_t ticket, ps::Client::
   }
 }
 
-void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_t width) {
-  const std::size_t piece =
-      (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
+void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_t width,
+                 bool with_state) {
+  const std::size_t piece = rows_in_piece(width);
   const std::uint64_t ticket = job.new_ticket();
   for_each_piece(job, rows, piece, 0, [&](std::span<const ps::Update> dealt, bool /*last*/) {
     ps::Client::Outbox requests;
@@ -56,15 +62,66 @@ void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_
       ps::Client::Outbox requests;
       for (int shard = 0; shard < job.shards(); ++shard) {
         // Even with no rows, so that all shards know that the table has changed.
-        requests.push_back(
-            {.peer = shard,
-             .body = ps::Assign{table, dealt[shard].ids, dealt[shard].gradients, last}});
+        requests.push_back({.peer = shard,
+                            .body = ps::Assign{table, dealt[shard].ids, dealt[shard].gradients,
+                                               last, with_state}});
       }
       job.complete(*job.node().start("assign", std::move(requests), 0));
     });
     release(job, "assign", ticket);
   } catch (const std::exception& error) {
     // Some rows are overwritten and some are not.
+    job.node().fail(error.what());
+  }
+}
+
+std::int64_t read_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids,
+                       std::size_t width, float* out) {
+  ps::Partition partition;
+  std::int64_t optimizer_steps = 0;
+  do {
+    const std::span<const std::int64_t> piece =
+        ids.first(std::min(ids.size(), rows_in_piece(width)));
+    ids = ids.subspan(piece.size());
+    partition.build(piece, job.shards());
+    std::vector<std::int64_t> dealt(piece.size());
+    std::vector<std::size_t> origins(piece.size());
+    for (std::size_t i = 0; i < piece.size(); ++i) {
+      const std::size_t place = job.shards() > 1 ? partition.places[i] : i;
+      dealt[place] = piece[i];
+      origins[place] = i;
+    }
+    const ps::Array<std::int64_t> all(std::move(dealt));
+    ps::Client::Outbox requests;
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      requests.push_back({.peer = shard,
+                          .body = ps::ReadRows{table, all.part(partition.offsets[shard],
+                                                               partition.offsets[shard + 1])}});
+    }
+    const std::shared_ptr<const ps::Call> call = job.node().start("read", std::move(requests), 0);
+    job.complete(*call);
+    for (int shard = 0; shard < job.shards(); ++shard) {
+      const ps::Range range = {partition.offsets[shard], partition.offsets[shard + 1]};
+      const auto* stored = std::get_if<ps::StoredRows>(&call->replies[shard]);
+      if (stored == nullptr || stored->rows.size() != range.size() * width)
+        fail("read: expected {} rows of {} values from server {}", range.size(), width, shard);
+      for (std::size_t i = 0; i < range.size(); ++i)
+        std::copy_n(stored->rows.data() + i * width, width, out + origins[range.begin + i] * width);
+      optimizer_steps = stored->optimizer_steps;
+    }
+    out += piece.size() * width;
+  } while (!ids.empty());
+  return optimizer_steps;
+}
+
+void redefine_table(Job& job, ps::Redefine change) {
+  change.trial = true;
+  job.complete(*job.node().start("optimizer", job.to_all_shards(change), 0));
+  change.trial = false;
+  try {
+    job.complete(*job.node().start("optimizer", job.to_all_shards(change), 0));
+  } catch (const std::exception& error) {
+    // Some shards have the new optimizer and some do not.
     job.node().fail(error.what());
   }
 }

@@ -15,6 +15,16 @@
 
 namespace gradsum::detail {
 
+namespace {
+
+void require_same_state(const ps::Declaration& declared, const ps::Declaration& saved) {
+  if (have_same_state(ps::optimizer_of(declared), ps::optimizer_of(saved))) return;
+  fail("the checkpoint has {}, which differs in kind of optimizer from {}", ps::describe(saved),
+       ps::describe(declared));
+}
+
+}  // namespace
+
 Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job)
     : declaration_(std::move(declaration)),
       declared_(declaration_),
@@ -31,11 +41,17 @@ std::shared_ptr<Job> Variable::job() const {
   return job;
 }
 
+void Variable::require_loadable(const ps::Declaration& saved) const {
+  ps::restored(declaration_, saved);
+  if (!any_optimizer_) require_same_state(declaration_, saved);
+}
+
 void Variable::redeclare(const ps::Declaration& declaration) {
   const std::string description = ps::describe(declaration);
   if (description != ps::describe(declared_) && description != ps::describe(declaration_)) {
     if (!inherited_) fail("declare: {} already exists as {}", description, ps::describe(declared_));
     ps::validate(declaration);
+    if (!any_optimizer_) require_same_state(declaration, declared_);
     if (ps::describe(ps::restored(declaration, declared_)) != ps::describe(declared_)) {
       fail("declare: {} was loaded as {}; to change its options, declare it before loading",
            description, ps::describe(declared_));
@@ -60,6 +76,18 @@ void Variable::set_lr(double lr) {
   lr_step_ = step;
 }
 
+void Variable::set_optimizer(const Optimizer& optimizer) {
+  lr_step_ = job()->steps();
+  ps::optimizer_of(declaration_) = optimizer;
+  has_new_optimizer_ = true;
+}
+
+void Variable::redefined(ps::Declaration declaration) {
+  lr_step_ = job()->steps();
+  declaration_ = std::move(declaration);
+  has_new_optimizer_ = false;
+}
+
 void Variable::adopt_lr(double lr) {
   std::visit([&](auto& rule) { rule.lr = lr; }, ps::optimizer_of(declaration_));
 }
@@ -76,6 +104,7 @@ void Variable::restart(const ps::Declaration& saved) {
   declaration_ = ps::restored(declaration_, saved);
   lr_.reset();
   lr_step_ = 0;
+  has_new_optimizer_ = false;
   discard_gradient();
 }
 
@@ -84,8 +113,10 @@ void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
     if (replica() != nullptr) {
       replica()->lr = lr_;
     } else {
-      updates.assign(static_cast<std::size_t>(job.shards()),
-                     {.table = number_, .pushed = pushed(), .lr = lr_});
+      ps::Update update = {.table = number_, .pushed = pushed(), .lr = lr_};
+      if (std::exchange(has_new_optimizer_, false))
+        update.optimizer = ps::optimizer_of(declaration_);
+      updates.assign(static_cast<std::size_t>(job.shards()), update);
     }
     lr_.reset();
     if (pushed()) take_gradient(job, updates);

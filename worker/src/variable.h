@@ -48,11 +48,18 @@ class Variable {
   void set_limited() { limited_ = true; }
   /// It came with a checkpoint, and waits for the caller's declaration.
   void set_inherited() { inherited_ = true; }
+  bool inherited() const { return inherited_; }
+  /// Its owner chooses the optimizer as it goes, so a load may bring one of any kind.
+  void allow_any_optimizer() { any_optimizer_ = true; }
+  /// Throws Error unless `saved` can be loaded into it.
+  void require_loadable(const ps::Declaration& saved) const;
   /// A later declaration of the same name. Throws Error unless it is the same; the first for an
   /// inherited variable only has to fit.
   void redeclare(const ps::Declaration& declaration);
 
   void set_lr(double lr);
+  /// As set_lr, for all settings. The shards refuse one that needs another state.
+  void set_optimizer(const Optimizer& optimizer);
   /// The rate that the current step will set.
   std::optional<double> lr() const { return lr_; }
   /// The shards have applied step number `step`, and then had this rate. Any worker may have set
@@ -64,7 +71,7 @@ class Variable {
   /// discarded.
   void restart(const ps::Declaration& saved);
   virtual bool pushed() const = 0;
-  bool changed() const { return pushed() || lr_; }
+  bool changed() const { return pushed() || lr_ || has_new_optimizer_; }
   /// Null if it is on the servers.
   virtual Replica* replica() { return nullptr; }
   /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
@@ -77,6 +84,8 @@ class Variable {
   virtual void send_cache(Job& /*job*/) {}
 
  protected:
+  /// After the shards have been given `declaration` in place of this one.
+  void redefined(ps::Declaration declaration);
   bool limited() const { return limited_; }
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
@@ -113,6 +122,8 @@ class Variable {
   std::optional<double> lr_;
   /// The step in which this worker last set the rate.
   std::uint64_t lr_step_ = 0;
+  bool has_new_optimizer_ = false;
+  bool any_optimizer_ = false;
   bool inherited_ = false;
   bool limited_ = false;
   Tally tally_;

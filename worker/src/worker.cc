@@ -8,6 +8,7 @@
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/counters.h"
 #include "worker/src/job.h"
+#include "worker/src/joint_pull.h"
 
 namespace gradsum {
 
@@ -43,6 +44,21 @@ Table Worker::table(const TableOptions& options) {
 Parameter Worker::parameter(const ParameterOptions& options) {
   const ps::Span span = job().node().span("declare");
   return Parameter(job().declare(options));
+}
+
+std::vector<Tensor> Worker::pull(const std::vector<TableIds>& pulls) const {
+  const ps::Span span = job().node().span("pull");
+  std::vector<detail::JointPull::Part> parts;
+  parts.reserve(pulls.size());
+  for (const auto& [table, ids] : pulls) {
+    detail::TableState& state = *detail::TableState::of(table);
+    parts.push_back({&state, state.begin_pull(ids)});
+  }
+  detail::JointPull joint(job(), std::move(parts));
+  std::vector<Tensor> results;
+  results.reserve(pulls.size());
+  for (std::size_t i = 0; i < pulls.size(); ++i) results.push_back(joint.expand(i));
+  return results;
 }
 
 void Worker::step() {

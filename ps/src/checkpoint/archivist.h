@@ -31,6 +31,11 @@ class Archivist {
   void interrupt();
   /// The same, before a change to the tables' contents.
   void note_change();
+  /// The same, for a change that no increment can express.
+  void note_redefinition() {
+    note_change();
+    base_.reset();
+  }
   void note_saved(const Saved& news);
 
   const History& history() const { return history_; }

@@ -42,8 +42,9 @@ void Loader::require_room(const Catalog& catalog) const {
   for (const SavedVariable& saved : manifest_.variables) {
     const auto entry =
         std::ranges::find(catalog.entries(), title_of(saved.declaration), &Catalog::Entry::title);
-    const Declaration& declared =
-        entry != catalog.entries().end() ? entry->declaration : saved.declaration;
+    const Declaration declared = entry != catalog.entries().end()
+                                     ? restored(entry->declaration, saved.declaration)
+                                     : saved.declaration;
     if (const auto* parameter = std::get_if<ParameterOptions>(&declared)) {
       const auto elements =
           static_cast<std::size_t>(parameter->replicated ? 0 : parameter->shape.elements());

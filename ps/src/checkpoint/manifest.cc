@@ -60,6 +60,8 @@ void read_choice(const Json& json, std::span<const char* const> names, std::vari
 }
 
 // These options are written only where they are not the default.
+constexpr const char* decoupled_key = "decoupled_weight_decay";
+
 void write_dtype(const char* key, DType dtype, Json& json) {
   if (dtype != DType::float32) json[key] = to_string(dtype);
 }
@@ -96,6 +98,9 @@ Json write_variable(const SavedVariable& variable) {
       [&](const auto& options) {
         json["name"] = options.name;
         json["optimizer"] = write_choice(options.optimizer, optimizer_names);
+        const auto* adam = std::get_if<Adam>(&options.optimizer);
+        if (adam != nullptr && adam->decoupled_weight_decay)
+          json["optimizer"][decoupled_key] = true;
         json["init"] = write_choice(options.init, init_names);
         json["reduce"] = to_string(options.reduce);
         json["seed"] = options.seed;
@@ -133,6 +138,8 @@ SavedVariable read_variable(const Json& json) {
       [&](auto& options) {
         json.at("name").get_to(options.name);
         read_choice(json.at("optimizer"), optimizer_names, options.optimizer);
+        if (auto* adam = std::get_if<Adam>(&options.optimizer))
+          adam->decoupled_weight_decay = json.at("optimizer").value(decoupled_key, false);
         read_choice(json.at("init"), init_names, options.init);
         options.reduce =
             json.at("reduce").get<std::string>() == "mean" ? Reduce::mean : Reduce::sum;
@@ -293,11 +300,9 @@ Declaration restored(const Declaration& declared, const Declaration& saved) {
   return std::visit(
       [&]<class Options>(Options options) -> Declaration {
         const auto* old = std::get_if<Options>(&saved);
-        if (old == nullptr || !same_geometry(options, *old) ||
-            options.optimizer.index() != old->optimizer.index() ||
-            state_width(options.optimizer, 1) != state_width(old->optimizer, 1)) {
-          fail("the checkpoint has {}, which differs in size or kind of optimizer from {}",
-               describe(saved), describe(declared));
+        if (old == nullptr || !same_geometry(options, *old)) {
+          fail("the checkpoint has {}, which differs in size from {}", describe(saved),
+               describe(declared));
         }
         options.optimizer = old->optimizer;
         options.init = old->init;

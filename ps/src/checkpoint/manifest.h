@@ -81,7 +81,7 @@ std::string shard_name(int shard);
 void require_utf8(std::string_view text, const std::string& what);
 
 /// What `declared` becomes when `saved` is loaded into it: it takes the optimizer, the init and the
-/// seed. Throws Error showing both if the saved values do not fit.
+/// seed. Throws Error showing both if their sizes differ.
 Declaration restored(const Declaration& declared, const Declaration& saved);
 
 }  // namespace gradsum::ps

@@ -20,7 +20,7 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
 auto fields(Is<Sgd> auto& v) { return std::tie(v.lr, v.momentum, v.weight_decay, v.nesterov); }
 template <class T> requires Is<T, Adagrad> || Is<T, RowwiseAdagrad>
 auto fields(T& v) { return std::tie(v.lr, v.lr_decay, v.weight_decay, v.initial_accumulator_value, v.eps); }
-auto fields(Is<Adam> auto& v) { return std::tie(v.lr, v.betas[0], v.betas[1], v.eps, v.weight_decay); }
+auto fields(Is<Adam> auto& v) { return std::tie(v.lr, v.betas[0], v.betas[1], v.eps, v.weight_decay, v.decoupled_weight_decay); }
 auto fields(Is<Ftrl> auto& v) { return std::tie(v.lr, v.beta, v.l1, v.l2, v.initial_accumulator_value); }
 auto fields(Is<Constant> auto& v) { return std::tie(v.value); }
 auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
@@ -29,8 +29,11 @@ auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v
 auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
 auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
-auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last); }
-auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts); }
+auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last, v.with_state); }
+auto fields(Is<Pulls> auto& v) { return std::tie(v.pulls); }
+auto fields(Is<ReadRows> auto& v) { return std::tie(v.table, v.ids); }
+auto fields(Is<Redefine> auto& v) { return std::tie(v.table, v.optimizer, v.optimizer_steps, v.init, v.trial); }
+auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts, v.optimizer); }
 auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }
 auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
@@ -53,6 +56,8 @@ auto fields(Is<Lost> auto& v) { return std::tie(v.worker, v.reason); }
 auto fields(Is<Expelled> auto& v) { return std::tie(v.steps); }
 auto fields(Is<Parcel> auto& v) { return std::tie(v.bytes); }
 auto fields(Is<Rows> auto& v) { return std::tie(v.values, v.narrow); }
+auto fields(Is<RowSets> auto& v) { return std::tie(v.sets); }
+auto fields(Is<StoredRows> auto& v) { return std::tie(v.rows, v.optimizer_steps); }
 auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
 auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
 auto fields(Is<Waiting> auto& v) { return std::tie(v.workers, v.messages); }

@@ -28,6 +28,17 @@ struct Pull {
   Array<std::int64_t> ids{};
 };
 
+/// Several pulls in one message. Answered at once by RowSets.
+struct Pulls {
+  std::vector<Pull> pulls{};
+};
+
+/// Answered at once by StoredRows.
+struct ReadRows {
+  std::uint32_t table = 0;
+  Array<std::int64_t> ids{};
+};
+
 /// Answered at once by Done.
 struct Assign {
   std::uint32_t table = 0;
@@ -35,6 +46,20 @@ struct Assign {
   Array<float> rows{};
   /// Whether this piece ends the worker's assign.
   bool last = true;
+  /// Whether each row's values are followed by its optimizer state.
+  bool with_state = false;
+};
+
+/// Gives a table another optimizer, whose state starts afresh. Answered at once by Done, or by
+/// Refused if that state does not fit.
+struct Redefine {
+  std::uint32_t table = 0;
+  Optimizer optimizer{};
+  std::int64_t optimizer_steps = 0;
+  /// With it, all rows are dropped and start from this.
+  std::optional<Initializer> init{};
+  /// It only asks whether the shard would refuse.
+  bool trial = false;
 };
 
 /// One worker's step for one table on one shard. Ids are distinct. Every shard hears of a push,
@@ -49,6 +74,8 @@ struct Update {
   Array<std::uint16_t> narrow{};
   /// With a min_count: how often each id was pushed, up to 65,535.
   Array<std::uint16_t> counts{};
+  /// All settings of the table's optimizer from this step on. Its state stays.
+  std::optional<Optimizer> optimizer{};
 };
 
 /// Answered by Done, once that step of every worker is applied; under async, at once. Tables
@@ -196,6 +223,18 @@ struct Rows {
   bool lent = false;
 };
 
+/// In the order of the pulls.
+struct RowSets {
+  std::vector<Rows> sets{};
+};
+
+/// For each id its values, exactly whatever the wire, followed by its optimizer state.
+struct StoredRows {
+  Array<float> rows{};
+  /// The optimizer's t.
+  std::int64_t optimizer_steps = 0;
+};
+
 /// The workers that met, ascending, each one's count, and the first one's note.
 struct Met {
   Array<std::int32_t> workers{};
@@ -239,11 +278,12 @@ struct Parcel {
 };
 
 /// A type's place in these lists is its number on the wire.
-using Request = std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest,
-                             Assign, Reserve, Flush, ReadCounters, Stage, Commit, Expel, Dismiss,
-                             Post, Collect, Heartbeat, Retract, Release, Saved>;
+using Request =
+    std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
+                 Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Post, Collect, Heartbeat,
+                 Retract, Release, Saved, Pulls, ReadRows, Redefine>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
-                           Declared, Counted, Lost, Expelled, Parcel>;
+                           Declared, Counted, Lost, Expelled, Parcel, RowSets, StoredRows>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

@@ -14,7 +14,9 @@ constexpr std::size_t open_calls_max = 65'536;
 
 /// Whether its result depends on the server's disk or free memory, and no later step on it.
 bool is_local(const Request& request, const Reply& reply) {
-  return std::holds_alternative<CheckpointRequest>(request) ||
+  const auto* redefine = std::get_if<Redefine>(&request);
+  return (redefine != nullptr && redefine->trial) ||
+         std::holds_alternative<CheckpointRequest>(request) ||
          std::holds_alternative<Reserve>(request) || std::holds_alternative<Release>(request) ||
          (std::holds_alternative<Assign>(request) && std::holds_alternative<Refused>(reply));
 }

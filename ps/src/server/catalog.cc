@@ -4,6 +4,7 @@
 #include <forward_list>
 
 #include "core/src/fail.h"
+#include "kernels/src/update_rule.h"
 #include "ps/src/checkpoint/manifest.h"
 #include "ps/src/server/copying.h"
 #include "ps/src/server/parameter_store.h"
@@ -92,6 +93,55 @@ Rows Catalog::pull(const Pull& request) {
                   parameter != nullptr ? parameter->part().range.begin : 0, options_.buffers);
 }
 
+RowSets Catalog::pull(const Pulls& request) {
+  RowSets reply;
+  reply.sets.reserve(request.pulls.size());
+  std::size_t floats = 0;
+  for (const Pull& each : request.pulls) {
+    table_of(each.table, "pull");
+    const Rows& rows = reply.sets.emplace_back(pull(each));
+    floats += rows.values.size() + rows.narrow.size();
+    require_reply_fits(floats, options_);
+  }
+  return reply;
+}
+
+StoredRows Catalog::read_rows(const ReadRows& request) {
+  const Entry& source = entry(request.table);
+  return {table_of(request.table, "read")
+              .read_rows(request.ids.span(), optimizer_of(source.declaration)),
+          source.optimizer_steps};
+}
+
+void Catalog::redefine(const Redefine& request) {
+  TableStore& table = table_of(request.table, "optimizer");
+  Entry& target = entries_[request.table];
+  auto options = std::get<TableOptions>(target.declaration);
+  options.optimizer = request.optimizer;
+  options.init = request.init.value_or(options.init);
+  validate(options);
+  if (request.optimizer_steps < 0 || request.optimizer_steps > INT64_MAX / 2)
+    fail("optimizer: a count of {} steps is out of range", request.optimizer_steps);
+  if (const std::size_t growth = request.init ? 0 : table.growth_for(request.optimizer);
+      growth > budget_.room()) {
+    fail(
+        "optimizer: no room for the state of {} on shard {}, whose memory limit is {} bytes: its "
+        "tables use {}, and {} needs {} more",
+        target.title, options_.shard, budget_.bytes_max(), budget_.used(),
+        to_string(request.optimizer), growth);
+  }
+  if (request.trial) return;
+  if (request.init) {
+    reset(request.table, options, request.optimizer_steps);
+  } else {
+    reservations_.forget_growth();
+    table.restart_state(request.optimizer);
+    target.declaration = options;
+    target.optimizer_steps = request.optimizer_steps;
+  }
+  list_rates();
+}
+
 void Catalog::assign(const Assign& request) {
   TableStore& table = table_of(request.table, "assign");
   if (!reservations_.empty()) {
@@ -174,6 +224,12 @@ void Catalog::check(const Step& step) const {
     check_wire(update, target.declaration);
     target.store->check(update);
     if (update.lr) with_lr(optimizer_of(target.declaration), *update.lr, "set_lr");
+    if (!update.optimizer) continue;
+    gradsum::validate(*update.optimizer, "step");
+    if (!have_same_state(*update.optimizer, optimizer_of(target.declaration))) {
+      fail("step: {} has the state of {}, and cannot go on with {}", target.title,
+           to_string(optimizer_of(target.declaration)), to_string(*update.optimizer));
+    }
   }
 }
 
@@ -182,13 +238,18 @@ void Catalog::set_rates(std::span<const Step* const> steps) {
   // Backwards, so that the lowest rank's learning rate is the one that stays.
   for (std::size_t i = steps.size(); i-- > 0;) {
     for (const Update& update : steps[i]->updates) {
-      if (!update.lr) continue;
       Optimizer& optimizer = optimizer_of(entries_[update.table].declaration);
-      optimizer = with_lr(optimizer, *update.lr, "set_lr");
-      changed = true;
+      // A Redefine may have come between the step's check and now.
+      if (update.optimizer && have_same_state(*update.optimizer, optimizer))
+        optimizer = *update.optimizer;
+      if (update.lr) optimizer = with_lr(optimizer, *update.lr, "set_lr");
+      changed = changed || update.lr || update.optimizer;
     }
   }
-  if (!changed) return;
+  if (changed) list_rates();
+}
+
+void Catalog::list_rates() {
   std::vector<double> rates;
   rates.reserve(entries_.size());
   for (const Entry& each : entries_) rates.push_back(lr_of(optimizer_of(each.declaration)));

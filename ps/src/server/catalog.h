@@ -34,7 +34,10 @@ class Catalog {
   /// Drops the variables from `table` on, if there are any.
   void retract(std::uint32_t table);
   Rows pull(const Pull& request);
+  RowSets pull(const Pulls& request);
+  StoredRows read_rows(const ReadRows& request);
   void assign(const Assign& request);
+  void redefine(const Redefine& request);
   void check(const Step& step) const;
   /// Checked steps in rank order. A mean divides by `workers`. `clock` is how many steps the job
   /// has ended with these; it is the same on all shards in sync. Without one they are late
@@ -83,6 +86,7 @@ class Catalog {
   /// Throws Error, starting with `operation`, if it is not a table.
   TableStore& table_of(std::uint32_t table, std::string_view operation) const;
   void advance(std::uint64_t clock);
+  void list_rates();
   void set_rates(std::span<const Step* const> steps);
   /// Throws Error, starting with `operation`, unless all that is reserved fits.
   void require_room(std::string_view operation, const std::string& title);

@@ -28,6 +28,29 @@ std::size_t Records::bytes_with(std::size_t more) const {
          (expiry_ ? count * Expiry::slot_bytes : 0);
 }
 
+std::size_t Records::bytes_if(std::size_t floats) const {
+  const std::size_t count = std::max<std::size_t>(totals_.peak, size());
+  return bytes_with(0) + count * floats * sizeof(float) - count * floats_ * sizeof(float);
+}
+
+void Records::resize(std::size_t kept, std::span<const float> rest) {
+  const std::size_t floats = kept + rest.size();
+  const std::size_t stamp_floats = expiry_ ? 1 : 0;
+  std::optional<RowStore> other;
+  if (floats != floats_) other = store_.with_row_floats(floats + stamp_floats);
+  for (std::uint32_t slot = store_.slots(); slot > 0; --slot) {
+    float* row = store_.row(slot);
+    if (other) {
+      std::memcpy(other->row(slot), row, kept * sizeof(float));
+      std::memcpy(other->row(slot) + floats, row + floats_, stamp_floats * sizeof(float));
+      row = other->row(slot);
+    }
+    std::ranges::copy(rest, row + kept);
+  }
+  if (other) store_ = std::move(*other);
+  floats_ = floats;
+}
+
 std::pair<std::uint32_t, bool> Records::insert(std::int64_t id, std::uint64_t stamp) {
   const std::uint32_t vacant = store_.prepare();
   const std::uint32_t slot = index_->insert(id, vacant);

@@ -44,6 +44,11 @@ class Records {
   const Totals& totals() const { return totals_; }
   void set_totals(const Totals& totals) { totals_ = totals; }
 
+  /// Their memory if each had so many floats.
+  std::size_t bytes_if(std::size_t floats) const;
+  /// Makes each record its first `kept` floats followed by `rest`. It keeps its slot.
+  void resize(std::size_t kept, std::span<const float> rest);
+
   /// As RowIndex::find.
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
     index_->find(ids, slots);

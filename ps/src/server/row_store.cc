@@ -63,6 +63,15 @@ void RowStore::remove(std::uint32_t slot) {
   --size_;
 }
 
+RowStore RowStore::with_row_floats(std::size_t row_floats) const {
+  RowStore other(row_floats);
+  while (other.slots_ < slots_) other.add(id(other.slots_ + 1));
+  other.size_ = size_;
+  other.last_vacated_ = last_vacated_;
+  other.vacant_ = vacant_;
+  return other;
+}
+
 void RowStore::mark_changed(std::span<const std::uint32_t> slots) {
   const std::size_t known = changed_.size();
   if (known == 0) return;

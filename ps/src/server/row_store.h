@@ -36,6 +36,9 @@ class RowStore {
   float* add(std::int64_t id);
   void remove(std::uint32_t slot);
 
+  /// The same slots with rows of another length, whose floats are not set. All count as changed.
+  RowStore with_row_floats(std::size_t row_floats) const;
+
   // A row counts as changed from its creation or mark until the next forget_changes().
   /// Slot 0 is ignored.
   void mark_changed(std::span<const std::uint32_t> slots);

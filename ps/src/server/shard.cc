@@ -132,6 +132,13 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
     meter_.pulled(*pull, rows);
     return rows;
   }
+  if (const auto* several = std::get_if<Pulls>(&request.body)) {
+    RowSets rows = catalog_.pull(*several);
+    for (std::size_t i = 0; i < rows.sets.size(); ++i)
+      meter_.pulled(several->pulls[i], rows.sets[i]);
+    return rows;
+  }
+  if (const auto* read = std::get_if<ReadRows>(&request.body)) return catalog_.read_rows(*read);
   if (std::holds_alternative<Probe>(request.body)) return missing();
   if (std::holds_alternative<ReadCounters>(request.body)) return meter_.read();
   if (const auto* order = std::get_if<CheckpointRequest>(&request.body)) {
@@ -147,6 +154,12 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
     archivist_.note_change();
     ++members_[request.peer].assigns;
     members_[request.peer].assigning = !assign->last;
+  } else if (const auto* redefine = std::get_if<Redefine>(&request.body)) {
+    archivist_.interrupt();
+    catalog_.redefine(*redefine);
+    if (redefine->trial) return Done{};
+    archivist_.note_redefinition();
+    ++members_[request.peer].assigns;
   } else if (const auto* retract = std::get_if<Retract>(&request.body)) {
     require_unused(retract->table);
     archivist_.interrupt();

@@ -197,16 +197,54 @@ bool TableStore::update_located(const Change& change, std::span<const std::int64
 }
 
 void TableStore::assign(const Assign& request, const Optimizer& optimizer) {
-  check({.ids = request.ids, .gradients = request.rows});
   const std::span<const std::int64_t> ids = request.ids.span();
+  const std::size_t state = request.with_state ? state_width(optimizer, width_) : 0;
+  if (request.rows.size() != ids.size() * (width_ + state)) {
+    fail("assign: expected {} rows of {} values, got {} values", ids.size(), width_ + state,
+         request.rows.size());
+  }
+  require_ids(ids, "assign");
   create(ids, locate(ids), rows_.clock(), [&](std::int64_t id, float* row) {
     if (admission_) admission_->counts().erase(id);
     initialise_state(optimizer, width_, row + value_floats_);
   });
   rows_.touch(slots_, rows_.clock());
   for (std::size_t i = 0; i < ids.size(); ++i) {
-    write_values(request.rows.data() + i * width_, addresses_[i]);
+    const float* row = request.rows.data() + i * (width_ + state);
+    write_values(row, addresses_[i]);
+    std::copy_n(row + width_, state, addresses_[i] + value_floats_);
   }
+}
+
+Array<float> TableStore::read_rows(std::span<const std::int64_t> ids, const Optimizer& optimizer) {
+  require_ids(ids, "read");
+  const std::size_t state = state_width(optimizer, width_);
+  require_reply_fits(ids.size() * (width_ + state), options_);
+  std::vector<float> rows(ids.size() * (width_ + state));
+  locate(ids);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    float* row = &rows[i * (width_ + state)];
+    if (slots_[i] == 0) {
+      first_row(ids[i], addresses_[i]);
+      initialise_state(optimizer, width_, row + width_);
+    } else {
+      std::copy_n(addresses_[i] + value_floats_, state, row + width_);
+    }
+    read_values(addresses_[i], row);
+  }
+  return Array(std::move(rows));
+}
+
+std::size_t TableStore::growth_for(const Optimizer& optimizer) const {
+  const std::size_t bytes = rows_.bytes_if(value_floats_ + state_width(optimizer, width_));
+  return bytes - std::min(bytes, rows_.bytes_with(0));
+}
+
+void TableStore::restart_state(const Optimizer& optimizer) {
+  std::vector<float> state(state_width(optimizer, width_));
+  initialise_state(optimizer, width_, state.data());
+  rows_.resize(value_floats_, state);
+  memory_.resize(bytes_with(0, 0));
 }
 
 void TableStore::advance(std::uint64_t clock) {

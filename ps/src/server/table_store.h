@@ -28,6 +28,12 @@ class TableStore final : public Store {
   void advance(std::uint64_t clock) override;
   Usage usage() const override;
   void assign(const Assign& request, const Optimizer& optimizer);
+  /// See StoredRows.
+  Array<float> read_rows(std::span<const std::int64_t> ids, const Optimizer& optimizer);
+  /// By how much its memory would grow with the state of `optimizer`.
+  std::size_t growth_for(const Optimizer& optimizer) const;
+  /// Gives every row the first state of `optimizer`.
+  void restart_state(const Optimizer& optimizer);
 
   /// Throws Error, starting with `operation`, if an array has no such rows.
   void require_ids(std::span<const std::int64_t> ids, std::string_view operation) const;

@@ -44,6 +44,8 @@ struct Adam {
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
+  /// As AdamW: the decay is no part of g, and w is first multiplied by 1 - lr * weight_decay.
+  bool decoupled_weight_decay = false;
 };
 
 /// FTRL-Proximal (McMahan et al., 2013). z += g - (sqrt(n + g^2) - sqrt(n)) / lr * w;  n += g^2;

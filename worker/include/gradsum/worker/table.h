@@ -66,6 +66,7 @@ class Table {
 
  private:
   friend class Worker;
+  friend class detail::TableState;
   explicit Table(std::shared_ptr<detail::Variable> state);
   std::shared_ptr<detail::TableState> state_;
 };

@@ -22,6 +22,12 @@ class Job;
 struct WorkerAccess;
 }  // namespace detail
 
+/// One table's part of Worker::pull. It borrows its ids.
+struct TableIds {
+  Table table;
+  IdView ids;
+};
+
 /// One worker's part in a job, for one thread at a time. Calls marked "collective" are made by all
 /// workers that have not left, in the same order, and begin by waiting until all their steps are
 /// applied, whatever the consistency. If a server or a worker is silent for the job's timeout, or a
@@ -53,6 +59,10 @@ class Worker {
   /// on. A name that this worker has declared before gives the same table, with no message.
   Table table(const TableOptions& options);
   Parameter parameter(const ParameterOptions& options);
+
+  /// What each table's pull would give, in one message for each server: `pull({{users, user_ids},
+  /// {items, item_ids}})`. A table may come more than once. One with a cache sends its own message.
+  std::vector<Tensor> pull(const std::vector<TableIds>& pulls) const;
 
   /// Ends this worker's step. It returns when the servers have applied this step of all workers;
   /// under stale:N, the step N before it; under async, this worker's. Pushes that no step() follows

@@ -1,0 +1,277 @@
+#include "worker/src/table_state.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "core/src/fail.h"
+#include "core/src/ids.h"
+#include "core/src/layout.h"
+#include "kernels/src/cpu/rows.h"
+#include "kernels/src/update_rule.h"
+#include "ps/src/protocol/narrow.h"
+#include "worker/src/cache/cached_rows.h"
+#include "worker/src/cache/held_gradients.h"
+#include "worker/src/cache/window.h"
+#include "worker/src/job.h"
+#include "worker/src/row_list.h"
+#include "worker/src/table_assign.h"
+
+namespace gradsum::detail {
+namespace {
+
+std::span<const float> floats_of(const Tensor& tensor) {
+  return {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())};
+}
+
+std::optional<std::size_t> first_not_finite(const Tensor& tensor) {
+  return ps::first_overflow(floats_of(tensor), DType::float32);
+}
+
+}  // namespace
+
+/// The two halves of a table's cache, which cache/window.h explains.
+struct TableState::Cache {
+  CachedRows rows;
+  HeldGradients gradients;
+};
+
+TableState::TableState(const TableOptions& options, std::uint32_t number, std::weak_ptr<Job> job)
+    : Variable(options, number, std::move(job)),
+      width_(static_cast<std::size_t>(options.dim)),
+      gradient_(width_) {
+  if (options.cache_rows == 0) return;
+  cache_ = std::make_unique<Cache>(
+      Cache{{source(), static_cast<std::size_t>(options.cache_rows)}, {options, number}});
+}
+
+TableState::~TableState() = default;
+
+Lookup TableState::keep(const IdView& ids) const {
+  Lookup kept;
+  kept.state_ = look_up(ids, pull_title());
+  return kept;
+}
+
+TableState::LookupPointer TableState::look_up(const IdView& ids, const std::string& title) const {
+  const std::shared_ptr<Job> owner = job();
+  LookupPointer lookup;
+  if (ids.lookup_ != nullptr) {
+    lookup = ids.lookup_->state_;
+    if (!lookup || lookup->shards() != owner->shards())
+      fail("{}: the lookup is not from this job", title);
+  } else {
+    const Tensor packed = widen_ids(ids.tensor_, title).contiguous();
+    const bool same = latest_ && !packed.device().is_cuda() && latest_->shape == packed.shape() &&
+                      latest_->matches(id_span(packed));
+    lookup = same ? latest_ : owner->lookups().make(packed, owner->shards());
+  }
+  if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
+  return lookup;
+}
+
+TableState::LookupPointer TableState::begin_pull(const IdView& ids) {
+  LookupPointer lookup = look_up(ids, pull_title());
+  if (!lookup->on_gpu) latest_ = lookup;
+  tally().pulled_ids += lookup->given();
+  tally().pulled_distinct += std::ssize(lookup->grouping.distinct());
+  return lookup;
+}
+
+std::shared_ptr<FutureState> TableState::pull_cached(Job& job, const LookupPointer& lookup) {
+  return cache_ ? cache_->rows.pull(job, lookup, tally()) : nullptr;
+}
+
+std::shared_ptr<FutureState> TableState::pull(const IdView& ids) {
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("pull", name());
+  const LookupPointer lookup = begin_pull(ids);
+  return cache_ ? pull_cached(*owner, lookup) : pull_rows(*owner, source(), lookup);
+}
+
+Tensor TableState::rows_on_host(const LookupState& lookup, const FloatView& gradients) const {
+  const std::optional<LookupState::OnGpu>& on_gpu = lookup.on_gpu;
+  const std::int64_t dim = options().dim;
+  Tensor rows = checked_gradient(gradients, join(on_gpu ? on_gpu->shape : lookup.shape, {dim}));
+  const Device home = on_gpu ? on_gpu->groups.inverse.device() : Device();
+  // Another stream will do: a batch may be looked up and pulled beside the work on the last one.
+  if (rows.device().index() == home.index()) rows = rows.to(home);
+  require_on(home, rows, push_title(), "the gradient with its ids");
+  if (!on_gpu) return rows;
+  const Tensor sums = Tensor::empty({lookup.shape[0], dim}, DType::float32, rows.device());
+  gpu::backend().sum_groups(on_gpu->groups, rows.reshape({-1, dim}), sums);
+  return sums.to(Device());
+}
+
+bool TableState::sum_into(RowGradient& gradient, const Tensor& rows) const {
+  const std::shared_ptr<Job> owner = job();
+  Grouping& grouping = gradient.lookup->grouping;
+  const Tensor sums = owner->allocate({std::ssize(grouping.distinct()), options().dim});
+  gradient.sums = share(sums);
+  if (options().min_count > 1) gradient.counts = ps::Array(gradient.lookup->counts());
+  return cpu::sum_groups(rows.data<const float>(), grouping, width_, sums.data<float>(),
+                         &owner->pool());
+}
+
+RowGradient TableState::sum(const LookupPointer& lookup, const FloatView& gradients) const {
+  RowGradient gradient = {lookup};
+  sum_into(gradient, rows_on_host(*lookup, gradients));
+  return gradient;
+}
+
+void TableState::fail_not_finite(float value, std::int64_t id) const {
+  fail("{}: expected finite float32 gradients, got {} for id {}", push_title(),
+       std::isnan(value) ? "NaN" : "infinity", id);
+}
+
+void TableState::require_in_range(const RowGradient& gradient) {
+  const std::optional<StepGradient::Overflow> overflow =
+      gradient_.overflow(gradient, gradient_limit());
+  if (!overflow) return;
+  if (std::isnan(overflow->total)) fail_not_finite(NAN, overflow->id);
+  if (std::abs(overflow->total) > std::numeric_limits<float>::max()) {
+    fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(),
+         overflow->id);
+  }
+  const auto total = static_cast<float>(overflow->total);
+  fail("{}: this worker's gradient for id {} comes to {}, {}", push_title(), overflow->id, total,
+       why_too_large(total));
+}
+
+void TableState::reserve_rows(Job& job, const LookupPointer& lookup) const {
+  const std::uint64_t ticket = job.new_ticket();
+  const std::uint64_t step = cache_ ? Window(job).last() : job.steps();
+  const ps::Array<std::int64_t> ids(lookup, lookup->grouping.distinct());
+  ps::Client::Outbox requests;
+  for (int shard = 0; shard < job.shards(); ++shard) {
+    const ps::Range range = lookup->range(shard);
+    if (range.size() == 0) continue;
+    requests.push_back(
+        {.peer = shard,
+         .body = ps::Reserve{number(), step, ids.part(range.begin, range.end), ticket}});
+  }
+  reserve(job, "push", ticket, std::move(requests), ids.span().size_bytes());
+}
+
+void TableState::prepare_push(const RowGradient& gradient) {
+  require_in_range(gradient);
+  if (limited()) reserve_rows(*job(), gradient.lookup);
+}
+
+void TableState::finish_push(RowGradient gradient) {
+  tally().pushed_ids += gradient.lookup->given();
+  tally().pushed_distinct += std::ssize(gradient.lookup->grouping.distinct());
+  gradient_.add(std::move(gradient));
+}
+
+void TableState::push(const IdView& given, const FloatView& gradients) {
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("push", name());
+  RowGradient gradient = {look_up(given, push_title())};
+  const Tensor rows = rows_on_host(*gradient.lookup, gradients);
+  // A NaN, an infinity or a huge value survives the sum, so checking the distinct rows is enough.
+  const bool moderate = sum_into(gradient, rows);
+  if (const std::optional<std::size_t> bad = moderate ? std::nullopt : first_not_finite(rows)) {
+    const Grouping& grouping = gradient.lookup->grouping;
+    fail_not_finite(floats_of(rows)[*bad], grouping.distinct()[grouping.inverse()[*bad / width_]]);
+  }
+  if (!moderate || !gradient_.empty() || options().wire != DType::float32)
+    require_in_range(gradient);
+  if (limited()) reserve_rows(*owner, gradient.lookup);
+  finish_push(std::move(gradient));
+}
+
+void TableState::push_slices(const IndexedSlices& slices) {
+  if (slices.rows() && options().rows && slices.rows() != options().rows) {
+    fail("{}: expected slices of {} rows, got slices of {}", push_title(), *options().rows,
+         *slices.rows());
+  }
+  push(slices.ids(), slices.values());
+}
+
+void TableState::push_dense(const Tensor& dense) {
+  if (!options().rows) fail("{}: a dense gradient needs a table declared with rows", push_title());
+  const Tensor rows = checked_gradient(dense, {*options().rows, options().dim});
+  std::vector<std::int64_t> ids(static_cast<std::size_t>(*options().rows));
+  std::iota(ids.begin(), ids.end(), 0);
+  push(ids, rows.to(Device()));
+}
+
+std::size_t TableState::stored_width() const {
+  return width_ + state_width(options().optimizer, width_);
+}
+
+void TableState::assign(const IdView& given, const FloatView& values, bool with_state) {
+  const std::size_t width = with_state ? stored_width() : width_;
+  const std::string title = "assign to " + ps::title_of(declaration());
+  if (given.lookup_ != nullptr) fail("{}: expected ids, got a lookup", title);
+  const Tensor ids = widen_ids(given.tensor_, title).to(Device()).contiguous();
+  const Tensor rows =
+      checked(values, join(ids.shape(), {static_cast<std::int64_t>(width)}), title, "block")
+          .to(Device());
+  if (options().rows) require_ids_below(id_span(ids), *options().rows, title);
+  if (const std::optional<std::size_t> bad = first_not_finite(rows)) {
+    fail("{}: expected finite float32 rows, got a NaN or infinity for id {}", title,
+         id_span(ids)[*bad / width]);
+  }
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("assign", name());
+  owner->finish_steps();
+  if (cache_) cache_->gradients.before_assign(*owner, options().optimizer);
+  assign_rows(*owner, number(), {id_span(ids), floats_of(rows)}, width, with_state);
+  if (!cache_) return;
+  cache_->gradients.discard(id_span(ids));
+  cache_->rows.forget();
+}
+
+TableState::Stored TableState::read_stored(const Tensor& ids) {
+  const std::shared_ptr<Job> owner = job();
+  owner->finish_steps();
+  Stored stored = {Tensor::empty({ids.size(), static_cast<std::int64_t>(stored_width())}), 0};
+  stored.optimizer_steps =
+      read_rows(*owner, number(), id_span(ids), stored_width(), stored.rows.data<float>());
+  return stored;
+}
+
+void TableState::redefine(const ps::Redefine& change, bool sends) {
+  const std::shared_ptr<Job> owner = job();
+  owner->finish_steps();
+  if (sends) redefine_table(*owner, change);
+  TableOptions now = options();
+  now.optimizer = change.optimizer;
+  now.init = change.init.value_or(now.init);
+  redefined(now);
+  if (cache_ && change.init) cache_->rows.forget();
+}
+
+std::vector<ps::Update> TableState::empty_cache(const Job& job) {
+  if (!cache_) return {};
+  cache_->rows.forget();
+  return cache_->gradients.take_all(job, options().optimizer);
+}
+
+void TableState::send_cache(Job& job) {
+  if (cache_) cache_->gradients.send_early(job, options().optimizer);
+}
+
+void TableState::take_gradient(const Job& job, std::vector<ps::Update>& updates) {
+  gradient_.take(updates, job.buffers());
+}
+
+void TableState::discard_gradient() {
+  gradient_ = StepGradient(width_);
+  if (cache_) cache_->gradients.restart();
+}
+
+void TableState::filter(Job& job, std::vector<ps::Update>& updates) {
+  if (cache_) cache_->gradients.filter(job, options().optimizer, updates);
+}
+
+std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,
+                                        std::weak_ptr<Job> job) {
+  return std::make_shared<TableState>(options, number, std::move(job));
+}
+
+}  // namespace gradsum::detail

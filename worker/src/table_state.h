@@ -1,0 +1,96 @@
+#pragma once
+
+#include <gradsum/worker/table.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/src/step_gradient.h"
+#include "worker/src/table_pull.h"
+#include "worker/src/variable.h"
+
+namespace gradsum::detail {
+
+/// A gradient row for each distinct id of a lookup.
+using RowGradient = StepGradient::Push;
+
+/// A worker's side of a table.
+class TableState final : public Variable {
+ public:
+  using LookupPointer = std::shared_ptr<LookupState>;
+
+  TableState(const TableOptions& options, std::uint32_t number, std::weak_ptr<Job> job);
+  ~TableState() override;
+
+  static const std::shared_ptr<TableState>& of(const Table& table) { return table.state_; }
+
+  const TableOptions& options() const { return std::get<TableOptions>(declaration()); }
+  RowSource source() const { return {number(), width_, options().wire}; }
+  bool pushed() const override { return !gradient_.empty(); }
+
+  Lookup keep(const IdView& ids) const;
+  /// Throws Error, starting with `title`, if the table has no such rows.
+  LookupPointer look_up(const IdView& ids, const std::string& title) const;
+  /// The same for a pull, which it counts.
+  LookupPointer begin_pull(const IdView& ids);
+  /// Null unless the table has a cache.
+  std::shared_ptr<FutureState> pull_cached(Job& job, const LookupPointer& lookup);
+  std::shared_ptr<FutureState> pull(const IdView& ids);
+
+  /// The sums of each id's `gradients`, whether or not they are finite.
+  RowGradient sum(const LookupPointer& lookup, const FloatView& gradients) const;
+  /// Throws Error if the step's total would not be finite, or too large for the optimizer.
+  void require_in_range(const RowGradient& gradient);
+  /// Throws Error if `gradient` cannot be pushed. Otherwise the shards keep room for it.
+  void prepare_push(const RowGradient& gradient);
+  /// After prepare_push.
+  void finish_push(RowGradient gradient);
+  void push(const IdView& given, const FloatView& gradients);
+  void push_slices(const IndexedSlices& slices);
+  void push_dense(const Tensor& dense);
+
+  /// `with_state` is for rows as read_stored gives them.
+  void assign(const IdView& given, const FloatView& values, bool with_state);
+
+  struct Stored {
+    /// For each id, its exact values followed by its optimizer state.
+    Tensor rows;
+    std::int64_t optimizer_steps;
+  };
+  /// After this worker's steps are applied. `ids` is contiguous int64 on the host.
+  Stored read_stored(const Tensor& ids);
+  /// See ps::Redefine. If a shard refuses, it throws Error and none has changed. One worker `sends`
+  /// it while the others make no call; each of those only notes it.
+  void redefine(const ps::Redefine& change, bool sends);
+
+  std::vector<ps::Update> empty_cache(const Job& job) override;
+  void send_cache(Job& job) override;
+
+ private:
+  struct Cache;
+
+  /// Values and optimizer state.
+  std::size_t stored_width() const;
+  /// A gradient row for each id that the host sees: from a GPU, only the distinct rows' sums come.
+  Tensor rows_on_host(const LookupState& lookup, const FloatView& gradients) const;
+  /// The result is that of cpu::sum_groups.
+  bool sum_into(RowGradient& gradient, const Tensor& rows) const;
+  /// Throws Error if a shard has no room for the rows that these ids would make.
+  void reserve_rows(Job& job, const LookupPointer& lookup) const;
+  [[noreturn]] void fail_not_finite(float value, std::int64_t id) const;
+
+  void take_gradient(const Job& job, std::vector<ps::Update>& updates) override;
+  void discard_gradient() override;
+  void filter(Job& job, std::vector<ps::Update>& updates) override;
+
+  std::size_t width_;
+  /// Of the latest pull.
+  LookupPointer latest_;
+  StepGradient gradient_;
+  std::unique_ptr<Cache> cache_;
+};
+
+}  // namespace gradsum::detail
