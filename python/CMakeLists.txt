@@ -3,8 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
-nanobind_add_module(gradsum_python NB_SUPPRESS_WARNINGS
-  src/arrays.cc src/jobs.cc src/kernels.cc src/module.cc src/worker.cc)
+nanobind_add_module(gradsum_python NB_SUPPRESS_WARNINGS NOMINSIZE
+  src/arrays.cc src/jobs.cc src/kernels.cc src/layers.cc src/module.cc src/torch.cc
+  src/worker.cc)
 gradsum_target(gradsum_python)
 target_compile_definitions(gradsum_python PRIVATE GRADSUM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradsum_python PRIVATE gradsum::worker)

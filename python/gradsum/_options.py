@@ -46,13 +46,14 @@ class RowwiseAdagrad(_AdagradSettings):
 
 @dataclass(frozen=True)
 class Adam:
-    """The rule of PyTorch's SparseAdam, with weight decay."""
+    """The rule of PyTorch's SparseAdam, with weight decay, which AdamW's is if it is decoupled."""
 
     _kind: ClassVar[str] = "Adam"
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+    decoupled_weight_decay: bool = False
 
 
 @dataclass(frozen=True)

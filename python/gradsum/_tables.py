@@ -90,6 +90,7 @@ class _Variable:
     def set_lr(self, lr: float) -> None:
         """Holds from the current step on. One worker's call is enough; the lowest rank's wins."""
         self.worker._call(self._core.set_lr, _checks.number(lr, "set_lr", "lr"))
+        self.worker._rates_set.add(self.name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,6 +127,7 @@ class Table(_Variable):
     def pull_async(self, ids: ArrayLike | Lookup) -> Future:
         """Starts a pull. The ids are the caller's again at once."""
         call = Call(f"pull from table {self.name!r}")
+        self.worker._companion.before_read()
         handle = self.worker._call(self._core.pull, self._lend_ids(call, ids))
         return Future(self.worker, handle, call)
 

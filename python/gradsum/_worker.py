@@ -1,5 +1,6 @@
 """One worker's part in a job."""
 
+import inspect
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +9,14 @@ from typing import Any, NoReturn
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
+from gradsum._companion import Companion
 from gradsum._counters import Counters, adopt_counters
 from gradsum._native import RefusedError, core
 from gradsum._options import Initializer, Optimizer, Sgd, Zeros
 from gradsum._pool import ThreadPool
 from gradsum._session import Session
 from gradsum._slices import IndexedSlices, adopt, lend
-from gradsum._tables import Parameter, Table
+from gradsum._tables import Lookup, Parameter, Table
 
 _SGD, _ZEROS = Sgd(), Zeros()
 
@@ -52,6 +54,9 @@ class Worker:
         self._call = self._session.call
         self._rank, self._size, self._threads = handle.rank(), handle.size(), handle.threads()
         self._pool: ThreadPool | None = None
+        self._companion = Companion()
+        # The names of the tables whose rates the user has set since the last load.
+        self._rates_set: set[str] = set()
 
     def __repr__(self) -> str:
         return f"<gradsum.Worker {self._rank} of {self._size}>"
@@ -137,6 +142,18 @@ class Worker:
         handle = self._call(self._core.table, optimizer=optimizer, init=init, seed=seed, **options)
         return Table(self, handle, _declared_optimizer=optimizer, **options)
 
+    def _claim_table(
+        self, name: str, dim: int, any_optimizer: bool, given: dict[str, Any]
+    ) -> tuple[Table, bool] | None:
+        """A new table that averages, and whether a load has brought it. None if `name` is taken."""
+        bound = inspect.signature(self.table).bind(name, dim, reduce="mean", **given)
+        bound.apply_defaults()
+        options = bound.arguments
+        if (claimed := self._call(self._core.claim_table, any_optimizer, **options)) is None:
+            return None
+        optimizer, _, _ = (options.pop(key) for key in ("optimizer", "init", "seed"))
+        return Table(self, claimed[0], _declared_optimizer=optimizer, **options), claimed[1]
+
     def parameter(
         self,
         name: str,
@@ -174,13 +191,40 @@ class Worker:
         )
         return Parameter(self, handle, name, optimizer, reduce, wire, sizes, replicated, place)
 
+    def pull(self, pulls: Iterable[tuple[Table, ArrayLike | Lookup]]) -> list[Array]:
+        """What each table's pull would give for its ids, in one message for each server."""
+        calls, lent = [], []
+        for pair in _checks.items(pulls, "pull", "its argument"):
+            if (
+                not isinstance(pair, tuple | list)
+                or len(pair) != 2
+                or not isinstance(pair[0], Table)
+            ):
+                raise _checks.refusal("pull", "pairs of a table and ids", pair)
+            table, ids = pair
+            if table.worker is not self:
+                raise RefusedError(f"pull: table {table.name!r} is of another worker")
+            calls.append(Call(f"pull from table {table.name!r}"))
+            lent.append((table._core, table._lend_ids(calls[-1], ids)))
+        self._companion.before_read()
+        results = self._call(self._core.pull, lent)
+        return [call.result(each) for call, each in zip(calls, results, strict=True)]
+
     def step(self) -> None:
-        """Ends this worker's step, and waits for the other workers as the consistency asks."""
+        """Ends this worker's step, and waits for the other workers as the consistency asks.
+
+        Right after a bare PyTorch optimizer has ended one, it stands for that step.
+        """
+        if self._companion.before_step():
+            self._end_step()
+
+    def _end_step(self) -> None:
         self._session.note_callers()
         self._call(self._core.step)
 
     def steps(self) -> int:
         """How many steps this worker has ended, counting those of a checkpoint that it loaded."""
+        self._companion.before_read()
         return self._call(self._core.steps)
 
     def counters(self) -> Counters:
@@ -197,6 +241,7 @@ class Worker:
         `metadata` is text of the caller's; the lowest rank's is saved.
         """
         path = _checks.path(folder, "save")
+        self._companion.before_collective()
         self._call(self._core.save, path, incremental=incremental, keep=keep, metadata=metadata)
 
     def load(self, folder: _checks.Path) -> Checkpoint:
@@ -207,7 +252,12 @@ class Worker:
         table does not fit, it raises RefusedError. A timeout, or trouble once rows are being
         replaced, fails the job.
         """
-        return _checkpoint(*self._call(self._core.load, _checks.path(folder, "load")))
+        path = _checks.path(folder, "load")
+        self._companion.before_collective()
+        checkpoint = _checkpoint(*self._call(self._core.load, path))
+        self._rates_set.clear()
+        self._companion.after_load()
+        return checkpoint
 
     def find_checkpoint(self, folder: _checks.Path) -> Checkpoint | None:
         """What load would restore, if there is anything."""
@@ -220,6 +270,7 @@ class Worker:
         An array gives a new array, IndexedSlices give deduplicated ones, and a list of up to 4,096
         arrays gives a list.
         """
+        self._companion.before_collective()
         return self._allreduce(value, reduce, of_step=False)
 
     def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, *, of_step: bool) -> Any:
@@ -240,6 +291,7 @@ class Worker:
         call = Call("broadcast")
         source = _checks.integer(root, call.operation, "root", -(2**31), 2**31 - 1)
         lent = call.output(array)
+        self._companion.before_collective()
         self._call(self._core.broadcast, lent, source)
 
 

@@ -43,9 +43,10 @@ Tensor borrow(const nb::ndarray<nb::ro>& array, bool writable, std::uintptr_t st
                          .device = on_gpu ? on_stream(array.device_id(), stream) : Device()});
 }
 
-/// An array that shares the elements and keeps them alive.
-template <class Framework>
-nb::ndarray<Framework> share(const Tensor& tensor) {
+/// An array that shares the elements and keeps them alive. With no framework it is a DLPack
+/// capsule.
+template <class... Framework>
+nb::ndarray<Framework...> share(const Tensor& tensor) {
   std::array<std::size_t, Shape::rank_max> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
   const Device& device = tensor.device();
@@ -73,7 +74,8 @@ void bind_arrays(nb::module_& module) {
           },
           WithoutGil())
       .def("numpy", share<nb::numpy>)
-      .def("dlpack", share<nb::array_api>);
+      .def("dlpack", share<nb::array_api>)
+      .def("capsule", share<>);
   module.def("borrow", borrow);
 
   nb::class_<IndexedSlices>(module, "Slices")

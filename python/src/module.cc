@@ -56,4 +56,5 @@ NB_MODULE(_core, module) {
   gradsum::python::bind_kernels(module);
   gradsum::python::bind_worker(module);
   gradsum::python::bind_jobs(module);
+  gradsum::python::bind_torch(module);
 }

@@ -48,6 +48,7 @@ class Keywords {
       Adam& rule = value.emplace<Adam>();
       fields.read("lr", rule.lr).read("betas", rule.betas).read("eps", rule.eps);
       fields.read("weight_decay", rule.weight_decay);
+      fields.read("decoupled_weight_decay", rule.decoupled_weight_decay);
     } else if (fields.operation_ == "Ftrl") {
       Ftrl& rule = value.emplace<Ftrl>();
       fields.read("lr", rule.lr).read("beta", rule.beta).read("l1", rule.l1).read("l2", rule.l2);

@@ -35,7 +35,8 @@ requires std::is_same_v<Rule, Adagrad> || std::is_same_v<Rule, RowwiseAdagrad> n
 
 inline nb::tuple rule_of(const Adam& rule) {
   return make_rule("Adam", "lr", rule.lr, "betas", nb::make_tuple(rule.betas[0], rule.betas[1]),
-                   "eps", rule.eps, "weight_decay", rule.weight_decay);
+                   "eps", rule.eps, "weight_decay", rule.weight_decay, "decoupled_weight_decay",
+                   rule.decoupled_weight_decay);
 }
 
 inline nb::tuple rule_of(const Ftrl& rule) {

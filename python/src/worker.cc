@@ -1,20 +1,42 @@
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "python/src/bindings.h"
 #include "python/src/options.h"
 #include "python/src/session.h"
 #include "python/src/settings.h"
+#include "worker/src/table_state.h"
 
 namespace gradsum::python {
 namespace {
 
-Table declare_table(const Session& self, const nb::kwargs& keywords) {
+TableOptions table_options(const nb::kwargs& keywords) {
   const Keywords given("table", keywords);
   auto options = variable_options<TableOptions>(given);
   given.read("dim", options.dim).read("rows", options.rows).read("storage", options.storage);
   given.read("min_count", options.min_count).read("cache_rows", options.cache_rows);
   given.read("evict_after_steps", options.evict_after_steps);
-  return without_gil([&] { return self->table(options); });
+  return options;
+}
+
+Table declare_table(const Session& self, const nb::kwargs& keywords) {
+  return without_gil([&, options = table_options(keywords)] { return self->table(options); });
+}
+
+/// Declares a table, and tells whether a load has brought its rows. Nothing if the name is in use.
+std::optional<std::pair<Table, bool>> claim_table(const Session& self, bool any_optimizer,
+                                                  const nb::kwargs& keywords) {
+  const TableOptions options = table_options(keywords);
+  const auto variables = detail::WorkerAccess::job(*self.operator->()).variables();
+  const auto known = std::ranges::find(variables, options.name, &detail::Variable::name);
+  const bool loaded = known != variables.end();
+  if (loaded && !(*known)->inherited()) return std::nullopt;
+  if (loaded && any_optimizer) (*known)->allow_any_optimizer();
+  const Table table = without_gil([&] { return self->table(options); });
+  if (any_optimizer) detail::TableState::of(table)->allow_any_optimizer();
+  return std::pair(table, loaded);
 }
 
 Parameter declare_parameter(const Session& self, int gpu, std::uintptr_t stream,
@@ -76,6 +98,18 @@ void bind_checkpoints(nb::class_<Session>& session) {
   });
 }
 
+using Ids = std::variant<Tensor, Lookup>;
+
+IdView view(const Ids& ids) {
+  return std::visit([](const auto& held) { return IdView(held); }, ids);
+}
+
+/// `flat` is for a list of floats, whose shape is not checked.
+FloatView view(const Tensor& values, bool flat) {
+  if (!flat) return values;
+  return std::span(values.data<const float>(), static_cast<std::size_t>(values.size()));
+}
+
 void bind_session(nb::module_& module) {
   nb::class_<Session> session(module, "Session");
   const auto def = [&](const char* name, auto method) { session.def(name, method, WithoutGil()); };
@@ -95,20 +129,14 @@ void bind_session(nb::module_& module) {
   def("broadcast",
       [](const Session& self, const Tensor& tensor, int root) { self->broadcast(tensor, root); });
   session.def("table", declare_table).def("parameter", declare_parameter);
-  session.def("counters", read_counters);
+  session.def("claim_table", claim_table).def("counters", read_counters);
+  def("pull", [](const Session& self, const std::vector<std::pair<Table, Ids>>& pulls) {
+    std::vector<TableIds> views;
+    views.reserve(pulls.size());
+    for (const auto& [table, ids] : pulls) views.push_back({table, view(ids)});
+    return self->pull(views);
+  });
   bind_checkpoints(session);
-}
-
-using Ids = std::variant<Tensor, Lookup>;
-
-IdView view(const Ids& ids) {
-  return std::visit([](const auto& held) { return IdView(held); }, ids);
-}
-
-/// `flat` is for a list of floats, whose shape is not checked.
-FloatView view(const Tensor& values, bool flat) {
-  if (!flat) return values;
-  return std::span(values.data<const float>(), static_cast<std::size_t>(values.size()));
 }
 
 void bind_handles(nb::module_& module) {

@@ -152,16 +152,83 @@ def test_a_copied_or_reloaded_module_still_leads_the_optimizer_to_its_table(work
     assert (optimizer.reduce, module.table.pull(0)) == ("sum", -0.5)
 
 
-def test_loss_scaling_and_pickling_are_refused(worker):
-    model = nn.Sequential(gt.Embedding(make_table(worker)), nn.Linear(3, 1))
-    optimizer = gt.DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.1), worker)
-    scaler = torch.amp.GradScaler("cpu")
-    scaler.scale(model(EVERY_ID).sum()).backward()
-    with pytest.raises(gs.Error, match="GradScaler"):
-        scaler.step(optimizer)
-    assert worker.steps() == 0
+def test_a_module_on_a_given_table_cannot_be_pickled(worker):
     with pytest.raises(gs.Error, match="state_dict"):
-        torch.save(model, io.BytesIO())
+        torch.save(gt.Embedding(make_table(worker)), io.BytesIO())
+
+
+def test_an_assigned_padding_row_is_kept(worker):
+    table = worker.table("t", 1, 3, init=gs.Normal())
+    table.assign([0, 1], [5, 7])
+    assert gt.Embedding(table, padding_idx=0)(torch.arange(2)).flatten().tolist() == [5, 7]
+    assert gt.Embedding(table, padding_idx=2).weight.detach().flatten().tolist() == [5, 7, 0]
+
+
+@pytest.mark.parametrize("form", ["wrapped", "bare", "distributed"])
+@pytest.mark.parametrize("has_scheduler", [False, True])
+def test_a_warm_up_ends_though_the_job_was_resumed_in_it(folder, form, has_scheduler):
+    def run(epochs, states):
+        with gs.local() as worker:
+            if form == "distributed":
+                plain = nn.Embedding.from_pretrained(torch.zeros(1, 1), freeze=False)
+                module = gt.distribute(plain, worker)
+            else:
+                module = gt.Embedding(worker.table("t", 1, 1, gs.Sgd(1)))
+            optimizer = torch.optim.SGD(module.parameters(), 1)
+            if form == "wrapped":
+                optimizer = gt.DistributedOptimizer(optimizer, worker)
+            parts = [optimizer]
+            if has_scheduler:
+                parts.append(lr_scheduler.LambdaLR(optimizer, lambda epoch: 1 if epoch else 0.1))
+            if states:
+                worker.load(folder)
+            for part, state in zip(parts, states, strict=False):
+                part.load_state_dict(state)
+            for epoch in epochs:
+                if not has_scheduler:
+                    optimizer.param_groups[0]["lr"] = 1 if epoch else 0.1
+                for _ in range(5):
+                    optimizer.zero_grad()
+                    module(EVERY_ID[:1]).sum().backward()
+                    optimizer.step()
+                for scheduler in parts[1:]:
+                    scheduler.step()
+            worker.save(folder)
+            return module.weight.item(), [each.state_dict() for each in parts]
+
+    assert run([1, 2, 3], run([0], [])[1])[0] == pytest.approx(-15.5)
+
+
+def test_a_new_optimizer_does_not_inherit_the_end_of_a_loaded_schedule(worker, folder):
+    with gs.local() as earlier:
+        earlier.table("t", 1, optimizer=gs.Sgd(lr=0.1)).set_lr(2.5e-5)
+        earlier.save(folder)
+    worker.load(folder)
+    module = gt.Embedding(worker.table("t", 1, optimizer=gs.Sgd(lr=0.1)))
+    optimizer = gt.DistributedOptimizer(torch.optim.SGD(module.parameters(), 0.1), worker)
+    module(EVERY_ID).sum().backward()
+    optimizer.step()
+    assert module.table.pull(0) == pytest.approx(-0.1)
+
+
+def test_state_dicts_without_rows_leave_the_table_to_its_checkpoint(worker):
+    """These are the state_dicts of release 79a1658, in which a module had an empty `anchor`."""
+    saved_model = {"0.anchor": torch.empty(0), "1.weight": torch.ones(1, 1)}
+    saved_state = {
+        0: {"step": torch.tensor(0.0), "sum": torch.empty(0)},
+        1: {"step": torch.tensor(1.0), "sum": torch.full((1, 1), 3.0)},
+    }
+    table = worker.table("t", 1, 2, gs.Adagrad(1))
+    table.push([0], [3])
+    worker.step()
+    model = nn.Sequential(gt.Embedding(table), nn.Linear(1, 1, bias=False))
+    optimizer = gt.DistributedOptimizer(torch.optim.Adagrad(model.parameters(), 1), worker)
+    model.load_state_dict(saved_model)
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": saved_state})
+    (4 * model(EVERY_ID[:1])).sum().backward()
+    optimizer.step()
+    assert model[0].weight[0].item() == pytest.approx(-1 - 4 / 5)
+    assert model[1].weight.item() == pytest.approx(1 + 4 / 19**0.5)
 
 
 def test_tables_that_reduce_differently_need_an_explicit_choice(worker):

@@ -1,6 +1,8 @@
-"""PyTorch modules backed by gradsum's tables, and an optimizer wrapper that ends the step."""
+"""Moves a PyTorch model's embeddings to gradsum's tables, which behave as its parameters."""
 
+from gradsum.torch._distribute import distribute
 from gradsum.torch._embedding import Embedding, EmbeddingBag
 from gradsum.torch._optimizer import DistributedOptimizer
+from gradsum.torch._state import to_plain
 
-__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag"]
+__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "distribute", "to_plain"]

@@ -1,0 +1,85 @@
+"""TorchRec's EmbeddingBagCollection with all its tables in one call."""
+
+import functools
+import sys
+import weakref
+from typing import Any
+
+import torch
+
+from gradsum._native import core
+from gradsum.torch import _lookups
+from gradsum.torch._weight import TableWeight
+
+_MODULE = "torchrec.modules.embedding_modules"
+# For each collection: its tables, the batch's keys, and what the compiled module needs for those.
+_plans: weakref.WeakKeyDictionary[torch.nn.Module, tuple[list[int], list[str], core.BagTables]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def is_collection(module: torch.nn.Module) -> bool:
+    """Whether it is one, with TorchRec's own forward pass. TorchRec is never imported here."""
+    plain = getattr(sys.modules.get(_MODULE), "EmbeddingBagCollection", None)
+    return plain is not None and isinstance(module, plain) and type(module).forward is plain.forward
+
+
+@functools.cache
+def joint_class(plain: type) -> type:
+    """The subclass of a collection's class that pulls its tables together."""
+
+    def forward(self: Any, features: Any) -> Any:
+        result = _pool_together(self, features)
+        return plain.forward(self, features) if result is None else result  # type: ignore[attr-defined]
+
+    def reduce(self: Any, protocol: int) -> Any:
+        """A copy has ordinary parameters, and so the ordinary class."""
+        return plain.__new__, (plain,), self.__getstate__()
+
+    members = {"forward": forward, "__reduce_ex__": reduce, "_plain_class": plain}
+    return type(plain.__name__, (plain,), members)
+
+
+def plain_class(kind: type) -> type:
+    plain: type = vars(kind).get("_plain_class", kind)
+    return plain
+
+
+@torch._disable_dynamo
+def _pool_together(collection: Any, features: Any) -> Any:
+    """None if the batch or a table needs TorchRec's own loop over the bags."""
+    torchrec = sys.modules[_MODULE]
+    bags = list(collection.embedding_bags.values())
+    weights = [each._parameters.get("weight") for each in bags]
+    if not isinstance(features, torchrec.KeyedJaggedTensor) or set(map(type, weights)) != {
+        TableWeight
+    }:
+        return None
+    if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
+        return None
+    if any(each._forward_hooks or each._forward_pre_hooks for each in bags):
+        return None
+    ids, keys = features.values(), features.keys()
+    factors = features.weights() if collection.is_weighted() else None
+    if factors is not None and (factors.requires_grad or any(each.mode != "sum" for each in bags)):
+        return None
+
+    tables, planned_keys, plan = _plans.get(collection, ([], [], None))
+    if plan is None or planned_keys != keys or tables != list(map(id, weights)):
+        places = {key: place for place, key in enumerate(keys)}
+        described = [
+            (weight.source.table._core, [places[name] for name in names], bag.mode == "mean", None)
+            for bag, weight, names in zip(bags, weights, collection._feature_names, strict=True)
+        ]
+        plan = core.BagTables(described)
+        _plans[collection] = (list(map(id, weights)), list(keys), plan)
+    factors = None if factors is None else factors.cpu()
+    offsets = features.offsets().cpu()
+    values = _lookups.pool_all(
+        plan, weights, ids.cpu(), offsets, factors, len(keys), features.stride()
+    )
+    return torchrec.KeyedTensor(
+        keys=collection._embedding_names,
+        values=values.to(ids.device),
+        length_per_key=collection._lengths_per_embedding,
+    )

@@ -1,0 +1,268 @@
+"""The part of a model that every worker holds a copy of, and the gradients of all parameters."""
+
+import weakref
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradsum import IndexedSlices, RefusedError
+from gradsum.torch._exchange import Exchange
+from gradsum.torch._family import ids_under_ddp
+from gradsum.torch._gradient import Held, held_by, make_gradient
+from gradsum.torch._virtual import VirtualTensor, as_plain_tensor, checksum
+
+# What a worker has for a parameter, in the table that the workers add up.
+_DENSE, _SPARSE, _TABLE = range(3)
+
+
+@dataclass
+class Slot:
+    """One parameter. The workers number theirs alike, whatever has been freed since."""
+
+    parameter: Callable[[], Any]
+    is_table: bool
+    #: "sum" or "mean", or None while its gradient is left to the user.
+    reduce: str | None = None
+    #: The gradient as the last reduction left it, and whether no step has come since.
+    reduced: Callable[[], Any] = lambda: None
+    is_fresh: bool = False
+    #: Whether a backward pass has added to that gradient.
+    has_grown: bool = False
+    #: The optimizer that last stepped it.
+    optimizer: Callable[[], Any] = lambda: None
+    hooks: list[Any] = field(default_factory=list)
+
+    def is_reduced(self) -> bool:
+        return not self.has_grown and self.parameter().grad is self.reduced()
+
+
+class Replica:
+    """`on_backward` is called inside a backward pass that adds to a gradient which it reduces."""
+
+    def __init__(self, exchange: Exchange, on_backward: Callable[[], None]) -> None:
+        self._exchange = exchange
+        self._on_backward = on_backward
+        self.slots: list[Slot] = []
+        self._by_id: dict[int, Slot] = {}
+        self._modules: list[weakref.ref[torch.nn.Module]] = []
+        #: How many workers the last reduction was over.
+        self._contributors = 1
+
+    def slot_of(self, parameter: torch.Tensor) -> Slot | None:
+        slot = self._by_id.get(id(parameter))
+        return slot if slot is not None and slot.parameter() is parameter else None
+
+    def adopt(
+        self, modules: Iterable[torch.nn.Module], parameters: Iterable[torch.Tensor] = ()
+    ) -> list[torch.Tensor]:
+        """Gives their parameters slots. Returns the dense tensors that are new to it."""
+        known = {id(each) for each in self.buffers()}
+        everything = []
+        for module in modules:
+            everything += module.parameters()
+            if not any(each() is module for each in self._modules):
+                self._modules.append(weakref.ref(module))
+        new = []
+        for parameter in (*everything, *parameters):
+            if self.slot_of(parameter) is None:
+                slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor))
+                self.slots.append(slot)
+                self._by_id[id(parameter)] = slot
+                new.append(parameter)
+        new += [each for each in self.buffers() if id(each) not in known]
+        return [each for each in new if _has_values(each)]
+
+    def release(self, parameter: torch.Tensor) -> None:
+        """Before it becomes a table."""
+        if slot := self.slot_of(parameter):
+            slot.parameter, slot.hooks = lambda: None, []
+
+    def manage(self, parameters: Iterable[torch.Tensor], reduce: str) -> None:
+        """From now on their gradients are reduced as each backward pass ends."""
+        for parameter in parameters:
+            slot = self.slot_of(parameter)
+            if slot is not None and not slot.is_table:
+                slot.reduce = reduce
+        self.add_hooks()
+
+    def add_hooks(self) -> None:
+        """A parameter that is frozen, or has no shape yet, can have none, so this is repeated."""
+        for slot in self.slots:
+            parameter = slot.parameter()
+            if slot.reduce is None or parameter is None or not _has_values(parameter):
+                continue
+            if parameter.requires_grad and not slot.hooks:
+                slot.hooks.append(
+                    parameter.register_post_accumulate_grad_hook(self._hook_for(slot))
+                )
+            if slot.reduce == "sum" and len(slot.hooks) == 1:
+                node = torch.autograd.graph.get_gradient_edge(parameter).node
+                node.register_prehook(lambda _, slot=slot: self._split(slot))
+                slot.hooks.append(node)
+
+    def managed(self) -> list[Slot]:
+        theirs = ids_under_ddp()
+        return [
+            slot
+            for slot in self.slots
+            if slot.reduce and (each := slot.parameter()) is not None and id(each) not in theirs
+        ]
+
+    def parameters(self) -> list[torch.Tensor]:
+        found = (slot.parameter() for slot in self.slots)
+        return [each for each in found if each is not None and _has_values(each)]
+
+    def buffers(self, only_statistics: bool = False) -> list[torch.Tensor]:
+        """The statistics are those of BatchNorm and its kind, which change in every step."""
+        found: dict[int, torch.Tensor] = {}
+        for root in filter(None, (each() for each in self._modules)):
+            for module in root.modules():
+                if not only_statistics or getattr(module, "track_running_stats", False):
+                    found.update((id(each), each) for each in module.buffers(recurse=False))
+        return [each for each in found.values() if _has_values(each)]
+
+    def fingerprint(self) -> int:
+        """Never 0."""
+        total = 0
+        for each in self.parameters():
+            total = checksum(each, total)
+        return total + 1
+
+    def needs_reducing(self) -> bool:
+        return any(
+            slot.parameter().grad is not None and not slot.is_reduced() for slot in self.managed()
+        )
+
+    def keeps_reduced(self) -> bool:
+        """Whether it still has a gradient that was reduced since the last step."""
+        fresh = (slot for slot in self.slots if slot.is_fresh)
+        gradients = ((slot, getattr(slot.parameter(), "grad", None)) for slot in fresh)
+        return any(
+            each is not None and (each.is_sparse or each is slot.reduced() or not slot.has_grown)
+            for slot, each in gradients
+        )
+
+    def end_step(self) -> None:
+        for slot in self.slots:
+            slot.is_fresh = False
+
+    def survey(self) -> torch.Tensor:
+        """For each slot, which kind of new gradient this worker has."""
+        table = [[0, 0, 0] for _ in self.slots]
+        managed = set(map(id, self.managed()))
+        with as_plain_tensor():
+            for slot, row in zip(self.slots, table, strict=True):
+                gradient = getattr(slot.parameter(), "grad", None)
+                if gradient is not None and slot.is_table:
+                    row[_TABLE] = 1
+                elif gradient is not None and id(slot) in managed and not slot.is_reduced():
+                    row[_SPARSE if gradient.is_sparse else _DENSE] = 1
+        return torch.tensor(table, dtype=torch.int32, device="cpu").view(-1, 3)
+
+    def reduce(self, survey: torch.Tensor, contributors: int, is_idle: bool) -> None:
+        """Collective. `survey` is the workers' sum. One that is idle adds and takes nothing.
+
+        A parameter that only some workers have used gets a gradient on all.
+        """
+        dense: list[Slot] = []
+        for slot, row in zip(self.slots, survey.tolist(), strict=True):
+            if row[_DENSE]:
+                dense.append(slot)
+            elif row[_SPARSE]:
+                total = self._sum_sparse(slot.parameter(), self._contribution(slot, is_idle))
+                self._take(slot, total, contributors, is_idle)
+            elif row[_TABLE] and not is_idle and slot.parameter().grad is None:
+                with as_plain_tensor():
+                    slot.parameter().grad = make_gradient(slot.parameter(), [])
+        own = [self._contribution(slot, is_idle) for slot in dense]
+        own = [
+            torch.zeros_like(slot.parameter()) if each is None else each.to_dense()
+            for slot, each in zip(dense, own, strict=True)
+        ]
+        for slot, total in zip(dense, self._exchange.allreduce(own), strict=True):
+            self._take(slot, total, contributors, is_idle)
+        self._contributors = contributors
+
+    def share_tables(
+        self, survey: torch.Tensor, weigh: Callable[[Any], float], is_idle: bool
+    ) -> None:
+        """Collective. Gives each table's gradient the total of all workers', times its `weigh`."""
+        for slot, row in zip(self.slots, survey.tolist(), strict=True):
+            if not row[_TABLE]:
+                continue
+            weight = slot.parameter()
+            with as_plain_tensor():
+                held = None if is_idle else held_by(weight)
+            ids, values = (held or Held(weight.source, [])).own_rows()
+            total = self._exchange.allreduce(IndexedSlices(ids, values))
+            if held is not None:
+                held.total = (total.ids, total.values * weigh(weight.source))
+
+    def _hook_for(self, slot: Slot) -> Callable[[torch.Tensor], None]:
+        on_backward = self._on_backward
+
+        def hook(parameter: torch.Tensor) -> None:
+            slot.has_grown = True
+            on_backward()
+
+        return hook
+
+    def _split(self, slot: Slot) -> None:
+        """Before a sum that all workers hold is added to: each keeps its share of it."""
+        gradient = slot.parameter().grad
+        if slot.reduce == "sum" and gradient is not None and self._is_common(slot):
+            gradient.detach().div_(self._contributors)
+
+    def _is_common(self, slot: Slot) -> bool:
+        """Whether the gradient is a reduced one, or was made from one."""
+        return slot.is_reduced() or (slot.is_fresh and not slot.has_grown)
+
+    def _contribution(self, slot: Slot, is_idle: bool) -> torch.Tensor | None:
+        gradient = None if is_idle else slot.parameter().grad
+        if gradient is not None and slot.reduce == "sum" and self._is_common(slot):
+            return gradient / self._contributors
+        return gradient
+
+    def _take(self, slot: Slot, total: torch.Tensor, contributors: int, is_idle: bool) -> None:
+        if is_idle:
+            return
+        parameter = slot.parameter()
+        if slot.reduce != "sum":
+            total = total.div_(contributors)
+        if parameter.grad is None or parameter.grad.is_sparse or total.is_sparse:
+            parameter.grad = total if total.is_sparse else torch.empty_like(parameter).copy_(total)
+        else:
+            parameter.grad.detach().copy_(total)
+        slot.reduced, slot.is_fresh, slot.has_grown = weakref.ref(parameter.grad), True, False
+
+    def _sum_sparse(self, parameter: torch.Tensor, gradient: torch.Tensor | None) -> torch.Tensor:
+        if gradient is None:
+            ids, values = parameter.new_empty(0, dtype=torch.int64), parameter.detach()[:0]
+        elif gradient.is_sparse and gradient.sparse_dim() == 1:
+            ids, values = gradient._indices()[0], gradient._values()
+        else:
+            raise RefusedError(
+                "expected a dense parameter's gradient to be sparse in its rows only"
+            )
+        total = self._exchange.allreduce(IndexedSlices(ids, values, len(parameter)))
+        return torch.sparse_coo_tensor(
+            total.ids[None],
+            total.values,
+            parameter.shape,
+            check_invariants=False,
+            is_coalesced=True,
+        )
+
+
+def digest(value: object) -> int:
+    """Never 0."""
+    return 1 + zlib.crc32(value if isinstance(value, bytes) else repr(value).encode())
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    if isinstance(tensor, VirtualTensor) or torch.nn.parameter.is_lazy(tensor):
+        return False
+    return bool(tensor.layout == torch.strided and not tensor.is_meta and tensor.numel() > 0)

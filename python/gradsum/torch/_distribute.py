@@ -1,0 +1,258 @@
+"""Turns a model's embeddings into tables."""
+
+import fnmatch
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+import gradsum as gs
+from gradsum import RefusedError, Worker, _checks
+from gradsum.torch._collection import is_collection, joint_class
+from gradsum.torch._dense import digest
+from gradsum.torch._family import ids_under_ddp
+from gradsum.torch._lookups import max_norm_refusal
+from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows
+from gradsum.torch._state import add_state_hooks
+from gradsum.torch._trainer import Trainer
+from gradsum.torch._weight import TableWeight, bind, unbound_weight
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+Choice = Callable[[str, torch.nn.Module], bool] | Iterable[str | torch.nn.Module] | str
+Options = Mapping[str, Any]
+
+_EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+_TABLE_OPTIONS = (
+    "name", "rows", "optimizer", "init", "seed", "min_count", "evict_after_steps", "cache_rows",
+    "wire", "storage",
+)  # fmt: skip
+
+
+def distribute(
+    model: Model,
+    worker: Worker,
+    *,
+    modules: Choice | None = None,
+    tables: Mapping[str, Options] | None = None,
+    whole_bytes_max: int = WHOLE_BYTES_MAX,
+    **options: Any,
+) -> Model:
+    """Collective. Makes a table of every Embedding and EmbeddingBag in `model`, and returns it.
+
+    The modules stay, and each weight becomes a parameter whose rows are on the servers. It starts
+    from the lowest rank's values, and trains by the rule of the optimizer that holds it. The
+    workers' gradients are averaged, and their dense parameters stay equal.
+
+    `modules` chooses some: modules, their names, patterns such as "users.*", or a function of a
+    name and a module. `options` are keywords of Worker.table for all tables, and `tables` has more
+    by a module's name or pattern. A state_dict, or an operation on a whole weight, brings a table
+    into this process only if its float32 rows have at most `whole_bytes_max`.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise _checks.refusal("distribute", "a PyTorch module", model)
+    if not isinstance(worker, Worker):
+        raise _checks.refusal("distribute", "a Worker", worker)
+    limit = _checks.integer(whole_bytes_max, "distribute", "whole_bytes_max")
+    chosen = _choose(model, modules)
+    plans = _plan(chosen, options, tables or {})
+    if isinstance(model, DistributedDataParallel) or ids_under_ddp() & set(plans):
+        raise RefusedError(
+            "distribute: call it before wrapping the model in DistributedDataParallel"
+        )
+
+    trainer = Trainer.of(worker)
+    trainer.before_collective()
+    seed = torch.initial_seed() % 2**63
+    if trainer.size > 1:
+        seed = _agree(trainer, model, seed)
+    was_meta = any(each.is_meta for each in model.parameters())
+    for name, module, own in plans.values():
+        _make_table(trainer, name, module, {"seed": seed, **own}, limit)
+    for module in model.modules():
+        if any(type(each) is TableWeight for each in module._parameters.values()):
+            add_state_hooks(module)
+        if is_collection(module):
+            module.__class__ = joint_class(module.__class__)
+    if was_meta:
+        _materialise(model, plans, trainer)
+    trainer.team.form([model], list(model.parameters()), "mean")
+    return model
+
+
+def _choose(model: torch.nn.Module, choice: Choice | None) -> dict[str, torch.nn.Module]:
+    """By name. A module that has several names comes under each."""
+    named = dict(model.named_modules(remove_duplicate=False))
+    found = {name: each for name, each in named.items() if isinstance(each, _EMBEDDINGS)}
+    if choice is None:
+        return found
+    if callable(choice) and not isinstance(choice, torch.nn.Module):
+        return {name: each for name, each in found.items() if choice(name, each)}
+    is_one = isinstance(choice, str | torch.nn.Module)
+    chosen: dict[str, torch.nn.Module] = {}
+    for item in [choice] if is_one else _checks.items(choice, "distribute", "modules"):
+        if isinstance(item, torch.nn.Module):
+            inside = set(map(id, item.modules()))
+            names = [name for name, each in found.items() if id(each) in inside]
+        else:
+            names = _matching(found, item)
+        if not names:
+            raise _unknown(item, found)
+        chosen.update((name, found[name]) for name in names)
+    return {name: each for name, each in found.items() if name in chosen}
+
+
+def _matching(names: Iterable[str], pattern: object) -> list[str]:
+    """A module's name stands for all that is inside it too."""
+    patterns = (f"{pattern}", f"{pattern}.*")
+    return [
+        name
+        for name in names
+        if name == pattern or any(fnmatch.fnmatchcase(name, p) for p in patterns)
+    ]
+
+
+def _unknown(item: object, names: Iterable[str]) -> RefusedError:
+    known = ", ".join(map(repr, itertools.islice(names, 8))) or "none"
+    return RefusedError(f"distribute: {item!r} matches no embedding; the first are {known}")
+
+
+def _plan(
+    chosen: dict[str, torch.nn.Module], options: Options, tables: Mapping[str, Options]
+) -> dict[int, tuple[str, torch.nn.Module, dict[str, Any]]]:
+    """By the id of each weight: its first name, its module and its table's options."""
+    plans: dict[int, tuple[str, torch.nn.Module, dict[str, Any]]] = {}
+    for name, module in chosen.items():
+        title = f"distribute: {name or type(module).__name__}"
+        weight = module._parameters.get("weight")
+        if type(weight) is TableWeight:
+            continue
+        if type(weight) is not torch.nn.Parameter or not weight.is_floating_point():
+            raise RefusedError(
+                f"{title} has no ordinary weight of floats, as after a parametrization; leave it "
+                "out with `modules`"
+            )
+        if module.max_norm is not None:
+            raise max_norm_refusal(title)
+        plans.setdefault(id(weight), (name, module, dict(options)))
+    for pattern, own in tables.items():
+        if not (names := _matching(chosen, pattern)):
+            raise _unknown(pattern, chosen)
+        for name in names:
+            if plan := plans.get(id(chosen[name].weight)):
+                plan[2].update(own)
+    for key in itertools.chain(options, *tables.values()):
+        if key not in _TABLE_OPTIONS:
+            raise _checks.refusal("distribute", f"options among {', '.join(_TABLE_OPTIONS)}", key)
+    return plans
+
+
+def _agree(trainer: Trainer, model: torch.nn.Module, seed: int) -> int:
+    """Raises on all workers unless their models have one form. Gives the lowest rank's seed."""
+    lazy = torch.nn.parameter.is_lazy
+    form = [(name, lazy(each) or each.shape, each.dtype) for name, each in model.named_parameters()]
+    answers = trainer.team.exchange.gather([digest(form), seed])
+    ranks = [rank for rank, each in enumerate(answers) if each[0]]
+    for rank in ranks:
+        if answers[rank][0] != answers[ranks[0]][0]:
+            raise RefusedError(
+                f"distribute: the models of workers {ranks[0]} and {rank} differ in the names, "
+                "shapes or dtypes of their parameters, as when each counts the ids in its own data"
+            )
+    return answers[ranks[0]][1]
+
+
+def _make_table(
+    trainer: Trainer, path: str, module: torch.nn.Module, options: dict[str, Any], limit: int
+) -> None:
+    old = module.weight
+    height, dim = old.shape
+    takes_values = not old.is_meta and "init" not in options
+    name = options.pop("name", f"{path}.weight".lstrip("."))
+    has_own_optimizer = "optimizer" in options
+    options = {"rows": height, "init": gs.Zeros() if takes_values else gs.Normal(), **options}
+    if takes_values:
+        options["seed"] = options["seed"] if "storage" in options else 0
+    # A second model with the same names gets tables of its own.
+    names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
+    claims = (
+        trainer.worker._claim_table(each, dim, not has_own_optimizer, options) for each in names
+    )
+    table, was_loaded = next(filter(None, claims))
+    rows = TableRows(table, trainer, has_own_optimizer=has_own_optimizer, whole_bytes_max=limit)
+    rows.was_loaded = was_loaded
+    if not was_loaded:
+        _fill(rows, module, takes_values)
+
+    hooks = list((old._backward_hooks or {}).values())
+    like = torch.empty(0, dtype=old.dtype, device="cpu" if old.is_meta else old.device)
+    new = unbound_weight(rows, like, old.requires_grad)
+    new.__dict__ = {**vars(old), **vars(new)}
+    trainer.team.replica.release(old)
+    try:
+        # So whatever refers to the parameter, such as a tied layer or an optimizer, has the table.
+        torch.utils.swap_tensors(old, new)
+    except RuntimeError as error:
+        raise RefusedError(
+            f"distribute: {name} is still in use, as by a view or by the result of an earlier "
+            f"forward pass; drop those first. PyTorch says: {error}"
+        ) from None
+    bind(old)
+    for hook in hooks:
+        old.register_hook(hook)
+
+
+def _fill(rows: TableRows, module: torch.nn.Module, takes_values: bool) -> None:
+    with rows.trainer.team.writing(rows.title) as is_writer:
+        if is_writer and takes_values:
+            values = module.weight.detach()
+            for ids in torch.arange(len(values), device="cpu").split(rows.piece()):
+                rows.table.assign(ids, values[ids[0] : ids[-1] + 1].to("cpu", torch.float32))
+        elif is_writer and module.padding_idx is not None:
+            rows.table.assign([module.padding_idx], [0.0] * rows.dim)
+
+
+def _materialise(model: torch.nn.Module, plans: Mapping[int, Any], trainer: Trainer) -> None:
+    """Gives values to the modules on the meta device that know how to make their own."""
+    is_wholly_meta = False
+    # Inner modules first, as their constructors ran.
+    for module in reversed(list(model.modules())):
+        if hasattr(module, "_plain_class"):
+            _initialise_collection(module, plans)
+        own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+        if reset is None or not any(each.is_meta for each in own):
+            continue
+        is_wholly_meta = True
+        tables = {n: p for n, p in module._parameters.items() if type(p) is TableWeight}
+        # A tied table keeps its own values, so the module initialises a stand-in.
+        module._parameters.update(
+            (n, torch.empty(p.shape, device="meta")) for n, p in tables.items()
+        )
+        for each in own:
+            if each.is_meta:
+                real = torch.empty_like(each, device="cpu")
+                is_parameter = isinstance(each, torch.nn.Parameter)
+                torch.utils.swap_tensors(
+                    each, torch.nn.Parameter(real, each.requires_grad) if is_parameter else real
+                )
+        reset()
+        module._parameters.update(tables)
+    if is_wholly_meta:
+        trainer.notice(
+            "the model was on the meta device, so its layers start from their default values; "
+            "repeat any initialisation of your own now"
+        )
+
+
+def _initialise_collection(collection: Any, plans: Mapping[int, Any]) -> None:
+    """TorchRec has an initialiser for each table, which it skips on the meta device."""
+    if torch.device(collection.device).type != "meta":
+        return
+    collection._device = torch.device("cpu")
+    for config in collection.embedding_bag_configs():
+        weight = collection.embedding_bags[config.name].weight
+        plan = plans.get(id(weight))
+        if plan is not None and "init" not in plan[2] and not weight.source.was_loaded:
+            config.init_fn(weight)

@@ -1,0 +1,82 @@
+"""The collectives that the workers' PyTorch layers use among themselves."""
+
+import io
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from gradsum import JobFailedError, Worker
+from gradsum.torch._virtual import as_bytes
+
+_TENSORS_MAX = 4096
+_PIECE_BYTES = 64 << 20
+
+
+class Exchange:
+    """They leave the tables' caches as they are. It does not keep its worker alive."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = weakref.ref(worker)
+        self.rank, self.size = worker.rank(), worker.size()
+
+    @property
+    def worker(self) -> Worker:
+        if (worker := self._worker()) is None:
+            raise JobFailedError("worker: it has left its job")
+        return worker
+
+    def allreduce(self, value: Any, reduce: str = "sum") -> Any:
+        if not isinstance(value, list):
+            return self.worker._allreduce(value, reduce, of_step=True)
+        pieces = (value[i : i + _TENSORS_MAX] for i in range(0, len(value), _TENSORS_MAX))
+        return [
+            each for some in pieces for each in self.worker._allreduce(some, reduce, of_step=True)
+        ]
+
+    def gather(self, numbers: Sequence[int]) -> list[list[int]]:
+        """Each worker's, by rank. One that has left has zeros."""
+        table = np.zeros((self.size, len(numbers)), np.int64)
+        table[self.rank] = numbers
+        rows: list[list[int]] = self.allreduce(table).tolist()
+        return rows
+
+    def overwrite(self, tensors: Sequence[torch.Tensor], root: int) -> None:
+        """Gives each tensor the value that it has on worker `root`."""
+        piece: list[torch.Tensor] = []
+        size = 0
+        for tensor in tensors:
+            piece.append(tensor)
+            size += tensor.nbytes
+            if size >= _PIECE_BYTES or tensor is tensors[-1]:
+                self._overwrite_together(piece, size, root)
+                piece, size = [], 0
+
+    def send_object(self, value: Any, root: int) -> Any:
+        """That of worker `root`: tensors, numbers, text and containers of those."""
+        file = io.BytesIO()
+        if self.rank == root:
+            torch.save(value, file)
+        size = self.gather([file.tell()])[root][0]
+        received = self._send_bytes([torch.from_numpy(np.array(file.getbuffer()))], size, root)
+        return torch.load(io.BytesIO(received.numpy()), "cpu", weights_only=True)
+
+    def _overwrite_together(self, tensors: list[torch.Tensor], size: int, root: int) -> None:
+        own = [as_bytes(each) for each in tensors] if self.rank == root else []
+        received = self._send_bytes(own, size, root)
+        if self.rank == root:
+            return
+        for tensor, part in zip(
+            tensors, received.split([each.nbytes for each in tensors]), strict=True
+        ):
+            # Through `data`, since a graph that is still to be used may have saved it.
+            tensor.data.copy_(part.clone().view(tensor.dtype).view(tensor.shape))
+
+    def _send_bytes(self, parts: list[torch.Tensor], size: int, root: int) -> torch.Tensor:
+        words = torch.zeros((size + 7) // 8, dtype=torch.int64, device="cpu")
+        packed = words.view(torch.uint8)[:size]
+        if self.rank == root:
+            torch.cat(parts, out=packed)
+        return self.allreduce(words).view(torch.uint8)[:size]

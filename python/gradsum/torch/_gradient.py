@@ -1,0 +1,268 @@
+"""A table's gradient, as its parameter's `grad`: the rows that backward passes have reached."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gradsum import RefusedError
+from gradsum._native import core
+from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._virtual import (
+    Function,
+    Keywords,
+    RowSource,
+    VirtualTensor,
+    as_plain_tensor,
+    make_virtual,
+)
+
+Change = Callable[[torch.Tensor], torch.Tensor]
+
+# With a number these commute with the sum over workers, so each worker does them to its own part.
+_LINEAR = frozenset(["mul", "multiply", "rmul", "div", "divide", "truediv", "true_divide", "neg"])
+# With numbers these may turn 0 into 0, and then the rows that are absent stay so.
+_ELEMENTWISE = frozenset(
+    ["abs", "clamp", "clamp_max", "clamp_min", "clip", "nan_to_num", "pow", "sign", "square"]
+)
+# One zero can stand for all absent rows in these.
+_REDUCTIONS = frozenset(
+    ["any", "count_nonzero", "linalg_vector_norm", "linalg_norm", "max", "min", "norm", "sum"]
+)
+_PARTS_MAX = 16
+
+
+class Held(RowSource):
+    """`parts` add up to this worker's gradient, and are what it pushes.
+
+    Readers see all workers' gradients together, as they would in one process. That `total` is
+    worked out when one first asks for it.
+    """
+
+    total: tuple[torch.Tensor, torch.Tensor] | None = None
+    #: Whether an optimizer has stepped with it since it last grew.
+    is_applied = False
+
+    def __init__(self, rows: TableRows, parts: list[core.HeldGradient]) -> None:
+        self.rows, self.parts = rows, parts
+        self.height, self.dim, self.whole_bytes_max = rows.height, rows.dim, rows.whole_bytes_max
+        self.title = rows.gradient_title
+
+    def add(self, parts: list[core.HeldGradient]) -> None:
+        if self.loans:
+            self.collect_loans()
+        self.parts = self.parts + parts
+        self.total, self.is_applied, self.loans = None, False, ()
+        if len(self.parts) > _PARTS_MAX:
+            self.own()
+
+    def own(self) -> core.HeldGradient:
+        """The sum of the parts."""
+        if self.loans:
+            self.collect_loans()
+        if not self.parts:
+            self.parts = [part_of(self.rows, torch.empty(0, dtype=int), torch.empty(0, self.dim))]
+        if len(self.parts) > 1:
+            self.parts = [self.rows.call(core.merge, self.parts)]
+        return self.parts[0]
+
+    def own_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
+        own = self.own()
+        return adopt(own.ids()), adopt(own.values())
+
+    def seen(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Distinct ids and their rows, which are not to be written to."""
+        if self.loans:
+            self.collect_loans()
+        if self.total is None and self.rows.trainer.size > 1 and self.rows.held() is self:
+            self.rows.trainer.team.share_gradients(self.rows.weight())
+        return self.total or self.own_rows()
+
+    def scale(self, change: Change) -> None:
+        """`change` is linear."""
+        own = self.own()
+        self.parts = [own.with_values(borrow(change(adopt(own.values()))))]
+        self.total = self.total and (self.total[0], change(self.total[1]))
+
+    def replace(self, ids: torch.Tensor, values: torch.Tensor) -> None:
+        """Makes these what readers see. All workers do the same."""
+        if self.total is not None:
+            self.total = (ids, values)
+            values = values * self.rows.trainer.team.part_of_total(self.rows)
+        own = self.own()
+        # The same ids keep their counts, which a table with a min_count needs.
+        is_same = torch.equal(ids, adopt(own.ids()))
+        self.parts = [
+            own.with_values(borrow(values)) if is_same else part_of(self.rows, ids, values)
+        ]
+
+    def copy(self) -> "Held":
+        self.seen()
+        other = Held(self.rows, self.parts)
+        other.total = self.total
+        return other
+
+    def read(self, ids: torch.Tensor) -> torch.Tensor:
+        present, values = self.seen()
+        if len(present) == 0:
+            return values.new_zeros(len(ids), self.dim)
+        present, order = present.sort()
+        places = torch.searchsorted(present, ids).clamp(max=len(present) - 1)
+        return torch.where((present[places] == ids)[:, None], values[order[places]], 0)
+
+    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        present, values = self.seen()
+        rows = rows.to("cpu", torch.float32)
+        stays = ~torch.isin(present, ids)
+        comes = torch.isin(ids, present) | (rows != 0).any(dim=1)
+        self.replace(
+            torch.cat([present[stays], ids[comes]]), torch.cat([values[stays], rows[comes]])
+        )
+
+
+class TableGradient(VirtualTensor):
+    """It behaves as the dense gradient would. Scaling, clipping and norms touch only its rows."""
+
+    source: Held
+
+    def operate(self, name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+        if name == "_amp_foreach_non_finite_check_and_unscale_":
+            return _unscale(func, *args)
+        if name.startswith("_foreach_"):
+            return _for_each(name, func, args, kwargs)
+        if args and args[0] is self:
+            result = self._on_own_rows(name, func, args[1:], kwargs)
+            if result is not NotImplemented:
+                return result
+        return super().operate(name, func, args, kwargs)
+
+    def dispatch(self, name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+        """Autograd adds up this worker's own gradients, so no other worker has a part in it."""
+        if name == "clone":
+            return self._like(Held(self.source.rows, self.source.parts))
+        if name not in ("add", "add_") or kwargs or not all(map(torch.is_tensor, args)):
+            return self.operate(name, func, args, kwargs)
+        rows = self.source.rows
+        if name == "add":
+            return self._like(Held(rows, parts_in(rows, args[0]) + parts_in(rows, args[1])))
+        if args[0] is not self:
+            ids, values = self.source.own_rows()
+            return args[0].index_add_(0, ids.to(args[0].device), values.to(args[0]))
+        self.source.add(parts_in(rows, args[1]))
+        return self
+
+    def _like(self, held: Held) -> "TableGradient":
+        with as_plain_tensor():
+            made: TableGradient = make_virtual(
+                TableGradient, held, self.shape, self.dtype, self.device
+            )
+        return made
+
+    def _on_own_rows(
+        self, name: str, func: Function, rest: tuple[Any, ...], kwargs: Keywords
+    ) -> Any:
+        """NotImplemented if the operation needs the dense gradient."""
+        held = self.source
+        in_place = name.startswith("__i") or (name.endswith("_") and not name.startswith("__"))
+        stem = name.removeprefix("__i").strip("_")
+        if name == "zero_":
+            held.parts, held.total, held.loans = [], None, ()
+            return self
+        if name == "clone":
+            return self._like(held.copy())
+        if name == "to_sparse" and not kwargs and rest in ((), (1,)) and held.height is not None:
+            ids, values = held.seen()
+            return torch.sparse_coo_tensor(ids[None], values, self.shape).coalesce().to(self.device)
+        if any(torch.is_tensor(each) and each.numel() != 1 for each in (*rest, *kwargs.values())):
+            return NotImplemented
+        rest = tuple(each.cpu().reshape(()) if torch.is_tensor(each) else each for each in rest)
+
+        def change(values: torch.Tensor) -> torch.Tensor:
+            return func(values.clone() if in_place else values, *rest, **kwargs)
+
+        if stem in _REDUCTIONS and _is_over_all(stem, rest, kwargs):
+            values = held.seen()[1]
+            if len(values) != held.height:
+                values = torch.cat([values, values.new_zeros(1, held.dim)])
+            result = change(values)
+            return result.to(self.device, self.dtype if result.is_floating_point() else None)
+        is_linear = stem in _LINEAR and "rounding_mode" not in kwargs
+        if not is_linear and (stem not in _ELEMENTWISE or change(torch.zeros(1)) != 0):
+            return NotImplemented
+        target = self if in_place else self._like(held.copy())
+        if is_linear:
+            target.source.scale(change)
+        else:
+            ids, values = target.source.seen()
+            target.source.replace(ids, change(values))
+        return target
+
+
+def part_of(rows: TableRows, ids: torch.Tensor, values: torch.Tensor) -> core.HeldGradient:
+    lent = borrow(ids.cpu()), borrow(values.detach().to("cpu", torch.float32))
+    return rows.call(core.HeldGradient, rows.table._core, *lent)
+
+
+def parts_in(rows: TableRows, gradient: torch.Tensor) -> list[core.HeldGradient]:
+    """Those of any tensor that was given as the table's gradient."""
+    if isinstance(gradient, TableGradient):
+        if gradient.source.rows.table._core is rows.table._core:
+            return [gradient.source.own()]
+        return [part_of(rows, *gradient.source.own_rows())]
+    if not gradient.is_sparse:
+        return [part_of(rows, torch.arange(len(gradient)), gradient)]
+    if gradient.sparse_dim() != 1:
+        raise RefusedError(f"{rows.title}: expected a gradient that is sparse in its rows only")
+    return [part_of(rows, gradient._indices()[0], gradient._values())]
+
+
+def make_gradient(weight: Any, parts: list[core.HeldGradient]) -> TableGradient:
+    """For use inside as_plain_tensor."""
+    rows = weight.source
+    made: TableGradient = make_virtual(
+        TableGradient, Held(rows, parts), rows.shape, weight.dtype, weight.device
+    )
+    return made
+
+
+def held_by(weight: Any) -> Held | None:
+    """The gradient of a table's parameter, even if it was set to another kind of tensor.
+
+    For use inside as_plain_tensor.
+    """
+    gradient = weight.grad
+    if gradient is None:
+        return None
+    if type(gradient) is not TableGradient or gradient.source.rows is not weight.source:
+        weight.grad = gradient = make_gradient(weight, parts_in(weight.source, gradient))
+    return gradient.source
+
+
+def _is_over_all(name: str, rest: tuple[Any, ...], kwargs: Keywords) -> bool:
+    """Whether a reduction has no `dim`. A norm's first argument is its order."""
+    if name == "linalg_norm" and (rest or kwargs.get("ord") is not None):
+        return False
+    dims = rest[1:] if name.endswith("norm") else rest
+    return not dims and kwargs.get("dim") is None and kwargs.get("p") != "nuc"
+
+
+def _unscale(
+    func: Function, gradients: list[torch.Tensor], found_inf: torch.Tensor, factor: torch.Tensor
+) -> None:
+    """For GradScaler. It looks at all workers' gradients, so that they skip a step together."""
+    for each in gradients:
+        if isinstance(each, TableGradient):
+            found_inf.masked_fill_(~each.source.seen()[1].isfinite().all().to(found_inf.device), 1)
+            each.mul_(factor)
+    if ordinary := [each for each in gradients if not isinstance(each, TableGradient)]:
+        func(ordinary, found_inf, factor)
+
+
+def _for_each(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    """One of PyTorch's operations on lists, as that operation on each tensor."""
+    method = name.removeprefix("_foreach_")
+    results = []
+    for i, tensor in enumerate(args[0]):
+        rest = [each[i] if isinstance(each, list | tuple) else each for each in args[1:]]
+        results.append(getattr(tensor, method)(*rest, **kwargs))
+    return results

@@ -1,0 +1,242 @@
+"""torch.nn.functional's embedding and embedding_bag on a table, and their backward passes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from gradsum import RefusedError
+from gradsum._arrays import ABSENT
+from gradsum._native import core
+from gradsum.torch._gradient import TableGradient, held_by, make_gradient
+from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._virtual import as_plain_tensor
+
+_ID_DTYPES = (torch.int64, torch.int32)
+
+
+def _deliver(
+    weights: Sequence[Any], parts: Sequence[core.HeldGradient], wanted: Sequence[bool]
+) -> list[TableGradient | None]:
+    """What a backward pass returns for the tables' parameters.
+
+    Autograd can only add virtual tensors by calling back into Python several times. So where it
+    would do nothing else with a gradient, that is added here, and autograd gets none.
+    """
+    adds_to_all = torch.autograd._is_checkpoint_valid()
+    results: list[TableGradient | None] = []
+    with as_plain_tensor():
+        for weight, part, is_wanted in zip(weights, parts, wanted, strict=True):
+            results.append(None)
+            if not is_wanted:
+                continue
+            if weight.source.is_hooked or not adds_to_all:
+                results[-1] = make_gradient(weight, [part])
+            elif held := held_by(weight):
+                held.add([part])
+            else:
+                weight.grad = make_gradient(weight, [part])
+    trainer = weights[0].source.trainer
+    if adds_to_all and trainer.size > 1:
+        trainer.team.note_backward()
+    return results
+
+
+def _on_host(gradient: torch.Tensor, rows: TableRows) -> core.Tensor:
+    if gradient.requires_grad:
+        raise RefusedError(
+            f"the gradient of {rows.title} cannot be differentiated again; with create_graph, ask "
+            "torch.autograd.grad only for other gradients"
+        )
+    return borrow(gradient.cpu())
+
+
+class _Embed(torch.autograd.Function):
+    """`ids` are on the host, and so is the float32 result."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Any, ids: torch.Tensor, padding: int | None) -> torch.Tensor:
+        rows = weight.source
+        ctx.weight = weight
+        ctx.work, pulled = rows.call(core.embed, rows.table._core, borrow(ids), padding)
+        return adopt(pulled) if rows.blank_row is None else rows.blank(ids, adopt(pulled))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, None, None]:
+        rows = ctx.weight.source
+        part = rows.call(ctx.work.backward, _on_host(gradient, rows))
+        return _deliver([ctx.weight], [part], [True])[0], None, None
+
+
+class _Pool(torch.autograd.Function):
+    """`arguments` are those of core.pool, and `weights` the parameters of its tables."""
+
+    @staticmethod
+    def forward(ctx: Any, arguments: tuple[Any, ...], *weights: Any) -> torch.Tensor:
+        ctx.weights = weights
+        ctx.work, pooled = weights[0].source.call(core.pool, *arguments)
+        return adopt(pooled)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        rows = ctx.weights[0].source
+        parts = rows.call(ctx.work.backward, _on_host(gradient, rows))
+        return None, *_deliver(ctx.weights, parts, ctx.needs_input_grad[1:])
+
+
+def _begin(weight: Any, ids: torch.Tensor, max_norm: float | None = None) -> TableRows:
+    rows: TableRows = weight.source
+    if ids.dtype not in _ID_DTYPES:
+        raise RefusedError(f"{rows.title}: expected int32 or int64 ids, got {ids.dtype}")
+    if max_norm is not None:
+        raise max_norm_refusal(rows.title)
+    if torch._C._is_tracing():
+        raise RefusedError(
+            f"torch.jit.trace would freeze the rows that {rows.title} gave for the example; trace "
+            "gradsum.torch.to_plain(model)"
+        )
+    rows.prepare()
+    return rows
+
+
+def max_norm_refusal(title: str) -> RefusedError:
+    return RefusedError(
+        f"{title}: max_norm rewrites rows in the forward pass, which a table cannot do. Use "
+        "torch.renorm on the result, or leave the module out with distribute's `modules`"
+    )
+
+
+def _as_weight(result: torch.Tensor, weight: Any, ids: torch.Tensor) -> torch.Tensor:
+    """In the parameter's dtype, on the ids' device."""
+    with as_plain_tensor():
+        dtype = weight.dtype
+    return result if dtype is torch.float32 and ids.is_cpu else result.to(ids.device, dtype)
+
+
+def _padding(rows: TableRows, padding_idx: int | None) -> int | None:
+    return padding_idx % rows.height if padding_idx is not None and rows.height else padding_idx
+
+
+def embed_on_host(weight: Any, ids: torch.Tensor, padding: int | None = None) -> torch.Tensor:
+    weight.source.prepare()
+    return _Embed.apply(weight, ids, padding)
+
+
+def _distinct_rows(
+    weight: Any, ids: torch.Tensor, padding: int | None
+) -> tuple[torch.Tensor, torch.Tensor, int | None]:
+    """A small ordinary table of the rows that `ids` name, with the ids and the padding for it."""
+    if weight.source.table.min_count > 1:  # It has to see every occurrence, to count it.
+        pulled, places = ids.flatten(), torch.arange(ids.numel(), device=ids.device).view(ids.shape)
+    else:
+        pulled, places = ids.unique(return_inverse=True)
+    pulled = pulled.cpu()
+    found = [] if padding is None else (pulled == padding).nonzero()[:1, 0].tolist()
+    if found:
+        places = places.masked_fill(ids == padding, found[0])
+    small = _as_weight(_Embed.apply(weight, pulled, padding), weight, ids)
+    return small, places, found[0] if found else None
+
+
+def embedding(
+    input: torch.Tensor,
+    weight: Any,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> torch.Tensor:
+    padding = _padding(_begin(weight, input, max_norm), padding_idx)
+    if input.is_cpu and not scale_grad_by_freq:
+        return _as_weight(_Embed.apply(weight, input, padding), weight, input)
+    # So only distinct rows cross to a GPU and back.
+    small, places, padding = _distinct_rows(weight, input, padding)
+    return functional.embedding(places, small, padding, scale_grad_by_freq=scale_grad_by_freq)
+
+
+def embedding_bag(
+    input: torch.Tensor,
+    weight: Any,
+    offsets: torch.Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: torch.Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> torch.Tensor:
+    rows = _begin(weight, input, max_norm)
+    padding = _padding(rows, padding_idx)
+    bags = _count_bags(input, offsets, include_last_offset)
+    has_kernel = mode == "sum" or (mode == "mean" and per_sample_weights is None)
+    if (
+        bags > 0
+        and has_kernel
+        and not scale_grad_by_freq
+        and suits_kernels(input, per_sample_weights)
+    ):
+        key = (mode == "mean", padding)
+        if key not in rows.bag_tables:
+            rows.bag_tables[key] = core.BagTables([(rows.table._core, [0], *key)])
+        pooled = pool(rows.bag_tables[key], [weight], input, offsets, per_sample_weights, 1, bags)
+        return _as_weight(pooled, weight, input)
+    # PyTorch pools the rest, or says what is wrong with it.
+    small, places, padding = _distinct_rows(weight, input, padding)
+    return functional.embedding_bag(
+        places,
+        small,
+        offsets,
+        scale_grad_by_freq=scale_grad_by_freq,
+        mode=mode,
+        per_sample_weights=per_sample_weights,
+        include_last_offset=include_last_offset,
+        padding_idx=padding,
+    )
+
+
+def _count_bags(ids: torch.Tensor, offsets: torch.Tensor | None, include_last_offset: bool) -> int:
+    """0 if the arguments do not go together."""
+    if offsets is None:
+        return int(ids.shape[0]) if ids.ndim == 2 and not ids.is_nested else 0
+    fits = ids.ndim == 1 and offsets.ndim == 1 and offsets.is_cpu and offsets.dtype in _ID_DTYPES
+    return int(offsets.shape[0]) - include_last_offset if fits else 0
+
+
+def suits_kernels(ids: torch.Tensor, factors: torch.Tensor | None) -> bool:
+    """Whether `pool` can take them. It gives the factors no gradient."""
+    if factors is None:
+        return bool(ids.is_cpu)
+    learns = factors.requires_grad and torch.is_grad_enabled()
+    return bool(ids.is_cpu and factors.is_cpu and factors.shape == ids.shape and not learns)
+
+
+def pool(
+    tables: core.BagTables,
+    weights: Sequence[Any],
+    ids: torch.Tensor,
+    offsets: torch.Tensor | None,
+    factors: torch.Tensor | None,
+    features: int,
+    bags: int,
+) -> torch.Tensor:
+    """The bags of all `tables`, side by side, from one message for each server."""
+    starts = ABSENT if offsets is None else borrow(offsets)
+    lent = ABSENT if factors is None else borrow(factors.detach())
+    return _Pool.apply((tables, borrow(ids), starts, lent, features, bags), *weights)
+
+
+def pool_all(
+    tables: core.BagTables,
+    weights: Sequence[Any],
+    ids: torch.Tensor,
+    *arguments: Any,
+) -> torch.Tensor:
+    """As pool, for tables that have not been made ready."""
+    _begin(weights[0], ids)
+    for weight in weights:
+        weight.source.prepare()
+    return pool(tables, weights, ids, *arguments)

@@ -1,0 +1,182 @@
+"""The rows that one parameter stands for, and what this worker knows of them."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._C import _from_dlpack, _to_dlpack
+
+from gradsum import RefusedError, Table, Zeros
+from gradsum._native import core
+from gradsum._options import Initializer, Optimizer
+from gradsum.torch._rules import rule_of
+from gradsum.torch._virtual import RowSource, as_plain_tensor
+
+if TYPE_CHECKING:
+    from gradsum.torch._gradient import Held
+    from gradsum.torch._trainer import Trainer
+
+WHOLE_BYTES_MAX = 1 << 30
+#: Where an optimizer's state for a table repeats its `state_number`.
+NUMBER_KEY = "gradsum_state_number"
+# Rows are compared and written in pieces, so that a write needs little memory of its own.
+_PIECE_BYTES = 32 << 20
+
+
+def borrow(tensor: torch.Tensor) -> core.Tensor:
+    """For the compiled module. It is a strided tensor on the host."""
+    return core.borrow(_to_dlpack(tensor), False, 0)
+
+
+def adopt(tensor: core.Tensor) -> torch.Tensor:
+    return _from_dlpack(tensor.capsule())
+
+
+class TableRows(RowSource):
+    """`has_own_optimizer` tells a table that was declared with one from one that takes PyTorch's.
+
+    One that `is_given` is the user's, and no module's own. The row `blank_row` reads as
+    zeros until something is stored in it.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        trainer: "Trainer",
+        *,
+        has_own_optimizer: bool,
+        whole_bytes_max: int,
+        is_given: bool = False,
+        blank_row: int | None = None,
+    ) -> None:
+        self.table, self.trainer = table, trainer
+        self.title = f"table {table.name!r}"
+        self.gradient_title = f"the gradient of {self.title}"
+        self.height, self.dim = table.rows, table.dim
+        self.shape = torch.Size([table.rows or 0, table.dim])
+        self.whole_bytes_max = whole_bytes_max
+        self.has_own_optimizer = has_own_optimizer
+        self.is_given, self.blank_row = is_given, blank_row
+        self.call = table.worker._call
+        #: Whether a checkpoint had brought the rows before there was a parameter for them.
+        self.was_loaded = False
+        #: The parameter, once there is one.
+        self.weight: Any = lambda: None
+        #: Whether a hook on the parameter waits for its gradient.
+        self.is_hooked = False
+        #: The step whose rows a loaded state_dict asks for, until they are seen to be there.
+        self.wanted_step: int | None = None
+        #: For each way of pooling, what the compiled module needs to know of the table.
+        self.bag_tables: dict[tuple[bool, int | None], core.BagTables] = {}
+
+        #: The optimizers that hold the parameter, and the one whose state the servers have.
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.state_owner: Any = lambda: None
+        #: How often that state has been replaced. The owner's entry for the table repeats it.
+        self.state_number = 0
+        #: The rule that the servers were last given, if it is still known to hold.
+        self.rule: Optimizer | None = None
+
+    def twin(self) -> "TableRows":
+        """For another parameter on the same given table."""
+        return TableRows(
+            self.table,
+            self.trainer,
+            has_own_optimizer=True,
+            whole_bytes_max=self.whole_bytes_max,
+            is_given=True,
+            blank_row=self.blank_row,
+        )
+
+    def prepare(self) -> None:
+        """Comes before any use of the rows."""
+        if self.trainer.owes_step:
+            self.trainer.before_read()
+        if self.loans:
+            self.collect_loans()
+        if self.wanted_step is not None:
+            self.require_step(self.wanted_step, "model")
+            self.wanted_step = None
+
+    def require_step(self, step: int, whose: str) -> None:
+        if (now := self.table.worker.steps()) != step:
+            raise RefusedError(
+                f"the {whose}'s state_dict belongs with {self.title} as it was at step {step}, "
+                f"but that is at step {now}. A state_dict has no rows of this table: save them "
+                "with worker.save when you take it, and restore them with worker.load"
+            )
+
+    def is_in_state_dict(self) -> bool:
+        """Rows alone cannot restore which ids were admitted, or when they will be evicted."""
+        return self.fits() and self.table.min_count == 1 and self.table.evict_after_steps is None
+
+    def held(self) -> "Held | None":
+        """What the parameter's gradient stands for."""
+        with as_plain_tensor():
+            return getattr(getattr(self.weight(), "grad", None), "source", None)
+
+    def read(self, ids: torch.Tensor) -> torch.Tensor:
+        self.prepare()
+        return self._read(ids)
+
+    def read_stored(self, ids: torch.Tensor) -> tuple[torch.Tensor, int]:
+        """Each row's values followed by its optimizer state, and the optimizer's step count."""
+        rows, steps = self.call(core.read_stored, self.table._core, borrow(ids))
+        return adopt(rows), steps
+
+    def blank(self, ids: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """Clears `blank_row` among the pulled `rows`, if nothing has been stored in it."""
+        if self.blank_row is None or not (is_blank := ids == self.blank_row).any():
+            return rows
+        pulled = borrow(rows[is_blank][0])
+        if self.call(core.is_first_value, self.table._core, self.blank_row, pulled):
+            rows[is_blank] = 0
+        return rows
+
+    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        """Collective. The lowest rank's rows hold."""
+        self.wanted_step = None if len(ids) == self.height else self.wanted_step
+        self.prepare()
+        with self.trainer.team.writing(self.title) as is_writer:
+            if not is_writer:
+                return
+            # Rows that stay as they are keep their precision, and need no memory on a server.
+            for some, new in zip(ids.split(self.piece()), rows.split(self.piece()), strict=True):
+                new = new.cpu()
+                differs = (self._read(some).to(new.dtype) != new).any(dim=1)
+                if differs.any():
+                    self.table.assign(some[differs], new[differs].float())
+
+    def initialise(self, init: Initializer) -> None:
+        """Collective. Drops all rows and their optimizer state, so that they start from `init`."""
+        self.wanted_step, self.loans = None, ()
+        self.prepare()
+        with self.trainer.team.writing(self.title) as is_writer:
+            self.redefine(is_writer, optimizer=self.table.optimizer, steps=0, init=init)
+
+    def follow_state(self, optimizer: torch.optim.Optimizer) -> None:
+        """Other workers have stepped the table, and `optimizer` has been given their entry."""
+        self.state_number = optimizer.state[self.weight()].get(NUMBER_KEY, self.state_number)
+        self.state_owner, self.rule = weakref.ref(optimizer), None
+        if not self.has_own_optimizer:
+            group = next(
+                group
+                for group in optimizer.param_groups
+                if any(each is self.weight() for each in group["params"])
+            )
+            self.redefine(False, optimizer=rule_of(optimizer, group, 1, self.title), steps=0)
+
+    def redefine(self, sends: bool, **settings: object) -> None:
+        self.call(core.redefine, self.table._core, sends, **settings)
+
+    def piece(self) -> int:
+        return 1 + _PIECE_BYTES // (4 * self.dim)
+
+    def _read(self, ids: torch.Tensor) -> torch.Tensor:
+        if self.table.wire != "float32" or self.table.cache_rows > 0:
+            return self.blank(ids, self.read_stored(ids)[0][:, : self.dim].contiguous())
+        return self.blank(ids, adopt(self.call(core.embed, self.table._core, borrow(ids), None)[1]))
+
+
+def blank_row_of(table: Table, padding_idx: int | None) -> int | None:
+    return None if table.init == Zeros() else padding_idx

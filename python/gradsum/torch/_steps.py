@@ -1,0 +1,398 @@
+"""What happens to tables when a PyTorch optimizer steps.
+
+Global hooks see every optimizer's step. The first pushes the tables' gradients under the
+optimizer's rule, ends the worker's step and hides those gradients, so that the optimizer updates
+only the dense parameters. The second puts them back.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.optim import optimizer as optimizers
+
+from gradsum import RefusedError
+from gradsum._native import core
+from gradsum._options import Optimizer
+from gradsum.torch import _optimizer_state as states
+from gradsum.torch import _rules
+from gradsum.torch._family import note_optimizer
+from gradsum.torch._gradient import Held, held_by
+from gradsum.torch._rows import TableRows
+from gradsum.torch._rules import Group
+from gradsum.torch._team import Roll
+from gradsum.torch._trainer import Trainer, trainers
+from gradsum.torch._virtual import as_plain_tensor
+from gradsum.torch._weight import TableWeight
+
+_drivers: "weakref.WeakKeyDictionary[torch.optim.Optimizer, Driver]" = weakref.WeakKeyDictionary()
+
+
+@dataclass
+class _Rate:
+    """Keeps the rate of a table with its own optimizer in proportion to that of its group."""
+
+    first: float
+    latest: float | None = None
+    loads: int = 0
+
+    def follow(self, rows: TableRows, rate: float) -> None:
+        table = rows.table
+        if self.latest is None or self.loads != rows.trainer.loads:
+            # The rate in force may be a checkpoint's. Only one that the user has set stands.
+            self.latest = self.first if table.name in table.worker._rates_set else -1
+            self.loads = rows.trainer.loads
+        if rate != self.latest:
+            self.latest = rate
+            scaled = table._declared_optimizer.lr / self.first * rate if self.first else rate
+            if rate == self.first:
+                scaled = table._declared_optimizer.lr
+            if scaled != table.optimizer.lr:
+                rows.call(table._core.set_lr, scaled)
+
+
+class Driver:
+    """One optimizer's dealings with tables. It is handed the optimizer, so as not to keep it."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        #: That of its DistributedOptimizer, whose every step ends one of the worker's.
+        self.wrapper_trainer: Trainer | None = None
+        self._rates: dict[int, _Rate] = {}
+        self._hidden: list[tuple[TableWeight, torch.Tensor]] = []
+        self._own_settings: list[Group] = []
+        self._trainer: Trainer | None = None
+        optimizer.register_state_dict_post_hook(_fill_state_dict, prepend=True)
+
+    @staticmethod
+    def of(optimizer: torch.optim.Optimizer) -> "Driver":
+        if optimizer not in _drivers:
+            _drivers[optimizer] = Driver(optimizer)
+        return _drivers[optimizer]
+
+    def hold(self, optimizer: torch.optim.Optimizer, group: Group, *, again: bool = False) -> None:
+        """Notes the group's tables, and the rate that stands for their own."""
+        for weight in group["params"]:
+            if type(weight) is TableWeight and (again or optimizer not in weight.source.optimizers):
+                weight.source.optimizers.add(optimizer)
+                first = group.get("initial_lr", group.get("lr"))
+                self._rates[id(weight)] = _Rate(float(first or 0))
+
+    def begin(self, optimizer: torch.optim.Optimizer, trainer: Trainer) -> None:
+        """Everything but the dense update, once the gradients are there."""
+        tables = []
+        gradients: list[tuple[Held, Group]] = []
+        with as_plain_tensor():
+            for group in optimizer.param_groups:
+                for weight in group["params"]:
+                    if type(weight) is not TableWeight:
+                        continue
+                    if id(weight) not in self._rates:
+                        self.hold(optimizer, group)
+                    tables.append(weight.source)
+                    if held := held_by(weight):
+                        gradients.append((held, group))
+        for rows in tables:
+            if rows.trainer is not trainer:
+                raise RefusedError("an optimizer cannot step the tables of two workers")
+        if _only_makes_state(optimizer, gradients):
+            for held, group in gradients:
+                self._make_state(optimizer, held.rows, group)
+        elif not float(getattr(optimizer, "found_inf", 0)):
+            self._step(optimizer, trainer, tables, gradients)
+        with as_plain_tensor():
+            for held, _ in gradients:
+                weight = held.rows.weight()
+                self._hidden.append((weight, weight.grad))
+                weight.grad = None
+
+    def end(self, optimizer: torch.optim.Optimizer) -> None:
+        with as_plain_tensor():
+            for weight, gradient in self._hidden:
+                weight.grad = gradient
+        for group, own in zip(optimizer.param_groups, self._own_settings, strict=False):
+            group.update(own)
+        if self._trainer is not None:
+            self._trainer.team.end_step()
+        self._hidden, self._own_settings, self._trainer = [], [], None
+
+    def _make_state(self, optimizer: torch.optim.Optimizer, rows: TableRows, group: Group) -> None:
+        if not optimizer.state.get(rows.weight()):
+            entry = states.first_entry(rows, optimizer, _rule_for(rows, optimizer, group, 1))
+            optimizer.state[rows.weight()] = entry
+
+    def _step(
+        self,
+        optimizer: torch.optim.Optimizer,
+        trainer: Trainer,
+        tables: list[TableRows],
+        gradients: list[tuple[Held, Group]],
+    ) -> None:
+        team = trainer.team
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        is_shared = trainer.size > 1
+        if is_shared:
+            team.discover(parameters, tables[0].table.reduce if tables else "mean")
+            for slot in filter(None, map(team.replica.slot_of, parameters)):
+                slot.optimizer = weakref.ref(optimizer)
+
+        orphans: list[Held] = []
+        ends = bool(gradients) or (trainer.owes_step and bool(tables))
+        if self.wrapper_trainer is not None:
+            free = (r for r in trainer.tables() if r.has_own_optimizer and not r.optimizers)
+            orphans = trainer.unapplied(free)
+            ends = bool(tables) or not any(rows.optimizers for rows in trainer.tables())
+        waits = ends and bool(trainer.awaited(tables))
+        # With several workers, another may have a gradient for a table where this one has none.
+        stepping = [(held.rows, group) for held, group in gradients]
+        if trainer.size > 1:
+            stepping = _trainable(optimizer)
+        replaced = self._find_replaced(optimizer, stepping)
+
+        roll = None
+        if is_shared:
+            roll = self._call_roll(
+                optimizer, trainer, gradients, ends and not waits, bool(replaced)
+            )
+            ends, waits = roll.any("ends_step") or waits, waits and not roll.any("ends_step")
+        sends = roll is None or roll.leader == team.exchange.rank
+        try:
+            for rows, entry, rule in replaced:
+                states.install_entry(rows, optimizer, entry, rule, sends)
+        finally:
+            if roll is not None and roll.any("replaces_state"):
+                team.barrier()
+
+        scale = float(getattr(optimizer, "grad_scale", None) or 1)
+        pushes = [(held, _sign(held.rows, group) / scale) for held, group in gradients]
+        trainer.push(pushes + [(each, 1.0) for each in orphans], roll)
+        self._send_rules(optimizer, trainer, stepping)
+        for each in orphans:
+            each.rows.weight().grad = None
+        trainer.owes_step |= waits
+        trainer.finish(tables, ends=ends and not waits, may_be_repeated=not self.wrapper_trainer)
+
+    def _find_replaced(
+        self, optimizer: torch.optim.Optimizer, stepping: list[tuple[TableRows, Group]]
+    ) -> list[tuple[TableRows, states.Entry, Optimizer]]:
+        """The tables whose state on the servers is not this optimizer's."""
+        replaced = []
+        for rows, group in stepping:
+            if rows.loans or rows.wanted_step is not None:
+                rows.prepare()
+            entry = optimizer.state.get(rows.weight(), {})
+            if states.is_on_servers(rows, optimizer, entry):
+                # SGD gains or loses its state with its momentum, and a load brings any rule.
+                if rows.has_own_optimizer or _fits_rule(rows.rule, group):
+                    continue
+                rule = _rule_for(rows, optimizer, group, 1)
+                if _rules.state_keys(rule) == _rules.state_keys(rows.table.optimizer):
+                    entry["step"] = rows.read_stored(torch.arange(0))[1]
+                    continue
+                entry = {}
+            rule = _rule_for(rows, optimizer, group, 1 + int(entry.get("step", 0)))
+            states.check_entry(rows, entry, rule)
+            states.evict_owner(rows, optimizer)
+            _give_notices(rows, optimizer, group, rule)
+            replaced.append((rows, entry, rule))
+        return replaced
+
+    def _call_roll(
+        self,
+        optimizer: torch.optim.Optimizer,
+        trainer: Trainer,
+        gradients: list[tuple[Held, Group]],
+        ends: bool,
+        replaces: bool,
+    ) -> Roll:
+        """Takes the leader's settings for this step. All workers refuse a gradient if one does."""
+        refusal = None
+        try:
+            trainer.worker._call(core.check_all, [held.own() for held, _ in gradients])
+        except RefusedError as error:
+            refusal = error
+        own = [_settings_of(group) for group in optimizer.param_groups]
+        roll, leaders = trainer.team.begin_step(
+            own, ends_step=ends, replaces_state=replaces, refuses=refusal is not None
+        )
+        if roll.any("refuses"):
+            ranks = [rank for rank, each in roll.active.items() if each.refuses]
+            raise refusal or RefusedError(f"step: a gradient of worker {ranks[0]} is not finite")
+        self._trainer = trainer
+        for group, settings in zip(optimizer.param_groups, leaders or [], strict=False):
+            self._own_settings.append({key: group[key] for key in settings if key in group})
+            group.update(settings)
+        return roll
+
+    def _send_rules(
+        self,
+        optimizer: torch.optim.Optimizer,
+        trainer: Trainer,
+        stepping: list[tuple[TableRows, Group]],
+    ) -> None:
+        rules: dict[tuple[int, int], tuple[Optimizer, list[core.Table]]] = {}
+        for rows, group in stepping:
+            weight = rows.weight()
+            if rows.has_own_optimizer:
+                rate = self._rates[id(weight)]
+                is_left_alone = trainer.is_stepped_by_hand and self.wrapper_trainer is None
+                rate.follow(rows, rate.first if is_left_alone else float(group.get("lr") or 0))
+                continue
+            entry = optimizer.state[weight]
+            entry["step"] += 1
+            key = (id(group), entry["step"])
+            if key not in rules:
+                rule = _rules.rule_of(optimizer, group, entry["step"], rows.title)
+                rules[key] = (
+                    rows.rule if rows.rule is not None and rows.rule == rule else rule,
+                    [],
+                )
+            rule, changed = rules[key]
+            if rows.rule is not rule:
+                rows.rule = rule
+                changed.append(rows.table._core)
+        for rule, changed in rules.values():
+            if changed:
+                trainer.worker._call(core.set_optimizer, changed, optimizer=rule)
+
+
+def _rule_for(
+    rows: TableRows, optimizer: torch.optim.Optimizer, group: Group, step: int
+) -> Optimizer:
+    if rows.has_own_optimizer:
+        return rows.table.optimizer
+    return _rules.rule_of(optimizer, group, step, rows.title)
+
+
+def _fits_rule(rule: Optimizer | None, group: Group) -> bool:
+    return rule is not None and bool(getattr(rule, "momentum", 0)) == bool(group.get("momentum"))
+
+
+def _sign(rows: TableRows, group: Group) -> float:
+    return -1.0 if group.get("maximize") and not rows.has_own_optimizer else 1.0
+
+
+def _trainable(optimizer: torch.optim.Optimizer) -> list[tuple[TableRows, Group]]:
+    return [
+        (each.source, group)
+        for group in optimizer.param_groups
+        for each in group["params"]
+        if type(each) is TableWeight and (each.requires_grad or each.grad is not None)
+    ]
+
+
+def _settings_of(group: Group) -> Group:
+    def plain(value: Any) -> Any:
+        return tuple(map(plain, value)) if isinstance(value, tuple) else float(value)
+
+    names = ("lr", "momentum", "betas", "weight_decay")
+    return {name: plain(group[name]) for name in names if group.get(name) is not None}
+
+
+def _only_makes_state(
+    optimizer: torch.optim.Optimizer, gradients: list[tuple[Held, Group]]
+) -> bool:
+    """torch.distributed.checkpoint steps with zero gradients at no rate, to make the state."""
+    if any(group.get("lr", 1) for group in optimizer.param_groups):
+        return False
+    dense = [each for group in optimizer.param_groups for each in group["params"]]
+    dense = [each.grad for each in dense if type(each) is not TableWeight and each.grad is not None]
+    values = [held.own_rows()[1] for held, _ in gradients] + [each.to_dense() for each in dense]
+    return bool(values) and not any(each.any() for each in values)
+
+
+def _give_notices(
+    rows: TableRows, optimizer: torch.optim.Optimizer, group: Group, rule: Optimizer
+) -> None:
+    if not rows.has_own_optimizer:
+        if lazy := _rules.lazy_settings(optimizer, rule):
+            rows.trainer.notice(
+                f"a table's updates are lazy: {' and '.join(lazy)} reach only the rows that have "
+                "a gradient in a step, where PyTorch would move every row"
+            )
+    elif unreached := _rules.unreached_settings(optimizer, group, rule):
+        rows.trainer.notice(
+            f"{rows.title} was declared with {type(rule).__name__} and keeps its settings, so the "
+            f"{', '.join(unreached)} of {type(optimizer).__name__} will not reach its rows"
+        )
+
+
+def _fill_state_dict(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+    for group, packed in zip(optimizer.param_groups, state_dict["param_groups"], strict=True):
+        for weight, number in zip(group["params"], packed["params"], strict=True):
+            if type(weight) is TableWeight and number in state_dict["state"]:
+                entry = states.export_entry(weight.source, optimizer, state_dict["state"][number])
+                state_dict["state"][number] = entry
+                if not entry:
+                    del state_dict["state"][number]
+
+
+def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
+    """That of the worker whose model it trains."""
+    if (driver := _drivers.get(optimizer)) and driver.wrapper_trainer:
+        return driver.wrapper_trainer
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    for each in parameters:
+        if type(each) is TableWeight:
+            return each.source.trainer
+    for trainer in trainers:
+        if trainer.team.is_formed and any(map(trainer.team.replica.slot_of, parameters)):
+            return trainer
+    return None
+
+
+def _before_step(
+    optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    if not trainers or (trainer := _trainer_for(optimizer)) is None:
+        return None
+    driver = Driver.of(optimizer)
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None:
+        driver.begin(optimizer, trainer)
+        return None
+    calls = 0
+
+    def closure_and_push() -> Any:
+        nonlocal calls
+        calls += 1
+        if calls > 1 and _trainable(optimizer):
+            raise RefusedError(
+                f"{type(optimizer).__name__} calls its closure more than once in a step, which "
+                "tables cannot follow; give their weights to another optimizer"
+            )
+        loss = closure()
+        if calls == 1:
+            with torch.no_grad():
+                driver.begin(optimizer, trainer)
+        return loss
+
+    if len(args) > 1:
+        return (args[0], closure_and_push, *args[2:]), kwargs
+    return args, {**kwargs, "closure": closure_and_push}
+
+
+def _after_step(optimizer: torch.optim.Optimizer, args: object, kwargs: object) -> None:
+    if driver := _drivers.get(optimizer):
+        driver.end(optimizer)
+
+
+def _noting_tables(add_param_group: Callable[..., None]) -> Callable[..., None]:
+    """PyTorch has no hook for this, and a schedule may change the rate before the first step."""
+
+    @functools.wraps(add_param_group)
+    def add(optimizer: torch.optim.Optimizer, param_group: Group) -> None:
+        add_param_group(optimizer, param_group)
+        note_optimizer(optimizer)
+        group = optimizer.param_groups[-1]
+        if any(type(each) is TableWeight for each in group["params"]):
+            Driver.of(optimizer).hold(optimizer, group)
+
+    return add
+
+
+optimizers.register_optimizer_step_pre_hook(_before_step)
+optimizers.register_optimizer_step_post_hook(_after_step)
+optimizers.Optimizer.add_param_group = _noting_tables(optimizers.Optimizer.add_param_group)

@@ -1,0 +1,330 @@
+"""Keeps the models of several workers one model, even where their loops differ.
+
+Whenever a worker needs the others, it states what for in a roll call. The most urgent purpose is
+served first, by all workers, and then those that wanted something else ask again. So a worker that
+has run out of batches, and waits in a save, takes part in the others' steps with no gradient; and
+one that alone reads a gradient's norm is answered by those that wait to step.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import torch
+
+from gradsum import RefusedError
+from gradsum.torch._dense import Replica, digest
+from gradsum.torch._exchange import Exchange
+from gradsum.torch._family import ids_under_ddp, newest_optimizers, roots_of
+from gradsum.torch._rows import TableRows
+from gradsum.torch._virtual import VirtualTensor
+
+# The dense parameters are compared at steps 1, 2, 4 and so on, and then this often.
+_CHECK_STEPS = 256
+
+
+class Purpose(IntEnum):
+    """From the most urgent. A worker that has left has 0."""
+
+    COMPARE = 1
+    REDUCE = 2
+    SHARE = 3
+    STEP = 4
+    WRITE = 5
+    COLLECTIVE = 6
+
+
+class Answer(NamedTuple):
+    """One worker's part in a roll call."""
+
+    purpose: int
+    slots: int = 0
+    steps: int = 0
+    is_behind: int = 0
+    keeps_reduced: int = 0
+    #: Of what the purpose needs to be equal: gradients, their kinds, settings or a table's name.
+    digest: int = 0
+    # The rest are for a step.
+    fingerprint: int = 0
+    ends_step: int = 0
+    replaces_state: int = 0
+    refuses: int = 0
+
+
+@dataclass
+class Roll:
+    """`active` has the workers that are training, by rank. `present` counts the idle ones too."""
+
+    active: dict[int, Answer]
+    present: int
+
+    @property
+    def leader(self) -> int:
+        """The one that has taken the most steps, since its schedulers are the furthest on."""
+        return max(self.active, key=lambda rank: (self.active[rank].steps, -rank))
+
+    def any(self, name: str) -> bool:
+        return any(getattr(each, name) for each in self.active.values())
+
+    def digests(self) -> set[int]:
+        return {each.digest for each in self.active.values()} - {0}
+
+
+class Team:
+    """With one worker it does nothing. `notice` prints a line for the user once."""
+
+    def __init__(self, exchange: Exchange, notice: Callable[[str], None]) -> None:
+        self.exchange = exchange
+        self._notice = notice
+        team = weakref.ref(self)
+
+        def on_backward() -> None:
+            if (own := team()) is not None:
+                own.note_backward()
+
+        self.replica = Replica(exchange, on_backward)
+        #: Whether the workers have begun to call the roll, which then precedes every collective.
+        self.is_formed = False
+        self._steps = 0
+        self._team_steps = 0
+        self._is_behind = False
+        self._versions = 0
+        self._backward_pass = -1
+        self._contributors = exchange.size
+
+    def form(
+        self, modules: Iterable[torch.nn.Module], parameters: list[torch.Tensor], reduce: str
+    ) -> None:
+        """Collective. Gives all workers the lowest rank's values, and manages `parameters`."""
+        if self.exchange.size == 1:
+            return
+        self.is_formed = True
+        root = min(self.wait_for_all().active)
+        self.exchange.overwrite(self.replica.adopt(modules, parameters), root)
+        self.replica.manage(parameters, reduce)
+
+    def discover(self, parameters: list[torch.Tensor], reduce: str) -> None:
+        """For parameters that were in no set-up: reduces their gradients, unless the user does."""
+        self.is_formed = True
+        if any(self.replica.slot_of(each) is None for each in parameters):
+            self.replica.adopt(roots_of(parameters), parameters)
+        theirs = ids_under_ddp()
+        slots = [self.replica.slot_of(each) for each in parameters if id(each) not in theirs]
+        open_ = [s.parameter() for s in slots if s and not s.is_table and s.reduce is None]
+        if not (open_ := [each for each in open_ if each.requires_grad]):
+            return
+        sums = [None if p.grad is None else float(p.grad.detach().abs().sum()) for p in open_]
+        if len(self._take_turn(Purpose.COMPARE, digest=digest(sums)).digests()) > 1:
+            self.replica.manage(open_, reduce)
+
+    def note_backward(self) -> None:
+        """Inside a backward pass: the gradients are reduced when it ends."""
+        number = torch._C._current_graph_task_id()
+        if self.is_formed and number != self._backward_pass:
+            self._backward_pass = number
+            torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
+
+    def synchronize(self) -> None:
+        """Reduces the dense gradients that are not reduced yet."""
+        if self.replica.needs_reducing():
+            self._serve_gradients(self._take_turn(Purpose.REDUCE), Purpose.REDUCE)
+
+    def share_gradients(self, weight: torch.Tensor) -> None:
+        """Gives the tables' gradients their totals."""
+        if self.replica.slot_of(weight) is None:
+            others = [each for root in roots_of([weight]) for each in root.parameters()]
+            self.discover(others or [weight], weight.source.table.reduce)
+        self.synchronize()
+        self._serve_gradients(self._take_turn(Purpose.SHARE), Purpose.SHARE)
+
+    def part_of_total(self, rows: TableRows) -> float:
+        """What each worker pushes of a gradient that all of them hold."""
+        return 1 if is_averaged(rows, ids_under_ddp()) else 1 / self._contributors
+
+    def begin_step(self, settings: Any, **fields: int) -> tuple[Roll, Any]:
+        """Also gives the leader's `settings`, if they differ from some worker's."""
+        self.replica.add_hooks()
+        self.synchronize()
+        number = self._team_steps + 1
+        is_due = number % _CHECK_STEPS == 0 or (
+            number < _CHECK_STEPS and number & (number - 1) == 0
+        )
+        checks = is_due or self._count_versions() != self._versions
+        roll = self._take_turn(
+            Purpose.STEP,
+            digest=0 if settings is None else digest(settings),
+            fingerprint=self.replica.fingerprint() if checks else 0,
+            **fields,
+        )
+        self._steps += 1
+        return roll, self._serve_step(roll, settings)
+
+    def end_step(self) -> None:
+        """After the dense parameters' update, which is no reason to compare them."""
+        self.replica.end_step()
+        self._versions = self._count_versions()
+
+    def barrier(self) -> None:
+        self.exchange.gather([0])
+
+    @contextmanager
+    def writing(self, title: str) -> Iterator[bool]:
+        """Collective. Tells the lowest rank to write, while no worker reads."""
+        if self.exchange.size == 1:
+            yield True
+            return
+        roll = self._take_turn(Purpose.WRITE, digest=digest(title))
+        is_writer, has_failed = self.exchange.rank == min(roll.active), True
+        try:
+            yield is_writer
+            has_failed = False
+        finally:
+            failures = self.exchange.gather([has_failed])
+        if any(each for (each,) in failures):
+            raise RefusedError(f"worker {min(roll.active)} could not write to {title}")
+
+    def wait_for_all(self) -> Roll:
+        """Takes part in the others' steps until they have all come, and then catches up."""
+        roll = self._take_turn(Purpose.COLLECTIVE)
+        current = [rank for rank, each in roll.active.items() if not each.is_behind]
+        if current and roll.any("is_behind"):
+            self._catch_up(current[0])
+        return roll
+
+    def _take_turn(self, purpose: Purpose, **fields: int) -> Roll:
+        """Serves the others until the turn of `purpose` has come."""
+        if self._is_behind and purpose < Purpose.WRITE:
+            raise RefusedError(
+                f"worker {self.exchange.rank} waited in a save or another collective while the "
+                "others trained on and left, so its model is out of date. All workers must make "
+                "those calls"
+            )
+        while True:
+            has_gradients = purpose in (Purpose.REDUCE, Purpose.SHARE)
+            if has_gradients:
+                fields["digest"] = digest(self.replica.survey().numpy().tobytes())
+            own = Answer(purpose, len(self.replica.slots), self._steps, self._is_behind, **fields)
+            own = own._replace(keeps_reduced=self.replica.keeps_reduced())
+            rows = enumerate(self.exchange.gather(own))
+            answers = {rank: Answer(*row) for rank, row in rows if row[0]}
+            served = Purpose(min(each.purpose for each in answers.values()))
+            _require_agreement(answers)
+            last_active = max(served, Purpose.STEP)
+            roll = Roll(
+                {r: a for r, a in answers.items() if a.purpose <= last_active}, len(answers)
+            )
+            if served == purpose:
+                return roll
+            if served in (Purpose.REDUCE, Purpose.SHARE):
+                self._serve_gradients(roll, served)
+            elif served == Purpose.STEP:
+                self._sit_out(roll)
+
+    def _serve_gradients(self, roll: Roll, served: Purpose) -> None:
+        is_idle = self.exchange.rank not in roll.active
+        survey = self.replica.survey() * (not is_idle)
+        are_alike = {(each.purpose, each.digest) for each in roll.active.values()}
+        if len(are_alike) > 1 or len(roll.active) < roll.present:
+            survey = self.exchange.allreduce(survey)
+        count = self._contributors = len(roll.active)
+        if served == Purpose.REDUCE:
+            self.replica.reduce(survey, count, is_idle)
+            return
+        theirs = ids_under_ddp()
+        self.replica.share_tables(
+            survey, lambda rows: 1 / count if is_averaged(rows, theirs) else 1, is_idle
+        )
+
+    def _serve_step(self, roll: Roll, settings: Any) -> Any:
+        self._team_steps += 1
+        fingerprints = {each.fingerprint for each in roll.active.values()}
+        tensors = self.replica.buffers(only_statistics=fingerprints == {0})
+        if len(fingerprints) > 1:
+            tensors += self.replica.parameters()
+            self._notice(
+                "the workers' dense parameters had come to differ, as when each seeds or loads "
+                f"its own; all now have those of worker {roll.leader}"
+            )
+        self.exchange.overwrite(tensors, roll.leader)
+        if len(roll.digests()) < 2:
+            return None
+        self._notice(
+            "the workers' optimizers have different settings, as when they have taken different "
+            f"numbers of steps; all use those of worker {roll.leader}"
+        )
+        return self.exchange.send_object(settings, roll.leader)
+
+    def _sit_out(self, roll: Roll) -> None:
+        self._is_behind = True
+        self._serve_step(roll, None)
+        if roll.any("refuses"):
+            return
+        if roll.any("replaces_state"):
+            self.barrier()
+        if roll.any("ends_step"):
+            self.exchange.worker._end_step()
+
+    def _catch_up(self, root: int) -> None:
+        """Those that have sat out get the parameters, and their optimizers' state, from `root`."""
+        self.exchange.overwrite(self.replica.parameters() + self.replica.buffers(), root)
+        newest = newest_optimizers()
+        pairs = [
+            (each := slot.parameter(), slot.optimizer() or newest.get(id(each)))
+            for slot in self.replica.slots
+        ]
+        states = [optimizer and optimizer.state.get(each) for each, optimizer in pairs]
+        states = self.exchange.send_object(states, root)
+        for (parameter, optimizer), state in zip(pairs, states, strict=True):
+            if self._is_behind and state and optimizer and parameter is not None:
+                _take_state(parameter, optimizer, state)
+        self._is_behind = False
+
+    def _count_versions(self) -> int:
+        return sum(each._version for each in self.replica.parameters())
+
+
+def is_averaged(rows: TableRows, under_ddp: set[int]) -> bool:
+    """DistributedDataParallel averages, so a table inside it must, however it was declared."""
+    return rows.table.reduce == "mean" or id(rows.weight()) in under_ddp
+
+
+def _take_state(parameter: Any, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    old = optimizer.state.get(parameter, {})
+    for key, value in state.items():
+        if torch.is_tensor(value) and (torch.is_tensor(old.get(key)) or value.ndim > 0):
+            state[key] = value.to(old.get(key, parameter).device)
+    optimizer.state[parameter] = state
+    if isinstance(parameter, VirtualTensor):
+        parameter.source.follow_state(optimizer)
+
+
+def _require_agreement(answers: dict[int, Answer]) -> None:
+    """Raises the same RefusedError on all workers, unless they can go on together."""
+
+    def first(test: Callable[[Answer], object]) -> int | None:
+        return next((rank for rank, each in answers.items() if test(each)), None)
+
+    if (writer := first(lambda a: a.purpose == Purpose.WRITE)) is not None:
+        wanted = (Purpose.WRITE, answers[writer].digest)
+        if (other := first(lambda a: (a.purpose, a.digest) != wanted)) is not None:
+            raise RefusedError(
+                f"worker {writer} writes to a table's weight, and worker {other} does not. Load or "
+                "initialise a model on all workers. If their numbers of batches differ, first end "
+                "the epoch with a collective, such as worker.allreduce"
+            )
+    lowest = min(answers)
+    if (other := first(lambda a: a.slots != answers[lowest].slots)) is not None:
+        raise RefusedError(
+            f"the workers' models differ: worker {lowest} has {answers[lowest].slots} parameters, "
+            f"and worker {other} has {answers[other].slots}"
+        )
+    keeps = first(lambda a: a.purpose <= Purpose.STEP and a.keeps_reduced)
+    drops = first(lambda a: a.purpose <= Purpose.STEP and not a.keeps_reduced)
+    if keeps is not None and drops is not None:
+        raise RefusedError(
+            f"worker {drops} has discarded a gradient that worker {keeps} keeps, and it was of "
+            "both their batches. Skip a batch before its backward pass, or on all workers"
+        )

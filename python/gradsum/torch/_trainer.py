@@ -1,0 +1,164 @@
+"""Decides when a worker's step ends, and pushes the gradients that its tables' parameters hold."""
+
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gradsum import Worker
+from gradsum._companion import Companion
+from gradsum._native import core
+from gradsum.torch._exchange import Exchange
+from gradsum.torch._family import ids_under_ddp
+from gradsum.torch._gradient import Held, held_by
+from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._team import Roll, Team, is_averaged
+from gradsum.torch._virtual import as_plain_tensor
+
+#: Those whose workers are alive.
+trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
+
+
+class Notices:
+    """Prints each line for the user once, on the first worker."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+        self._given: set[str] = set()
+
+    def __call__(self, line: str) -> None:
+        if line not in self._given and self._rank == 0:
+            print(f"gradsum: {line}", file=sys.stderr, flush=True)
+        self._given.add(line)
+
+
+class Trainer(Companion):
+    """A worker's PyTorch side. It keeps neither the worker nor any model alive.
+
+    A batch is one step of the worker, however many optimizers it has: the last of those that hold
+    tables ends it. If one of them does not come, the step is ended before the rows are next read,
+    and that optimizer is not waited for again.
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        self.size = worker.size()
+        self.notice = Notices(worker.rank())
+        self.team = Team(Exchange(worker), self.notice)
+        self._weights: list[weakref.ref[Any]] = []
+        #: The ids of the tables that optimizers have stepped since the worker's last step.
+        self._stepped: set[int] = set()
+        self._not_waited_for: weakref.WeakSet[TableRows] = weakref.WeakSet()
+        self.owes_step = False
+        #: Whether a bare optimizer has just ended a step that the user may mean to end as well.
+        self._may_be_repeated = False
+        #: Whether the user has been seen to end the steps of a bare optimizer.
+        self.is_stepped_by_hand = False
+        self.loads = 0
+        trainers.add(self)
+
+    @staticmethod
+    def of(worker: Worker) -> "Trainer":
+        if not isinstance(worker._companion, Trainer):
+            worker._companion = Trainer(worker)
+        return worker._companion
+
+    @property
+    def worker(self) -> Worker:
+        return self.team.exchange.worker
+
+    def add(self, weight: Any) -> None:
+        self._weights = [each for each in self._weights if each() is not None]
+        self._weights.append(weakref.ref(weight))
+
+    def tables(self) -> Iterator[TableRows]:
+        return (weight.source for each in self._weights if (weight := each()) is not None)
+
+    def before_read(self) -> None:
+        if self.owes_step:
+            self.owes_step = False
+            self._not_waited_for.update(self.awaited(()))
+            if self.team.is_formed:
+                self.team.begin_step(None, ends_step=True)
+            self.finish((), ends=True, may_be_repeated=True)
+        self._collect_loans()
+
+    def before_collective(self) -> None:
+        self.before_read()
+        if self.team.is_formed:
+            self.team.wait_for_all()
+
+    def after_load(self) -> None:
+        self.loads += 1
+        for rows in self.tables():
+            rows.rule, rows.loans = None, ()
+            rows.weight().grad = None
+
+    def before_step(self) -> bool:
+        """It pushes the gradients of the tables that have optimizers of their own."""
+        self._collect_loans()
+        gradients = self.unapplied(rows for rows in self.tables() if rows.has_own_optimizer)
+        is_repeat = self._may_be_repeated and not gradients
+        self.is_stepped_by_hand |= is_repeat or self.owes_step
+        ends = not is_repeat or self.worker._session._has_pushes()
+        roll = None
+        if self.team.is_formed:
+            roll = self.team.begin_step(None, ends_step=ends)[0]
+            ends = roll.any("ends_step")
+        self.push([(each, 1.0) for each in gradients], roll)
+        for each in gradients:
+            each.rows.weight().grad = None
+        self._stepped.clear()
+        self.owes_step = self._may_be_repeated = False
+        return ends
+
+    def unapplied(self, tables: Iterable[TableRows]) -> list[Held]:
+        with as_plain_tensor():
+            gradients = [held_by(rows.weight()) for rows in tables]
+        return [each for each in gradients if each is not None and not each.is_applied]
+
+    def awaited(self, stepping: Iterable[TableRows]) -> list[TableRows]:
+        """The tables that other optimizers have yet to step in this batch."""
+        done = self._stepped.union(map(id, stepping))
+        if len(done) == len(self._weights):
+            return []
+        return [
+            rows
+            for rows in self.tables()
+            if id(rows) not in done and rows.optimizers and rows not in self._not_waited_for
+            if rows.weight().requires_grad
+        ]
+
+    def push(self, gradients: list[tuple[Held, float]], roll: Roll | None) -> None:
+        """Pushes each times its factor, or raises RefusedError and pushes none."""
+        present = self.size if roll is None else roll.present
+        active = self.size if roll is None else len(roll.active)
+        under_ddp = ids_under_ddp() if self.size > 1 else set()
+        parts = []
+        for held, factor in gradients:
+            part = held.own()
+            if self.size > 1:
+                # The servers' mean counts the workers that only wait, and their sum is no mean.
+                times = present if held.rows.table.reduce == "mean" else 1
+                factor *= times / (active if is_averaged(held.rows, under_ddp) else 1)
+            parts.append(
+                part if factor == 1 else part.with_values(borrow(adopt(part.values()) * factor))
+            )
+        if parts:
+            self.worker._session.note_callers()
+            self.worker._call(core.push_all, parts)
+        for held, _ in gradients:
+            held.is_applied = True
+            held.loans = held.rows.loans = ()
+
+    def finish(self, stepped: Iterable[TableRows], *, ends: bool, may_be_repeated: bool) -> None:
+        """After an optimizer's pushes."""
+        self._stepped.update(map(id, stepped))
+        if ends:
+            self._stepped.clear()
+            self.owes_step, self._may_be_repeated = False, may_be_repeated
+            self.worker._end_step()
+
+    def _collect_loans(self) -> None:
+        for rows in self.tables():
+            if rows.loans:
+                rows.collect_loans()

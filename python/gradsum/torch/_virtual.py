@@ -1,0 +1,323 @@
+"""Tensors that have a table's shape and no storage. An operation fetches the rows that it needs."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from gradsum import RefusedError
+
+#: Inside it a virtual tensor's attributes are read and set as any tensor's are.
+as_plain_tensor = torch._C.DisableTorchFunctionSubclass
+
+Function = Callable[..., Any]
+Keywords = dict[str, Any]
+
+# These need no rows.
+_ABOUT_METADATA = frozenset(
+    """__get__ __set__ __delete__ __len__ __dir__ _has_compatible_shallow_copy_type _is_view
+    data_ptr detach_ dim element_size get_device has_names is_complex is_conj is_contiguous
+    is_floating_point is_inference is_neg is_shared ndimension nelement numel requires_grad_
+    retain_grad size storage_offset stride untyped_storage""".split()  # noqa: SIM905
+)
+_PROPERTIES_OF_ROWS = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
+_CONVERSIONS = frozenset(["to", "cpu", "cuda", "float", "double", "half", "bfloat16", "contiguous"])
+_SMALL_LOAN_BYTES = 1 << 16
+
+
+def checksum(tensor: torch.Tensor, start: int = 0) -> int:
+    return zlib.crc32(as_bytes(tensor).numpy(), start)
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+
+
+@dataclass
+class _Loan:
+    ids: torch.Tensor
+    rows: torch.Tensor
+    version: int
+    # A write through `.data` or NumPy leaves the version as it is.
+    checksum: int | None
+
+    def has_changed(self) -> bool:
+        return self.rows._version != self.version or (
+            self.checksum is not None and checksum(self.rows) != self.checksum
+        )
+
+
+class RowSource:
+    """What a virtual tensor and its aliases stand for.
+
+    Where PyTorch would give a view, the caller gets a copy of the rows on loan. What it writes
+    there, as in `weight.data[0].zero_()`, is stored before the rows are next used.
+    """
+
+    title: str
+    height: int | None
+    dim: int
+    whole_bytes_max: int
+    loans: tuple[_Loan, ...] = ()
+
+    def read(self, ids: torch.Tensor) -> torch.Tensor:
+        """New float32 rows on the host."""
+        raise NotImplementedError
+
+    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        """`ids` are distinct, and on the host."""
+        raise NotImplementedError
+
+    def fits(self) -> bool:
+        """Whether all rows may be brought into this process."""
+        return self.height is not None and 4 * self.height * self.dim <= self.whole_bytes_max
+
+    def all_ids(self, operation: str) -> torch.Tensor:
+        if self.fits():
+            return torch.arange(self.height, device="cpu")
+        size = "takes any id"
+        if self.height is not None:
+            size = f"has more than whole_bytes_max, {self.whole_bytes_max} bytes"
+        raise RefusedError(
+            f"{operation} needs all rows of {self.title}, which {size}. Index the rows that you "
+            "need, as in weight[ids]; for a penalty, use those or the optimizer's weight_decay"
+        )
+
+    def lend(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        self.loans = (*self.loans, _Loan(ids, rows.detach(), rows._version, checksum(rows)))
+
+    def collect_loans(self) -> None:
+        """Stores what was written to lent rows. The latest few stay lent, and one large one."""
+        loans, self.loans = self.loans, ()
+        kept: list[_Loan] = []
+        for loan in loans:
+            is_small = loan.rows.nbytes <= _SMALL_LOAN_BYTES
+            if loan.has_changed():
+                self.write(loan.ids, loan.rows)
+                loan.version = loan.rows._version
+                loan.checksum = checksum(loan.rows) if is_small else None
+            if not is_small:
+                loan.checksum = None
+                kept = [each for each in kept if each.checksum is not None]
+            kept.append(loan)
+        self.loans = tuple(kept[-8:])
+
+
+class VirtualTensor(torch.Tensor):
+    """A subclass says how rows are fetched, and which operations it can do without them."""
+
+    source: Any
+
+    def alias(self, like: torch.Tensor | None = None) -> torch.Tensor:
+        """A detached tensor of the same rows, with the dtype and device of `like`."""
+        with as_plain_tensor():
+            like = self if like is None else like
+            return make_virtual(type(self), self.source, self.shape, like.dtype, like.device)
+
+    def fetch(self, ids: torch.Tensor) -> torch.Tensor:
+        """New rows in this tensor's dtype, on its device."""
+        with as_plain_tensor(), torch.inference_mode(False):
+            return self.source.read(ids).to(self.device, self.dtype)
+
+    def operate(self, name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+        """Does `func`, whose first virtual argument this is."""
+        if args and args[0] is self:
+            if name in ("detach", "data", "alias"):
+                return self.alias()
+            if name == "__getitem__":
+                return self._index(args[1])
+            if name == "__setitem__":
+                return self._assign(args[1], args[2])
+            if name.startswith("new_"):
+                return func(self._empty(0), *args[1:], **kwargs)
+            if name in _CONVERSIONS or is_converting_module():
+                empty = self._empty(0)
+                converted = func(empty, *args[1:], **kwargs)
+                if converted is empty:
+                    return self
+                if is_converting_module():
+                    return self.alias(converted)
+        return _on_all_rows(name, func, args, kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
+    ) -> Any:
+        name = func.__name__
+        if name in _ABOUT_METADATA:
+            attribute = getattr(getattr(func, "__self__", None), "__name__", None)
+            if attribute not in _PROPERTIES_OF_ROWS or (
+                name == "__set__" and is_converting_module()
+            ):
+                with as_plain_tensor():
+                    return func(*args, **kwargs or {})
+            if name == "__set__":
+                return args[0]._replace_rows(args[1])
+            name = attribute
+        return _first_virtual(args, kwargs).operate(name, func, args, kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
+    ) -> Any:
+        """For what autograd itself does, since callers' operations never get this far."""
+        name = func.overloadpacket.__name__
+        if name == "view" and list(args[1]) == list(args[0].shape):
+            name = "alias"
+        return _first_virtual(args, kwargs).dispatch(name, func, args, kwargs or {})
+
+    def dispatch(self, name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+        return self.operate(name, func, args, kwargs)
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        shape = ("any" if self.source.height is None else self.source.height, self.source.dim)
+        return f"<{self.source.title}: {shape[0]} x {shape[1]}, {self.dtype}, on {self.device}>"
+
+    def __format__(self, specification: str) -> str:
+        return format(repr(self), specification)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.snapshot("a copy")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.snapshot("pickling").__reduce_ex__(protocol)
+
+    def snapshot(self, operation: str) -> torch.Tensor:
+        """An ordinary tensor with all rows."""
+        return self.alias().fetch(self.source.all_ids(operation))
+
+    def _empty(self, *shape: int) -> torch.Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
+
+    def _store(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        if self.requires_grad and torch.is_grad_enabled():
+            raise RefusedError(
+                f"{self.source.title} requires a gradient, so change it under torch.no_grad()"
+            )
+        self.source.write(ids, rows.detach())
+
+    def _replace_rows(self, value: torch.Tensor) -> None:
+        if isinstance(value, VirtualTensor) and value.source is self.source:
+            return
+        ids = self.source.all_ids("setting .data")
+        if value.shape != self.shape:
+            raise RefusedError(
+                f"{self.source.title} has the shape {tuple(self.shape)}, and cannot take "
+                f"{tuple(value.shape)}; resize a module before it gets a table"
+            )
+        self.source.write(ids, value.detach().clone())
+
+    def _narrow(self, index: Any) -> tuple[torch.Tensor, tuple[Any, ...]]:
+        """The distinct rows that `index` names, and the index that does the same to just those."""
+        first, *rest = index if isinstance(index, tuple) and index else (index,)
+        height = self.source.height
+        if isinstance(first, slice) and height is not None and first != slice(None):
+            return torch.arange(*_ascending(first.indices(height))), (slice(None), *rest)
+        if isinstance(first, bool) or not isinstance(
+            first, int | np.integer | list | range | np.ndarray | torch.Tensor
+        ):
+            return self.source.all_ids("this index"), (first, *rest)
+        ids = torch.as_tensor(first, device="cpu")
+        if ids.dtype == torch.bool and ids.shape == (height,):
+            ids = ids.nonzero()[:, 0]
+        if ids.dtype not in (torch.int32, torch.int64) and ids.numel() > 0:
+            return self.source.all_ids("this index"), (first, *rest)
+        ids = ids.long()
+        if height is not None:
+            if (outside := ids[(ids < -height) | (ids >= height)]).numel() > 0:
+                raise IndexError(f"{self.source.title} has {height} rows, and no row {outside[0]}")
+            ids = ids % max(height, 1)
+        distinct, places = ids.unique(return_inverse=True)
+        return distinct, (0 if ids.ndim == 0 else places, *rest)
+
+    def _index(self, index: Any) -> torch.Tensor:
+        ids, index = self._narrow(index)
+        rows = self.fetch(ids)
+        result = rows[index]
+        if _shares_memory(result, rows):
+            self.source.lend(ids, rows)
+        return result
+
+    def _assign(self, index: Any, value: Any) -> None:
+        ids, index = self._narrow(index)
+        rows = self.alias().fetch(ids)
+        rows[index] = value.snapshot("assigning") if isinstance(value, VirtualTensor) else value
+        self._store(ids, rows)
+
+
+def make_virtual(
+    kind: type[VirtualTensor],
+    source: RowSource,
+    shape: Iterable[int],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Any:
+    tensor = torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+    tensor.source = source
+    return tensor
+
+
+def _ascending(indices: tuple[int, int, int]) -> tuple[int, int, int]:
+    start, stop, step = indices
+    if step <= 0:
+        raise ValueError("a slice's step must be greater than zero")
+    return start, max(start, stop), step
+
+
+def _first_virtual(args: tuple[Any, ...], kwargs: Keywords | None) -> VirtualTensor:
+    for each in args:
+        if isinstance(each, VirtualTensor):
+            return each
+    leaves = torch.utils._pytree.tree_leaves((args, kwargs))
+    return next(each for each in leaves if isinstance(each, VirtualTensor))
+
+
+def is_converting_module() -> bool:
+    """Whether Module.to, or one of its relatives, is the caller.
+
+    It replaces a parameter by its conversion, which must then be the same rows and not a copy.
+    """
+    frame = sys._getframe(1)
+    for _ in range(8):
+        if frame.f_code is torch.nn.Module._apply.__code__:
+            return True
+        frame = frame.f_back or frame
+    return False
+
+
+def _shares_memory(result: Any, rows: torch.Tensor) -> bool:
+    if isinstance(result, tuple | list):
+        return len(result) > 0 and _shares_memory(result[0], rows)
+    if isinstance(result, np.ndarray):
+        return not result.flags.owndata
+    if isinstance(result, VirtualTensor) or getattr(result, "layout", None) != torch.strided:
+        return False
+    return bool(result.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr())
+
+
+def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    """Does `func` on ordinary tensors, and stores the rows of those that it changes."""
+    fetched: list[tuple[VirtualTensor, torch.Tensor, torch.Tensor, int]] = []
+
+    def fetch(tensor: VirtualTensor) -> torch.Tensor:
+        ids = tensor.source.all_ids(name)
+        rows = tensor.fetch(ids)
+        fetched.append((tensor, ids, rows, rows._version))
+        return rows
+
+    args, kwargs = tree_map_only(VirtualTensor, fetch, (args, kwargs))
+    result = func(*args, **kwargs)
+    # Below autograd, where its own operations arrive, versions stand still.
+    changes_first = name.endswith("_") and not name.endswith("__") and len(args) > 0
+    for tensor, ids, rows, version in fetched:
+        if rows._version != version or (changes_first and args[0] is rows):
+            tensor._store(ids, rows)
+            result = tensor if result is rows else result
+        elif not rows.requires_grad and _shares_memory(result, rows):
+            tensor.source.lend(ids, rows)
+    return result

@@ -1,0 +1,210 @@
+"""Loops on two workers, with plain PyTorch in one process as the oracle. Each prints its name.
+
+One job runs them all, since importing PyTorch takes longer than any of them.
+"""
+
+import copy
+import os
+import sys
+
+import pytest
+import random_loops
+import torch
+from models import assert_same, batch, make_model, on_tables, train
+from torch import nn, optim
+from torch.testing import assert_close
+
+import gradsum as gs
+import gradsum.torch as gt
+
+CASES = []
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def half(worker, ids):
+    return ids[worker.rank() :: 2]
+
+
+def declared(worker, name, seed=0):
+    return on_tables(make_model(seed), worker, gs.Sgd(0.1), prefix=name)
+
+
+def setups(worker, name):
+    """Each way to set a model up, from a seed of the worker's own."""
+    model = gt.distribute(make_model(worker.rank()), worker)
+    yield model, optim.SGD(model.parameters(), 0.1)
+    model = declared(worker, name, worker.rank())
+    yield model, gt.DistributedOptimizer(optim.SGD(model.parameters(), 0.1), worker)
+
+
+@case
+def clipping_gives_the_one_process_result(worker, folder):
+    def loop(model, optimizer, share):
+        for number in range(3):
+            optimizer.zero_grad()
+            (1000 * model(share(batch(number)))).backward()
+            yield nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+
+    plain = make_model()
+    norms = list(loop(plain, optim.SGD(plain.parameters(), 0.1), lambda ids: ids))
+    for model, optimizer in setups(worker, "clip"):
+        assert_close(list(loop(model, optimizer, lambda ids: half(worker, ids))), norms)
+        assert_same(model, plain)
+
+
+@case
+def one_worker_may_read_a_gradient_or_add_to_it(worker, folder):
+    plain = make_model()
+    (plain(batch(0)) + plain(batch(1)) / 2).backward()
+    norm = plain.tags.weight.grad.norm()
+    optim.SGD(plain.parameters(), 0.1).step()
+    for model, optimizer in setups(worker, "read"):
+        model(half(worker, batch(0))).backward()
+        if worker.rank() == 1:
+            model(batch(1)).backward()
+            assert_close(model.tags.weight.grad.norm(), norm)
+        optimizer.step()
+        assert_same(model, plain)
+
+
+@case
+def synchronizing_twice_counts_each_gradient_once(worker, folder):
+    for reduce, expected in (("mean", -4), ("sum", -8)):
+        weight = nn.Parameter(torch.zeros(()))
+        optimizer = gt.DistributedOptimizer(optim.SGD([weight], 1), worker, reduce)
+        for _ in range(2):
+            (weight * (1 + 2 * worker.rank())).backward()
+            optimizer.synchronize()
+        optimizer.step()
+        assert weight == expected
+
+
+@case
+def a_frozen_layer_outside_the_optimizer_is_the_same_on_all(worker, folder):
+    model = declared(worker, "frozen", worker.rank())
+    model.head.requires_grad_(False)
+    gt.DistributedOptimizer(optim.SGD([model.scale, model.items.weight], 0.1), worker)
+    assert_same(model, make_model())
+
+
+@case
+def models_that_come_to_differ_are_made_one_again(worker, folder):
+    model = gt.distribute(nn.Sequential(nn.Embedding(12, 3), nn.BatchNorm1d(4)), worker)
+    nn.init.constant_(model[1].bias, worker.rank())
+    nn.init.normal_(model[0].weight, worker.rank())
+    model[0].weight.data.mul_(2)
+    loss = lambda ids: model(half(worker, ids)).tanh().mean()  # noqa: E731
+    train(loss, optim.SGD(model.parameters(), 0.1), map(batch, range(3)))
+    for each in model.state_dict().values():
+        assert torch.equal(worker.allreduce(each), 2 * each)
+    assert model[0].weight.std().item() == pytest.approx(2, abs=0.7)
+
+
+@case
+def a_bare_optimizer_keeps_declared_tables_and_the_dense_part_in_step(worker, folder):
+    model, plain = declared(worker, "bare"), make_model()
+    before = worker.steps()
+    train(plain, optim.SGD(plain.parameters(), 0.1), map(batch, range(3)))
+    train(model, optim.SGD(model.parameters(), 0.1), (half(worker, batch(n)) for n in range(3)))
+    assert worker.steps() == before + 3
+    assert_same(model, plain)
+
+
+@case
+def a_loop_may_reduce_and_step_by_hand(worker, folder):
+    model, plain = declared(worker, "hand"), make_model()
+    before, optimizer = worker.steps(), optim.SGD(model.parameters(), 0.1)
+    train(plain, optim.SGD(plain.parameters(), 0.1), map(batch, range(3)))
+    for number in range(3):
+        optimizer.zero_grad()
+        model(half(worker, batch(number))).backward()
+        for each in (model.scale, *model.head.parameters()):
+            each.grad = worker.allreduce(each.grad / 2)
+        optimizer.step()
+        worker.step()
+    assert worker.steps() == before + 3
+    assert_same(model, plain)
+
+
+@case
+def workers_with_uneven_data_finish_each_epoch_together(worker, folder):
+    def make(model):
+        optimizer = optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=0.1)
+        return model, optimizer, optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+    def run(model, optimizer, scheduler, batches):
+        for ids in batches:
+            optimizer.zero_grad()
+            model(ids).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            scheduler.step()
+
+    ours, plain = make(gt.distribute(make_model(), worker)), make(make_model())
+    for epoch, count in enumerate([1, 5, 5]):
+        batches = [batch(10 * epoch + number) for number in range(count)]
+        run(*plain, [torch.cat(batches[i : i + 2]) for i in range(0, count, 2)])
+        run(*ours, batches[worker.rank() :: 2])
+        worker.save(folder) if epoch == 1 else worker.allreduce([1.0])
+        assert_same(ours[0], plain[0])
+        assert_close(ours[1].state_dict()["state"], plain[1].state_dict()["state"])
+
+
+@case
+def what_only_one_worker_does_to_a_table_is_refused_on_both(worker, folder):
+    model = gt.distribute(make_model(), worker)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    with pytest.raises(gs.RefusedError, match="worker 0 writes to a table's weight"):
+        if worker.rank() == 0:
+            model.load_state_dict(copy.deepcopy(model.state_dict()))
+        train(model, optimizer, [batch(0)])
+    with pytest.raises(gs.RefusedError, match=r"NaN|not finite"):
+        train(
+            lambda ids: model.tags(ids).sum() * [1, float("nan")][worker.rank()],
+            optimizer,
+            [batch(0)],
+        )
+    assert_same(model, make_model())
+    with pytest.raises(gs.RefusedError, match="models of workers 0 and 1 differ"):
+        gt.distribute(nn.Embedding(5 + worker.rank(), 3), worker)
+
+
+@case
+def distributed_data_parallel_doubles_no_gradient(worker, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/store", rank=worker.rank(), world_size=2
+    )
+    plain = make_model()
+    train(plain, optim.SGD(plain.parameters(), 0.1), map(batch, range(3)))
+    summed = on_tables(make_model(), worker, gs.Sgd(0.1), prefix="ddp", reduce="sum")
+    for model in (gt.distribute(make_model(), worker), summed):
+        wrapped = nn.parallel.DistributedDataParallel(model)
+        optimizer = optim.SGD(wrapped.parameters(), 0.1)
+        if model is summed:
+            optimizer = gt.DistributedOptimizer(optimizer, worker)
+        train(wrapped, optimizer, (half(worker, batch(number)) for number in range(3)))
+        assert_same(model, plain)
+    torch.distributed.destroy_process_group()
+
+
+@case
+def random_loops_follow_one_process(worker, folder):
+    for seed in range(int(sys.argv[2])):
+        random_loops.check(worker, seed)
+
+
+def main(worker):
+    for each in CASES:
+        each(worker, sys.argv[1])
+        if worker.rank() == 0:
+            print(each.__name__, flush=True)
+
+
+if __name__ == "__main__":
+    gs.run(main)
