@@ -15,10 +15,13 @@ gradsum_library(worker
   src/job.cc
   src/joint_pull.cc
   src/launch/advice.cc
+  src/launch/greeting.cc
   src/launch/launcher.cc
+  src/launch/mesh.cc
   src/launch/participant.cc
   src/launch/relay.cc
   src/launch/standalone.cc
+  src/launch/tcp_ranks.cc
   src/lookup.cc
   src/parameter.cc
   src/replica.cc
@@ -35,7 +38,7 @@ target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_worker
-    PRIVATE src/launch/hosted.cc src/launch/mesh.cc src/launch/mpi.cc src/launch/parting.cc
+    PRIVATE src/launch/hosted.cc src/launch/mpi.cc src/launch/parting.cc
             src/collectives/mpi_communicator.cc)
   target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
 else()

@@ -22,6 +22,7 @@ from gradsum._dense import (
     subtract,
     subtract_backward,
 )
+from gradsum._init import init
 from gradsum._jobs import connect, local, run
 from gradsum._native import Error, JobFailedError, RefusedError
 from gradsum._options import (
@@ -88,6 +89,7 @@ __all__ = [
     "dot_backward",
     "dot_shape",
     "gather",
+    "init",
     "local",
     "multiply",
     "multiply_backward",

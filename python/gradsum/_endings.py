@@ -13,6 +13,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import CodeType, FrameType
@@ -132,6 +133,13 @@ def is_exiting() -> bool:
     return script_has_ended() if current is None else _child_status(current) is not None
 
 
+def child_status() -> int | None:
+    """The exit status of this multiprocessing child, if its function has ended and the code that
+    started it is still on the stack."""
+    statuses = map(_child_status, _outwards(sys._getframe()))
+    return next((status for status in statuses if status is not None), None)
+
+
 def is_failure(error: BaseException | None) -> bool:
     """sys.exit() and sys.exit(0) are ways to finish."""
     return error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
@@ -147,6 +155,23 @@ def is_from_signal(error: BaseException) -> bool:
 def summary(error: BaseException | None) -> str:
     """The last line of its traceback, as text that UTF-8 can encode."""
     return "".join(traceback.format_exception_only(error)).strip().encode(errors="replace").decode()
+
+
+@contextmanager
+def late_traceback(error: BaseException | None) -> Iterator[None]:
+    """Prints a failure's traceback if the block takes long. If some rank does not stop, MPI_Abort
+    ends this process before the exception can reach Python's own report."""
+
+    def report() -> None:
+        print("".join(traceback.format_exception(error)), end="", file=sys.stderr, flush=True)
+
+    timer = threading.Timer(0.5, report)
+    if is_failure(error):
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

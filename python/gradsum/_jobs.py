@@ -1,15 +1,14 @@
-"""The three ways to get a worker."""
+"""local, connect and run, three ways to get a worker. The fourth is in _init.py."""
 
-import sys
-import threading
-import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from gradsum import _checks
-from gradsum._endings import is_failure, summary
+from gradsum._endings import is_failure, late_traceback, summary
 from gradsum._native import JobFailedError, core, share_mpi_symbols
+from gradsum._rendezvous import Rendezvous, find_rendezvous
 from gradsum._worker import Worker
 
 
@@ -95,15 +94,18 @@ def connect(
 class _Main:
     """Calls the user's function, and keeps its exception, which cannot cross the C++ frames."""
 
-    def __init__(self, function: Callable[[Worker], object]) -> None:
+    def __init__(self, function: Callable[[Worker], object], rendezvous: Rendezvous | None) -> None:
         self.function = function
+        self.rendezvous = rendezvous
         self.error: BaseException | None = None
-        # If some rank does not stop, MPI_Abort ends this one before run can raise.
-        self.late_report = threading.Timer(0.5, self._print_error)
+        # Closed when all ranks have finished.
+        self.cleanup = ExitStack()
 
     def __call__(self, handle: core.Session) -> str | None:
         worker = Worker(handle)
         try:
+            if self.rendezvous:
+                self.rendezvous.close(worker)
             self.function(worker)
         except BaseException as error:
             self.error = error
@@ -111,13 +113,23 @@ class _Main:
             worker._session.end(self.error)
         except BaseException as error:
             self.error = error
-        if not is_failure(self.error):
-            return None
-        self.late_report.start()
-        return summary(self.error)
+        self.cleanup.enter_context(late_traceback(self.error))
+        return summary(self.error) if is_failure(self.error) else None
 
-    def _print_error(self) -> None:
-        print("".join(traceback.format_exception(self.error)), end="", file=sys.stderr, flush=True)
+
+def native_options(operation: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """From all the keywords of run to those of the compiled module."""
+    options = dict(keywords)
+    for name in ("timeout", "late_timeout"):
+        options[f"{name}_ms"] = _milliseconds(options.pop(name), operation, name)
+    for name in ("tls_ca_file", "timeline"):
+        options[name] = _file(options[name], operation)
+    options["connect"] = _addresses(options["connect"])
+    if options["token"] is None:
+        options["token"] = ""
+    if hasattr(options["communicator"], "py2f"):
+        options["communicator"] = options["communicator"].py2f()
+    return options
 
 
 def run(
@@ -142,40 +154,26 @@ def run(
 ) -> int:
     """Runs a job: every rank calls it, and it calls `main(worker)` on the workers.
 
-    The last `servers` ranks only serve; with 0 each worker also holds a shard. Without mpirun the
-    process is the only worker. `consistency` is "sync", "stale:N" or "async", `timeout` and
-    `late_timeout` are in seconds, and `communicator` is one of mpi4py's. The rest are as in C++'s
-    RunOptions.
+    The last `servers` ranks only serve; with 0 each worker also holds a shard. The ranks are the
+    processes of mpirun, torchrun or srun, and without a launcher this one is the only worker. Where
+    MPI does not join them they use TCP, whatever `transport` says. `consistency` is "sync",
+    "stale:N" or "async", `timeout` and `late_timeout` are in seconds, and `communicator` is one of
+    mpi4py's. The rest are as in C++'s RunOptions.
 
     It returns 0 when all ranks have finished. If the job fails it raises on every rank: what `main`
     raised there, or else JobFailedError.
     """
+    keywords = {name: value for name, value in locals().items() if name != "main"}
     if not callable(main):
         raise _checks.refusal("run", "a function of the worker", main)
+    options = native_options("run", keywords)
     share_mpi_symbols()
-    guarded = _Main(main)
-    try:
-        status = core.run(
-            guarded,
-            servers=servers,
-            consistency=consistency,
-            transport=transport,
-            tcp_interface=tcp_interface,
-            connect=_addresses(connect),
-            threads=threads,
-            timeout_ms=_milliseconds(timeout, "run", "timeout"),
-            late_timeout_ms=_milliseconds(late_timeout, "run", "late_timeout"),
-            communicator=communicator.py2f() if hasattr(communicator, "py2f") else communicator,
-            queue_bytes_max=queue_bytes_max,
-            chunk_bytes_max=chunk_bytes_max,
-            token="" if token is None else token,
-            tls_ca_file=_file(tls_ca_file, "run"),
-            replicas=replicas,
-            drop_workers=drop_workers,
-            timeline=_file(timeline, "run"),
-        )
-    finally:
-        guarded.late_report.cancel()
+    rendezvous = find_rendezvous("run", options["timeout_ms"] / 1000)
+    guarded = _Main(main, rendezvous)
+    with guarded.cleanup:
+        if rendezvous:
+            guarded.cleanup.callback(rendezvous.close)
+        status = core.run(guarded, rendezvous, **options)
     if status != 0 and not is_failure(guarded.error):
         raise JobFailedError(
             "run: the job failed; the line that starts with 'gradsum:' on stderr says why"

@@ -33,6 +33,8 @@ class Session:
         self._process = os.getpid()
         self._ended = False
         self._exiting = False
+        # Whether this worker has failed its job, because it did not finish.
+        self.abandoned = False
         # For each thread, the functions from which it last connected, pushed or stepped.
         self._callers: dict[int, _endings.Activation | None] = {}
         self.note_callers()
@@ -64,6 +66,9 @@ class Session:
         with self._lock:
             return function()
 
+    def has_ended(self) -> bool:
+        return self._ended
+
     def note_callers(self) -> None:
         """Remembers the functions that are training now, for end_unused to see how they ended."""
         if self._connected:
@@ -89,8 +94,9 @@ class Session:
         else:
             self.end()
 
-    def end_unused(self) -> None:
-        """The worker's finalizer. It leaves only if what was using it has finished."""
+    def end_unused(self, await_status: bool = True) -> None:
+        """The worker's finalizer. It leaves only if what was using it has finished. When the script
+        has ended, `await_status` puts that off until the process's exit status is known."""
         if self._ended or os.getpid() != self._process:
             return
         self._exiting = _endings.is_exiting()
@@ -101,7 +107,7 @@ class Session:
             ending = Ending.FINISHED
         if ending is not Ending.FINISHED:
             self._fail(_CAUSES[ending], aloud=self._connected)
-        elif self._connected and _endings.script_has_ended():
+        elif self._connected and await_status and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
         elif self._connected:
             self._end_by(self._worker.close)
@@ -126,6 +132,7 @@ class Session:
         if os.getpid() == self._process and not self._ended:
             # Another thread may be waiting inside a call, and would keep the lock until it ends.
             self._worker.interrupt(reason)
+            self.abandoned = True
             self._end_by(lambda: self._worker.abandon(reason))
             if aloud:
                 print(f"gradsum: {reason}", file=sys.stderr)

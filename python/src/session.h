@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <memory>
 #include <mutex>
@@ -16,6 +17,7 @@
 #include "worker/src/access.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
+#include "worker/src/launch/participant.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::python {
@@ -51,6 +53,12 @@ class Interrupter {
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
 };
 
+/// For an exit handler, which has no other way to change the status.
+[[noreturn]] inline void exit_as_failed() {
+  static_cast<void>(std::fflush(nullptr));
+  _exit(1);
+}
+
 /// A worker that run() lends, or one that it owns.
 class Session {
  public:
@@ -60,10 +68,17 @@ class Session {
       : owned_(std::make_unique<Worker>(std::move(made))),
         worker_(owned_.get()),
         interrupter_(std::move(interrupter)) {}
+  /// For init: its end waits for all ranks, and tells how the whole job has ended.
+  Session(std::unique_ptr<detail::Participant> participant, Interrupter interrupter)
+      : Session(participant->start_worker(), std::move(interrupter)) {
+    participant_ = std::move(participant);
+  }
   Session(Session&&) noexcept = default;
   /// A forked child has none of the worker's threads, and must not leave in its parent's name.
   ~Session() {
-    if (getpid() != process_) static_cast<void>(owned_.release());
+    if (getpid() == process_) return;
+    static_cast<void>(owned_.release());
+    static_cast<void>(participant_.release());
   }
 
   Worker* operator->() const {
@@ -83,11 +98,15 @@ class Session {
   void interrupt(const std::string& reason) const { interrupter_.interrupt(reason); }
   void end_loan() { worker_ = nullptr; }
 
+  void close() {
+    if (!participant_) return operator->()->close();
+    if (const auto failure = release()) throw Error(*failure, Error::Kind::job_failed);
+  }
+
   /// Fails the job, and tells the other workers the `reason`. A lent worker is left to run().
   void abandon(const std::string& reason) {
     if (owned_) job().node().abort(reason);
-    worker_ = nullptr;
-    owned_.reset();
+    release();
   }
 
   /// Leaves when the process exits with status 0, and otherwise fails the job. Python tells its own
@@ -98,20 +117,34 @@ class Session {
       // thread would ask about signals.
       std::thread([&] {
         const std::unique_ptr<Session> session(static_cast<Session*>(kept));
-        if (status == 0 || getpid() != session->process_) return;
-        session->abandon(fmt::format(
-            "worker {} did not finish: an exception or sys.exit ended its process with status {}",
-            (*session)->rank(), status));
+        if (getpid() != session->process_) return;
+        if (status != 0) {
+          session->abandon(fmt::format(
+              "worker {} did not finish: an exception or sys.exit ended its process with status {}",
+              (*session)->rank(), status));
+        } else if (session->release()) {
+          exit_as_failed();
+        }
       }).join();
     };
-    on_exit(end, new Session(std::move(*owned_), interrupter_));
-    owned_.reset();
+    auto kept = std::make_unique<Session>(std::move(*this));
+    // Another thread may still interrupt this one, which has lost its copy.
+    interrupter_ = kept->interrupter_;
+    on_exit(end, kept.release());
     worker_ = nullptr;
   }
 
  private:
   detail::Job& job() const { return detail::WorkerAccess::job(*operator->()); }
 
+  /// Lets go of the worker, which leaves unless the job has failed. Only init's gives that failure.
+  std::optional<std::string> release() {
+    worker_ = nullptr;
+    owned_.reset();
+    return participant_ ? std::exchange(participant_, nullptr)->leave() : std::nullopt;
+  }
+
+  std::unique_ptr<detail::Participant> participant_;
   std::unique_ptr<Worker> owned_;
   Worker* worker_;
   Interrupter interrupter_;

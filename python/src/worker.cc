@@ -119,7 +119,7 @@ void bind_session(nb::module_& module) {
   def("gpu", [](const Session& self) { return self->cuda().index(); });
   def("step", [](const Session& self) { self->step(); });
   def("steps", [](const Session& self) { return self->steps(); });
-  def("close", [](const Session& self) { self->close(); });
+  def("close", &Session::close);
   def("has_pushes", &Session::has_pushes);
   def("interrupt", &Session::interrupt);
   def("abandon", &Session::abandon);

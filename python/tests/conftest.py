@@ -15,9 +15,12 @@ import gradsum as gs
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_S = 120
+# With these, torchrun takes a free port and does not depend on the name of the host.
+LOOPBACK = ("--standalone", "--local-addr", "127.0.0.1")
 
 # A job of several workers needs a name. The processes that tests start inherit this one.
 os.environ["GRADSUM_JOB"] = "test"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 
 @pytest.fixture
@@ -38,11 +41,14 @@ def program():
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts a command, a script, or a function's body as one; with `ranks`, under mpirun."""
+    """Starts a command, a script, or a function's body as one.
+
+    With `ranks` it starts so many under the `launcher`: "mpirun", or "torchrun" with `flags`.
+    """
     with ExitStack() as stack:
 
-        def launch(what, *arguments, ranks=0, **environment):
-            if ranks and os.environ.get("GRADSUM_WITH_MPI") == "0":
+        def launch(what, *arguments, ranks=0, launcher="mpirun", flags=LOOPBACK, **environment):
+            if ranks and launcher == "mpirun" and os.environ.get("GRADSUM_WITH_MPI") == "0":
                 pytest.skip("built without MPI")
             if callable(what):
                 body = textwrap.dedent(inspect.getsource(what)).split("\n", 1)[1]
@@ -50,9 +56,14 @@ def start(tmp_path):
                 imports = "import os, sys, time\nimport numpy as np\nimport gradsum as gs\n"
                 what.write_text(imports + textwrap.dedent(body))
             command = [sys.executable, what] if str(what).endswith(".py") else [what]
-            launcher = [ROOT / "scripts/mpirun-local", "-np", ranks] if ranks else []
+            torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", *flags]
+            launchers = {
+                "mpirun": [ROOT / "scripts/mpirun-local", "-np", ranks],
+                "torchrun": [*torchrun, "--nproc-per-node", ranks],
+            }
+            prefix = launchers[launcher] if ranks else []
             process = subprocess.Popen(
-                [str(part) for part in (*launcher, *command, *arguments)],
+                [str(part) for part in (*prefix, *command, *arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

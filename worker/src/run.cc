@@ -1,5 +1,6 @@
+#include "worker/src/run.h"
+
 #include <gradsum/worker/connect.h>
-#include <gradsum/worker/run.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -10,7 +11,6 @@
 #include "core/src/parallel.h"
 #include "worker/src/launch/advice.h"
 #include "worker/src/launch/launcher.h"
-#include "worker/src/launch/participant.h"
 #include "worker/src/launch/standalone.h"
 
 namespace gradsum {
@@ -51,7 +51,8 @@ std::unique_ptr<detail::Ranks> join_without_mpi(const RunOptions& options, const
   if (options.connect.empty()) {
     fail(
         "run: {}, and MPI does not join them, so each would be a job of its own. Start "
-        "gradsum-server and give its address as connect (gradsum-train --connect), or {}",
+        "gradsum-server and give its address as connect (gradsum-train --connect), or {}. "
+        "From Python, it is enough to have PyTorch and to set MASTER_ADDR and MASTER_PORT",
         describe_launch(launcher), detail::mpi_launch_remedy());
   }
   if (!launcher.has_place()) {
@@ -89,32 +90,60 @@ void validate_servers(const ConnectOptions& options) {
 
 }  // namespace
 
-int run(const RunOptions& options, const std::function<void(Worker&)>& function) {
+std::variant<std::unique_ptr<Participant>, int> detail::join_launch(
+    const RunOptions& options, const std::optional<Rendezvous>& rendezvous) {
+  std::optional<Launcher> launcher = find_launcher();
+  if (launcher) advise_on_launch(*launcher, options);
+  const BufferPool buffers;
+  RunOptions own = options;
+  std::unique_ptr<Ranks> ranks = join_ranks(options, launcher, buffers);
+  if (rendezvous) {
+    // PyTorch may know a place that the environment does not tell.
+    if (!launcher) launcher = Launcher{.name = "PyTorch"};
+    launcher->rank = rendezvous->rank;
+    launcher->size = rendezvous->size;
+  }
+  // A communicator of one rank is its owner's choice.
+  const bool unjoined = !ranks && !options.communicator && launcher && launcher->has_several();
+  if (unjoined && rendezvous && options.connect.empty()) {
+    if (outlives_faults(options)) {
+      fail(
+          "run: {}, and such ranks cannot outlive one another. For replicas=2 or drop_workers, "
+          "start gradsum-server programs and give their addresses as connect",
+          describe_launch(*launcher));
+    }
+    ranks = join_over_tcp(options, *rendezvous, buffers);
+  } else if (unjoined) {
+    ranks = join_without_mpi(options, *launcher, buffers);
+    if (own.threads == 0 && launcher->local_size > 1 && !is_pinned()) {
+      own.threads = std::max(1, allowed_processors() / launcher->local_size.value_or(1));
+    }
+  }
+  if (!ranks && !options.connect.empty()) {
+    ranks = std::make_unique<Standalone>(options, ps::Roles(), job_name({}, 1, launcher), buffers);
+  }
+  if (!ranks) ranks = std::make_unique<Alone>();
+  if (const std::optional<int> status = ranks->serve_alone()) return *status;
+  auto participant = std::make_unique<Participant>(own, std::move(ranks), buffers);
+  if (participant->is_worker()) return participant;
+  return participant->run({});
+}
+
+int detail::run_launch(const RunOptions& options, const std::optional<Rendezvous>& rendezvous,
+                       const std::function<void(Worker&)>& function) {
   try {
-    detail::validate(options, "run");
-    const std::optional<Launcher> launcher = detail::find_launcher();
-    if (launcher) detail::advise_on_launch(*launcher, options);
-    const BufferPool buffers;
-    RunOptions own = options;
-    std::unique_ptr<detail::Ranks> ranks = detail::join_ranks(options, launcher, buffers);
-    // A communicator of one rank is its owner's choice.
-    if (!ranks && !options.communicator && launcher && launcher->has_several()) {
-      ranks = join_without_mpi(options, *launcher, buffers);
-      if (own.threads == 0 && launcher->local_size > 1 && !detail::is_pinned()) {
-        own.threads = std::max(1, allowed_processors() / launcher->local_size.value_or(1));
-      }
-    }
-    if (!ranks && !options.connect.empty()) {
-      ranks = std::make_unique<detail::Standalone>(options, ps::Roles(), job_name({}, 1, launcher),
-                                                   buffers);
-    }
-    if (!ranks) ranks = std::make_unique<detail::Alone>();
-    if (const std::optional<int> status = ranks->serve_alone()) return *status;
-    return Participant(own, std::move(ranks), buffers).run(function);
+    validate(options, "run");
+    const auto joined = join_launch(options, rendezvous);
+    if (const int* status = std::get_if<int>(&joined)) return *status;
+    return std::get<std::unique_ptr<Participant>>(joined)->run(function);
   } catch (const std::exception& error) {
     fmt::print(stderr, "gradsum: {}\n", error.what());
     return 1;
   }
+}
+
+int run(const RunOptions& options, const std::function<void(Worker&)>& function) {
+  return detail::run_launch(options, std::nullopt, function);
 }
 
 Worker connect(const ConnectOptions& options) {

@@ -86,6 +86,23 @@ void TcpTransport::add(Connections& connections, int peer, std::shared_ptr<Conne
   connections[peer] = std::move(connection);
 }
 
+void TcpTransport::expect_heartbeats(Clock::duration timeout) {
+  for (const auto& connection : workers_) {
+    if (connection) connection->expect_life(timeout);
+  }
+}
+
+void TcpTransport::hang_up_on_workers() {
+  for (const auto& connection : workers_) {
+    if (connection) connection->close();
+  }
+}
+
+bool TcpTransport::ended() const {
+  const auto open = [](const auto& connection) { return connection && !connection->closed(); };
+  return !busy() && std::ranges::none_of(shards_, open);
+}
+
 void TcpTransport::send(Message message) {
   const bool is_request = std::holds_alternative<Envelope<Request>>(message);
   const int peer = std::visit([](const auto& envelope) { return envelope.peer; }, message);

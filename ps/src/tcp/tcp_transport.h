@@ -31,6 +31,12 @@ class TcpTransport final : public Transport {
   void add_shard(int shard, std::shared_ptr<Connection> connection, const std::string& name);
   /// Advances transfers and handshakes, and keeps the messages for receive().
   void poll() { reactor_.poll(); }
+  /// From now on, a worker from which this process's shard hears nothing for `timeout` is lost.
+  void expect_heartbeats(Clock::duration timeout);
+  /// Says goodbye to the workers of this process's shard, after what has been sent to them.
+  void hang_up_on_workers();
+  /// Whether every shard of another process has hung up, and all messages have been received.
+  bool ended() const;
 
   void send(Message message) override;
   std::optional<Message> receive() override;

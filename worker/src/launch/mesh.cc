@@ -16,12 +16,11 @@ std::string listening_host(const RunOptions& options, bool one_host) {
   return ps::interface_host(options.tcp_interface);
 }
 
-std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
-                                             bool one_host, const BufferPool& buffers,
-                                             const Gather& gather) {
+std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::Roles roles,
+                                                bool one_host, const std::string& token,
+                                                const BufferPool& buffers, const Gather& gather) {
   const int worker = roles.rank < roles.workers() ? roles.rank : -1;
   const int own_shard = roles.shard_of_rank(roles.rank);
-  const std::string token = share_secret(gather);
   auto transport = std::make_unique<ps::TcpTransport>(buffers, worker, own_shard);
   const auto admit = [&] { transport->poll(); };
 

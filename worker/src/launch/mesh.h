@@ -21,9 +21,10 @@ std::string share_secret(const Gather& gather);
 /// The address that this rank's shard listens on.
 std::string listening_host(const RunOptions& options, bool one_host);
 
-/// Collective. Connects every worker to every shard of the same launch over TCP.
-std::unique_ptr<ps::Transport> connect_ranks(const RunOptions& options, ps::Roles roles,
-                                             bool one_host, const BufferPool& buffers,
-                                             const Gather& gather);
+/// Collective. Connects every worker to every shard of the same launch over TCP. With an empty
+/// `token` they admit only processes of their own user, on loopback.
+std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::Roles roles,
+                                                bool one_host, const std::string& token,
+                                                const BufferPool& buffers, const Gather& gather);
 
 }  // namespace gradsum::detail

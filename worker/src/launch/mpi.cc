@@ -1,6 +1,4 @@
 #include <mpi.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,8 +11,8 @@
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
 #include "ps/src/net/mpi_transport.h"
-#include "ps/src/protocol/consistency.h"
 #include "worker/src/collectives/mpi_communicator.h"
+#include "worker/src/launch/greeting.h"
 #include "worker/src/launch/hosted.h"
 #include "worker/src/launch/mesh.h"
 #include "worker/src/launch/parting.h"
@@ -38,44 +36,11 @@ void finalize_at_exit() {
   if (finalized == 0 && jobs_running == 0) MPI_Finalize();
 }
 
-/// What each rank tells the others at the start.
-struct Greeting {
-  /// The options that all ranks must share.
-  std::array<char, 176> options;
-  std::uint64_t host;
-  std::uint64_t processors;
-};
-
 /// A rank's result of one step of connecting.
 struct Note {
   bool failed;
   std::array<char, 511> text;
 };
-
-template <class T>
-std::uint64_t hash_bytes(const T& value) {
-  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&value), sizeof value});
-}
-
-Greeting own_greeting(const RunOptions& options) {
-  std::array<char, 256> host{};
-  std::array<cpu_set_t, 8> mask{};
-  gethostname(host.data(), host.size());
-  sched_getaffinity(0, sizeof mask, mask.data());
-  Greeting greeting = {{}, hash_bytes(host), hash_bytes(mask)};
-  fmt::format_to_n(greeting.options.data(), greeting.options.size() - 1,
-                   "servers={}, chunk_bytes_max={}, consistency={}, transport={}", options.servers,
-                   options.chunk_bytes_max,
-                   to_string(ps::parse_consistency(options.consistency, "run")),
-                   !options.connect.empty()              ? "connect"
-                   : options.transport == Transport::tcp ? "tcp"
-                                                         : "mpi");
-  if (outlives_faults(options)) {
-    fmt::format_to(std::ranges::find(greeting.options, 0), ", replicas={}, drop_workers={}",
-                   options.replicas, options.drop_workers);
-  }
-  return greeting;
-}
 
 class MpiRanks final : public Ranks {
  public:
@@ -88,7 +53,8 @@ class MpiRanks final : public Ranks {
     channel_.chunk_bytes_max = static_cast<std::size_t>(options.chunk_bytes_max);
     const std::vector<Greeting> greetings = greet(parent, options);
     try {
-      survey(greetings);
+      locality_ = compare_greetings(greetings, roles_);
+      roles_.local_rank = locality_.local_rank;
       open_transport(options, buffers);
     } catch (...) {
       MPI_Comm_free(&channel_.comm);
@@ -113,7 +79,7 @@ class MpiRanks final : public Ranks {
   }
 
   ps::Roles roles() const override { return roles_; }
-  int neighbours() const override { return neighbours_; }
+  int neighbours() const override { return locality_.neighbours; }
   ps::Transport& transport() override {
     return standalone_ ? standalone_->transport() : *transport_;
   }
@@ -219,25 +185,6 @@ class MpiRanks final : public Ranks {
     return allgather(own_greeting(options), timeout_, "call it", [] {});
   }
 
-  void survey(const std::vector<Greeting>& greetings) {
-    const Greeting& own = greetings[roles_.rank];
-    for (int rank = 0; rank < roles_.ranks; ++rank) {
-      const Greeting& other = greetings[rank];
-      if (other.options != greetings[0].options) {
-        fail("run: the ranks disagree: rank 0 has {}, but rank {} has {}",
-             greetings[0].options.data(), rank, other.options.data());
-      }
-      one_host_ = one_host_ && other.host == own.host;
-      if (other.host != own.host) continue;
-      roles_.local_rank += rank < roles_.rank ? 1 : 0;
-      neighbours_ += other.processors == own.processors ? 1 : 0;
-    }
-    if (roles_.workers() < 1) {
-      fail("run: servers={} needs at least {} ranks, so that one is a worker; got {}",
-           roles_.servers, std::int64_t{roles_.servers} + 1, roles_.ranks);
-    }
-  }
-
   /// As Gather says.
   std::vector<std::string> gather(const std::function<std::string()>& work,
                                   const std::function<void()>& meanwhile) const {
@@ -264,7 +211,8 @@ class MpiRanks final : public Ranks {
     if (!over_tcp_) {
       transport_ = std::make_unique<ps::MpiTransport>(channel_, roles_, buffers);
     } else if (options.connect.empty() && !outlives_faults_) {
-      transport_ = connect_ranks(options, roles_, one_host_, buffers, together);
+      transport_ = connect_ranks(options, roles_, locality_.one_host, share_secret(together),
+                                 buffers, together);
     } else {
       const RunOptions served = options.connect.empty() ? host_servers(options, together) : options;
       const std::string name = share_secret(together);
@@ -282,9 +230,11 @@ class MpiRanks final : public Ranks {
     options.tls_ca_file.clear();
     const auto start = [&]() -> std::string {
       if (roles_.shard_of_rank(roles_.rank) < 0) return {};
-      const int threads =
-          options.threads > 0 ? options.threads : std::max(1, allowed_processors() / neighbours_);
-      hosted_.emplace(options, roles_, listening_host(options, one_host_), options.token, threads);
+      const int threads = options.threads > 0
+                              ? options.threads
+                              : std::max(1, allowed_processors() / locality_.neighbours);
+      hosted_.emplace(options, roles_, listening_host(options, locality_.one_host), options.token,
+                      threads);
       return hosted_->address();
     };
     options.connect = gather(start, [] {});
@@ -297,8 +247,7 @@ class MpiRanks final : public Ranks {
   bool finished_ = false;
   ps::Roles roles_;
   ps::MpiChannel channel_;
-  int neighbours_ = 0;
-  bool one_host_ = true;
+  Locality locality_;
   bool over_tcp_ = false;
   std::optional<Hosted> hosted_;
   /// One of these two is there, except on a rank that only has `hosted_`.

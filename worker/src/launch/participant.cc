@@ -100,16 +100,29 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
 
 int Participant::run(const std::function<void(Worker&)>& function) {
   attempt([&] {
-    if (roles_.rank >= roles_.workers()) return node_.serve();
-    start_job();
-    Worker worker(job_);
+    if (!is_worker()) return node_.serve();
+    Worker worker = start_worker();
     function(worker);
     job_->leave();
   });
+  return conclude() ? 1 : 0;
+}
+
+Worker Participant::start_worker() {
+  start_job();
+  return Worker(job_);
+}
+
+std::optional<std::string> Participant::leave() {
+  if (!node_.failure()) attempt([&] { job_->leave(); });
+  return conclude();
+}
+
+std::optional<std::string> Participant::conclude() {
   node_.report();
   finish();
   node_.report();
-  return node_.failure() ? 1 : 0;
+  return node_.failure();
 }
 
 Worker Participant::into_worker(std::unique_ptr<Participant> participant) {

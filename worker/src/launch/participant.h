@@ -3,6 +3,8 @@
 #include <gradsum/worker/run.h>
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "worker/src/job.h"
 #include "worker/src/launch/ranks.h"
@@ -24,6 +26,14 @@ class Participant {
   /// Serves, or calls `function` and leaves. Returns an exit status when all ranks have finished.
   int run(const std::function<void(Worker&)>& function);
 
+  // run() in parts, for a caller that has no function to give.
+  bool is_worker() const { return roles_.rank < roles_.workers(); }
+  /// Only on a worker, and once. The result must be dropped before this participant is.
+  Worker start_worker();
+  /// Leaves the job, unless that has failed, and serves until all ranks have finished. Prints and
+  /// returns the job's failure, if it has one.
+  std::optional<std::string> leave();
+
   /// A worker that owns `participant`, and leaves the job when it is destroyed.
   static Worker into_worker(std::unique_ptr<Participant> participant);
 
@@ -32,6 +42,8 @@ class Participant {
   /// Fails the job if `work` throws.
   void attempt(const std::function<void()>& work);
   void finish();
+  /// The second half of leave().
+  std::optional<std::string> conclude();
 
   std::unique_ptr<Ranks> ranks_;
   ps::Roles roles_;
