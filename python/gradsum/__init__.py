@@ -1,7 +1,7 @@
 """A parameter server for large embedding tables, and the kernels behind it.
 
 NumPy arrays and PyTorch tensors go in without a copy, and results come back in the same kind.
-gradsum.torch has modules and an optimizer wrapper for PyTorch.
+gradsum.torch moves PyTorch models to tables.
 """
 
 from gradsum import _native

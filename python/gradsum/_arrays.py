@@ -31,6 +31,11 @@ def is_torch(value: object) -> bool:
     return type(value) is not np.ndarray and isinstance(value, getattr(_torch(), "Tensor", ()))
 
 
+def is_virtual(value: object) -> bool:
+    """Whether it is a table's weight or gradient from gradsum.torch, which has no memory."""
+    return hasattr(type(value), "allreduced")
+
+
 def is_literal(value: object) -> bool:
     """Whether it is a Python number or sequence, and so has no dtype of its own."""
     return isinstance(value, _SEQUENCES) or type(value) in (int, float, complex)
@@ -132,6 +137,7 @@ class Call:
     def input(self, value: ArrayLike) -> core.Tensor:
         array = as_array(value, self.operation)
         if is_torch(array):
+            array = array.snapshot(self.operation) if is_virtual(array) else array
             return self._borrow_torch(array.resolve_conj().resolve_neg(), writable=False)
         if not _is_plain(array):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
@@ -142,6 +148,8 @@ class Call:
 
     def output(self, value: Array) -> core.Tensor:
         """An array to write into, which therefore cannot be converted."""
+        if is_virtual(value):
+            raise refusal(self.operation, "an ordinary tensor to write into", value)
         if is_torch(value):
             if value.is_conj() or value.is_neg():
                 raise RefusedError(

@@ -33,7 +33,7 @@ class Rendezvous:
         self._operation, self._timeout_s, self._store = operation, timeout_s, store
         self._rank_0_hosts = False
         launch = (os.environ.get(name, "") for name in ("GRADSUM_JOB", "TORCHELASTIC_RUN_ID"))
-        self._prefix = f"gradsum/{size}/{ascii(list(launch))}"
+        self._prefix = f"gradsum/{size}/{list(launch)!a}"
         self._name = ""
         self._rounds = 0
 
@@ -166,4 +166,6 @@ def find_rendezvous(operation: str, timeout_s: float) -> Rendezvous | None:
             return Rendezvous(operation, distributed.get_rank(), members, timeout_s, store)
     if rank is None or size is None or size == 1 or rank >= size:
         return None
-    return Rendezvous(operation, rank, size, timeout_s) if has_address and find_spec("torch") else None
+    return (
+        Rendezvous(operation, rank, size, timeout_s) if has_address and find_spec("torch") else None
+    )

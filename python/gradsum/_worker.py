@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from gradsum import _checks
-from gradsum._arrays import Array, ArrayLike, Call, is_literal, stream_of
+from gradsum._arrays import Array, ArrayLike, Call, is_literal, is_virtual, stream_of
 from gradsum._companion import Companion
 from gradsum._counters import Counters, adopt_counters
 from gradsum._native import RefusedError, core
@@ -270,6 +270,11 @@ class Worker:
         An array gives a new array, IndexedSlices give deduplicated ones, and a list of up to 4,096
         arrays gives a list.
         """
+        if is_virtual(value):
+            return cast(Any, value).allreduced(_checks.is_mean(reduce, "allreduce", "reduce"))
+        if isinstance(value, list | tuple) and any(map(is_virtual, value)):
+            totals = iter(self.allreduce([each for each in value if not is_virtual(each)], reduce))
+            return [self.allreduce(v, reduce) if is_virtual(v) else next(totals) for v in value]
         self._companion.before_collective()
         return self._allreduce(value, reduce, of_step=False)
 
@@ -290,6 +295,8 @@ class Worker:
         """Collective. Overwrites `array` with that of worker `root`."""
         call = Call("broadcast")
         source = _checks.integer(root, call.operation, "root", -(2**31), 2**31 - 1)
+        if is_virtual(array):  # All workers see the same rows.
+            return
         lent = call.output(array)
         self._companion.before_collective()
         self._call(self._core.broadcast, lent, source)

@@ -4,7 +4,6 @@ One job runs them all, since importing PyTorch takes longer than any of them.
 """
 
 import copy
-import os
 import sys
 
 import pytest
@@ -42,7 +41,7 @@ def setups(worker, name):
 
 
 @case
-def clipping_gives_the_one_process_result(worker, folder):
+def clipping_gives_the_one_process_result(worker, folder, name="clip"):
     def loop(model, optimizer, share):
         for number in range(3):
             optimizer.zero_grad()
@@ -52,7 +51,7 @@ def clipping_gives_the_one_process_result(worker, folder):
 
     plain = make_model()
     norms = list(loop(plain, optim.SGD(plain.parameters(), 0.1), lambda ids: ids))
-    for model, optimizer in setups(worker, "clip"):
+    for model, optimizer in setups(worker, name):
         assert_close(list(loop(model, optimizer, lambda ids: half(worker, ids))), norms)
         assert_same(model, plain)
 
@@ -106,6 +105,15 @@ def models_that_come_to_differ_are_made_one_again(worker, folder):
 
 
 @case
+def a_model_that_only_one_worker_has_freed_disturbs_nothing(worker, folder):
+    old = gt.distribute(nn.Sequential(nn.Embedding(12, 3), nn.BatchNorm1d(4)), worker)
+    old(batch(0)).sum().backward()
+    if worker.rank() == 1:
+        del old
+    clipping_gives_the_one_process_result(worker, folder, "freed")
+
+
+@case
 def a_bare_optimizer_keeps_declared_tables_and_the_dense_part_in_step(worker, folder):
     model, plain = declared(worker, "bare"), make_model()
     before = worker.steps()
@@ -123,8 +131,15 @@ def a_loop_may_reduce_and_step_by_hand(worker, folder):
     for number in range(3):
         optimizer.zero_grad()
         model(half(worker, batch(number))).backward()
-        for each in (model.scale, *model.head.parameters()):
-            each.grad = worker.allreduce(each.grad / 2)
+        for each in model.parameters():
+            worker.broadcast(each)
+            if number == 0:
+                each.grad = worker.allreduce(each.grad / 2)
+            elif number == 1:
+                each.grad.copy_(worker.allreduce([each.grad], "mean")[0])
+            else:
+                torch.distributed.all_reduce(each.grad)
+                each.grad /= 2
         optimizer.step()
         worker.step()
     assert worker.steps() == before + 3
@@ -176,10 +191,6 @@ def what_only_one_worker_does_to_a_table_is_refused_on_both(worker, folder):
 
 @case
 def distributed_data_parallel_doubles_no_gradient(worker, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group(
-        "gloo", f"file://{folder}/store", rank=worker.rank(), world_size=2
-    )
     plain = make_model()
     train(plain, optim.SGD(plain.parameters(), 0.1), map(batch, range(3)))
     summed = on_tables(make_model(), worker, gs.Sgd(0.1), prefix="ddp", reduce="sum")
@@ -190,7 +201,6 @@ def distributed_data_parallel_doubles_no_gradient(worker, folder):
             optimizer = gt.DistributedOptimizer(optimizer, worker)
         train(wrapped, optimizer, (half(worker, batch(number)) for number in range(3)))
         assert_same(model, plain)
-    torch.distributed.destroy_process_group()
 
 
 @case
@@ -200,10 +210,14 @@ def random_loops_follow_one_process(worker, folder):
 
 
 def main(worker):
+    torch.distributed.init_process_group(
+        "gloo", f"file://{sys.argv[1]}/store", rank=worker.rank(), world_size=2
+    )
     for each in CASES:
         each(worker, sys.argv[1])
         if worker.rank() == 0:
             print(each.__name__, flush=True)
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from models import assert_same, batch, make_model
 from torch import nn
 from torch.testing import assert_close
 
@@ -97,3 +98,22 @@ def test_modules_learn_as_pytorchs(worker, name):
             model(late(ids)).square().mean().backward()
             optimizer.step()
     assert_close(ours(batches[0]), plain(batches[0]))
+
+
+@pytest.mark.parametrize("moves_first", [False, True])
+def test_a_distributed_model_trains_on_the_gpu_as_the_plain_one(worker, moves_first):
+    plain = make_model().cuda()
+    ours = gt.distribute(make_model().cuda() if moves_first else make_model(), worker).cuda()
+    for model in (ours, plain):
+        optimizer = torch.optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=0.1)
+        scaler = torch.amp.GradScaler()
+        for number in range(4):
+            optimizer.zero_grad()
+            loss = model(late(batch(number).cuda())) + model.items.weight.square().mean()
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            scaler.step(optimizer)
+            scaler.update()
+    assert_close(gt.to_plain(ours).state_dict(), plain.state_dict())
+    assert_same(ours.cpu(), plain.cpu())

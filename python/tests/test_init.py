@@ -153,7 +153,10 @@ def test_two_nodes_form_a_new_job_after_a_restart(start, tmp_path, backend):
     out, errors = map("".join, zip(*(node.communicate(timeout=120) for node in nodes), strict=True))
     assert [node.returncode for node in nodes] == [0, 0], errors
     assert out == "trained by 2\n"
-    assert "worker 1 did not finish: an exception or sys.exit ended its process with status 3" in errors
+    assert (
+        "worker 1 did not finish: an exception or sys.exit ended its process with status 3"
+        in errors
+    )
 
 
 @pytest.mark.parametrize(("ranks", "servers", "mpi4py"), [(0, 1, ""), (2, 0, "first"), (3, 1, "")])

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import pytest
 import torch
@@ -313,6 +314,32 @@ def test_a_loop_that_ends_the_workers_steps_itself_has_one_for_each_batch(worker
         for each in calls.split():
             steps[each]()
     assert worker.steps() == 3
+    assert_same(ours, plain)
+
+
+@pytest.mark.parametrize("form", ["distributed", "declared"])
+def test_an_update_that_is_written_out_by_hand_moves_each_row_once(worker, form):
+    ours, plain = pair(worker, form)
+    for model, number in itertools.product((ours, plain), range(3)):
+        model(batch(number)).backward()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter -= 0.1 * parameter.grad
+        model.zero_grad()
+        worker.step()
+    assert_same(ours, plain)
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+def test_clearing_gradients_between_the_dense_step_and_the_workers_loses_none(worker, set_to_none):
+    ours, plain = pair(worker, "declared")
+    train(plain, sgd(plain), map(batch, range(3)))
+    optimizer = optim.SGD([ours.scale, *ours.head.parameters()], 0.1)
+    for number in range(3):
+        ours(batch(number)).backward()
+        optimizer.step()
+        ours.zero_grad(set_to_none)
+        worker.step()
     assert_same(ours, plain)
 
 

@@ -1,8 +1,11 @@
 """Moves a PyTorch model's embeddings to gradsum's tables, which behave as its parameters."""
 
+from gradsum.torch import _hooks
 from gradsum.torch._distribute import distribute
 from gradsum.torch._embedding import Embedding, EmbeddingBag
 from gradsum.torch._optimizer import DistributedOptimizer
 from gradsum.torch._state import to_plain
 
 __all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "distribute", "to_plain"]
+
+_hooks.install()

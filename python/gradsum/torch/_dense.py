@@ -24,6 +24,7 @@ class Slot:
 
     parameter: Callable[[], Any]
     is_table: bool
+    model: "Model"
     #: "sum" or "mean", or None while its gradient is left to the user.
     reduce: str | None = None
     #: The gradient as the last reduction left it, and whether no step has come since.
@@ -39,15 +40,47 @@ class Slot:
         return not self.has_grown and self.parameter().grad is self.reduced()
 
 
-class Replica:
-    """`on_backward` is called inside a backward pass that adds to a gradient which it reduces."""
+@dataclass(eq=False)
+class Model:
+    """The parameters and modules that were set up together."""
 
-    def __init__(self, exchange: Exchange, on_backward: Callable[[], None]) -> None:
+    slots: list[Slot] = field(default_factory=list)
+    modules: list[weakref.ref[torch.nn.Module]] = field(default_factory=list)
+    #: The sum of its parameters' versions after the last step.
+    versions: int = 0
+
+    def parameters(self) -> list[torch.Tensor]:
+        """The dense ones."""
+        found = (slot.parameter() for slot in self.slots)
+        return [each for each in found if each is not None and _has_values(each)]
+
+    def buffers(self, only_statistics: bool = False) -> list[torch.Tensor]:
+        """The statistics are those of BatchNorm and its kind, which change in every step."""
+        found: dict[int, torch.Tensor] = {}
+        for root in (each() for each in self.modules):
+            for module in () if root is None else root.modules():
+                if not only_statistics or getattr(module, "track_running_stats", False):
+                    found.update((id(each), each) for each in module.buffers(recurse=False))
+        return [each for each in found.values() if _has_values(each)]
+
+    def count_versions(self) -> int:
+        return sum(each._version for each in self.parameters())
+
+
+class Replica:
+    """`on_backward` is called inside a backward pass that adds to a gradient which it reduces.
+
+    Workers free a model that is no longer used at different times. So all that they compare is of
+    the `current` models: those of the latest backward pass or optimizer.
+    """
+
+    def __init__(self, exchange: Exchange, on_backward: Callable[[Slot], None]) -> None:
         self._exchange = exchange
         self._on_backward = on_backward
         self.slots: list[Slot] = []
         self._by_id: dict[int, Slot] = {}
-        self._modules: list[weakref.ref[torch.nn.Module]] = []
+        self.models: list[Model] = []
+        self.current: list[Model] = []
         #: How many workers the last reduction was over.
         self._contributors = 1
 
@@ -59,21 +92,30 @@ class Replica:
         self, modules: Iterable[torch.nn.Module], parameters: Iterable[torch.Tensor] = ()
     ) -> list[torch.Tensor]:
         """Gives their parameters slots. Returns the dense tensors that are new to it."""
-        known = {id(each) for each in self.buffers()}
+        model = Model()
+        known = [each() for other in self.models for each in other.modules]
         everything = []
         for module in modules:
             everything += module.parameters()
-            if not any(each() is module for each in self._modules):
-                self._modules.append(weakref.ref(module))
-        new = []
+            if not any(each is module for each in known):
+                model.modules.append(weakref.ref(module))
         for parameter in (*everything, *parameters):
             if self.slot_of(parameter) is None:
-                slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor))
-                self.slots.append(slot)
+                slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor), model)
+                model.slots.append(slot)
                 self._by_id[id(parameter)] = slot
-                new.append(parameter)
-        new += [each for each in self.buffers() if id(each) not in known]
-        return [each for each in new if _has_values(each)]
+        if model.slots:
+            self.slots += model.slots
+            self.models.append(model)
+        return model.parameters() + model.buffers()
+
+    def focus(self, slots: Iterable[Slot | None]) -> None:
+        """Makes their models the current ones."""
+        wanted = {slot.model for slot in slots if slot is not None}
+        self.current = [each for each in self.models if each in wanted]
+
+    def current_slots(self) -> list[Slot]:
+        return [slot for model in self.current for slot in model.slots]
 
     def release(self, parameter: torch.Tensor) -> None:
         """Before it becomes a table."""
@@ -86,11 +128,11 @@ class Replica:
             slot = self.slot_of(parameter)
             if slot is not None and not slot.is_table:
                 slot.reduce = reduce
-        self.add_hooks()
+        self.add_hooks(self.slots)
 
-    def add_hooks(self) -> None:
+    def add_hooks(self, slots: list[Slot]) -> None:
         """A parameter that is frozen, or has no shape yet, can have none, so this is repeated."""
-        for slot in self.slots:
+        for slot in slots:
             parameter = slot.parameter()
             if slot.reduce is None or parameter is None or not _has_values(parameter):
                 continue
@@ -107,28 +149,16 @@ class Replica:
         theirs = ids_under_ddp()
         return [
             slot
-            for slot in self.slots
+            for slot in self.current_slots()
             if slot.reduce and (each := slot.parameter()) is not None and id(each) not in theirs
         ]
-
-    def parameters(self) -> list[torch.Tensor]:
-        found = (slot.parameter() for slot in self.slots)
-        return [each for each in found if each is not None and _has_values(each)]
-
-    def buffers(self, only_statistics: bool = False) -> list[torch.Tensor]:
-        """The statistics are those of BatchNorm and its kind, which change in every step."""
-        found: dict[int, torch.Tensor] = {}
-        for root in filter(None, (each() for each in self._modules)):
-            for module in root.modules():
-                if not only_statistics or getattr(module, "track_running_stats", False):
-                    found.update((id(each), each) for each in module.buffers(recurse=False))
-        return [each for each in found.values() if _has_values(each)]
 
     def fingerprint(self) -> int:
         """Never 0."""
         total = 0
-        for each in self.parameters():
-            total = checksum(each, total)
+        for model in self.current:
+            for each in model.parameters():
+                total = checksum(each, total)
         return total + 1
 
     def needs_reducing(self) -> bool:
@@ -138,7 +168,7 @@ class Replica:
 
     def keeps_reduced(self) -> bool:
         """Whether it still has a gradient that was reduced since the last step."""
-        fresh = (slot for slot in self.slots if slot.is_fresh)
+        fresh = (slot for slot in self.current_slots() if slot.is_fresh)
         gradients = ((slot, getattr(slot.parameter(), "grad", None)) for slot in fresh)
         return any(
             each is not None and (each.is_sparse or each is slot.reduced() or not slot.has_grown)
@@ -146,8 +176,11 @@ class Replica:
         )
 
     def end_step(self) -> None:
-        for slot in self.slots:
+        """After the dense parameters' update, which is no reason to compare them."""
+        for slot in self.current_slots():
             slot.is_fresh = False
+        for model in self.current:
+            model.versions = model.count_versions()
 
     def survey(self) -> torch.Tensor:
         """For each slot, which kind of new gradient this worker has."""
@@ -156,6 +189,8 @@ class Replica:
         with as_plain_tensor():
             for slot, row in zip(self.slots, table, strict=True):
                 gradient = getattr(slot.parameter(), "grad", None)
+                if slot.model not in self.current:
+                    continue
                 if gradient is not None and slot.is_table:
                     row[_TABLE] = 1
                 elif gradient is not None and id(slot) in managed and not slot.is_reduced():
@@ -206,7 +241,7 @@ class Replica:
 
         def hook(parameter: torch.Tensor) -> None:
             slot.has_grown = True
-            on_backward()
+            on_backward(slot)
 
         return hook
 

@@ -12,7 +12,6 @@ from gradsum import JobFailedError, Worker
 from gradsum.torch._virtual import as_bytes
 
 _TENSORS_MAX = 4096
-_PIECE_BYTES = 64 << 20
 
 
 class Exchange:
@@ -44,15 +43,21 @@ class Exchange:
         return rows
 
     def overwrite(self, tensors: Sequence[torch.Tensor], root: int) -> None:
-        """Gives each tensor the value that it has on worker `root`."""
-        piece: list[torch.Tensor] = []
-        size = 0
-        for tensor in tensors:
-            piece.append(tensor)
-            size += tensor.nbytes
-            if size >= _PIECE_BYTES or tensor is tensors[-1]:
-                self._overwrite_together(piece, size, root)
-                piece, size = [], 0
+        """Gives the tensors the values that they have on worker `root`.
+
+        A worker that has freed some of them only takes part.
+        """
+        sizes = [each.nbytes for each in tensors]
+        size = self.gather([sum(sizes)])[root][0]
+        if size == 0:
+            return
+        own = [as_bytes(each) for each in tensors] if self.rank == root else []
+        received = self._send_bytes(own, size, root)
+        if self.rank == root or sum(sizes) != size:
+            return
+        for tensor, part in zip(tensors, received.split(sizes), strict=True):
+            # Through `data`, since a graph that is still to be used may have saved it.
+            tensor.data.copy_(part.clone().view(tensor.dtype).view(tensor.shape))
 
     def send_object(self, value: Any, root: int) -> Any:
         """That of worker `root`: tensors, numbers, text and containers of those."""
@@ -62,17 +67,6 @@ class Exchange:
         size = self.gather([file.tell()])[root][0]
         received = self._send_bytes([torch.from_numpy(np.array(file.getbuffer()))], size, root)
         return torch.load(io.BytesIO(received.numpy()), "cpu", weights_only=True)
-
-    def _overwrite_together(self, tensors: list[torch.Tensor], size: int, root: int) -> None:
-        own = [as_bytes(each) for each in tensors] if self.rank == root else []
-        received = self._send_bytes(own, size, root)
-        if self.rank == root:
-            return
-        for tensor, part in zip(
-            tensors, received.split([each.nbytes for each in tensors]), strict=True
-        ):
-            # Through `data`, since a graph that is still to be used may have saved it.
-            tensor.data.copy_(part.clone().view(tensor.dtype).view(tensor.shape))
 
     def _send_bytes(self, parts: list[torch.Tensor], size: int, root: int) -> torch.Tensor:
         words = torch.zeros((size + 7) // 8, dtype=torch.int64, device="cpu")

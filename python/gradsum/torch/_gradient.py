@@ -7,6 +7,7 @@ import torch
 
 from gradsum import RefusedError
 from gradsum._native import core
+from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._rows import TableRows, adopt, borrow
 from gradsum.torch._virtual import (
     Function,
@@ -151,12 +152,24 @@ class TableGradient(VirtualTensor):
         self.source.add(parts_in(rows, args[1]))
         return self
 
+    def allreduced(self, is_mean: bool) -> torch.Tensor:
+        """The servers add the workers' parts up, so only the scale has to be put right."""
+        rows = self.source.rows
+        result = self._like(Held(rows, [self.source.own()]))
+        is_averaged = rows.is_averaged(ids_under_ddp())
+        if is_mean != is_averaged:
+            result.mul_(rows.trainer.size if is_averaged else 1 / rows.trainer.size)
+        return result
+
     def _like(self, held: Held) -> "TableGradient":
         with as_plain_tensor():
             made: TableGradient = make_virtual(
                 TableGradient, held, self.shape, self.dtype, self.device
             )
         return made
+
+    def _replace_rows(self, value: torch.Tensor) -> None:
+        self.copy_(value)
 
     def _on_own_rows(
         self, name: str, func: Function, rest: tuple[Any, ...], kwargs: Keywords
@@ -170,6 +183,14 @@ class TableGradient(VirtualTensor):
             return self
         if name == "clone":
             return self._like(held.copy())
+        if name == "all_reduce" and not kwargs.get("async_op"):
+            is_mean = kwargs["op"] == torch.distributed.ReduceOp.AVG
+            if is_mean or kwargs["op"] == torch.distributed.ReduceOp.SUM:
+                self.copy_(self.allreduced(is_mean))
+                return None
+        if name == "copy_" and type(rest[0]) is TableGradient and rest[0].source.rows is held.rows:
+            held.parts, held.total, held.loans = [rest[0].source.own()], rest[0].source.total, ()
+            return self
         if name == "to_sparse" and not kwargs and rest in ((), (1,)) and held.height is not None:
             ids, values = held.seen()
             return torch.sparse_coo_tensor(ids[None], values, self.shape).coalesce().to(self.device)

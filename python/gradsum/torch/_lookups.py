@@ -37,9 +37,6 @@ def _deliver(
                 held.add([part])
             else:
                 weight.grad = make_gradient(weight, [part])
-    trainer = weights[0].source.trainer
-    if adds_to_all and trainer.size > 1:
-        trainer.team.note_backward()
     return results
 
 

@@ -72,6 +72,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def synchronize(self) -> None:
         """Collective. Allreduces gradients that were set by hand. A backward pass does its own."""
+        self._trainer.team.focus(self._parameters(0))
         self._trainer.team.synchronize()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -15,6 +15,7 @@ from gradsum._native import core
 from gradsum._options import Optimizer
 from gradsum.torch._rows import NUMBER_KEY, TableRows, borrow
 from gradsum.torch._rules import kind_of, state_keys
+from gradsum.torch._weight import TableWeight
 
 Entry = dict[str, Any]
 
@@ -137,3 +138,14 @@ def _upload(rows: TableRows, planes: list[torch.Tensor]) -> None:
         if differs.any():
             changed = borrow(ids[differs]), borrow(stored[differs])
             rows.call(core.assign_stored, rows.table._core, *changed)
+
+
+def fill_state_dict(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+    """An optimizer's hook, which replaces the stubs in its state_dict."""
+    for group, packed in zip(optimizer.param_groups, state_dict["param_groups"], strict=True):
+        for weight, number in zip(group["params"], packed["params"], strict=True):
+            if type(weight) is TableWeight and number in state_dict["state"]:
+                entry = export_entry(weight.source, optimizer, state_dict["state"][number])
+                state_dict["state"][number] = entry
+                if not entry:
+                    del state_dict["state"][number]

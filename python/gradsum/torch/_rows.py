@@ -110,6 +110,10 @@ class TableRows(RowSource):
         """Rows alone cannot restore which ids were admitted, or when they will be evicted."""
         return self.fits() and self.table.min_count == 1 and self.table.evict_after_steps is None
 
+    def is_averaged(self, under_ddp: set[int]) -> bool:
+        """DistributedDataParallel averages, so a table inside it must, however it was declared."""
+        return self.table.reduce == "mean" or id(self.weight()) in under_ddp
+
     def held(self) -> "Held | None":
         """What the parameter's gradient stands for."""
         with as_plain_tensor():

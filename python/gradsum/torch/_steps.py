@@ -1,34 +1,29 @@
 """What happens to tables when a PyTorch optimizer steps.
 
-Global hooks see every optimizer's step. The first pushes the tables' gradients under the
-optimizer's rule, ends the worker's step and hides those gradients, so that the optimizer updates
-only the dense parameters. The second puts them back.
+Their gradients are pushed under the optimizer's rule, and the worker's step ends. Then those
+gradients are hidden, so that the optimizer updates only the dense parameters, and put back.
 """
 
-import functools
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.optim import optimizer as optimizers
 
 from gradsum import RefusedError
 from gradsum._native import core
 from gradsum._options import Optimizer
 from gradsum.torch import _optimizer_state as states
 from gradsum.torch import _rules
-from gradsum.torch._family import note_optimizer
 from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._rows import TableRows
 from gradsum.torch._rules import Group
 from gradsum.torch._team import Roll
-from gradsum.torch._trainer import Trainer, trainers
+from gradsum.torch._trainer import Trainer
 from gradsum.torch._virtual import as_plain_tensor
 from gradsum.torch._weight import TableWeight
 
-_drivers: "weakref.WeakKeyDictionary[torch.optim.Optimizer, Driver]" = weakref.WeakKeyDictionary()
+drivers: "weakref.WeakKeyDictionary[torch.optim.Optimizer, Driver]" = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -64,13 +59,13 @@ class Driver:
         self._hidden: list[tuple[TableWeight, torch.Tensor]] = []
         self._own_settings: list[Group] = []
         self._trainer: Trainer | None = None
-        optimizer.register_state_dict_post_hook(_fill_state_dict, prepend=True)
+        optimizer.register_state_dict_post_hook(states.fill_state_dict, prepend=True)
 
     @staticmethod
     def of(optimizer: torch.optim.Optimizer) -> "Driver":
-        if optimizer not in _drivers:
-            _drivers[optimizer] = Driver(optimizer)
-        return _drivers[optimizer]
+        if optimizer not in drivers:
+            drivers[optimizer] = Driver(optimizer)
+        return drivers[optimizer]
 
     def hold(self, optimizer: torch.optim.Optimizer, group: Group, *, again: bool = False) -> None:
         """Notes the group's tables, and the rate that stands for their own."""
@@ -115,7 +110,7 @@ class Driver:
         for group, own in zip(optimizer.param_groups, self._own_settings, strict=False):
             group.update(own)
         if self._trainer is not None:
-            self._trainer.team.end_step()
+            self._trainer.team.replica.end_step()
         self._hidden, self._own_settings, self._trainer = [], [], None
 
     def _make_state(self, optimizer: torch.optim.Optimizer, rows: TableRows, group: Group) -> None:
@@ -141,14 +136,13 @@ class Driver:
         orphans: list[Held] = []
         ends = bool(gradients) or (trainer.owes_step and bool(tables))
         if self.wrapper_trainer is not None:
-            free = (r for r in trainer.tables() if r.has_own_optimizer and not r.optimizers)
-            orphans = trainer.unapplied(free)
+            orphans = trainer.unapplied(trainer.orphans())
             ends = bool(tables) or not any(rows.optimizers for rows in trainer.tables())
         waits = ends and bool(trainer.awaited(tables))
         # With several workers, another may have a gradient for a table where this one has none.
         stepping = [(held.rows, group) for held, group in gradients]
         if trainer.size > 1:
-            stepping = _trainable(optimizer)
+            stepping = trainable(optimizer)
         replaced = self._find_replaced(optimizer, stepping)
 
         roll = None
@@ -274,7 +268,7 @@ def _sign(rows: TableRows, group: Group) -> float:
     return -1.0 if group.get("maximize") and not rows.has_own_optimizer else 1.0
 
 
-def _trainable(optimizer: torch.optim.Optimizer) -> list[tuple[TableRows, Group]]:
+def trainable(optimizer: torch.optim.Optimizer) -> list[tuple[TableRows, Group]]:
     return [
         (each.source, group)
         for group in optimizer.param_groups
@@ -317,82 +311,3 @@ def _give_notices(
             f"{rows.title} was declared with {type(rule).__name__} and keeps its settings, so the "
             f"{', '.join(unreached)} of {type(optimizer).__name__} will not reach its rows"
         )
-
-
-def _fill_state_dict(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
-    for group, packed in zip(optimizer.param_groups, state_dict["param_groups"], strict=True):
-        for weight, number in zip(group["params"], packed["params"], strict=True):
-            if type(weight) is TableWeight and number in state_dict["state"]:
-                entry = states.export_entry(weight.source, optimizer, state_dict["state"][number])
-                state_dict["state"][number] = entry
-                if not entry:
-                    del state_dict["state"][number]
-
-
-def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
-    """That of the worker whose model it trains."""
-    if (driver := _drivers.get(optimizer)) and driver.wrapper_trainer:
-        return driver.wrapper_trainer
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
-    for each in parameters:
-        if type(each) is TableWeight:
-            return each.source.trainer
-    for trainer in trainers:
-        if trainer.team.is_formed and any(map(trainer.team.replica.slot_of, parameters)):
-            return trainer
-    return None
-
-
-def _before_step(
-    optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    if not trainers or (trainer := _trainer_for(optimizer)) is None:
-        return None
-    driver = Driver.of(optimizer)
-    closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    if closure is None:
-        driver.begin(optimizer, trainer)
-        return None
-    calls = 0
-
-    def closure_and_push() -> Any:
-        nonlocal calls
-        calls += 1
-        if calls > 1 and _trainable(optimizer):
-            raise RefusedError(
-                f"{type(optimizer).__name__} calls its closure more than once in a step, which "
-                "tables cannot follow; give their weights to another optimizer"
-            )
-        loss = closure()
-        if calls == 1:
-            with torch.no_grad():
-                driver.begin(optimizer, trainer)
-        return loss
-
-    if len(args) > 1:
-        return (args[0], closure_and_push, *args[2:]), kwargs
-    return args, {**kwargs, "closure": closure_and_push}
-
-
-def _after_step(optimizer: torch.optim.Optimizer, args: object, kwargs: object) -> None:
-    if driver := _drivers.get(optimizer):
-        driver.end(optimizer)
-
-
-def _noting_tables(add_param_group: Callable[..., None]) -> Callable[..., None]:
-    """PyTorch has no hook for this, and a schedule may change the rate before the first step."""
-
-    @functools.wraps(add_param_group)
-    def add(optimizer: torch.optim.Optimizer, param_group: Group) -> None:
-        add_param_group(optimizer, param_group)
-        note_optimizer(optimizer)
-        group = optimizer.param_groups[-1]
-        if any(type(each) is TableWeight for each in group["params"]):
-            Driver.of(optimizer).hold(optimizer, group)
-
-    return add
-
-
-optimizers.register_optimizer_step_pre_hook(_before_step)
-optimizers.register_optimizer_step_post_hook(_after_step)
-optimizers.Optimizer.add_param_group = _noting_tables(optimizers.Optimizer.add_param_group)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gradsum import RefusedError
-from gradsum.torch._dense import Replica, digest
+from gradsum.torch._dense import Replica, Slot, digest
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp, newest_optimizers, roots_of
 from gradsum.torch._rows import TableRows
@@ -49,6 +49,7 @@ class Answer(NamedTuple):
     digest: int = 0
     # The rest are for a step.
     fingerprint: int = 0
+    has_statistics: int = 0
     ends_step: int = 0
     replaces_state: int = 0
     refuses: int = 0
@@ -81,9 +82,9 @@ class Team:
         self._notice = notice
         team = weakref.ref(self)
 
-        def on_backward() -> None:
+        def on_backward(slot: Slot) -> None:
             if (own := team()) is not None:
-                own.note_backward()
+                own._note_backward(slot)
 
         self.replica = Replica(exchange, on_backward)
         #: Whether the workers have begun to call the roll, which then precedes every collective.
@@ -91,8 +92,8 @@ class Team:
         self._steps = 0
         self._team_steps = 0
         self._is_behind = False
-        self._versions = 0
         self._backward_pass = -1
+        self._grown: list[Slot] = []
         self._contributors = exchange.size
 
     def form(
@@ -111,6 +112,7 @@ class Team:
         self.is_formed = True
         if any(self.replica.slot_of(each) is None for each in parameters):
             self.replica.adopt(roots_of(parameters), parameters)
+        self.focus(parameters)
         theirs = ids_under_ddp()
         slots = [self.replica.slot_of(each) for each in parameters if id(each) not in theirs]
         open_ = [s.parameter() for s in slots if s and not s.is_table and s.reduce is None]
@@ -120,12 +122,20 @@ class Team:
         if len(self._take_turn(Purpose.COMPARE, digest=digest(sums)).digests()) > 1:
             self.replica.manage(open_, reduce)
 
-    def note_backward(self) -> None:
+    def focus(self, parameters: list[torch.Tensor]) -> None:
+        self.replica.focus(map(self.replica.slot_of, parameters))
+
+    def _note_backward(self, slot: Slot) -> None:
         """Inside a backward pass: the gradients are reduced when it ends."""
-        number = torch._C._current_graph_task_id()
-        if self.is_formed and number != self._backward_pass:
+        self._grown.append(slot)
+        if (number := torch._C._current_graph_task_id()) != self._backward_pass:
             self._backward_pass = number
-            torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
+            torch.autograd.Variable._execution_engine.queue_callback(self._end_backward)
+
+    def _end_backward(self) -> None:
+        self.replica.focus(self._grown)
+        self._grown = []
+        self.synchronize()
 
     def synchronize(self) -> None:
         """Reduces the dense gradients that are not reduced yet."""
@@ -137,35 +147,33 @@ class Team:
         if self.replica.slot_of(weight) is None:
             others = [each for root in roots_of([weight]) for each in root.parameters()]
             self.discover(others or [weight], weight.source.table.reduce)
+        self.focus([weight])
         self.synchronize()
         self._serve_gradients(self._take_turn(Purpose.SHARE), Purpose.SHARE)
 
     def part_of_total(self, rows: TableRows) -> float:
         """What each worker pushes of a gradient that all of them hold."""
-        return 1 if is_averaged(rows, ids_under_ddp()) else 1 / self._contributors
+        return 1 if rows.is_averaged(ids_under_ddp()) else 1 / self._contributors
 
     def begin_step(self, settings: Any, **fields: int) -> tuple[Roll, Any]:
         """Also gives the leader's `settings`, if they differ from some worker's."""
-        self.replica.add_hooks()
+        self.replica.add_hooks(self.replica.current_slots())
         self.synchronize()
         number = self._team_steps + 1
         is_due = number % _CHECK_STEPS == 0 or (
             number < _CHECK_STEPS and number & (number - 1) == 0
         )
-        checks = is_due or self._count_versions() != self._versions
+        models = self.replica.current
+        checks = is_due or any(each.count_versions() != each.versions for each in models)
         roll = self._take_turn(
             Purpose.STEP,
             digest=0 if settings is None else digest(settings),
             fingerprint=self.replica.fingerprint() if checks else 0,
+            has_statistics=any(each.buffers(only_statistics=True) for each in models),
             **fields,
         )
         self._steps += 1
         return roll, self._serve_step(roll, settings)
-
-    def end_step(self) -> None:
-        """After the dense parameters' update, which is no reason to compare them."""
-        self.replica.end_step()
-        self._versions = self._count_versions()
 
     def barrier(self) -> None:
         self.exchange.gather([0])
@@ -235,20 +243,23 @@ class Team:
             return
         theirs = ids_under_ddp()
         self.replica.share_tables(
-            survey, lambda rows: 1 / count if is_averaged(rows, theirs) else 1, is_idle
+            survey, lambda rows: 1 / count if rows.is_averaged(theirs) else 1, is_idle
         )
 
     def _serve_step(self, roll: Roll, settings: Any) -> Any:
         self._team_steps += 1
         fingerprints = {each.fingerprint for each in roll.active.values()}
-        tensors = self.replica.buffers(only_statistics=fingerprints == {0})
+        models = self.replica.current if self.exchange.rank in roll.active else []
+        only_statistics = fingerprints == {0}
+        tensors = [each for model in models for each in model.buffers(only_statistics)]
         if len(fingerprints) > 1:
-            tensors += self.replica.parameters()
+            tensors += [each for model in models for each in model.parameters()]
             self._notice(
                 "the workers' dense parameters had come to differ, as when each seeds or loads "
                 f"its own; all now have those of worker {roll.leader}"
             )
-        self.exchange.overwrite(tensors, roll.leader)
+        if not only_statistics or roll.any("has_statistics"):
+            self.exchange.overwrite(tensors, roll.leader)
         if len(roll.digests()) < 2:
             return None
         self._notice(
@@ -269,7 +280,8 @@ class Team:
 
     def _catch_up(self, root: int) -> None:
         """Those that have sat out get the parameters, and their optimizers' state, from `root`."""
-        self.exchange.overwrite(self.replica.parameters() + self.replica.buffers(), root)
+        for model in self.replica.models:
+            self.exchange.overwrite(model.parameters() + model.buffers(), root)
         newest = newest_optimizers()
         pairs = [
             (each := slot.parameter(), slot.optimizer() or newest.get(id(each)))
@@ -281,14 +293,6 @@ class Team:
             if self._is_behind and state and optimizer and parameter is not None:
                 _take_state(parameter, optimizer, state)
         self._is_behind = False
-
-    def _count_versions(self) -> int:
-        return sum(each._version for each in self.replica.parameters())
-
-
-def is_averaged(rows: TableRows, under_ddp: set[int]) -> bool:
-    """DistributedDataParallel averages, so a table inside it must, however it was declared."""
-    return rows.table.reduce == "mean" or id(rows.weight()) in under_ddp
 
 
 def _take_state(parameter: Any, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._team import Roll, Team, is_averaged
+from gradsum.torch._team import Roll, Team
 from gradsum.torch._virtual import as_plain_tensor
 
 #: Those whose workers are alive.
@@ -54,6 +54,8 @@ class Trainer(Companion):
         #: Whether the user has been seen to end the steps of a bare optimizer.
         self.is_stepped_by_hand = False
         self.loads = 0
+        #: Gradients for the user's next Worker.step, by the id of their table.
+        self._kept: dict[int, tuple[weakref.ref[TableRows], core.HeldGradient]] = {}
         trainers.add(self)
 
     @staticmethod
@@ -89,6 +91,7 @@ class Trainer(Companion):
 
     def after_load(self) -> None:
         self.loads += 1
+        self._kept = {}
         for rows in self.tables():
             rows.rule, rows.loans = None, ()
             rows.weight().grad = None
@@ -97,6 +100,11 @@ class Trainer(Companion):
         """It pushes the gradients of the tables that have optimizers of their own."""
         self._collect_loans()
         gradients = self.unapplied(rows for rows in self.tables() if rows.has_own_optimizer)
+        kept, self._kept = self._kept, {}
+        for held in gradients:
+            if held.parts:
+                kept.pop(id(held.rows), None)
+        gradients += [Held(rows, [part]) for each, part in kept.values() if (rows := each())]
         is_repeat = self._may_be_repeated and not gradients
         self.is_stepped_by_hand |= is_repeat or self.owes_step
         ends = not is_repeat or self.worker._session._has_pushes()
@@ -104,12 +112,22 @@ class Trainer(Companion):
         if self.team.is_formed:
             roll = self.team.begin_step(None, ends_step=ends)[0]
             ends = roll.any("ends_step")
+            self.team.replica.end_step()
         self.push([(each, 1.0) for each in gradients], roll)
         for each in gradients:
             each.rows.weight().grad = None
         self._stepped.clear()
         self.owes_step = self._may_be_repeated = False
         return ends
+
+    def keep_gradients(self, tables: Iterable[TableRows]) -> None:
+        """The dense part has been updated, so a zero_grad before Worker.step skips no batch."""
+        for held in self.unapplied(tables):
+            self._kept[id(held.rows)] = (weakref.ref(held.rows), held.own())
+
+    def orphans(self) -> Iterator[TableRows]:
+        """The tables that have optimizers of their own, and are in none of PyTorch's."""
+        return (rows for rows in self.tables() if rows.has_own_optimizer and not rows.optimizers)
 
     def unapplied(self, tables: Iterable[TableRows]) -> list[Held]:
         with as_plain_tensor():
@@ -139,7 +157,7 @@ class Trainer(Companion):
             if self.size > 1:
                 # The servers' mean counts the workers that only wait, and their sum is no mean.
                 times = present if held.rows.table.reduce == "mean" else 1
-                factor *= times / (active if is_averaged(held.rows, under_ddp) else 1)
+                factor *= times / (active if held.rows.is_averaged(under_ddp) else 1)
             parts.append(
                 part if factor == 1 else part.with_values(borrow(adopt(part.values()) * factor))
             )
@@ -148,6 +166,7 @@ class Trainer(Companion):
             self.worker._call(core.push_all, parts)
         for held, _ in gradients:
             held.is_applied = True
+            self._kept.pop(id(held.rows), None)
             held.loans = held.rows.loans = ()
 
     def finish(self, stepped: Iterable[TableRows], *, ends: bool, may_be_repeated: bool) -> None:

@@ -129,6 +129,8 @@ class VirtualTensor(torch.Tensor):
         if args and args[0] is self:
             if name in ("detach", "data", "alias"):
                 return self.alias()
+            if name == "broadcast" and func is torch.distributed.broadcast:
+                return None  # All workers see the same rows.
             if name == "__getitem__":
                 return self._index(args[1])
             if name == "__setitem__":
@@ -190,6 +192,10 @@ class VirtualTensor(torch.Tensor):
     def snapshot(self, operation: str) -> torch.Tensor:
         """An ordinary tensor with all rows."""
         return self.alias().fetch(self.source.all_ids(operation))
+
+    def allreduced(self, is_mean: bool) -> torch.Tensor:
+        """For Worker.allreduce."""
+        return self.snapshot("allreduce").detach() * (1 if is_mean else self.source.trainer.size)
 
     def _empty(self, *shape: int) -> torch.Tensor:
         return torch.empty(shape, dtype=self.dtype, device=self.device)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from gradsum import Constant, Normal, RefusedError, Uniform
 from gradsum.torch import _lookups
-from gradsum.torch._gradient import make_gradient
+from gradsum.torch._gradient import TableGradient, make_gradient
 from gradsum.torch._rows import TableRows
 from gradsum.torch._virtual import (
     Function,
@@ -24,6 +24,8 @@ _LOOKUPS: dict[Function, Function] = {
     functional.embedding: _lookups.embedding,
     functional.embedding_bag: _lookups.embedding_bag,
 }
+_get_grad, _set_grad = torch.Tensor.grad.__get__, torch.Tensor.grad.__set__
+_UPDATES = frozenset(["add_", "sub_", "__iadd__", "__isub__"])
 _LIKE = frozenset(["empty_like", "full_like", "ones_like", "rand_like", "randn_like", "zeros_like"])
 # These, and so the functions of torch.nn.init that call them, need no rows.
 _FILLS = frozenset(["constant_", "fill_", "kaiming_uniform_", "normal_", "uniform_", "zero_"])
@@ -41,6 +43,21 @@ class TableWeight(VirtualTensor):
         if lookup := _LOOKUPS.get(func):
             return lookup(*args, **kwargs or {})
         return super().__torch_function__(func, types, args, kwargs)
+
+    # Optimizers read and set it several times a step, and this way is the shorter.
+    @property
+    def grad(self) -> torch.Tensor | None:
+        with as_plain_tensor():
+            return _get_grad(self)
+
+    @grad.setter
+    def grad(self, gradient: torch.Tensor | None) -> None:
+        with as_plain_tensor():
+            _set_grad(self, gradient)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
 
     def fetch(self, ids: torch.Tensor) -> torch.Tensor:
         if not (self.requires_grad and torch.is_grad_enabled()):
@@ -63,6 +80,8 @@ class TableWeight(VirtualTensor):
         if args and args[0] is self and not is_converting_module():
             if name == "copy_" and args[1] is self:
                 return self
+            if name in _UPDATES and len(args) == 2 and type(args[1]) is TableGradient:
+                return self._update(func, args[1], kwargs)
             if name in _LIKE:
                 return self._like(name, func, args[1:], kwargs)
             if name == "index_select" and len(args) == 3 and args[1] in (0, -2):
@@ -95,6 +114,17 @@ class TableWeight(VirtualTensor):
                 "rest of the model with its state_dict()"
             )
         return super().__reduce_ex__(protocol)
+
+    def _update(self, func: Function, change: TableGradient, kwargs: Keywords) -> torch.Tensor:
+        """For an optimizer that is written out by hand, as `weight -= lr * weight.grad`."""
+        rows = self.source
+        if rows.has_own_optimizer and change.source.rows is rows:
+            rows.trainer.notice(f"{rows.title} is updated by its own optimizer, at worker.step()")
+            rows.trainer.keep_gradients([rows])
+            return self
+        ids, values = change.source.seen()
+        self._store(ids, func(rows.read(ids), values, **kwargs))
+        return self
 
     def _like(self, name: str, func: Function, rest: tuple[Any, ...], kwargs: Keywords) -> Any:
         """An optimizer's first state is made this way, and has to cost nothing."""
