@@ -66,9 +66,11 @@ def build(setup: Setup, names: list[str]) -> None:
     if (
         not setup.transports
         or "tcp" in setup.transports
-        or {*names} & {"replicas", "memory", "workers", "costs"}
+        or {*names} & {"torch_collection", "replicas", "memory", "workers", "costs"}
     ):
         targets.append("gradsum-server")
+    if any(MODULES[name] == "layers" for name in names):
+        targets.append("gradsum_python")
     if "train" in names:
         targets.append("gradsum-train")
     command = ["cmake", "--build", str(setup.build), "--parallel", str(os.cpu_count())]
@@ -79,7 +81,7 @@ def describe(setup: Setup) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     system = platform.freedesktop_os_release()["PRETTY_NAME"]
     peers = []
-    for package in ("torch", "fbgemm-gpu-cpu", "paddlepaddle"):
+    for package in ("torch", "fbgemm-gpu-cpu", "paddlepaddle", "torchrec", "torch-rechub"):
         with suppress(PackageNotFoundError):
             peers.append(f"{package} {version(package)}")
     return (

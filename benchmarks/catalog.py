@@ -18,6 +18,9 @@ ROWS = {
     "dense": "transfers",
     "latency": "transfers",
     "sparse_allreduce": "allreduce",
+    "torch_tables": "layers",
+    "torch_collection": "layers",
+    "torch_models": "layers",
     "train": "train",
     "memory": "costs",
 }

@@ -16,7 +16,7 @@ from torch import nn
 from benchmarks.batches import LR, Batches, gradients
 from benchmarks.pytorch import configure_pytorch
 from benchmarks.setup import Setup
-from benchmarks.timing import Comparison, Results, Side, take_turns, timed
+from benchmarks.timing import Comparison, Results, Side, median, take_turns, timed
 
 TABLES = 26
 WIDTH = 16
@@ -24,6 +24,8 @@ TABLE_ROWS = Batches(tables=TABLES).table_rows
 BATCH_SIZES = (256, 4096)
 NUMBERS = 13
 SPARSE = "PyTorch with sparse=True"
+DENSE = "the dense part alone"
+DENSE_AIM = 1.15
 # From 0, Adagrad's first step is the gradient's sign, which rounding can turn.
 ACCUMULATOR = 0.1
 
@@ -40,7 +42,7 @@ def package(setup: Setup) -> Any:
 @contextmanager
 def server(setup: Setup) -> Iterator[str]:
     """The address of a gradsum-server."""
-    command = [str(setup.build / "bin" / "gradsum-server"), "--threads", str(setup.threads)]
+    command = [str(setup.build / "bin" / "gradsum-server"), "--shards", str(setup.threads)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             assert process.stdout is not None
@@ -195,6 +197,29 @@ def deepfm() -> tuple[Any, Callable[[Any, Input], torch.Tensor]]:
     return model, predict
 
 
+def without_tables(model: nn.Module) -> nn.Module:
+    """A copy whose embeddings give their first result again, at no cost."""
+
+    def repeating(forward: Callable[..., Any]) -> Callable[..., Any]:
+        first: list[Any] = []
+
+        def again(*arguments: Any) -> Any:
+            if not first:
+                with torch.no_grad():
+                    first.append(forward(*arguments))
+            rows = first[0] if torch.is_tensor(first[0]) else first[0].values()
+            rows.requires_grad_().grad = None
+            return first[0]
+
+        return again
+
+    other = copy.deepcopy(model)
+    for module in other.modules():
+        if isinstance(module, nn.Embedding) or hasattr(module, "embedding_bags"):
+            module.forward = repeating(module.forward)
+    return other
+
+
 def torch_models(setup: Setup) -> list[Comparison]:
     configure_pytorch(setup)
     gs, comparisons = package(setup), []
@@ -208,18 +233,26 @@ def torch_models(setup: Setup) -> list[Comparison]:
                 loss.backward()
                 return [loss.detach().numpy()]
 
-            peer = trained(sparse_copy(model), learn, size)
+            peers = {
+                SPARSE: trained(sparse_copy(model), learn, size),
+                DENSE: trained(without_tables(model), learn, size),
+            }
             with gs.local(threads=setup.threads) as worker:
                 ours = trained(gs.torch.distribute(model, worker), learn, size)
-                series = take_turns(
-                    setup.rounds, {"gradsum": ours, SPARSE: peer}, require=require_near
-                )
-            times = series["gradsum"]["ms"], series[SPARSE]["ms"]
-            comparisons.append(Comparison(SPARSE, *times, variant=f"{name}, {size}"))
+                series = take_turns(setup.rounds, {"gradsum": ours, **peers}, require=require_near)
+            own, theirs, dense = (each["ms"] for each in series.values())
+            note = (
+                f"within {median(own) / median(dense):.2f}x of {DENSE}, which is itself "
+                f"{median(theirs) / median(dense):.2f}x as fast as the peer"
+            )
+            aim = round(median(theirs) / median(dense) / DENSE_AIM, 2)
+            comparisons.append(
+                Comparison(SPARSE, own, theirs, "ms", f"{name}, {size}", {}, note, aim)
+            )
     return comparisons
 
 
 def require_near(ours: Results, theirs: Results, peer: str) -> None:
     """For losses, in which the rounding of all earlier steps has added up."""
-    if not abs(ours[0] - theirs[0]) <= 1e-3:
+    if peer != DENSE and not abs(ours[0] - theirs[0]) <= 1e-3:
         raise AssertionError(f"expected the loss of {peer}, {theirs[0]}, got {ours[0]}")

@@ -17,6 +17,7 @@ Run = dict[str, Any]
 ROOT = Path(__file__).parent.parent
 LIMIT_NAMES = {"memory": "memory", "mpi": "MPI", "tcp": "TCP"}
 HEADLINES = {
+    "torch_models": "A whole step of {}, in batches of {}",
     "remote_step": "Pull, push and Adagrad, on a server",
     "local_step": "The same, on an embedded server",
     "dedup": "Deduplicate the batch",
@@ -54,8 +55,13 @@ def show_rows(rows: list[Row]) -> str:
 
 def show_headlines(rows: list[Row]) -> str:
     def cells(work: str, row: Row) -> list[str]:
-        over = row.comparison.variant and f", over {row.comparison.variant}"
-        return [work + over, row.comparison.peer, f"{row.ratio[0]:.1f}x"]
+        variant = row.comparison.variant
+        work = (
+            work.format(*variant.split(", "))
+            if "{}" in work
+            else work + (variant and f", over {variant}")
+        )
+        return [work, row.comparison.peer, f"{row.ratio[0]:.1f}x"]
 
     chosen = [(work, row) for name, work in HEADLINES.items() for row in rows if row.name == name]
     return table(("Work", "Peer", "Speed-up"), (cells(*each) for each in chosen))

@@ -1,6 +1,6 @@
 """What each row must reach and aims for, and how a measured row stands against that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from benchmarks.timing import Comparison, median
 @dataclass(frozen=True)
 class Target:
     must: float
-    # None aims for BANDWIDTH_AIM instead.
+    # None takes the comparison's own aim, or else BANDWIDTH_AIM.
     aim: float | None
     # Whether the ratio is gradsum's cost over the peer's, and so an upper bound, or a speed-up.
     within: bool = False
@@ -18,7 +18,7 @@ class Target:
 
 BANDWIDTH_AIM = 0.9
 
-# By the benchmark's name, followed by the first word of a variant or peer where they differ.
+# By the benchmark's name, followed by the last word of a variant or the first of a peer.
 TARGETS = {
     "dedup": Target(5, 8),
     "oneside_add": Target(1.5, 2.5),
@@ -34,6 +34,11 @@ TARGETS = {
     "dense": Target(1.5, 1.1, within=True),
     "latency": Target(2, 1.3, within=True),
     "sparse_allreduce": Target(4, 8),
+    "torch_tables 256": Target(2, 5),
+    "torch_tables 4096": Target(3, 5),
+    "torch_collection": Target(1, 2),
+    "torch_models 256": Target(1.2, None),
+    "torch_models 4096": Target(1.5, None),
     "train FM": Target(10, 30),
     "train DeepFM": Target(2, 4),
     "memory": Target(1.25, 1.1, within=True),
@@ -59,9 +64,10 @@ class Row:
 
     @property
     def target(self) -> Target:
-        words = (self.comparison.variant, self.comparison.peer.split()[0], "")
+        words = (self.comparison.variant.rpartition(" ")[2], self.comparison.peer.split()[0], "")
         keys = (f"{self.name} {word}".strip() for word in words)
-        return next(TARGETS[key] for key in keys if key in TARGETS)
+        target = next(TARGETS[key] for key in keys if key in TARGETS)
+        return replace(target, aim=target.aim or self.comparison.aim)
 
     @property
     def ratio(self) -> tuple[float, float, float]:

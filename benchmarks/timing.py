@@ -38,6 +38,8 @@ class Comparison:
     # The least that the work must move, by the name of a limit: "memory", "mpi" or "tcp".
     moved_bytes: dict[str, float] = field(default_factory=dict)
     note: str = ""
+    # For a row whose aim follows from what was measured.
+    aim: float | None = None
 
 
 def require_same(ours: Results, theirs: Results, peer: str) -> None:
