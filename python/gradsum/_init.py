@@ -23,6 +23,8 @@ class ProcessWorker(Worker):
         super().__init__(handle, connected=True)
         self._keywords = keywords
         self._process = os.getpid()
+        # If mpi4py has started MPI, it ends it with Python, before the exit status is known.
+        self._awaits_status = "mpi4py.MPI" not in sys.modules
         atexit.register(self._leave_at_exit)
         if multiprocessing.parent_process() is not None:
             # A forked child of multiprocessing calls these, and no atexit function.
@@ -40,15 +42,13 @@ class ProcessWorker(Worker):
             return
         # Only a child of multiprocessing gets here with an exception on its way, or with a status.
         error, status = sys.exc_info()[1], _endings.child_status()
-        # mpi4py ends MPI together with Python, which is before the exit status is known.
-        await_status = "mpi4py.MPI" not in sys.modules
         if error is None and status is not None:
             error = SystemExit(status)
-        elif error is None and not await_status and not hasattr(sys, "ps1"):
+        elif error is None and not self._awaits_status and not hasattr(sys, "ps1"):
             error = getattr(sys, "last_value", None)
         try:
             if error is None:
-                session.end_unused(await_status)
+                session.end_unused(self._awaits_status)
             else:
                 session.end(error)
             if not session.abandoned or _endings.is_failure(error):

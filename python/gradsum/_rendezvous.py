@@ -19,8 +19,6 @@ from typing import Any
 from gradsum._native import Error, JobFailedError, core
 from gradsum._worker import Worker
 
-_POLL_S = 0.005
-
 
 class Rendezvous:
     """This process's way to the others of one job. It does nothing until the first allgather."""
@@ -42,16 +40,16 @@ class Rendezvous:
         try:
             if self._store is None:
                 self._store = self._open_store()
-            self._name = self._name or (self._announce() if self.rank == 0 else self._enrol())
+            if not self._name:
+                self._meet()
             self._rounds += 1
-            sent = self._keys(f"{self._name}/sent/{self._rounds}")
-            read = self._keys(f"{self._name}/read/{self._rounds}")
-            self._store.set(sent[self.rank], own)
-            self._wait_for_keys(sent, meanwhile)
-            gathered = list(self._store.multi_get(sent))
-            self._store.set(read[self.rank], "")
+            sent, read = f"sent/{self._rounds}", f"read/{self._rounds}"
+            self._post(sent, own)
+            self._wait_for_all(sent, meanwhile)
+            gathered = list(self._store.multi_get([self._key(sent, r) for r in range(self.size)]))
+            self._post(read)
             if self.rank == 0:  # The store may end with this process.
-                self._wait_for_keys(read, meanwhile)
+                self._wait_for_all(read, meanwhile)
             return gathered
         except Error:
             raise
@@ -88,49 +86,46 @@ class Rendezvous:
             multi_tenant=True,
         )
 
-    def _announce(self) -> str:
-        name = secrets.token_hex(8)
-        seats = self._keys(name)
-        self._store.add(seats[0], 1)
+    def _meet(self) -> None:
+        """Agrees on the name, and waits until every rank has taken its seat under it."""
+        tickets, welcome = f"{self._prefix}/tickets", f"{self._prefix}/welcome"
 
-        def welcome() -> None:
-            tickets = self._store.add(f"{self._prefix}/tickets", 0)
-            self._store.set(f"{self._prefix}/welcome", f"{tickets} {name}")
-
-        self._wait_for_keys(seats, welcome)
-        return name
-
-    def _enrol(self) -> str:
-        ticket = self._store.add(f"{self._prefix}/tickets", 1)
-        name = ""
+        def announce() -> None:
+            if self.rank == 0:
+                self._store.set(welcome, f"{self._store.add(tickets, 0)} {self._name}")
 
         def is_welcome() -> bool:
-            nonlocal name
             # Unlike get, this does not wait for the key: it gives it the value if there is none.
-            welcome = self._store.compare_set(f"{self._prefix}/welcome", "", "0 none")
-            tickets, name = welcome.decode().split()
-            return bool(int(tickets) >= ticket)
+            count, self._name = self._store.compare_set(welcome, "", "0 none").decode().split()
+            return bool(int(count) >= ticket)
 
-        if not self._poll(is_welcome, lambda: None):
-            raise self._lateness([0])
-        if self._store.add(self._keys(name)[self.rank], 1) > 1:
+        if self.rank == 0:
+            self._name = secrets.token_hex(8)
+        else:
+            ticket = self._store.add(tickets, 1)
+            if not self._poll(is_welcome, lambda: None):
+                raise self._lateness([0])
+        if self._store.add(self._key("claims", self.rank), 1) > 1:
             raise JobFailedError(
                 f"{self._operation}: two processes have rank {self.rank}. If they are of two "
                 "jobs, give each job a MASTER_PORT of its own"
             )
-        # Rank 0 waits for all seats before it sends anything, so only these show who is late.
-        self._wait_for_keys(self._keys(name), lambda: None)
-        return name
+        self._post("seated")
+        self._wait_for_all("seated", announce)
 
-    def _keys(self, topic: str) -> list[str]:
-        """One for each rank."""
-        return [f"{self._prefix}/{topic}/{rank}" for rank in range(self.size)]
+    def _key(self, topic: str, part: int | str) -> str:
+        return f"{self._prefix}/{self._name}/{topic}/{part}"
 
-    def _wait_for_keys(self, keys: list[str], meanwhile: Callable[[], None]) -> None:
-        """`keys` has one for each rank."""
-        if not self._poll(lambda: self._store.check(keys), meanwhile):
-            absent = [rank for rank, key in enumerate(keys) if not self._store.check([key])]
-            if absent:
+    def _post(self, topic: str, value: bytes = b"") -> None:
+        self._store.set(self._key(topic, self.rank), value)
+        self._store.add(self._key(topic, "count"), 1)
+
+    def _wait_for_all(self, topic: str, meanwhile: Callable[[], None]) -> None:
+        """Waits until every rank has posted on the topic."""
+        count = self._key(topic, "count")
+        if not self._poll(lambda: self._store.add(count, 0) >= self.size, meanwhile):
+            keys = (self._key(topic, rank) for rank in range(self.size))
+            if absent := [rank for rank, key in enumerate(keys) if not self._store.check([key])]:
                 raise self._lateness(absent)
 
     def _poll(self, done: Callable[[], bool], meanwhile: Callable[[], None]) -> bool:
@@ -140,7 +135,8 @@ class Rendezvous:
             if time.monotonic() > deadline:
                 return False
             meanwhile()
-            time.sleep(_POLL_S)
+            # All ranks ask one store, so each asks less often in a large job.
+            time.sleep(max(0.005, self.size / 10_000))
         return True
 
     def _lateness(self, ranks: list[int]) -> JobFailedError:
@@ -164,8 +160,6 @@ def find_rendezvous(operation: str, timeout_s: float) -> Rendezvous | None:
         if members > 1 and size in (None, 1, members):
             store = distributed.distributed_c10d._get_default_store()
             return Rendezvous(operation, distributed.get_rank(), members, timeout_s, store)
-    if rank is None or size is None or size == 1 or rank >= size:
+    if rank is None or size is None or size == 1 or rank >= size or not has_address:
         return None
-    return (
-        Rendezvous(operation, rank, size, timeout_s) if has_address and find_spec("torch") else None
-    )
+    return Rendezvous(operation, rank, size, timeout_s) if find_spec("torch") else None

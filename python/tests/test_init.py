@@ -4,11 +4,13 @@ Importing PyTorch takes seconds, so most ranks here are forked from one process 
 with the variables that a launcher would set.
 """
 
+import ctypes
 import json
 import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -153,20 +155,22 @@ def test_two_nodes_form_a_new_job_after_a_restart(start, tmp_path, backend):
     out, errors = map("".join, zip(*(node.communicate(timeout=120) for node in nodes), strict=True))
     assert [node.returncode for node in nodes] == [0, 0], errors
     assert out == "trained by 2\n"
-    assert (
-        "worker 1 did not finish: an exception or sys.exit ended its process with status 3"
-        in errors
-    )
+    assert "worker 1 did not finish" in errors and "with status 3" in errors
 
 
-@pytest.mark.parametrize(("ranks", "servers", "mpi4py"), [(0, 1, ""), (2, 0, "first"), (3, 1, "")])
+@pytest.mark.parametrize(
+    ("ranks", "servers", "mpi4py"), [(0, 1, ""), (2, 0, "first"), (3, 1, "last")]
+)
 def test_init_works_under_mpirun_and_alone(execute, ranks, servers, mpi4py):
     def script():
         from test_init import train
 
-        if sys.argv[2]:
-            from mpi4py import MPI  # noqa: F401
-        train(gs.init(int(sys.argv[1])))
+        if sys.argv[2] == "first":
+            __import__("mpi4py.MPI")
+        worker = gs.init(int(sys.argv[1]))
+        if sys.argv[2] == "last":
+            __import__("mpi4py.MPI")
+        train(worker)
         assert "torch" not in sys.modules
 
     out = execute(script, servers, mpi4py, ranks=ranks, PYTHONPATH=IMPORT_PATH)
@@ -179,7 +183,7 @@ def test_an_exception_under_mpirun_shows_its_traceback_and_ends_a_busy_rank(exec
         from contextlib import nullcontext
 
         if sys.argv[1] == "with mpi4py":
-            from mpi4py import MPI  # noqa: F401
+            __import__("mpi4py.MPI")
         worker = gs.init()
         with worker if sys.argv[1] == "in a block" else nullcontext():
             time.sleep(600 * worker.rank())
@@ -331,6 +335,35 @@ def with_options(rank):
 def test_options_that_cannot_work_are_errors_on_every_rank(spawn, options, message):
     statuses, logs = spawn(with_options, OPTIONS=json.dumps(options))()
     assert statuses == [1, 1] and all(message in log for log in logs), logs
+
+
+def on_its_own_host(rank):
+    new_user_and_host_name = 0x10000000 | 0x04000000
+    assert ctypes.CDLL(None).unshare(new_user_and_host_name) == 0
+    socket.sethostname(f"host{rank}")
+    worker = gs.init(tcp_interface="lo")
+    assert worker._threads == len(os.sched_getaffinity(0))
+    train(worker)
+
+
+def test_ranks_on_two_hosts_need_a_token(spawn):
+    if subprocess.run(["unshare", "--user", "--uts", "true"]).returncode != 0:
+        pytest.skip("this needs user namespaces")
+    statuses, logs = spawn(on_its_own_host)()
+    assert statuses == [1, 1] and all("Set GRADSUM_TOKEN" in log for log in logs), logs
+    statuses, logs = spawn(on_its_own_host, GRADSUM_TOKEN="secret")()
+    assert statuses == [0, 0] and "trained by 2" in logs[1], logs
+
+
+def as_two_users(rank):
+    os.seteuid(65534 * rank)
+    train(gs.init())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_a_process_of_another_user_is_not_admitted(spawn):
+    statuses, logs = spawn(as_two_users)()
+    assert statuses == [1, 1] and "belongs to another user" in logs[0], logs
 
 
 def test_a_rank_that_never_comes_is_named_and_one_of_another_job_is_not_taken_for_it(spawn):

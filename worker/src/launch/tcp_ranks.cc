@@ -58,7 +58,7 @@ class TcpRanks final : public Ranks {
     roles_.local_rank = locality_.local_rank;
     const std::string token = ps::choose_token(options.token);
     const auto require_token = [&] {
-      if (token.empty() && listening_host(options, locality_.one_host) != "127.0.0.1") {
+      if (token.empty() && (!locality_.one_host || listening_host(options, true) != "127.0.0.1")) {
         fail(
             "run: the ranks listen on the network, so they need a secret that keeps others out. "
             "Set GRADSUM_TOKEN to the same random text on every host, such as the output of "
