@@ -3,6 +3,10 @@ project(gradsum VERSION 0.1.0 DESCRIPTION "A parameter server for large embeddin
         LANGUAGES CXX)
 
 option(GRADSUM_WITH_MPI "Run jobs of several processes under mpirun" ON)
+# Only for a wheel: a C++ program that also links MPI has its own copies of MPI's constants.
+include(CMakeDependentOption)
+cmake_dependent_option(GRADSUM_LOAD_MPI "Load Open MPI when a job needs it, and do not link it" OFF
+  SKBUILD OFF)
 option(GRADSUM_WITH_DNNL "Multiply float32 matrices with oneDNN" ON)
 option(GRADSUM_WITH_PROMETHEUS "Let gradsum-server serve its counters to Prometheus" ON)
 option(GRADSUM_BUILD_PROGRAMS "Build gradsum-train and the examples" ${PROJECT_IS_TOP_LEVEL})

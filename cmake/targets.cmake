@@ -43,6 +43,17 @@ function(gradsum_target target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
+# For a target that includes ps/src/net/mpi_library.h.
+function(gradsum_use_mpi target)
+  if(GRADSUM_LOAD_MPI)
+    target_compile_definitions(${target} PRIVATE GRADSUM_LOAD_MPI)
+    target_include_directories(${target} SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
+    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  else()
+    target_link_libraries(${target} PRIVATE MPI::MPI_CXX)
+  endif()
+endfunction()
+
 # Makes a target part of the installed package.
 function(gradsum_install target)
   if(GRADSUM_INSTALL)

@@ -75,7 +75,12 @@ target_link_libraries(gradsum_ps PRIVATE OpenSSL::SSL $<BUILD_INTERFACE:Boost::h
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_ps PRIVATE src/net/mpi_requests.cc src/net/mpi_transport.cc)
-  target_link_libraries(gradsum_ps PRIVATE MPI::MPI_CXX)
+  if(GRADSUM_LOAD_MPI)
+    target_sources(gradsum_ps PRIVATE src/net/mpi_loaded.cc)
+  else()
+    target_sources(gradsum_ps PRIVATE src/net/mpi_linked.cc)
+  endif()
+  gradsum_use_mpi(gradsum_ps)
 endif()
 
 if(GRADSUM_BUILD_PROGRAMS)

@@ -40,7 +40,7 @@ if(GRADSUM_WITH_MPI)
   target_sources(gradsum_worker
     PRIVATE src/launch/hosted.cc src/launch/mpi.cc src/launch/parting.cc
             src/collectives/mpi_communicator.cc)
-  target_link_libraries(gradsum_worker PRIVATE MPI::MPI_CXX)
+  gradsum_use_mpi(gradsum_worker)
 else()
   target_sources(gradsum_worker PRIVATE src/launch/no_mpi.cc)
 endif()

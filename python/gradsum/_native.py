@@ -4,26 +4,10 @@ import ctypes
 import os
 from contextlib import suppress
 
+import gradsum._core as core
+from gradsum._core import Error, JobFailedError, RefusedError
+
 __all__ = ["Error", "JobFailedError", "RefusedError", "core", "share_mpi_symbols"]
-
-_DEBIAN_PACKAGES = {
-    "libcrypto.": "libssl-dev",
-    "libdnnl.": "libdnnl-dev",
-    "libfmt.": "libfmt-dev",
-    "libgomp.": "libgomp1",
-    "libhwy.": "libhwy-dev",
-    "libmpi": "libopenmpi-dev",
-    "libssl.": "libssl-dev",
-}
-
-try:
-    import gradsum._core as core
-    from gradsum._core import Error, JobFailedError, RefusedError
-except ImportError as error:
-    for _library, _package in _DEBIAN_PACKAGES.items():
-        if str(error).startswith(_library):
-            raise ImportError(f"{error}. On Debian or Ubuntu, install {_package}") from None
-    raise
 
 
 def share_mpi_symbols() -> None:

@@ -1,10 +1,8 @@
 """Jobs of real processes. A function given to `execute` or `start` is the body of a script."""
 
 import os
-import shutil
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,13 +185,3 @@ def test_pytorch_may_be_imported_after_onednn_has_run(execute):
         print(torch.get_num_threads())
 
     assert execute(script) == "2\n"
-
-
-def test_a_missing_library_is_named_with_its_package(execute, tmp_path):
-    copy = shutil.copytree(Path(gs.__file__).parent, tmp_path / "site/gradsum")
-    module = next(copy.glob("_core.*.so"))
-    module.write_bytes(module.read_bytes().replace(b"libfmt.so.", b"libfmt.no."))
-    errors = execute(
-        sys.executable, "-c", "import gradsum", PYTHONPATH=str(copy.parent), fails=True
-    )
-    assert "install libfmt-dev" in errors

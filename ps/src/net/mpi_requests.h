@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <cstddef>
 #include <span>
 #include <vector>
+
+#include "ps/src/net/mpi_library.h"
 
 namespace gradsum::ps {
 

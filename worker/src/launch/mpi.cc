@@ -1,5 +1,3 @@
-#include <mpi.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -10,6 +8,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
+#include "ps/src/net/mpi_library.h"
 #include "ps/src/net/mpi_transport.h"
 #include "worker/src/collectives/mpi_communicator.h"
 #include "worker/src/launch/greeting.h"
@@ -261,6 +260,11 @@ std::unique_ptr<Ranks> join_ranks(const RunOptions& options,
                                   const std::optional<Launcher>& launcher,
                                   const BufferPool& buffers) {
   const bool offered = launcher && launcher->offers_mpi;
+  if (!offered && !options.communicator && !ps::mpi_is_loaded()) return nullptr;
+  if (const std::string trouble = ps::load_mpi(); !trouble.empty()) {
+    if (options.communicator) fail("run: a communicator needs Open MPI's library: {}", trouble);
+    return nullptr;
+  }
   int initialized = 0;
   int finalized = 0;
   MPI_Initialized(&initialized);
@@ -287,12 +291,18 @@ std::unique_ptr<Ranks> join_ranks(const RunOptions& options,
 }
 
 std::string mpi_launch_remedy() {
+  if (const std::string trouble = ps::load_mpi(); !trouble.empty()) {
+    return fmt::format(
+        "use the mpirun of Open MPI 4 or 5 with its library on LD_LIBRARY_PATH, as that cannot be "
+        "loaded now ({})",
+        trouble);
+  }
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
   int length = 0;
   MPI_Get_library_version(version.data(), &length);
   const std::string_view text = version.data();
   return fmt::format(
-      "start them with the mpirun of the MPI that gradsum was built with ({}), or with srun "
+      "start them with the mpirun of the MPI that gradsum uses ({}), or with srun "
       "--mpi=pmix",
       text.substr(0, text.find_first_of(",\n")));
 }

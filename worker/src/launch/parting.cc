@@ -9,10 +9,6 @@
 #include "ps/src/net/backoff.h"
 #include "ps/src/net/mpi_requests.h"
 
-// Open MPI's parameter async_mpi_finalize, from its ompi/runtime/params.h. MPI_T refuses to write
-// it, and the environment is read before gradsum knows the job's options. Other MPIs lack it.
-extern "C" __attribute__((weak)) bool ompi_async_mpi_finalize;
-
 namespace gradsum::detail {
 namespace {
 
@@ -57,7 +53,8 @@ int on_finalize(MPI_Comm /*self*/, int /*key*/, void* parting, void* /*extra*/) 
 }  // namespace
 
 void finalize_without_barrier() {
-  if (&ompi_async_mpi_finalize != nullptr) ompi_async_mpi_finalize = true;
+  // MPI_T refuses to write it, and the environment is read before gradsum knows the job's options.
+  if (bool* const parameter = ps::async_mpi_finalize()) *parameter = true;
 }
 
 void plan_parting(Parting parting) {

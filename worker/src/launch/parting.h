@@ -1,9 +1,9 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <chrono>
 #include <vector>
+
+#include "ps/src/net/mpi_library.h"
 
 namespace gradsum::detail {
 

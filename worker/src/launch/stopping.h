@@ -1,13 +1,12 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <optional>
 
+#include "ps/src/net/mpi_library.h"
 #include "ps/src/net/node.h"
 
 namespace gradsum::detail {
