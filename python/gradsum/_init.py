@@ -42,7 +42,9 @@ class ProcessWorker(Worker):
             return
         # Only a child of multiprocessing gets here with an exception on its way, or with a status.
         error, status = sys.exc_info()[1], _endings.child_status()
-        if error is None and status is not None:
+        if isinstance(error, SystemExit) and _endings.is_failure(error):
+            error = error.__context__ or error  # mp.spawn turns every exception into an exit.
+        elif error is None and status is not None:
             error = SystemExit(status)
         elif error is None and not self._awaits_status and not hasattr(sys, "ps1"):
             error = getattr(sys, "last_value", None)

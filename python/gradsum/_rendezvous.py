@@ -54,10 +54,11 @@ class Rendezvous:
         except Error:
             raise
         except RuntimeError as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
             raise JobFailedError(
-                f"{self._operation}: rank {self.rank} cannot use PyTorch's store: "
-                f"{str(error).splitlines()[0]}. Check that rank 0 is running, and that every "
-                "rank has the same MASTER_ADDR and a MASTER_PORT that no other job uses"
+                f"{self._operation}: rank {self.rank} cannot use PyTorch's store: {cause}. Check "
+                "that rank 0 is running, and that every rank has the same MASTER_ADDR and a "
+                "MASTER_PORT that no other job uses"
             ) from None
 
     def close(self, worker: Worker | None = None) -> None:

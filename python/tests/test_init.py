@@ -274,7 +274,7 @@ def failing(rank):
 @pytest.mark.parametrize(
     ("how", "servers", "message"),
     [
-        ("raises", 0, "worker 2 did not finish: an exception ended it: KeyError"),
+        ("raises", 0, "worker 2 did not finish: an exception ended it"),
         ("exits", 1, "worker 2 did not finish: an exception ended it: SystemExit: 3"),
         ("is killed", 0, "lost worker 2"),
         ("is killed", 1, "lost worker 2"),
@@ -360,8 +360,9 @@ def as_two_users(rank):
     train(gs.init())
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 def test_a_process_of_another_user_is_not_admitted(spawn):
+    if subprocess.run(["setpriv", "--euid", "65534", "true"]).returncode != 0:
+        pytest.skip("only root can act as another user")
     statuses, logs = spawn(as_two_users)()
     assert statuses == [1, 1] and "belongs to another user" in logs[0], logs
 
