@@ -3,10 +3,6 @@
 #include "core/src/fail.h"
 #include "ps/src/net/mpi_library.h"
 
-#ifndef OPEN_MPI
-#error "GRADSUM_LOAD_MPI needs the headers of Open MPI"
-#endif
-
 namespace gradsum::ps {
 namespace {
 

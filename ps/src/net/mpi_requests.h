@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "ps/src/net/mpi_library.h"
+#include "ps/src/net/mpi_api.h"
 
 namespace gradsum::ps {
 

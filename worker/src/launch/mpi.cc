@@ -8,7 +8,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
-#include "ps/src/net/mpi_library.h"
+#include "ps/src/net/mpi_api.h"
 #include "ps/src/net/mpi_transport.h"
 #include "worker/src/collectives/mpi_communicator.h"
 #include "worker/src/launch/greeting.h"

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <vector>
 
-#include "ps/src/net/mpi_library.h"
+#include "ps/src/net/mpi_api.h"
 
 namespace gradsum::detail {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <optional>
 
-#include "ps/src/net/mpi_library.h"
+#include "ps/src/net/mpi_api.h"
 #include "ps/src/net/node.h"
 
 namespace gradsum::detail {
