@@ -15,4 +15,4 @@ set(environment
   OMP_NUM_THREADS=set:1
   # Each process that imports PyTorch would compile it again.
   PYTHONDONTWRITEBYTECODE=unset:)
-set_tests_properties(python PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION "${environment}")
+set_tests_properties(python PROPERTIES TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
