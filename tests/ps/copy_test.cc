@@ -97,6 +97,31 @@ TEST(Redefine, RowsKeepTheirValuesAndTheirLifetimesAndTheStateStartsAfresh) {
   }
 }
 
+TEST(Redefine, TheTableTrainsAsOneThatWasDeclaredSo) {
+  const std::vector<Optimizer> optimizers = {Sgd{}, Adagrad{}, Adam{}};
+  for (unsigned seed = 0; seed < 18; ++seed) {
+    SCOPED_TRACE(seed);
+    Traffic traffic(seed);
+    const ShardOptions options;
+    Catalog changed(options);
+    Catalog declared(options);
+    TableOptions table = traffic.table();
+    if (seed >= 9) table.storage = DType::bfloat16;
+    for (Catalog* catalog : {&changed, &declared}) catalog->restart(traffic.clock());
+    table.optimizer = optimizers[seed % 3];
+    changed.declare({0, table});
+    table.optimizer = optimizers[seed / 3 % 3];
+    declared.declare({0, table});
+    changed.redefine({.optimizer = table.optimizer});
+    for (int round = 0; round < 30; ++round) {
+      const Traffic::Call call = traffic.call();
+      for (Catalog* catalog : {&changed, &declared}) call.make(*catalog);
+    }
+    const Ids all = ids_from(0, Traffic::ids_max);
+    EXPECT_EQ(pulled(changed, all), pulled(declared, all));
+  }
+}
+
 TEST(Copy, ItEndsThoughTheTableGrowsFasterAndTakesInALaterTable) {
   const ShardOptions options;
   Catalog source(options);

@@ -37,7 +37,6 @@ void prefetch(std::span<const float* const> rows, std::size_t place, std::size_t
 
 Bfloat16Rows::Bfloat16Rows(const TableOptions& table)
     : width_(static_cast<std::size_t>(table.dim)),
-      state_width_(state_width(table.optimizer, width_)),
       key_(mix(~key_of(table.seed, table.name))) {}
 
 void Bfloat16Rows::read(const float* row, float* values) const {
@@ -63,7 +62,8 @@ void Bfloat16Rows::gather(std::span<const float* const> rows, float* out, Thread
 bool Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> ids,
                           std::span<float* const> rows, const float* gradients,
                           ThreadPool* pool) const {
-  const std::size_t floats = width_ + state_width_;
+  const std::size_t state_floats = state_width(change.optimizer, width_);
+  const std::size_t floats = width_ + state_floats;
   const std::size_t block = std::max<std::size_t>(block_floats / floats, 1);
   const std::uint64_t key = mix(key_ + static_cast<std::uint64_t>(change.step) * golden);
   std::atomic<bool> finite = true;
@@ -75,9 +75,9 @@ bool Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> id
     for (std::size_t first = begin; first < end; first += block) {
       const std::size_t count = std::min(block, end - first);
       for (std::size_t i = 0; i < count; ++i) {
-        prefetch(rows, first + i + 16, value_floats() + state_width_);
+        prefetch(rows, first + i + 16, value_floats() + state_floats);
         read(rows[first + i], wide[i]);
-        std::copy_n(rows[first + i] + value_floats(), state_width_, wide[i] + width_);
+        std::copy_n(rows[first + i] + value_floats(), state_floats, wide[i] + width_);
       }
       if (!cpu::update_rows(change.optimizer, change.step, {wide.data(), count},
                             gradients + first * width_, width_, nullptr)) {
@@ -94,7 +94,7 @@ bool Bfloat16Rows::update(const Change& change, std::span<const std::int64_t> id
         std::transform(wide[i], wide[i] + width_, noise.data(),
                        reinterpret_cast<std::uint16_t*>(row),
                        [](float value, std::uint32_t draw) { return round_with(value, draw); });
-        std::copy_n(wide[i] + width_, state_width_, row + value_floats());
+        std::copy_n(wide[i] + width_, state_floats, row + value_floats());
       }
     }
   });

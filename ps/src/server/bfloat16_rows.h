@@ -29,7 +29,6 @@ class Bfloat16Rows {
 
  private:
   std::size_t width_;
-  std::size_t state_width_;
   std::uint64_t key_;
 };
 
