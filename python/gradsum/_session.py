@@ -37,6 +37,8 @@ class Session:
         self.abandoned = False
         # For each thread, the functions from which it last connected, pushed or stepped.
         self._callers: dict[int, _endings.Activation | None] = {}
+        #: A weak reference to what has to be called before the worker leaves a job that is well.
+        self.before_leaving: Callable[[], Callable[[], None] | None] = lambda: None
         self.note_callers()
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -83,6 +85,9 @@ class Session:
         elif error is not None and _endings.is_from_signal(error) and self._has_pushes():
             self._fail("a signal handler ended its last step halfway", aloud=self._connected)
         else:
+            if not self._ended and (last_reads := self.before_leaving()) is not None:
+                with suppress(JobFailedError):  # Closing raises it again.
+                    last_reads()
             self._end_by(self._worker.close)
 
     def close(self) -> None:

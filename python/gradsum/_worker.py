@@ -264,6 +264,10 @@ class Worker:
         found = self._call(self._core.find_checkpoint, _checks.path(folder, "find_checkpoint"))
         return None if found is None else _checkpoint(*found)
 
+    def barrier(self) -> None:
+        """Collective. Waits for the other workers."""
+        self.allreduce([0])
+
     def allreduce(self, value: ArrayLike | IndexedSlices, reduce: str = "sum") -> Any:
         """Collective. The "sum" or "mean" of the workers' values, with the same bits on each.
 

@@ -31,7 +31,9 @@ def test_a_table_follows_pytorch_for_100_steps_with_repeated_ids(worker, optimiz
     table = worker.table("t", dim=8, rows=50, optimizer=optimizer, init=gs.Normal())
     everything = torch.arange(50)
     model = torch.nn.Embedding.from_pretrained(table.pull(everything), freeze=False, sparse=True)
-    settings = {name: value for name, value in asdict(optimizer).items() if "weight_decay" not in name}
+    settings = {
+        name: value for name, value in asdict(optimizer).items() if "weight_decay" not in name
+    }
     theirs = peer(model.parameters(), **settings)
     for _ in range(100):
         ids, gradients = torch.randint(50, (40,)), torch.randn(40, 8)

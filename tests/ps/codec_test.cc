@@ -47,7 +47,7 @@ std::vector<Message> samples() {
           request(Pull{2, Array(std::vector<std::int64_t>{1, 2})}),
           request(Pulls{{{2, Array(std::vector<std::int64_t>{1, 2})}, {3}}}),
           request(ReadRows{2, Array(std::vector<std::int64_t>{1})}),
-          request(Redefine{2, Adam{.decoupled_weight_decay = true}, 5, Normal{}, true}),
+          request(Redefine{2, Adam{.decoupled_weight_decay = true}, 5, Normal{}, true, 9}),
           request(sample_step()),
           request(Meet{"broadcast", 7}),
           request(Leave{}),

@@ -241,7 +241,10 @@ void TableState::redefine(const ps::Redefine& change, bool sends) {
   if (sends) redefine_table(*owner, change);
   TableOptions now = options();
   now.optimizer = change.optimizer;
-  now.init = change.init.value_or(now.init);
+  if (change.init) {
+    now.init = *change.init;
+    now.seed = change.seed;
+  }
   redefined(now);
   if (cache_ && change.init) cache_->rows.forget();
 }

@@ -32,7 +32,7 @@ auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
 auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last, v.with_state); }
 auto fields(Is<Pulls> auto& v) { return std::tie(v.pulls); }
 auto fields(Is<ReadRows> auto& v) { return std::tie(v.table, v.ids); }
-auto fields(Is<Redefine> auto& v) { return std::tie(v.table, v.optimizer, v.optimizer_steps, v.init, v.trial); }
+auto fields(Is<Redefine> auto& v) { return std::tie(v.table, v.optimizer, v.optimizer_steps, v.init, v.trial, v.seed); }
 auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts, v.optimizer); }
 auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
 auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }

@@ -60,6 +60,8 @@ struct Redefine {
   std::optional<Initializer> init{};
   /// It only asks whether the shard would refuse.
   bool trial = false;
+  /// For `init`.
+  std::uint64_t seed = 0;
 };
 
 /// One worker's step for one table on one shard. Ids are distinct. Every shard hears of a push,

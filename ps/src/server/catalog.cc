@@ -118,7 +118,10 @@ void Catalog::redefine(const Redefine& request) {
   Entry& target = entries_[request.table];
   auto options = std::get<TableOptions>(target.declaration);
   options.optimizer = request.optimizer;
-  options.init = request.init.value_or(options.init);
+  if (request.init) {
+    options.init = *request.init;
+    options.seed = request.seed;
+  }
   validate(options);
   if (request.optimizer_steps < 0 || request.optimizer_steps > INT64_MAX / 2)
     fail("optimizer: a count of {} steps is out of range", request.optimizer_steps);

@@ -13,7 +13,7 @@ from gradsum.torch._weight import TableWeight
 
 _MODULE = "torchrec.modules.embedding_modules"
 # For each collection: its tables, the batch's keys, and what the compiled module needs for those.
-_plans: weakref.WeakKeyDictionary[torch.nn.Module, tuple[list[int], list[str], core.BagTables]] = (
+_plans: weakref.WeakKeyDictionary[torch.nn.Module, tuple[list[Any], list[str], core.BagTables]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -45,6 +45,14 @@ def plain_class(kind: type) -> type:
     return plain
 
 
+def _is_special(bag: Any) -> bool:
+    """Whether it has been given hooks or settings since TorchRec made it."""
+    has_hooks = bag._forward_hooks or bag._forward_pre_hooks
+    has_hooks = has_hooks or bag._backward_hooks or bag._backward_pre_hooks
+    has_settings = bag.padding_idx is not None or bag.max_norm is not None
+    return bool(has_hooks or has_settings or bag.scale_grad_by_freq or bag.mode == "max")
+
+
 @torch._disable_dynamo
 def _pool_together(collection: Any, features: Any) -> Any:
     """None if the batch or a table needs TorchRec's own loop over the bags."""
@@ -57,22 +65,23 @@ def _pool_together(collection: Any, features: Any) -> Any:
         return None
     if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
         return None
-    if any(each._forward_hooks or each._forward_pre_hooks for each in bags):
+    if any(map(_is_special, bags)):
         return None
     ids, keys = features.values(), features.keys()
     factors = features.weights() if collection.is_weighted() else None
     if factors is not None and (factors.requires_grad or any(each.mode != "sum" for each in bags)):
         return None
 
-    tables, planned_keys, plan = _plans.get(collection, ([], [], None))
-    if plan is None or planned_keys != keys or tables != list(map(id, weights)):
+    tables = [(id(weight), bag.mode) for weight, bag in zip(weights, bags, strict=True)]
+    planned_tables, planned_keys, plan = _plans.get(collection, ([], [], None))
+    if plan is None or planned_keys != keys or planned_tables != tables:
         places = {key: place for place, key in enumerate(keys)}
         described = [
             (weight.source.table._core, [places[name] for name in names], bag.mode == "mean", None)
             for bag, weight, names in zip(bags, weights, collection._feature_names, strict=True)
         ]
         plan = core.BagTables(described)
-        _plans[collection] = (list(map(id, weights)), list(keys), plan)
+        _plans[collection] = (tables, list(keys), plan)
     factors = None if factors is None else factors.cpu()
     offsets = features.offsets().cpu()
     values = _lookups.pool_all(

@@ -10,9 +10,10 @@ import torch
 
 from gradsum import IndexedSlices, RefusedError
 from gradsum.torch._exchange import Exchange
-from gradsum.torch._family import ids_under_ddp
-from gradsum.torch._gradient import Held, held_by, make_gradient
-from gradsum.torch._virtual import VirtualTensor, as_plain_tensor, checksum
+from gradsum.torch._family import count_groups, ids_under_ddp, newest_optimizers, roots_of
+from gradsum.torch._gradient import make_gradient
+from gradsum.torch._source import as_plain_tensor, checksum
+from gradsum.torch._virtual import VirtualTensor
 
 # What a worker has for a parameter, in the table that the workers add up.
 _DENSE, _SPARSE, _TABLE = range(3)
@@ -48,6 +49,8 @@ class Model:
     modules: list[weakref.ref[torch.nn.Module]] = field(default_factory=list)
     #: The sum of its parameters' versions after the last step.
     versions: int = 0
+    #: For one from `distribute`: count_groups() when its new parameters were last looked for.
+    groups_seen: int | None = None
 
     def parameters(self) -> list[torch.Tensor]:
         """The dense ones."""
@@ -83,6 +86,8 @@ class Replica:
         self.current: list[Model] = []
         #: How many workers the last reduction was over.
         self._contributors = 1
+        #: Whether a backward pass has ended since the last step.
+        self.has_backward = False
 
     def slot_of(self, parameter: torch.Tensor) -> Slot | None:
         slot = self._by_id.get(id(parameter))
@@ -100,14 +105,33 @@ class Replica:
             if not any(each is module for each in known):
                 model.modules.append(weakref.ref(module))
         for parameter in (*everything, *parameters):
-            if self.slot_of(parameter) is None:
-                slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor), model)
-                model.slots.append(slot)
-                self._by_id[id(parameter)] = slot
+            self._add(parameter, model)
         if model.slots:
-            self.slots += model.slots
             self.models.append(model)
         return model.parameters() + model.buffers()
+
+    def adopt_newcomers(self) -> None:
+        """Manages what optimizers hold in the modules around the current models, as a new head."""
+        for model in self.current:
+            if model.groups_seen in (None, count_groups()):
+                continue
+            model.groups_seen, held = count_groups(), newest_optimizers()
+            for root in roots_of(slot.parameter() for slot in model.slots):
+                new = [p for p in root.parameters() if id(p) in held and self._add(p, model)]
+                if new:
+                    model.modules.append(weakref.ref(root))
+                    model.versions = -1
+                    self.manage(new, "mean")
+
+    def _add(self, parameter: torch.Tensor, model: Model) -> bool:
+        """False if it has a slot already."""
+        if self.slot_of(parameter) is not None:
+            return False
+        slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor), model)
+        self._by_id[id(parameter)] = slot
+        model.slots.append(slot)
+        self.slots.append(slot)
+        return True
 
     def focus(self, slots: Iterable[Slot | None]) -> None:
         """Makes their models the current ones."""
@@ -120,6 +144,8 @@ class Replica:
     def release(self, parameter: torch.Tensor) -> None:
         """Before it becomes a table."""
         if slot := self.slot_of(parameter):
+            for handle in slot.hooks[:1]:
+                handle.remove()
             slot.parameter, slot.hooks = lambda: None, []
 
     def manage(self, parameters: Iterable[torch.Tensor], reduce: str) -> None:
@@ -175,8 +201,33 @@ class Replica:
             for slot, each in gradients
         )
 
+    def is_in_step(self) -> bool:
+        """Whether it has gradients that the next step is to apply."""
+        with as_plain_tensor():
+            return self.has_backward and any(
+                getattr(slot.parameter(), "grad", None) is not None for slot in self.current_slots()
+            )
+
+    def drop_gradients(self) -> None:
+        """The other workers have applied them."""
+        for slot in self.current_slots():
+            if (parameter := slot.parameter()) is not None:
+                parameter.grad = None
+        self.end_step()
+
+    def reopen(self, contributors: int) -> None:
+        """If fewer workers than these have reduced the gradients, makes those their own again."""
+        if self._contributors >= contributors:
+            return
+        for slot in self.managed():
+            if slot.is_fresh and slot.parameter().grad is not None:
+                self._split(slot)
+                slot.has_grown = True
+            slot.is_fresh = False
+
     def end_step(self) -> None:
         """After the dense parameters' update, which is no reason to compare them."""
+        self.has_backward = False
         for slot in self.current_slots():
             slot.is_fresh = False
         for model in self.current:
@@ -221,20 +272,10 @@ class Replica:
             self._take(slot, total, contributors, is_idle)
         self._contributors = contributors
 
-    def share_tables(
-        self, survey: torch.Tensor, weigh: Callable[[Any], float], is_idle: bool
-    ) -> None:
-        """Collective. Gives each table's gradient the total of all workers', times its `weigh`."""
-        for slot, row in zip(self.slots, survey.tolist(), strict=True):
-            if not row[_TABLE]:
-                continue
-            weight = slot.parameter()
-            with as_plain_tensor():
-                held = None if is_idle else held_by(weight)
-            ids, values = (held or Held(weight.source, [])).own_rows()
-            total = self._exchange.allreduce(IndexedSlices(ids, values))
-            if held is not None:
-                held.total = (total.ids, total.values * weigh(weight.source))
+    def tables_in(self, survey: torch.Tensor) -> list[Any]:
+        """The parameters of those for which some worker has a gradient."""
+        rows = zip(self.slots, survey.tolist(), strict=True)
+        return [slot.parameter() for slot, row in rows if row[_TABLE]]
 
     def _hook_for(self, slot: Slot) -> Callable[[torch.Tensor], None]:
         on_backward = self._on_backward

@@ -13,8 +13,11 @@ from gradsum import RefusedError, Worker, _checks
 from gradsum.torch._collection import is_collection, joint_class
 from gradsum.torch._dense import digest
 from gradsum.torch._family import ids_under_ddp
+from gradsum.torch._gradient import held_by
 from gradsum.torch._lookups import max_norm_refusal
+from gradsum.torch._meta import materialise, require_initialisers
 from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows
+from gradsum.torch._source import as_plain_tensor
 from gradsum.torch._state import add_state_hooks
 from gradsum.torch._trainer import Trainer
 from gradsum.torch._weight import TableWeight, bind, unbound_weight
@@ -61,13 +64,14 @@ def distribute(
         raise RefusedError(
             "distribute: call it before wrapping the model in DistributedDataParallel"
         )
+    require_initialisers(model, plans.keys())
 
     trainer = Trainer.of(worker)
     trainer.before_collective()
     seed = torch.initial_seed() % 2**63
     if trainer.size > 1:
         seed = _agree(trainer, model, seed)
-    was_meta = any(each.is_meta for each in model.parameters())
+    was_meta = {id(each) for each in model.parameters() if each.is_meta}
     for name, module, own in plans.values():
         _make_table(trainer, name, module, {"seed": seed, **own}, limit)
     for module in model.modules():
@@ -76,8 +80,14 @@ def distribute(
         if is_collection(module):
             module.__class__ = joint_class(module.__class__)
     if was_meta:
-        _materialise(model, plans, trainer)
-    trainer.team.form([model], list(model.parameters()), "mean")
+        # Those whose rows neither the options nor a checkpoint have given.
+        set_up = [
+            module.weight
+            for key, (_, module, own) in plans.items()
+            if key in was_meta and "init" not in own and not module.weight.source.was_loaded
+        ]
+        materialise(model, set_up, trainer)
+    trainer.team.form([model], list(model.parameters()), "mean", takes_newcomers=True)
     return model
 
 
@@ -181,11 +191,11 @@ def _make_table(
     )
     table, was_loaded = next(filter(None, claims))
     rows = TableRows(table, trainer, has_own_optimizer=has_own_optimizer, whole_bytes_max=limit)
-    rows.was_loaded = was_loaded
+    rows.was_loaded = rows.is_inherited = was_loaded
     if not was_loaded:
         _fill(rows, module, takes_values)
 
-    hooks = list((old._backward_hooks or {}).values())
+    gradient = old.grad
     like = torch.empty(0, dtype=old.dtype, device="cpu" if old.is_meta else old.device)
     new = unbound_weight(rows, like, old.requires_grad)
     new.__dict__ = {**vars(old), **vars(new)}
@@ -199,8 +209,14 @@ def _make_table(
             f"forward pass; drop those first. PyTorch says: {error}"
         ) from None
     bind(old)
-    for hook in hooks:
-        old.register_hook(hook)
+    with as_plain_tensor():
+        old.grad = None if gradient is None or gradient.is_meta else gradient
+        held_by(old)
+        for kind in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+            # They have stayed with the Python object, and setting them tells autograd of them.
+            if (hooks := getattr(old, kind)) is not None:
+                setattr(old, kind, hooks)
+                rows.is_hooked |= bool(hooks)
 
 
 def _fill(rows: TableRows, module: torch.nn.Module, takes_values: bool) -> None:
@@ -211,48 +227,3 @@ def _fill(rows: TableRows, module: torch.nn.Module, takes_values: bool) -> None:
                 rows.table.assign(ids, values[ids[0] : ids[-1] + 1].to("cpu", torch.float32))
         elif is_writer and module.padding_idx is not None:
             rows.table.assign([module.padding_idx], [0.0] * rows.dim)
-
-
-def _materialise(model: torch.nn.Module, plans: Mapping[int, Any], trainer: Trainer) -> None:
-    """Gives values to the modules on the meta device that know how to make their own."""
-    is_wholly_meta = False
-    # Inner modules first, as their constructors ran.
-    for module in reversed(list(model.modules())):
-        if hasattr(module, "_plain_class"):
-            _initialise_collection(module, plans)
-        own = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
-        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
-        if reset is None or not any(each.is_meta for each in own):
-            continue
-        is_wholly_meta = True
-        tables = {n: p for n, p in module._parameters.items() if type(p) is TableWeight}
-        # A tied table keeps its own values, so the module initialises a stand-in.
-        module._parameters.update(
-            (n, torch.empty(p.shape, device="meta")) for n, p in tables.items()
-        )
-        for each in own:
-            if each.is_meta:
-                real = torch.empty_like(each, device="cpu")
-                is_parameter = isinstance(each, torch.nn.Parameter)
-                torch.utils.swap_tensors(
-                    each, torch.nn.Parameter(real, each.requires_grad) if is_parameter else real
-                )
-        reset()
-        module._parameters.update(tables)
-    if is_wholly_meta:
-        trainer.notice(
-            "the model was on the meta device, so its layers start from their default values; "
-            "repeat any initialisation of your own now"
-        )
-
-
-def _initialise_collection(collection: Any, plans: Mapping[int, Any]) -> None:
-    """TorchRec has an initialiser for each table, which it skips on the meta device."""
-    if torch.device(collection.device).type != "meta":
-        return
-    collection._device = torch.device("cpu")
-    for config in collection.embedding_bag_configs():
-        weight = collection.embedding_bags[config.name].weight
-        plan = plans.get(id(weight))
-        if plan is not None and "init" not in plan[2] and not weight.source.was_loaded:
-            config.init_fn(weight)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gradsum import JobFailedError, Worker
-from gradsum.torch._virtual import as_bytes
+from gradsum.torch._source import as_bytes
 
 _TENSORS_MAX = 4096
 

@@ -3,8 +3,10 @@
 PyTorch keeps no links upward, so its registration hooks note them as models are built.
 """
 
+import functools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
@@ -19,6 +21,8 @@ _owners: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDi
 _ddp_parameters = WeakIdKeyDictionary()
 # In the order in which they were made.
 _optimizers = WeakIdKeyDictionary()
+_scalers = WeakIdKeyDictionary()
+_groups_added = 0
 
 
 def roots_of(parameters: Iterable[torch.Tensor]) -> list[torch.nn.Module]:
@@ -41,7 +45,18 @@ def ids_under_ddp() -> set[int]:
 
 
 def note_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    global _groups_added
+    _groups_added += 1
     _optimizers[optimizer] = None
+
+
+def count_groups() -> int:
+    """Those that have ever been added to an optimizer."""
+    return _groups_added
+
+
+def scalers() -> list[torch.amp.GradScaler]:
+    return [each for each in _scalers if each.is_enabled()]
 
 
 def newest_optimizers() -> dict[int, torch.optim.Optimizer]:
@@ -67,10 +82,42 @@ def _note_module(parent: torch.nn.Module, name: str, child: torch.nn.Module | No
     _parents[child] = weakref.ref(parent)
     if isinstance(parent, DistributedDataParallel) and name == "module":
         # This comes after it has made its list of names to leave alone, and before it uses it.
-        for key, parameter in child.named_parameters(remove_duplicate=False):
-            if isinstance(parameter, VirtualTensor):
-                parent.parameters_to_ignore.update([key, f".{key}"])
+        tables = [
+            (key, each)
+            for key, each in child.named_parameters(remove_duplicate=False)
+            if isinstance(each, VirtualTensor)
+        ]
+        parent.parameters_to_ignore.update(f"{dot}{key}" for key, _ in tables for dot in ("", "."))
         _ddp_parameters[parent] = {id(each) for each in (*child.parameters(), *child.buffers())}
+        if tables:
+            parent.register_forward_pre_hook(_before_ddp)
+            parent._build_params_for_reducer = functools.partial(_for_reducer, weakref.ref(parent))
+
+
+def _for_reducer(reference: Callable[[], Any]) -> tuple[list[torch.Tensor], list[bool]]:
+    """DistributedDataParallel crashes if it is left no parameter, so then it gets an idle one."""
+    ddp = reference()
+    parameters, are_sparse = type(ddp)._build_params_for_reducer(ddp)
+    if not parameters:
+        return [torch.nn.Parameter(torch.zeros(1, device=ddp.device))], [False]
+    return parameters, are_sparse
+
+
+def _before_ddp(ddp: DistributedDataParallel, args: object) -> None:
+    """Its collectives answer no roll call, so those that are under way are served first."""
+    if torch.is_grad_enabled() and ddp.require_backward_grad_sync:
+        tables = (each for each in ddp._module_parameters if isinstance(each, VirtualTensor))
+        if (table := next(tables, None)) is not None:
+            table.source.trainer.team.serve_readers()
+
+
+def _noting_scalers(construct: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(construct)
+    def init(scaler: torch.amp.GradScaler, *args: Any, **kwargs: Any) -> None:
+        construct(scaler, *args, **kwargs)
+        _scalers[scaler] = None
+
+    return init
 
 
 def _note_parameter(module: torch.nn.Module, name: str, parameter: torch.Tensor | None) -> None:
@@ -79,3 +126,4 @@ def _note_parameter(module: torch.nn.Module, name: str, parameter: torch.Tensor 
 
 modules.register_module_module_registration_hook(_note_module)
 modules.register_module_parameter_registration_hook(_note_parameter)
+torch.amp.GradScaler.__init__ = _noting_scalers(torch.amp.GradScaler.__init__)

@@ -1,6 +1,6 @@
 """A table's gradient, as its parameter's `grad`: the rows that backward passes have reached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -9,14 +9,8 @@ from gradsum import RefusedError
 from gradsum._native import core
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._virtual import (
-    Function,
-    Keywords,
-    RowSource,
-    VirtualTensor,
-    as_plain_tensor,
-    make_virtual,
-)
+from gradsum.torch._source import Function, Keywords, RowSource, as_plain_tensor, ordinary
+from gradsum.torch._virtual import VirtualTensor, make_virtual
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -43,6 +37,7 @@ class Held(RowSource):
     total: tuple[torch.Tensor, torch.Tensor] | None = None
     #: Whether an optimizer has stepped with it since it last grew.
     is_applied = False
+    _changes = 0
 
     def __init__(self, rows: TableRows, parts: list[core.HeldGradient]) -> None:
         self.rows, self.parts = rows, parts
@@ -50,17 +45,18 @@ class Held(RowSource):
         self.title = rows.gradient_title
 
     def add(self, parts: list[core.HeldGradient]) -> None:
-        if self.loans:
-            self.collect_loans()
+        if self.arrays:
+            self.collect_arrays()
         self.parts = self.parts + parts
-        self.total, self.is_applied, self.loans = None, False, ()
+        self.total, self.is_applied = None, False
+        self._changes += 1
         if len(self.parts) > _PARTS_MAX:
             self.own()
 
     def own(self) -> core.HeldGradient:
         """The sum of the parts."""
-        if self.loans:
-            self.collect_loans()
+        if self.arrays:
+            self.collect_arrays()
         if not self.parts:
             self.parts = [part_of(self.rows, torch.empty(0, dtype=int), torch.empty(0, self.dim))]
         if len(self.parts) > 1:
@@ -73,17 +69,30 @@ class Held(RowSource):
 
     def seen(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Distinct ids and their rows, which are not to be written to."""
-        if self.loans:
-            self.collect_loans()
+        if self.arrays:
+            self.collect_arrays()
         if self.total is None and self.rows.trainer.size > 1 and self.rows.held() is self:
-            self.rows.trainer.team.share_gradients(self.rows.weight())
+            self.rows.trainer.team.share_gradients(self.rows.weight(), self.is_applied)
         return self.total or self.own_rows()
+
+    def edition(self) -> Hashable:
+        if self.arrays:
+            self.collect_arrays()
+        return self._changes
+
+    def become(
+        self, parts: list[core.HeldGradient], total: tuple[torch.Tensor, torch.Tensor] | None
+    ) -> None:
+        self.parts, self.total, self.arrays = parts, total, ()
+        self._changes += 1
 
     def scale(self, change: Change) -> None:
         """`change` is linear."""
         own = self.own()
-        self.parts = [own.with_values(borrow(change(adopt(own.values()))))]
-        self.total = self.total and (self.total[0], change(self.total[1]))
+        self.become(
+            [own.with_values(borrow(change(adopt(own.values()))))],
+            self.total and (self.total[0], change(self.total[1])),
+        )
 
     def replace(self, ids: torch.Tensor, values: torch.Tensor) -> None:
         """Makes these what readers see. All workers do the same."""
@@ -93,9 +102,8 @@ class Held(RowSource):
         own = self.own()
         # The same ids keep their counts, which a table with a min_count needs.
         is_same = torch.equal(ids, adopt(own.ids()))
-        self.parts = [
-            own.with_values(borrow(values)) if is_same else part_of(self.rows, ids, values)
-        ]
+        part = own.with_values(borrow(values)) if is_same else part_of(self.rows, ids, values)
+        self.become([part], self.total)
 
     def copy(self) -> "Held":
         self.seen()
@@ -169,7 +177,11 @@ class TableGradient(VirtualTensor):
         return made
 
     def _replace_rows(self, value: torch.Tensor) -> None:
-        self.copy_(value)
+        if getattr(value, "source", None) is not self.source:
+            # Earlier aliases keep the old values.
+            old, self.source = self.source, Held(self.source.rows, self.source.parts)
+            self.source.total, self.source.is_applied = old.total, old.is_applied
+            self.copy_(value)
 
     def _on_own_rows(
         self, name: str, func: Function, rest: tuple[Any, ...], kwargs: Keywords
@@ -179,7 +191,7 @@ class TableGradient(VirtualTensor):
         in_place = name.startswith("__i") or (name.endswith("_") and not name.startswith("__"))
         stem = name.removeprefix("__i").strip("_")
         if name == "zero_":
-            held.parts, held.total, held.loans = [], None, ()
+            held.become([], None)
             return self
         if name == "clone":
             return self._like(held.copy())
@@ -189,7 +201,7 @@ class TableGradient(VirtualTensor):
                 self.copy_(self.allreduced(is_mean))
                 return None
         if name == "copy_" and type(rest[0]) is TableGradient and rest[0].source.rows is held.rows:
-            held.parts, held.total, held.loans = [rest[0].source.own()], rest[0].source.total, ()
+            held.become([rest[0].source.own()], rest[0].source.total)
             return self
         if name == "to_sparse" and not kwargs and rest in ((), (1,)) and held.height is not None:
             ids, values = held.seen()
@@ -220,7 +232,7 @@ class TableGradient(VirtualTensor):
 
 
 def part_of(rows: TableRows, ids: torch.Tensor, values: torch.Tensor) -> core.HeldGradient:
-    lent = borrow(ids.cpu()), borrow(values.detach().to("cpu", torch.float32))
+    lent = borrow(ids.cpu()), borrow(ordinary(values).detach().to("cpu", torch.float32))
     return rows.call(core.HeldGradient, rows.table._core, *lent)
 
 
@@ -264,7 +276,8 @@ def _is_over_all(name: str, rest: tuple[Any, ...], kwargs: Keywords) -> bool:
     if name == "linalg_norm" and (rest or kwargs.get("ord") is not None):
         return False
     dims = rest[1:] if name.endswith("norm") else rest
-    return not dims and kwargs.get("dim") is None and kwargs.get("p") != "nuc"
+    is_plain = kwargs.get("p") != "nuc" and "other" not in kwargs
+    return not dims and kwargs.get("dim") is None and is_plain
 
 
 def _unscale(

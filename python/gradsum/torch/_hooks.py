@@ -1,6 +1,7 @@
-"""The global hooks through which every optimizer's step reaches its Driver."""
+"""The global hooks through which optimizers' steps and torch.distributed's waits reach us."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,10 @@ from gradsum.torch._rules import Group
 from gradsum.torch._steps import Driver, drivers, trainable
 from gradsum.torch._trainer import Trainer, trainers
 from gradsum.torch._weight import TableWeight
+
+_COLLECTIVES = (
+    "all_gather_single", "allgather", "allreduce", "barrier", "broadcast", "gather", "reduce",
+)  # fmt: skip
 
 
 def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
@@ -29,12 +34,25 @@ def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
     return None
 
 
+def _before_any_step(optimizer: torch.optim.Optimizer, args: object, kwargs: object) -> None:
+    """Puts the tables' update where the dense one is: inside all of the user's hooks."""
+    for each in trainers:
+        each.keep_gradients(each.orphans())
+    if not trainers or _trainer_for(optimizer) is None:
+        return
+    driver = Driver.of(optimizer)
+    driver.hooks = driver.hooks or (
+        optimizer.register_step_pre_hook(_before_step).id,
+        optimizer.register_step_post_hook(_after_step).id,
+    )
+    optimizer._optimizer_step_pre_hooks.move_to_end(driver.hooks[0])
+    optimizer._optimizer_step_post_hooks.move_to_end(driver.hooks[1], last=False)
+
+
 def _before_step(
     optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    for each in trainers:
-        each.keep_gradients(each.orphans())
-    if not trainers or (trainer := _trainer_for(optimizer)) is None:
+    if (trainer := _trainer_for(optimizer)) is None:
         return None
     driver = Driver.of(optimizer)
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
@@ -81,7 +99,25 @@ def _noting_tables(add_param_group: Callable[..., None]) -> Callable[..., None]:
     return add
 
 
+def _answering_roll_calls(collective: Callable[..., Any]) -> Callable[..., Any]:
+    """A worker that waits in torch.distributed could not answer one that waits in a roll call."""
+
+    def call(group: Any, *args: Any, **kwargs: Any) -> Any:
+        options = kwargs.get("opts", args[-1] if args else None)
+        waits = not getattr(options, "asyncOp", True) and torch._C._current_graph_task_id() < 0
+        if waits and threading.current_thread() is threading.main_thread():
+            for each in list(trainers):
+                if each.team.is_formed and each.size == group.size() and each.is_in_job():
+                    each.team.wait_for_all()
+        return collective(group, *args, **kwargs)
+
+    return call
+
+
 def install() -> None:
-    optimizers.register_optimizer_step_pre_hook(_before_step)
-    optimizers.register_optimizer_step_post_hook(_after_step)
+    optimizers.register_optimizer_step_pre_hook(_before_any_step)
+    if torch.distributed.is_available():
+        groups = torch.distributed.ProcessGroup
+        for name in filter(functools.partial(hasattr, groups), _COLLECTIVES):
+            setattr(groups, name, _answering_roll_calls(getattr(groups, name)))
     optimizers.Optimizer.add_param_group = _noting_tables(optimizers.Optimizer.add_param_group)

@@ -1,5 +1,6 @@
 """torch.nn.functional's embedding and embedding_bag on a table, and their backward passes."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ from gradsum._arrays import ABSENT
 from gradsum._native import core
 from gradsum.torch._gradient import TableGradient, held_by, make_gradient
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._virtual import as_plain_tensor
+from gradsum.torch._source import as_plain_tensor
 
 _ID_DTYPES = (torch.int64, torch.int32)
+# Backward passes may run in several threads.
+_adding = threading.Lock()
 
 
 def _deliver(
@@ -26,11 +29,13 @@ def _deliver(
     """
     adds_to_all = torch.autograd._is_checkpoint_valid()
     results: list[TableGradient | None] = []
-    with as_plain_tensor():
+    with _adding, as_plain_tensor():
         for weight, part, is_wanted in zip(weights, parts, wanted, strict=True):
             results.append(None)
-            if not is_wanted:
+            if not is_wanted or not weight.requires_grad:
                 continue
+            if adds_to_all and weight.source.trainer.size > 1:
+                weight.source.trainer.team.note_table(weight)
             if weight.source.is_hooked or not adds_to_all:
                 results[-1] = make_gradient(weight, [part])
             elif held := held_by(weight):

@@ -1,40 +1,80 @@
 """Moves a table's optimizer state between the servers and a PyTorch optimizer's `state`.
 
 While the servers have the state, the optimizer's entry for the table is a stub, which has the step
-count and the table's `state_number`. Any other entry is a new optimizer's or a loaded one, and
-replaces the servers' state at the next step.
+count, virtual tensors and the table's `state_number`. Any other entry is a new optimizer's, or was
+loaded or edited, and replaces the servers' state at the next step.
 """
 
 import weakref
 from typing import Any
 
+import numpy as np
 import torch
 
 from gradsum import RefusedError
 from gradsum._native import core
 from gradsum._options import Optimizer
-from gradsum.torch._rows import NUMBER_KEY, TableRows, borrow
-from gradsum.torch._rules import kind_of, state_keys
+from gradsum.torch._rows import TableRows, borrow
+from gradsum.torch._rules import kind_of, rule_of, state_keys
+from gradsum.torch._state_tensor import StateTensor, make_state_tensor
 from gradsum.torch._weight import TableWeight
 
 Entry = dict[str, Any]
 
-# In place of state that is too large for a state_dict: the worker's step that it belongs to.
-_STEP_KEY = "gradsum_step"
+_NUMBER_KEY = "gradsum_state_number"
+# In place of state that is too large for a state_dict: the step and the table that it belongs to.
+_STEP_KEY, _TABLE_KEY = "gradsum_step", "gradsum_table"
+# SGD keeps it while its momentum is 0, and the servers then have no room for it.
+_IDLE_KEY = "momentum_buffer"
 
 
 def is_on_servers(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> bool:
-    return rows.state_owner() is optimizer and entry.get(NUMBER_KEY) == rows.state_number
+    if rows.state_owner() is not optimizer or entry.get(_NUMBER_KEY) != rows.state_number:
+        return False
+    for key in rows.state_keys:
+        if type(entry.get(key)) is not StateTensor:
+            return False
+    return rows.has_own_optimizer or float(entry.get("step", 0)) == rows.state_steps
+
+
+def fetched(entry: Entry) -> Entry:
+    """With ordinary tensors, which outlast the servers' state."""
+    return {
+        key: each.snapshot("changing the optimizer's state") if type(each) is StateTensor else each
+        for key, each in entry.items()
+    }
+
+
+def across_momentum(rows: TableRows, entry: Entry) -> Entry:
+    """What stays of a stub when its optimizer's momentum is turned on or off."""
+    return {_IDLE_KEY: entry[_IDLE_KEY]} if _IDLE_KEY in entry and rows.fits() else {}
+
+
+def without_virtual(entry: Entry) -> Entry:
+    return {key: each for key, each in entry.items() if type(each) is not StateTensor}
+
+
+def follow_entry(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> None:
+    """Other workers have stepped the table, and this is their entry without its virtual tensors."""
+    weight = rows.weight()
+    optimizer.state[weight] = entry
+    if _NUMBER_KEY not in entry:
+        return
+    if not rows.has_own_optimizer:
+        group = next(g for g in optimizer.param_groups if any(p is weight for p in g["params"]))
+        rows.redefine(False, optimizer=rule_of(optimizer, group, 1, rows.title), steps=0)
+    rows.state_number = entry[_NUMBER_KEY] - 1
+    claim(rows, optimizer, int(entry["step"]), entry)
 
 
 def export_entry(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> Entry:
     """A stub's full form, as PyTorch would have it."""
     if not is_on_servers(rows, optimizer, entry):
-        return {key: value for key, value in entry.items() if key != NUMBER_KEY}
+        return {key: value for key, value in fetched(entry).items() if key != _NUMBER_KEY}
     rows.prepare()
     keys = state_keys(rows.table.optimizer)
     if not keys:
-        return {}
+        return across_momentum(rows, without_virtual(entry))
     has_rows = rows.is_in_state_dict()
     stored, steps = rows.read_stored(torch.arange(rows.height if has_rows else 0, device="cpu"))
     kind = kind_of(optimizer)
@@ -42,7 +82,7 @@ def export_entry(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry
     if kind is torch.optim.SGD and not rows.has_own_optimizer:
         full = {}
     if not has_rows:
-        return {**full, _STEP_KEY: rows.table.worker.steps()}
+        return full | _stamp_of(rows)
     planes = stored[:, rows.dim :].chunk(len(keys), dim=1)
     return full | {key: plane.contiguous() for key, plane in zip(keys, planes, strict=True)}
 
@@ -54,9 +94,9 @@ def first_entry(rows: TableRows, optimizer: torch.optim.Optimizer, rule: Optimiz
     if kind_of(optimizer) is torch.optim.SGD and not rows.has_own_optimizer:
         entry = {}
     if not rows.is_in_state_dict():
-        return {**entry, _STEP_KEY: rows.table.worker.steps()} if keys else {}
+        return entry | _stamp_of(rows) if keys else {}
     if rows.has_own_optimizer:  # It has its state already.
-        claim(rows, optimizer, 0)
+        claim(rows, optimizer, 0, {})
         stub: Entry = optimizer.state[rows.weight()]
         return stub
     width = 1 if keys == ("row_sum",) else rows.dim
@@ -83,7 +123,9 @@ def check_entry(rows: TableRows, entry: Entry, rule: Optimizer) -> None:
                 f"another optimizer has trained {rows.title} since this one did, and the servers "
                 "keep the state of only one. Make a new optimizer"
             )
-        rows.require_step(int(entry[_STEP_KEY]), "optimizer")
+        # Writing to rows leaves their state as it is.
+        step, table = int(entry[_STEP_KEY]), int(entry[_TABLE_KEY])
+        rows.require(rows.stamp()._replace(step=step, table=table), "optimizer")
     for plane in _planes(rows, entry, rule):
         if len(plane) != rows.height or plane.shape[-1] not in (1, rows.dim):
             raise RefusedError(
@@ -104,13 +146,25 @@ def install_entry(
         rows.redefine(sends, optimizer=rule, steps=steps)
     if planes and sends:
         _upload(rows, planes)
-    claim(rows, optimizer, steps)
+    claim(rows, optimizer, steps, entry)
 
 
-def claim(rows: TableRows, optimizer: torch.optim.Optimizer, steps: int) -> None:
+def claim(rows: TableRows, optimizer: torch.optim.Optimizer, steps: int, old: Entry) -> None:
+    """Makes the stub that takes the place of the `old` entry."""
     rows.state_number += 1
     rows.state_owner, rows.rule = weakref.ref(optimizer), None
-    optimizer.state[rows.weight()] = {"step": steps, NUMBER_KEY: rows.state_number}
+    rows.state_keys = () if rows.has_own_optimizer else state_keys(rows.table.optimizer)
+    rows.shown_steps = np.zeros(())
+    rows.count_steps(steps)
+    stub = {} if rows.has_own_optimizer else across_momentum(rows, old)
+    stub |= {key: make_state_tensor(rows, key) for key in rows.state_keys}
+    stub |= {"step": torch.from_numpy(rows.shown_steps), _NUMBER_KEY: rows.state_number}
+    optimizer.state[rows.weight()] = stub
+
+
+def _stamp_of(rows: TableRows) -> Entry:
+    stamp = rows.stamp()
+    return {_STEP_KEY: stamp.step, _TABLE_KEY: stamp.table}
 
 
 def _is_saved_apart(entry: Entry) -> bool:
@@ -123,7 +177,7 @@ def _planes(rows: TableRows, entry: Entry, rule: Optimizer) -> list[torch.Tensor
     planes = [entry.get(key) for key in state_keys(rule)]
     if not all(map(torch.is_tensor, planes)) or _is_saved_apart(entry):
         return []
-    is_new = "step" in entry and int(entry["step"]) == 0
+    is_new = "step" in entry and int(entry["step"]) == 0 and _NUMBER_KEY not in entry
     was_owned = rows.has_own_optimizer and rows.state_owner() is not None and rows.fits()
     return [] if is_new and not was_owned else planes
 

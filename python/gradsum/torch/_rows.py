@@ -1,24 +1,25 @@
 """The rows that one parameter stands for, and what this worker knows of them."""
 
 import weakref
-from typing import TYPE_CHECKING, Any
+import zlib
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch._C import _from_dlpack, _to_dlpack
 
 from gradsum import RefusedError, Table, Zeros
 from gradsum._native import core
 from gradsum._options import Initializer, Optimizer
-from gradsum.torch._rules import rule_of
-from gradsum.torch._virtual import RowSource, as_plain_tensor
+from gradsum.torch._source import Loan, Loans, RowSource, as_plain_tensor, ordinary
 
 if TYPE_CHECKING:
     from gradsum.torch._gradient import Held
     from gradsum.torch._trainer import Trainer
 
 WHOLE_BYTES_MAX = 1 << 30
-#: Where an optimizer's state for a table repeats its `state_number`.
-NUMBER_KEY = "gradsum_state_number"
 # Rows are compared and written in pieces, so that a write needs little memory of its own.
 _PIECE_BYTES = 32 << 20
 
@@ -30,6 +31,14 @@ def borrow(tensor: torch.Tensor) -> core.Tensor:
 
 def adopt(tensor: core.Tensor) -> torch.Tensor:
     return _from_dlpack(tensor.capsule())
+
+
+class Stamp(NamedTuple):
+    """What a state_dict has in place of rows that are too many for it."""
+
+    step: int
+    table: int
+    writes: int
 
 
 class TableRows(RowSource):
@@ -64,8 +73,15 @@ class TableRows(RowSource):
         self.weight: Any = lambda: None
         #: Whether a hook on the parameter waits for its gradient.
         self.is_hooked = False
-        #: The step whose rows a loaded state_dict asks for, until they are seen to be there.
-        self.wanted_step: int | None = None
+        #: The stamp that a loaded state_dict asks for, until the table is seen to have it.
+        self.wanted_stamp: Stamp | None = None
+        self._writes = 0
+        #: Whether the rows may be of an earlier process, whose writes nobody here has counted.
+        self.is_inherited = is_given
+        self._loans: Loans = weakref.WeakSet()
+        self.aliases: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        #: With several workers, this one's part of the last step's gradient, and its weight in it.
+        self.last_push: tuple[core.HeldGradient, float] | None = None
         #: For each way of pooling, what the compiled module needs to know of the table.
         self.bag_tables: dict[tuple[bool, int | None], core.BagTables] = {}
 
@@ -74,6 +90,11 @@ class TableRows(RowSource):
         self.state_owner: Any = lambda: None
         #: How often that state has been replaced. The owner's entry for the table repeats it.
         self.state_number = 0
+        #: The owner's count of steps, and the memory of the tensor that shows it in its entry.
+        self.state_steps = 0
+        self.shown_steps = np.zeros(())
+        #: The keys under which that entry has the servers' state.
+        self.state_keys: tuple[str, ...] = ()
         #: The rule that the servers were last given, if it is still known to hold.
         self.rule: Optimizer | None = None
 
@@ -92,19 +113,46 @@ class TableRows(RowSource):
         """Comes before any use of the rows."""
         if self.trainer.owes_step:
             self.trainer.before_read()
-        if self.loans:
-            self.collect_loans()
-        if self.wanted_step is not None:
-            self.require_step(self.wanted_step, "model")
-            self.wanted_step = None
+        if self.arrays:
+            self.collect_arrays()
+        if self.wanted_stamp is not None:
+            self.require(self.wanted_stamp, "model")
+            self.wanted_stamp = None
 
-    def require_step(self, step: int, whose: str) -> None:
-        if (now := self.table.worker.steps()) != step:
-            raise RefusedError(
-                f"the {whose}'s state_dict belongs with {self.title} as it was at step {step}, "
-                f"but that is at step {now}. A state_dict has no rows of this table: save them "
-                "with worker.save when you take it, and restore them with worker.load"
-            )
+    def stamp(self) -> Stamp:
+        return Stamp(self.table.worker.steps(), zlib.crc32(self.table.name.encode()), self._writes)
+
+    def require(self, wanted: Stamp, whose: str) -> None:
+        now = self.stamp()
+        if wanted.table != now.table:
+            cause = f"another table than {self.title}"
+        elif wanted.step != now.step:
+            cause = f"{self.title} as it was at step {wanted.step}, but that is at step {now.step}"
+        elif wanted.writes != now.writes and not self.is_inherited:
+            cause = f"{self.title} as it was before or after a write to its rows"
+        else:
+            return
+        raise RefusedError(
+            f"the {whose}'s state_dict belongs with {cause}. A state_dict has no rows of this "
+            "table: save them with worker.save when you take it, and restore them with worker.load"
+        )
+
+    def edition(self) -> Hashable:
+        self.prepare()
+        worker = self.table.worker
+        return worker._session.read(worker._core.steps), self.trainer.loads, self._writes
+
+    def note_loan(self, loan: Loan) -> None:
+        self._loans.add(loan)
+        self.trainer.loans.add(loan)
+
+    def note_alias(self, alias: torch.Tensor) -> None:
+        self.aliases[id(alias)] = alias
+
+    def settle_loans(self, source: RowSource) -> None:
+        for loan in list(self._loans):
+            if loan.source is source:
+                loan.settle()
 
     def is_in_state_dict(self) -> bool:
         """Rows alone cannot restore which ids were admitted, or when they will be evicted."""
@@ -137,38 +185,40 @@ class TableRows(RowSource):
             rows[is_blank] = 0
         return rows
 
-    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
-        """Collective. The lowest rank's rows hold."""
-        self.wanted_step = None if len(ids) == self.height else self.wanted_step
+    @contextmanager
+    def writing(self) -> Iterator[bool]:
+        """Collective. Tells the lowest rank to write."""
         self.prepare()
         with self.trainer.team.writing(self.title) as is_writer:
-            if not is_writer:
-                return
-            # Rows that stay as they are keep their precision, and need no memory on a server.
-            for some, new in zip(ids.split(self.piece()), rows.split(self.piece()), strict=True):
-                new = new.cpu()
+            self._writes += 1
+            self.is_inherited = False
+            yield is_writer
+
+    def write(self, ids: torch.Tensor, rows: torch.Tensor, *, exactly: bool = False) -> None:
+        """Collective. The lowest rank's rows hold.
+
+        A row that equals the new one in that one's dtype stays, unless it is to be so `exactly`.
+        It then keeps its precision, and needs no memory on a server.
+        """
+        self.wanted_stamp = None if len(ids) == self.height else self.wanted_stamp
+        rows = ordinary(rows)
+        with self.writing() as is_writer:
+            pieces = zip(ids.split(self.piece()), rows.split(self.piece()), strict=True)
+            for some, new in pieces if is_writer else ():
+                new = new.to("cpu", torch.float32 if exactly else None)
                 differs = (self._read(some).to(new.dtype) != new).any(dim=1)
                 if differs.any():
                     self.table.assign(some[differs], new[differs].float())
 
-    def initialise(self, init: Initializer) -> None:
+    def initialise(self, init: Initializer, seed: int) -> None:
         """Collective. Drops all rows and their optimizer state, so that they start from `init`."""
-        self.wanted_step, self.loans = None, ()
-        self.prepare()
-        with self.trainer.team.writing(self.title) as is_writer:
-            self.redefine(is_writer, optimizer=self.table.optimizer, steps=0, init=init)
+        self.wanted_stamp = None
+        with self.writing() as is_writer:
+            seed = self.trainer.team.lowest_ranks(seed)
+            self.redefine(is_writer, optimizer=self.table.optimizer, steps=0, init=init, seed=seed)
 
-    def follow_state(self, optimizer: torch.optim.Optimizer) -> None:
-        """Other workers have stepped the table, and `optimizer` has been given their entry."""
-        self.state_number = optimizer.state[self.weight()].get(NUMBER_KEY, self.state_number)
-        self.state_owner, self.rule = weakref.ref(optimizer), None
-        if not self.has_own_optimizer:
-            group = next(
-                group
-                for group in optimizer.param_groups
-                if any(each is self.weight() for each in group["params"])
-            )
-            self.redefine(False, optimizer=rule_of(optimizer, group, 1, self.title), steps=0)
+    def count_steps(self, steps: int) -> None:
+        self.state_steps = self.shown_steps[...] = steps
 
     def redefine(self, sends: bool, **settings: object) -> None:
         self.call(core.redefine, self.table._core, sends, **settings)

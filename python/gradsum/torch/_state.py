@@ -7,10 +7,12 @@ import torch
 
 from gradsum import _checks
 from gradsum.torch._collection import plain_class
+from gradsum.torch._rows import Stamp
+from gradsum.torch._source import Loan
 from gradsum.torch._virtual import VirtualTensor
 from gradsum.torch._weight import TableWeight
 
-# In place of rows that are too many for a state_dict: this number, and the step that they are of.
+# In place of rows that are too many for a state_dict: this number, and the table's stamp.
 _MARK = int.from_bytes(b"gradsum", "big")
 
 
@@ -34,9 +36,11 @@ def _save_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, meta
             if rows.is_in_state_dict():
                 ids = rows.all_ids("state_dict")
                 state[key] = rows.read(ids)
-                rows.lend(ids, state[key])
+                # Otherwise `.cpu()` or `.float()`, which copy the dense tensors, would not copy it.
+                if weight.is_cpu and weight.dtype is torch.float32:
+                    state[key] = Loan(rows, ids, state[key]).lend(state[key])
             else:
-                state[key] = torch.tensor([_MARK, rows.table.worker.steps()], device="cpu")
+                state[key] = torch.tensor([_MARK, *rows.stamp()], device="cpu")
 
 
 def _load_rows(
@@ -58,12 +62,11 @@ def _load_rows(
         saved: Any = state.get(key)
         if not torch.is_tensor(saved) or saved is weight:
             continue
-        if saved.dtype == torch.int64 and saved.shape == (2,) and saved[0] == _MARK:
-            rows.wanted_step = int(saved[1])
+        if saved.dtype == torch.int64 and saved.shape == (4,) and saved[0] == _MARK:
+            rows.wanted_stamp = Stamp(*saved[1:].tolist())
         elif saved.shape == weight.shape and rows.height is not None:
             saved = saved.snapshot("load_state_dict") if isinstance(saved, VirtualTensor) else saved
-            rows.loans = ()
-            rows.write(torch.arange(rows.height, device="cpu"), saved.detach())
+            rows.write(torch.arange(rows.height, device="cpu"), saved.detach(), exactly=True)
         else:
             continue
         state[key] = weight

@@ -16,12 +16,12 @@ from gradsum._options import Optimizer
 from gradsum.torch import _optimizer_state as states
 from gradsum.torch import _rules
 from gradsum.torch._gradient import Held, held_by
+from gradsum.torch._roll import Roll
 from gradsum.torch._rows import TableRows
 from gradsum.torch._rules import Group
-from gradsum.torch._team import Roll
+from gradsum.torch._source import as_plain_tensor
 from gradsum.torch._trainer import Trainer
-from gradsum.torch._virtual import as_plain_tensor
-from gradsum.torch._weight import TableWeight
+from gradsum.torch._weight import TableWeight, require_bound
 
 drivers: "weakref.WeakKeyDictionary[torch.optim.Optimizer, Driver]" = weakref.WeakKeyDictionary()
 
@@ -59,6 +59,8 @@ class Driver:
         self._hidden: list[tuple[TableWeight, torch.Tensor]] = []
         self._own_settings: list[Group] = []
         self._trainer: Trainer | None = None
+        #: The numbers of its hooks on the optimizer's step, before and after.
+        self.hooks: tuple[int, int] | None = None
         optimizer.register_state_dict_post_hook(states.fill_state_dict, prepend=True)
 
     @staticmethod
@@ -77,18 +79,27 @@ class Driver:
 
     def begin(self, optimizer: torch.optim.Optimizer, trainer: Trainer) -> None:
         """Everything but the dense update, once the gradients are there."""
+        self._restore(optimizer)  # The last step may have raised halfway.
         tables = []
         gradients: list[tuple[Held, Group]] = []
+        shown = []
         with as_plain_tensor():
             for group in optimizer.param_groups:
                 for weight in group["params"]:
                     if type(weight) is not TableWeight:
                         continue
+                    rows, gradient = weight.source, weight.grad
+                    if rows.weight() is not weight:
+                        if gradient is None:
+                            continue
+                        require_bound(weight)
                     if id(weight) not in self._rates:
                         self.hold(optimizer, group)
-                    tables.append(weight.source)
-                    if held := held_by(weight):
-                        gradients.append((held, group))
+                    tables.append(rows)
+                    if gradient is not None:
+                        gradients.append((held_by(weight), group))
+                        # A tensor of the user's stays the gradient, and may be filled again.
+                        shown.append((weight, weight.grad if rows.has_own_optimizer else gradient))
         for rows in tables:
             if rows.trainer is not trainer:
                 raise RefusedError("an optimizer cannot step the tables of two workers")
@@ -97,16 +108,18 @@ class Driver:
                 self._make_state(optimizer, held.rows, group)
         elif not float(getattr(optimizer, "found_inf", 0)):
             self._step(optimizer, trainer, tables, gradients)
+        self._hidden = shown
         with as_plain_tensor():
-            for held, _ in gradients:
-                weight = held.rows.weight()
-                self._hidden.append((weight, weight.grad))
+            for weight, _ in shown:
                 weight.grad = None
 
     def end(self, optimizer: torch.optim.Optimizer) -> None:
         with as_plain_tensor():
             for weight, gradient in self._hidden:
                 weight.grad = gradient
+        self._restore(optimizer)
+
+    def _restore(self, optimizer: torch.optim.Optimizer) -> None:
         for group, own in zip(optimizer.param_groups, self._own_settings, strict=False):
             group.update(own)
         if self._trainer is not None:
@@ -125,6 +138,7 @@ class Driver:
         tables: list[TableRows],
         gradients: list[tuple[Held, Group]],
     ) -> None:
+        trainer.before_stepping(tables)
         team = trainer.team
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         is_shared = trainer.size > 1
@@ -161,6 +175,8 @@ class Driver:
 
         scale = float(getattr(optimizer, "grad_scale", None) or 1)
         pushes = [(held, _sign(held.rows, group) / scale) for held, group in gradients]
+        for rows in tables if is_shared else ():
+            rows.last_push = None
         trainer.push(pushes + [(each, 1.0) for each in orphans], roll)
         self._send_rules(optimizer, trainer, stepping)
         for each in orphans:
@@ -174,7 +190,7 @@ class Driver:
         """The tables whose state on the servers is not this optimizer's."""
         replaced = []
         for rows, group in stepping:
-            if rows.loans or rows.wanted_step is not None:
+            if rows.arrays or rows.wanted_stamp is not None:
                 rows.prepare()
             entry = optimizer.state.get(rows.weight(), {})
             if states.is_on_servers(rows, optimizer, entry):
@@ -183,9 +199,10 @@ class Driver:
                     continue
                 rule = _rule_for(rows, optimizer, group, 1)
                 if _rules.state_keys(rule) == _rules.state_keys(rows.table.optimizer):
-                    entry["step"] = rows.read_stored(torch.arange(0))[1]
+                    rows.count_steps(rows.read_stored(torch.arange(0))[1])
                     continue
-                entry = {}
+                entry = {} if rows.rule is None else states.across_momentum(rows, entry)
+            entry = states.fetched(entry)
             rule = _rule_for(rows, optimizer, group, 1 + int(entry.get("step", 0)))
             states.check_entry(rows, entry, rule)
             states.evict_owner(rows, optimizer)
@@ -234,11 +251,10 @@ class Driver:
                 is_left_alone = trainer.is_stepped_by_hand and self.wrapper_trainer is None
                 rate.follow(rows, rate.first if is_left_alone else float(group.get("lr") or 0))
                 continue
-            entry = optimizer.state[weight]
-            entry["step"] += 1
-            key = (id(group), entry["step"])
+            rows.count_steps(rows.state_steps + 1)
+            key = (id(group), rows.state_steps)
             if key not in rules:
-                rule = _rules.rule_of(optimizer, group, entry["step"], rows.title)
+                rule = _rules.rule_of(optimizer, group, rows.state_steps, rows.title)
                 rules[key] = (
                     rows.rule if rows.rule is not None and rows.rule == rule else rule,
                     [],
@@ -273,7 +289,8 @@ def trainable(optimizer: torch.optim.Optimizer) -> list[tuple[TableRows, Group]]
         (each.source, group)
         for group in optimizer.param_groups
         for each in group["params"]
-        if type(each) is TableWeight and (each.requires_grad or each.grad is not None)
+        if type(each) is TableWeight and each.source.weight() is each
+        if each.requires_grad or each.grad is not None
     ]
 
 

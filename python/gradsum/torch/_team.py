@@ -9,69 +9,22 @@ one that alone reads a gradient's norm is answered by those that wait to step.
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from gradsum import RefusedError
+from gradsum.torch import _optimizer_state as states
+from gradsum.torch import _sharing
 from gradsum.torch._dense import Replica, Slot, digest
 from gradsum.torch._exchange import Exchange
-from gradsum.torch._family import ids_under_ddp, newest_optimizers, roots_of
+from gradsum.torch._family import ids_under_ddp, newest_optimizers, roots_of, scalers
+from gradsum.torch._roll import Answer, Purpose, Roll, require_agreement
 from gradsum.torch._rows import TableRows
 from gradsum.torch._virtual import VirtualTensor
 
 # The dense parameters are compared at steps 1, 2, 4 and so on, and then this often.
 _CHECK_STEPS = 256
-
-
-class Purpose(IntEnum):
-    """From the most urgent. A worker that has left has 0."""
-
-    COMPARE = 1
-    REDUCE = 2
-    SHARE = 3
-    STEP = 4
-    WRITE = 5
-    COLLECTIVE = 6
-
-
-class Answer(NamedTuple):
-    """One worker's part in a roll call."""
-
-    purpose: int
-    slots: int = 0
-    steps: int = 0
-    is_behind: int = 0
-    keeps_reduced: int = 0
-    #: Of what the purpose needs to be equal: gradients, their kinds, settings or a table's name.
-    digest: int = 0
-    # The rest are for a step.
-    fingerprint: int = 0
-    has_statistics: int = 0
-    ends_step: int = 0
-    replaces_state: int = 0
-    refuses: int = 0
-
-
-@dataclass
-class Roll:
-    """`active` has the workers that are training, by rank. `present` counts the idle ones too."""
-
-    active: dict[int, Answer]
-    present: int
-
-    @property
-    def leader(self) -> int:
-        """The one that has taken the most steps, since its schedulers are the furthest on."""
-        return max(self.active, key=lambda rank: (self.active[rank].steps, -rank))
-
-    def any(self, name: str) -> bool:
-        return any(getattr(each, name) for each in self.active.values())
-
-    def digests(self) -> set[int]:
-        return {each.digest for each in self.active.values()} - {0}
 
 
 class Team:
@@ -97,7 +50,12 @@ class Team:
         self._contributors = exchange.size
 
     def form(
-        self, modules: Iterable[torch.nn.Module], parameters: list[torch.Tensor], reduce: str
+        self,
+        modules: Iterable[torch.nn.Module],
+        parameters: list[torch.Tensor],
+        reduce: str,
+        *,
+        takes_newcomers: bool = False,
     ) -> None:
         """Collective. Gives all workers the lowest rank's values, and manages `parameters`."""
         if self.exchange.size == 1:
@@ -106,6 +64,8 @@ class Team:
         root = min(self.wait_for_all().active)
         self.exchange.overwrite(self.replica.adopt(modules, parameters), root)
         self.replica.manage(parameters, reduce)
+        for slot in filter(None, map(self.replica.slot_of, parameters if takes_newcomers else ())):
+            slot.model.groups_seen = -1
 
     def discover(self, parameters: list[torch.Tensor], reduce: str) -> None:
         """For parameters that were in no set-up: reduces their gradients, unless the user does."""
@@ -125,6 +85,11 @@ class Team:
     def focus(self, parameters: list[torch.Tensor]) -> None:
         self.replica.focus(map(self.replica.slot_of, parameters))
 
+    def note_table(self, weight: torch.Tensor) -> None:
+        """Inside a backward pass that adds to its gradient."""
+        if (slot := self.replica.slot_of(weight)) is not None:
+            self._note_backward(slot)
+
     def _note_backward(self, slot: Slot) -> None:
         """Inside a backward pass: the gradients are reduced when it ends."""
         self._grown.append(slot)
@@ -135,15 +100,39 @@ class Team:
     def _end_backward(self) -> None:
         self.replica.focus(self._grown)
         self._grown = []
-        self.synchronize()
+        self.replica.adopt_newcomers()
+        self.replica.has_backward = True
+        # Even with nothing to reduce, it gets a gradient for all that only other workers have used.
+        self._serve_gradients(self._take_turn(Purpose.REDUCE), Purpose.REDUCE)
+
+    def reduce_assigned(self, weight: torch.Tensor) -> None:
+        """Before the gradients of its model are judged. Some may have come by no backward pass."""
+        if (slot := self.replica.slot_of(weight)) is not None and not self.replica.has_backward:
+            self.replica.focus([slot, *self.replica.current_slots()])
+            self.replica.adopt_newcomers()
+            self.synchronize()
+
+    def serve_readers(self) -> None:
+        if self.is_formed:
+            self._take_turn(Purpose.PASS)
+
+    def lowest_ranks(self, number: int) -> int:
+        """Collective. The `number` of the lowest rank, which is not negative."""
+        if self.exchange.size == 1:
+            return number
+        return next(each for (each,) in self.exchange.gather([number + 1]) if each) - 1
 
     def synchronize(self) -> None:
         """Reduces the dense gradients that are not reduced yet."""
         if self.replica.needs_reducing():
             self._serve_gradients(self._take_turn(Purpose.REDUCE), Purpose.REDUCE)
 
-    def share_gradients(self, weight: torch.Tensor) -> None:
+    def share_gradients(self, weight: torch.Tensor, is_applied: bool) -> None:
         """Gives the tables' gradients their totals."""
+        if is_applied and self.replica.slot_of(weight) is not None:
+            self._take_turn(Purpose.RECALL)
+            _sharing.recall(self.exchange, self.replica)
+            return
         if self.replica.slot_of(weight) is None:
             others = [each for root in roots_of([weight]) for each in root.parameters()]
             self.discover(others or [weight], weight.source.table.reduce)
@@ -200,6 +189,7 @@ class Team:
         current = [rank for rank, each in roll.active.items() if not each.is_behind]
         if current and roll.any("is_behind"):
             self._catch_up(current[0])
+            self.replica.reopen(roll.present)
         return roll
 
     def _take_turn(self, purpose: Purpose, **fields: int) -> Roll:
@@ -215,36 +205,46 @@ class Team:
             if has_gradients:
                 fields["digest"] = digest(self.replica.survey().numpy().tobytes())
             own = Answer(purpose, len(self.replica.slots), self._steps, self._is_behind, **fields)
-            own = own._replace(keeps_reduced=self.replica.keeps_reduced())
+            own = own._replace(
+                keeps_reduced=self.replica.keeps_reduced(),
+                is_in_step=purpose > Purpose.STEP and self.replica.is_in_step(),
+            )
             rows = enumerate(self.exchange.gather(own))
             answers = {rank: Answer(*row) for rank, row in rows if row[0]}
             served = Purpose(min(each.purpose for each in answers.values()))
-            _require_agreement(answers)
-            last_active = max(served, Purpose.STEP)
-            roll = Roll(
-                {r: a for r, a in answers.items() if a.purpose <= last_active}, len(answers)
-            )
+            require_agreement(answers)
+            roll = Roll.of(answers, served)
+            if Purpose.REDUCE <= served <= Purpose.STEP and len(roll.active) < len(
+                roll.contributors
+            ):
+                self._hand_over(roll)
             if served == purpose:
                 return roll
-            if served in (Purpose.REDUCE, Purpose.SHARE):
+            if served == Purpose.RECALL:
+                _sharing.recall(self.exchange, self.replica)
+            elif served in (Purpose.REDUCE, Purpose.SHARE):
                 self._serve_gradients(roll, served)
             elif served == Purpose.STEP:
                 self._sit_out(roll)
 
+    def _hand_over(self, roll: Roll) -> None:
+        rank = self.exchange.rank
+        gives = rank in roll.contributors and rank not in roll.active
+        weights = self.replica.tables_in(self.exchange.allreduce(self.replica.survey() * gives))
+        _sharing.hand_over(self.exchange, weights, gives, takes=rank == min(roll.active))
+
     def _serve_gradients(self, roll: Roll, served: Purpose) -> None:
-        is_idle = self.exchange.rank not in roll.active
+        is_idle = self.exchange.rank not in roll.contributors
+        self._is_behind |= is_idle
         survey = self.replica.survey() * (not is_idle)
         are_alike = {(each.purpose, each.digest) for each in roll.active.values()}
         if len(are_alike) > 1 or len(roll.active) < roll.present:
             survey = self.exchange.allreduce(survey)
-        count = self._contributors = len(roll.active)
+        count = self._contributors = len(roll.contributors)
         if served == Purpose.REDUCE:
             self.replica.reduce(survey, count, is_idle)
-            return
-        theirs = ids_under_ddp()
-        self.replica.share_tables(
-            survey, lambda rows: 1 / count if rows.is_averaged(theirs) else 1, is_idle
-        )
+        else:
+            _sharing.share(self.exchange, self.replica.tables_in(survey), count, is_idle)
 
     def _serve_step(self, roll: Roll, settings: Any) -> Any:
         self._team_steps += 1
@@ -275,7 +275,12 @@ class Team:
             return
         if roll.any("replaces_state"):
             self.barrier()
+        for slot in self.replica.slots:
+            if slot.is_table and (weight := slot.parameter()) is not None:
+                weight.source.last_push = None
         if roll.any("ends_step"):
+            if self.exchange.rank in roll.contributors:
+                self.replica.drop_gradients()
             self.exchange.worker._end_step()
 
     def _catch_up(self, root: int) -> None:
@@ -287,11 +292,20 @@ class Team:
             (each := slot.parameter(), slot.optimizer() or newest.get(id(each)))
             for slot in self.replica.slots
         ]
-        states = [optimizer and optimizer.state.get(each) for each, optimizer in pairs]
-        states = self.exchange.send_object(states, root)
-        for (parameter, optimizer), state in zip(pairs, states, strict=True):
-            if self._is_behind and state and optimizer and parameter is not None:
-                _take_state(parameter, optimizer, state)
+        entries = [
+            optimizer and states.without_virtual(optimizer.state.get(each, {}))
+            for each, optimizer in pairs
+        ]
+        scales = [each.state_dict() for each in scalers()]
+        entries, scales = self.exchange.send_object((entries, scales), root)
+        if not self._is_behind:
+            return
+        for (parameter, optimizer), entry in zip(pairs, entries, strict=True):
+            if entry and optimizer and parameter is not None:
+                _take_state(parameter, optimizer, entry)
+        # From the newest, since workers free the old ones at different times.
+        for scaler, scale in zip(reversed(scalers()), reversed(scales), strict=False):
+            scaler.load_state_dict(scale)
         self._is_behind = False
 
 
@@ -300,35 +314,7 @@ def _take_state(parameter: Any, optimizer: torch.optim.Optimizer, state: dict[st
     for key, value in state.items():
         if torch.is_tensor(value) and (torch.is_tensor(old.get(key)) or value.ndim > 0):
             state[key] = value.to(old.get(key, parameter).device)
-    optimizer.state[parameter] = state
     if isinstance(parameter, VirtualTensor):
-        parameter.source.follow_state(optimizer)
-
-
-def _require_agreement(answers: dict[int, Answer]) -> None:
-    """Raises the same RefusedError on all workers, unless they can go on together."""
-
-    def first(test: Callable[[Answer], object]) -> int | None:
-        return next((rank for rank, each in answers.items() if test(each)), None)
-
-    if (writer := first(lambda a: a.purpose == Purpose.WRITE)) is not None:
-        wanted = (Purpose.WRITE, answers[writer].digest)
-        if (other := first(lambda a: (a.purpose, a.digest) != wanted)) is not None:
-            raise RefusedError(
-                f"worker {writer} writes to a table's weight, and worker {other} does not. Load or "
-                "initialise a model on all workers. If their numbers of batches differ, first end "
-                "the epoch with a collective, such as worker.allreduce"
-            )
-    lowest = min(answers)
-    if (other := first(lambda a: a.slots != answers[lowest].slots)) is not None:
-        raise RefusedError(
-            f"the workers' models differ: worker {lowest} has {answers[lowest].slots} parameters, "
-            f"and worker {other} has {answers[other].slots}"
-        )
-    keeps = first(lambda a: a.purpose <= Purpose.STEP and a.keeps_reduced)
-    drops = first(lambda a: a.purpose <= Purpose.STEP and not a.keeps_reduced)
-    if keeps is not None and drops is not None:
-        raise RefusedError(
-            f"worker {drops} has discarded a gradient that worker {keeps} keeps, and it was of "
-            "both their batches. Skip a batch before its backward pass, or on all workers"
-        )
+        states.follow_entry(parameter.source, optimizer, state)
+    else:
+        optimizer.state[parameter] = state

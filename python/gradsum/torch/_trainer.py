@@ -3,17 +3,19 @@
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from gradsum import Worker
+from gradsum import JobFailedError, RefusedError, Worker
 from gradsum._companion import Companion
 from gradsum._native import core
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import Held, held_by
+from gradsum.torch._roll import Roll
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._team import Roll, Team
-from gradsum.torch._virtual import as_plain_tensor
+from gradsum.torch._source import Loans, as_plain_tensor
+from gradsum.torch._team import Team
 
 #: Those whose workers are alive.
 trainers: "weakref.WeakSet[Trainer]" = weakref.WeakSet()
@@ -56,6 +58,8 @@ class Trainer(Companion):
         self.loads = 0
         #: Gradients for the user's next Worker.step, by the id of their table.
         self._kept: dict[int, tuple[weakref.ref[TableRows], core.HeldGradient]] = {}
+        self.loans: Loans = weakref.WeakSet()
+        worker._session.before_leaving = weakref.WeakMethod(self._settle_loans)
         trainers.add(self)
 
     @staticmethod
@@ -67,6 +71,12 @@ class Trainer(Companion):
     @property
     def worker(self) -> Worker:
         return self.team.exchange.worker
+
+    def is_in_job(self) -> bool:
+        try:
+            return not self.worker._session.has_ended()
+        except JobFailedError:
+            return False
 
     def add(self, weight: Any) -> None:
         self._weights = [each for each in self._weights if each() is not None]
@@ -82,7 +92,12 @@ class Trainer(Companion):
             if self.team.is_formed:
                 self.team.begin_step(None, ends_step=True)
             self.finish((), ends=True, may_be_repeated=True)
-        self._collect_loans()
+        self._collect_arrays()
+
+    def before_stepping(self, tables: list[TableRows]) -> None:
+        """An optimizer that steps twice in a row does so in two steps of the worker."""
+        if self.owes_step and not self._stepped.isdisjoint(map(id, tables)):
+            self.before_read()
 
     def before_collective(self) -> None:
         self.before_read()
@@ -93,12 +108,12 @@ class Trainer(Companion):
         self.loads += 1
         self._kept = {}
         for rows in self.tables():
-            rows.rule, rows.loans = None, ()
+            rows.rule, rows.arrays, rows.is_inherited = None, (), True
             rows.weight().grad = None
 
     def before_step(self) -> bool:
         """It pushes the gradients of the tables that have optimizers of their own."""
-        self._collect_loans()
+        self._collect_arrays()
         gradients = self.unapplied(rows for rows in self.tables() if rows.has_own_optimizer)
         kept, self._kept = self._kept, {}
         for held in gradients:
@@ -149,7 +164,7 @@ class Trainer(Companion):
     def push(self, gradients: list[tuple[Held, float]], roll: Roll | None) -> None:
         """Pushes each times its factor, or raises RefusedError and pushes none."""
         present = self.size if roll is None else roll.present
-        active = self.size if roll is None else len(roll.active)
+        active = self.size if roll is None else len(roll.contributors)
         under_ddp = ids_under_ddp() if self.size > 1 else set()
         parts = []
         for held, factor in gradients:
@@ -157,7 +172,9 @@ class Trainer(Companion):
             if self.size > 1:
                 # The servers' mean counts the workers that only wait, and their sum is no mean.
                 times = present if held.rows.table.reduce == "mean" else 1
-                factor *= times / (active if held.rows.is_averaged(under_ddp) else 1)
+                divisor = active if held.rows.is_averaged(under_ddp) else 1
+                held.rows.last_push = (part, 1 / divisor)
+                factor *= times / divisor
             parts.append(
                 part if factor == 1 else part.with_values(borrow(adopt(part.values()) * factor))
             )
@@ -167,7 +184,6 @@ class Trainer(Companion):
         for held, _ in gradients:
             held.is_applied = True
             self._kept.pop(id(held.rows), None)
-            held.loans = held.rows.loans = ()
 
     def finish(self, stepped: Iterable[TableRows], *, ends: bool, may_be_repeated: bool) -> None:
         """After an optimizer's pushes."""
@@ -177,7 +193,13 @@ class Trainer(Companion):
             self.owes_step, self._may_be_repeated = False, may_be_repeated
             self.worker._end_step()
 
-    def _collect_loans(self) -> None:
+    def _collect_arrays(self) -> None:
         for rows in self.tables():
-            if rows.loans:
-                rows.collect_loans()
+            if rows.arrays:
+                rows.collect_arrays()
+
+    def _settle_loans(self) -> None:
+        """So a state_dict outlives the worker. One that cannot be settled raises when it is used."""
+        for loan in list(self.loans):
+            with suppress(RefusedError):
+                loan.settle()

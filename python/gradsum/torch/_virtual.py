@@ -1,22 +1,23 @@
 """Tensors that have a table's shape and no storage. An operation fetches the rows that it needs."""
 
 import sys
-import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradsum import RefusedError
-
-#: Inside it a virtual tensor's attributes are read and set as any tensor's are.
-as_plain_tensor = torch._C.DisableTorchFunctionSubclass
-
-Function = Callable[..., Any]
-Keywords = dict[str, Any]
+from gradsum.torch._source import (
+    Function,
+    Keywords,
+    Loan,
+    RowSource,
+    as_plain_tensor,
+    changes_first,
+    shares_memory,
+)
 
 # These need no rows.
 _ABOUT_METADATA = frozenset(
@@ -27,85 +28,6 @@ _ABOUT_METADATA = frozenset(
 )
 _PROPERTIES_OF_ROWS = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
 _CONVERSIONS = frozenset(["to", "cpu", "cuda", "float", "double", "half", "bfloat16", "contiguous"])
-_SMALL_LOAN_BYTES = 1 << 16
-
-
-def checksum(tensor: torch.Tensor, start: int = 0) -> int:
-    return zlib.crc32(as_bytes(tensor).numpy(), start)
-
-
-def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-
-
-@dataclass
-class _Loan:
-    ids: torch.Tensor
-    rows: torch.Tensor
-    version: int
-    # A write through `.data` or NumPy leaves the version as it is.
-    checksum: int | None
-
-    def has_changed(self) -> bool:
-        return self.rows._version != self.version or (
-            self.checksum is not None and checksum(self.rows) != self.checksum
-        )
-
-
-class RowSource:
-    """What a virtual tensor and its aliases stand for.
-
-    Where PyTorch would give a view, the caller gets a copy of the rows on loan. What it writes
-    there, as in `weight.data[0].zero_()`, is stored before the rows are next used.
-    """
-
-    title: str
-    height: int | None
-    dim: int
-    whole_bytes_max: int
-    loans: tuple[_Loan, ...] = ()
-
-    def read(self, ids: torch.Tensor) -> torch.Tensor:
-        """New float32 rows on the host."""
-        raise NotImplementedError
-
-    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
-        """`ids` are distinct, and on the host."""
-        raise NotImplementedError
-
-    def fits(self) -> bool:
-        """Whether all rows may be brought into this process."""
-        return self.height is not None and 4 * self.height * self.dim <= self.whole_bytes_max
-
-    def all_ids(self, operation: str) -> torch.Tensor:
-        if self.fits():
-            return torch.arange(self.height, device="cpu")
-        size = "takes any id"
-        if self.height is not None:
-            size = f"has more than whole_bytes_max, {self.whole_bytes_max} bytes"
-        raise RefusedError(
-            f"{operation} needs all rows of {self.title}, which {size}. Index the rows that you "
-            "need, as in weight[ids]; for a penalty, use those or the optimizer's weight_decay"
-        )
-
-    def lend(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
-        self.loans = (*self.loans, _Loan(ids, rows.detach(), rows._version, checksum(rows)))
-
-    def collect_loans(self) -> None:
-        """Stores what was written to lent rows. The latest few stay lent, and one large one."""
-        loans, self.loans = self.loans, ()
-        kept: list[_Loan] = []
-        for loan in loans:
-            is_small = loan.rows.nbytes <= _SMALL_LOAN_BYTES
-            if loan.has_changed():
-                self.write(loan.ids, loan.rows)
-                loan.version = loan.rows._version
-                loan.checksum = checksum(loan.rows) if is_small else None
-            if not is_small:
-                loan.checksum = None
-                kept = [each for each in kept if each.checksum is not None]
-            kept.append(loan)
-        self.loans = tuple(kept[-8:])
 
 
 class VirtualTensor(torch.Tensor):
@@ -128,7 +50,8 @@ class VirtualTensor(torch.Tensor):
         """Does `func`, whose first virtual argument this is."""
         if args and args[0] is self:
             if name in ("detach", "data", "alias"):
-                return self.alias()
+                self.source.note_alias(alias := self.alias())
+                return alias
             if name == "broadcast" and func is torch.distributed.broadcast:
                 return None  # All workers see the same rows.
             if name == "__getitem__":
@@ -216,10 +139,17 @@ class VirtualTensor(torch.Tensor):
                 f"{self.source.title} has the shape {tuple(self.shape)}, and cannot take "
                 f"{tuple(value.shape)}; resize a module before it gets a table"
             )
-        self.source.write(ids, value.detach().clone())
+        rows = value.detach().to(torch.float32, copy=True)
+        self._release_views()
+        self.source.write(ids, rows)
+
+    def _release_views(self) -> None:
+        """Before `data` is set, after which PyTorch's earlier views keep the old values."""
 
     def _narrow(self, index: Any) -> tuple[torch.Tensor, tuple[Any, ...]]:
         """The distinct rows that `index` names, and the index that does the same to just those."""
+        if isinstance(index, list) and _stands_for_tuple(index):
+            index = tuple(index)
         first, *rest = index if isinstance(index, tuple) and index else (index,)
         height = self.source.height
         if isinstance(first, slice) and height is not None and first != slice(None):
@@ -244,10 +174,7 @@ class VirtualTensor(torch.Tensor):
     def _index(self, index: Any) -> torch.Tensor:
         ids, index = self._narrow(index)
         rows = self.fetch(ids)
-        result = rows[index]
-        if _shares_memory(result, rows):
-            self.source.lend(ids, rows)
-        return result
+        return _lend(rows[index], self.source, ids, rows)
 
     def _assign(self, index: Any, value: Any) -> None:
         ids, index = self._narrow(index)
@@ -279,7 +206,7 @@ def _first_virtual(args: tuple[Any, ...], kwargs: Keywords | None) -> VirtualTen
     for each in args:
         if isinstance(each, VirtualTensor):
             return each
-    leaves = torch.utils._pytree.tree_leaves((args, kwargs))
+    leaves = tree_leaves((args, kwargs))
     return next(each for each in leaves if isinstance(each, VirtualTensor))
 
 
@@ -296,14 +223,15 @@ def is_converting_module() -> bool:
     return False
 
 
-def _shares_memory(result: Any, rows: torch.Tensor) -> bool:
-    if isinstance(result, tuple | list):
-        return len(result) > 0 and _shares_memory(result[0], rows)
-    if isinstance(result, np.ndarray):
-        return not result.flags.owndata
-    if isinstance(result, VirtualTensor) or getattr(result, "layout", None) != torch.strided:
-        return False
-    return bool(result.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr())
+def _stands_for_tuple(index: list[Any]) -> bool:
+    """PyTorch takes a short list with more than numbers in it so."""
+    return len(index) < 32 and not all(isinstance(each, int | np.integer) for each in index)
+
+
+def _lend(result: Any, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> Any:
+    if rows.requires_grad or not any(shares_memory(each, rows) for each in tree_leaves(result)):
+        return result
+    return Loan(source, ids, rows).lend(result)
 
 
 def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
@@ -319,11 +247,30 @@ def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywo
     args, kwargs = tree_map_only(VirtualTensor, fetch, (args, kwargs))
     result = func(*args, **kwargs)
     # Below autograd, where its own operations arrive, versions stand still.
-    changes_first = name.endswith("_") and not name.endswith("__") and len(args) > 0
+    target = args[0] if args and changes_first(name) else None
     for tensor, ids, rows, version in fetched:
-        if rows._version != version or (changes_first and args[0] is rows):
+        if rows._version != version or target is rows:
             tensor._store(ids, rows)
             result = tensor if result is rows else result
-        elif not rows.requires_grad and _shares_memory(result, rows):
-            tensor.source.lend(ids, rows)
+        else:
+            result = _lend(result, tensor.source, ids, rows)
     return result
+
+
+def _check_new_data(tensor: torch.Tensor, data: torch.Tensor) -> bool:
+    """Setting an ordinary tensor's `data` asks this, and nothing else, of a virtual one."""
+    if isinstance(data, VirtualTensor) and not isinstance(tensor, VirtualTensor):
+        if is_converting_module():
+            return False
+        raise RefusedError(
+            f"{data.source.title} has no memory that another tensor's .data could share; give "
+            "that a clone()"
+        )
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_SUBCLASS_KEY)):
+        return bool(torch._has_compatible_shallow_copy_type(tensor, data))
+
+
+# Only calls with a subclass that has its own __torch_dispatch__ come by this key.
+_SUBCLASS_KEY = torch._C.DispatchKey.PythonTLSSnapshot
+_library = torch.library.Library("aten", "IMPL")
+_library.impl("_has_compatible_shallow_copy_type", _check_new_data, _SUBCLASS_KEY.name)

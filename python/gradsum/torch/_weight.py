@@ -1,5 +1,6 @@
 """The parameter that stands for a table."""
 
+import sys
 import weakref
 from typing import Any
 
@@ -11,14 +12,8 @@ from gradsum import Constant, Normal, RefusedError, Uniform
 from gradsum.torch import _lookups
 from gradsum.torch._gradient import TableGradient, make_gradient
 from gradsum.torch._rows import TableRows
-from gradsum.torch._virtual import (
-    Function,
-    Keywords,
-    VirtualTensor,
-    as_plain_tensor,
-    is_converting_module,
-    make_virtual,
-)
+from gradsum.torch._source import Function, Keywords, as_plain_tensor
+from gradsum.torch._virtual import VirtualTensor, is_converting_module, make_virtual
 
 _LOOKUPS: dict[Function, Function] = {
     functional.embedding: _lookups.embedding,
@@ -29,6 +24,8 @@ _UPDATES = frozenset(["add_", "sub_", "__iadd__", "__isub__"])
 _LIKE = frozenset(["empty_like", "full_like", "ones_like", "rand_like", "randn_like", "zeros_like"])
 # These, and so the functions of torch.nn.init that call them, need no rows.
 _FILLS = frozenset(["constant_", "fill_", "kaiming_uniform_", "normal_", "uniform_", "zero_"])
+# These read all gradients, and then decide for all of them.
+_JUDGES = frozenset(["torch.amp.grad_scaler", "torch.nn.utils.clip_grad"])
 
 
 class TableWeight(VirtualTensor):
@@ -47,6 +44,9 @@ class TableWeight(VirtualTensor):
     # Optimizers read and set it several times a step, and this way is the shorter.
     @property
     def grad(self) -> torch.Tensor | None:
+        trainer = self.source.trainer
+        if trainer.size > 1 and sys._getframe(1).f_globals.get("__name__") in _JUDGES:
+            trainer.team.reduce_assigned(self)
         with as_plain_tensor():
             return _get_grad(self)
 
@@ -67,7 +67,9 @@ class TableWeight(VirtualTensor):
     def operate(self, name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
         if func in (torch.autograd.grad, torch.autograd.backward):
             return _differentiate(func, args, kwargs)
-        if name in ("register_hook", "register_post_accumulate_grad_hook"):
+        # A view of itself is how PyTorch finds a parameter's node in the graph, to hook it.
+        finds_node = name == "view_as" and args[0] is args[-1] and self.requires_grad
+        if finds_node or name in ("register_hook", "register_post_accumulate_grad_hook"):
             self.source.is_hooked = True
             with as_plain_tensor():
                 return func(*args, **kwargs)
@@ -93,7 +95,12 @@ class TableWeight(VirtualTensor):
             return super().dispatch(name, func, args, kwargs)
         numbers = [float(each) for each in args[1:]]
         kinds: dict[str, Function] = {"normal_": Normal, "uniform_": Uniform}
-        self.source.initialise(kinds.get(name, Constant)(*numbers))
+        seed = 0
+        if name in kinds:
+            generator = kwargs.get("generator")
+            device = "cpu" if generator is None else generator.device
+            seed = int(torch.randint(2**62, (), generator=generator, device=device))
+        self.source.initialise(kinds.get(name, Constant)(*numbers), seed)
         return self
 
     def snapshot(self, operation: str) -> torch.Tensor:
@@ -114,6 +121,18 @@ class TableWeight(VirtualTensor):
                 "rest of the model with its state_dict()"
             )
         return super().__reduce_ex__(protocol)
+
+    def _release_views(self) -> None:
+        rows = self.source
+        rows.settle_loans(rows)
+        for key in list(rows.aliases):
+            alias = rows.aliases.pop(key, None)
+            if (
+                alias is not None
+                and alias is not self
+                and not isinstance(alias, torch.nn.Parameter)
+            ):
+                torch.utils.swap_tensors(alias, alias.snapshot("setting .data"))
 
     def _update(self, func: Function, change: TableGradient, kwargs: Keywords) -> torch.Tensor:
         """For an optimizer that is written out by hand, as `weight -= lr * weight.grad`."""
@@ -164,6 +183,18 @@ def bind(weight: TableWeight) -> None:
     """Makes it the parameter of its rows."""
     weight.source.weight = weakref.ref(weight)
     weight.source.trainer.add(weight)
+
+
+def require_bound(weight: TableWeight) -> None:
+    """For one that is to be trained. It may have been made of another, as by torch.nn.Parameter."""
+    if weight.source.weight() is None:
+        bind(weight)
+    elif weight.source.weight() is not weight:
+        raise RefusedError(
+            f"{weight.source.title} has a parameter already, and a second one on its rows cannot "
+            "be trained. Tie the modules with `new.weight = old.weight`, or make the new one of "
+            "`old.weight.detach().clone()`"
+        )
 
 
 def _differentiate(func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:

@@ -1,0 +1,206 @@
+"""The rows behind a virtual tensor, and the copies of them that stand in for PyTorch's views."""
+
+import weakref
+import zlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from gradsum import RefusedError
+
+#: Inside it a tensor of one of our subclasses is used as any tensor is.
+as_plain_tensor = torch._C.DisableTorchFunctionSubclass
+
+Function = Callable[..., Any]
+Keywords = dict[str, Any]
+
+
+def checksum(tensor: torch.Tensor, start: int = 0) -> int:
+    return zlib.crc32(as_bytes(tensor).numpy(), start)
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+
+
+class RowSource:
+    """What a virtual tensor and its aliases stand for."""
+
+    title: str
+    height: int | None
+    dim: int
+    whole_bytes_max: int
+    #: NumPy arrays of lent rows, and what those rows' checksum was. Nothing tells of a write there.
+    arrays: tuple[tuple["Loan", np.ndarray, int], ...] = ()
+
+    def read(self, ids: torch.Tensor) -> torch.Tensor:
+        """New float32 rows on the host."""
+        raise NotImplementedError
+
+    def write(self, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        """`ids` are distinct, and on the host."""
+        raise NotImplementedError
+
+    def edition(self) -> Hashable:
+        """It differs whenever the rows may."""
+        raise NotImplementedError
+
+    def note_loan(self, loan: "Loan") -> None:
+        """For a source that may have to settle its loans."""
+
+    def note_alias(self, alias: torch.Tensor) -> None:
+        """Likewise."""
+
+    def fits(self) -> bool:
+        """Whether all rows may be brought into this process."""
+        return self.height is not None and 4 * self.height * self.dim <= self.whole_bytes_max
+
+    def all_ids(self, operation: str) -> torch.Tensor:
+        if self.fits():
+            return torch.arange(self.height, device="cpu")
+        size = "takes any id"
+        if self.height is not None:
+            size = f"has more than whole_bytes_max, {self.whole_bytes_max} bytes"
+        raise RefusedError(
+            f"{operation} needs all rows of {self.title}, which {size}. Index the rows that you "
+            "need, as in weight[ids]; for a penalty, use those or the optimizer's weight_decay"
+        )
+
+    def collect_arrays(self) -> None:
+        """Stores what was written to them. A later write would be lost, so it is made to raise."""
+        arrays, self.arrays = self.arrays, ()
+        for loan, array, before in arrays:
+            array.flags.writeable = False
+            if checksum(loan.rows) != before:
+                loan.store(loan.rows)
+
+
+class Loan:
+    """Rows that were just read. Views of them follow the source, and a write goes back to it."""
+
+    def __init__(self, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> None:
+        self.source: RowSource | None = source
+        self.ids, self.rows = ids, rows
+        self._edition = source.edition()
+        source.note_loan(self)
+
+    def lend(self, result: Any) -> Any:
+        """`result`, with all in it that shares the rows' memory tied to the source."""
+        return tree_map(self._tie, result)
+
+    def refresh(self) -> None:
+        if self.source is not None and (now := self.source.edition()) != self._edition:
+            with torch.inference_mode(False), torch.no_grad():
+                self.rows.copy_(self.source.read(self.ids))
+            self._edition = now
+
+    def store(self, view: torch.Tensor) -> None:
+        """The rows that an ordinary `view` of them reaches."""
+        if self.source is None or view.numel() == 0:
+            return
+        reach = sum((size - 1) * step for size, step in zip(view.shape, view.stride(), strict=True))
+        first, last = (
+            each * view.element_size() // self.rows[0].nbytes
+            for each in (view.storage_offset(), view.storage_offset() + reach)
+        )
+        self._edition = None  # If the write is refused, the next use reads the rows again.
+        self.source.write(self.ids[first : last + 1], self.rows[first : last + 1])
+        self._edition = self.source.edition()
+
+    def settle(self) -> None:
+        """From now on its views are ordinary memory."""
+        self.refresh()
+        self.source = None
+
+    def _tie(self, value: Any) -> Any:
+        if self.source is None or not shares_memory(value, self.rows):
+            return value
+        if isinstance(value, np.ndarray):
+            self.source.arrays += ((self, value, checksum(self.rows)),)
+        elif not value.requires_grad:
+            value = value.as_subclass(LentTensor)
+            value.loan = self
+        return value
+
+
+Loans = weakref.WeakSet[Loan]
+
+
+class LentTensor(torch.Tensor):
+    """A view of a loan's rows."""
+
+    loan: Loan
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
+    ) -> Any:
+        if any(hasattr(each, "allreduced") for each in types):
+            return NotImplemented  # The virtual tensor comes first.
+        name = func.__name__
+        views = [each for each in tree_leaves((args, kwargs)) if type(each) is LentTensor]
+        loans = dict.fromkeys(each.loan for each in views)
+        for loan in () if name == "__get__" else loans:
+            loan.refresh()
+        with as_plain_tensor():
+            versions = list(map(_version_of, views))
+            result = func(*args, **kwargs or {})
+            for view, version in zip(views, versions, strict=True):
+                is_target = version is None and args and args[0] is view and changes_first(name)
+                if is_target or _version_of(view) != version:
+                    view.loan.store(view)
+            for loan in loans:
+                result = loan.lend(result)
+        return result
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return repr(ordinary(self))
+
+    def __format__(self, specification: str) -> str:
+        return format(ordinary(self), specification)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return ordinary(self).clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return ordinary(self).__reduce_ex__(protocol)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "_is_param":
+            return super().__setattr__(name, value)
+        # torch.nn.Parameter has been made of it, which is to train on rows of its own.
+        own = ordinary(self).detach().clone()
+        del self.loan
+        self.__class__ = torch.nn.Parameter
+        self.data = own
+
+
+def ordinary(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, up to date, and no longer tied to a source."""
+    if type(tensor) is not LentTensor:
+        return tensor
+    tensor.loan.refresh()
+    with as_plain_tensor():
+        return tensor.as_subclass(torch.Tensor)
+
+
+def changes_first(name: str) -> bool:
+    """Whether PyTorch's function of that name writes to its first argument."""
+    if name.startswith("__"):
+        return name in ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__")
+    return name.endswith("_")
+
+
+def shares_memory(value: Any, rows: torch.Tensor) -> bool:
+    if isinstance(value, np.ndarray):
+        return rows.is_cpu and 0 <= value.ctypes.data - rows.data_ptr() < rows.nbytes
+    if type(value) is not torch.Tensor or value.layout != torch.strided:
+        return False
+    return bool(value.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr() != 0)
+
+
+def _version_of(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
