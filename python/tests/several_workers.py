@@ -203,6 +203,178 @@ def distributed_data_parallel_doubles_no_gradient(worker, folder):
         assert_same(model, plain)
 
 
+def clipped(model, optimizer, losses, parameters=None):
+    norms = []
+    for loss in losses:
+        optimizer.zero_grad()
+        loss(model).backward()
+        norms.append(nn.utils.clip_grad_norm_(parameters or model.parameters(), 0.01))
+        optimizer.step()
+    return norms
+
+
+class Parts(nn.Module):
+    """Worker 1's batches use one table, and nothing else."""
+
+    def __init__(self, has_dense):
+        super().__init__()
+        torch.manual_seed(0)
+        self.head = nn.Linear(3, 1) if has_dense else nn.Identity()
+        self.a, self.b = nn.Embedding(12, 3), nn.Embedding(12, 3)
+
+    def forward(self, ids, rank):
+        return (self.b(ids) if rank else self.head(self.a(ids) * self.b(ids))).square().mean()
+
+
+@case
+def clipping_counts_what_only_another_worker_has_used(worker, folder):
+    for has_dense, is_wrapped in ((True, False), (False, False), (False, True)):
+        plain, model = Parts(has_dense), gt.distribute(Parts(has_dense), worker)
+        both = [lambda m, n=n: (m(batch(n), 0) + m(batch(n), 1)) / 2 for n in range(3)]
+        own = [lambda m, n=n: m(batch(n), worker.rank()) for n in range(3)]
+        wrapped = nn.parallel.DistributedDataParallel(model) if is_wrapped else model
+        assert_close(
+            clipped(wrapped, optim.SGD(model.parameters(), 1), own),
+            clipped(plain, optim.SGD(plain.parameters(), 1), both),
+        )
+        assert_same(model, plain)
+
+
+@case
+def clipping_counts_layers_that_are_new_unfrozen_or_outside_the_call(worker, folder):
+    def run(is_ours):
+        model, norms = make_model(), []
+        model.scale.requires_grad_(False)
+        head = model.head.requires_grad_(False)
+        if is_ours:
+            gt.distribute(model.items, worker), gt.distribute(model.tags, worker)
+        share = (lambda ids: half(worker, ids)) if is_ours else lambda ids: ids
+        for number, change in enumerate(
+            [head.requires_grad_, model.scale.requires_grad_, lambda: None]
+        ):
+            change()
+            model.head = copy.deepcopy(head) if number == 2 else head
+            losses = [lambda m, n=number: m(share(batch(n)))]
+            norms += clipped(model, optim.SGD(model.parameters(), 1), losses)
+        return model, norms
+
+    (model, norms), (plain, expected) = run(True), run(False)
+    assert_close(norms, expected)
+    assert_same(model, plain)
+
+
+@case
+def clipping_counts_gradients_that_were_assigned(worker, folder):
+    plain, model = make_model(), gt.distribute(make_model(), worker)
+    for each, ids in ((plain, batch(0)), (model, half(worker, batch(0)))):
+        parameters = list(each.parameters())
+        for p, gradient in zip(parameters, torch.autograd.grad(each(ids), parameters), strict=True):
+            p.grad = gradient
+        nn.utils.clip_grad_norm_(parameters, 0.01)
+        optim.SGD(parameters, 1).step()
+    assert_same(model, plain)
+
+
+@case
+def one_worker_may_log_a_gradient_while_the_other_waits_elsewhere(worker, folder):
+    for is_wrapped in (False, True):
+        plain, model = make_model(), gt.distribute(make_model(), worker)
+        wrapped = nn.parallel.DistributedDataParallel(model) if is_wrapped else model
+        optimizers = [optim.SGD(each.parameters(), 0.1) for each in (plain, model)]
+        for number in range(4):
+            train(plain, optimizers[0], [batch(number)])
+            optimizers[1].zero_grad()
+            wrapped(half(worker, batch(number))).backward()
+            if number % 2 == 0:
+                if worker.rank() == 0:
+                    assert_close(model.tags.weight.grad.norm(), plain.tags.weight.grad.norm())
+                torch.distributed.all_reduce(torch.ones(1))
+            optimizers[1].step()
+            if number % 2 == 1 and worker.rank() == 0:
+                assert_close(model.tags.weight.grad.norm(), plain.tags.weight.grad.norm())
+        torch.distributed.barrier()
+        assert_same(model, plain)
+
+
+@case
+def a_barrier_of_pytorchs_ends_an_uneven_epoch_and_strands_no_writer(worker, folder):
+    plain, model = make_model(), gt.distribute(make_model(), worker)
+    for each in (plain, model):
+        each.tags.weight.data[0].zero_()
+    saved = copy.deepcopy(model.state_dict()) if worker.rank() == 0 else None
+    torch.distributed.barrier()
+    train(plain, optim.SGD(plain.parameters(), 0.1), [torch.cat([batch(0), batch(1)]), batch(2)])
+    train(model, optim.SGD(model.parameters(), 0.1), map(batch, range(worker.rank(), 3, 2)))
+    torch.distributed.barrier()
+    assert_same(model, plain)
+    with pytest.raises(gs.RefusedError, match="worker 0 writes to a table's weight"):
+        model.load_state_dict(saved) if worker.rank() == 0 else torch.distributed.barrier()
+
+
+@case
+def a_worker_that_runs_out_of_batches_loses_no_accumulated_gradient(worker, folder):
+    def step(model, optimizer):
+        nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    plain, model = make_model(), gt.distribute(make_model(), worker)
+    plain_optimizer, optimizer = (optim.SGD(each.parameters(), 1) for each in (plain, model))
+    for _ in range(2):
+        (sum(plain(batch(number)) for number in range(3)) / 2).backward()
+        step(plain, plain_optimizer)
+        for number in range(worker.rank(), 3, 2):
+            model(batch(number)).backward()
+            if number == 2:
+                step(model, optimizer)
+        worker.barrier()
+        assert_same(model, plain)
+
+    # Worker 0 alone carries a gradient into the next epoch.
+    (sum(plain(batch(number)) for number in range(3)) / 2).backward()
+    step(plain, plain_optimizer)
+    if worker.rank() == 0:
+        model(batch(2)).backward()
+    worker.barrier()
+    model(batch(worker.rank())).backward()
+    step(model, optimizer)
+    assert_same(model, plain)
+
+
+@case
+def a_scaler_that_has_waited_catches_up(worker, folder):
+    def run(model, epochs):
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        scaler = torch.amp.GradScaler("cpu", growth_interval=1)
+        for batches in epochs:
+            for ids in batches:
+                optimizer.zero_grad()
+                scaler.scale(model(ids)).backward()
+                scaler.step(optimizer)
+                scaler.update()
+            worker.barrier()
+        return model, scaler.get_scale()
+
+    plain, scale = run(make_model(), [[torch.cat([batch(0), batch(1)]), batch(2)]] * 2)
+    own = [batch(number) for number in range(worker.rank(), 3, 2)]
+    model, own_scale = run(gt.distribute(make_model(), worker), [own] * 2)
+    assert own_scale == scale
+    assert_same(model, plain)
+
+
+@case
+def gradients_that_are_never_cleared_grow_as_in_one_process(worker, folder):
+    plain, model = make_model(), gt.distribute(make_model(), worker)
+    for each in (plain, model):
+        optimizer = optim.SGD(each.parameters(), 0.1)
+        for number in range(4):
+            if number != 2:
+                each(batch(number) if each is plain else half(worker, batch(number))).backward()
+            nn.utils.clip_grad_norm_(each.parameters(), 0.3 / (1 + number))
+            optimizer.step()
+    assert_same(model, plain)
+
+
 @case
 def random_loops_follow_one_process(worker, folder):
     for seed in range(int(sys.argv[2])):

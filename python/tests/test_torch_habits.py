@@ -3,6 +3,7 @@
 import copy
 import io
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -395,3 +396,68 @@ def test_a_compiled_model_trains_and_a_traced_one_is_refused(worker, form):
     assert_same(ours, plain)
     with pytest.raises(gs.RefusedError, match="to_plain"):
         torch.jit.trace(ours, batch(0))
+
+
+def hook_the_optimizer(model):
+    def before(optimizer, args, kwargs):
+        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.param_groups[0]["lr"] *= 2
+
+    optimizer = optim.SGD(model.parameters(), 1)
+    for number in range(3):
+        model(batch(number)).backward()
+        optimizer.step()
+        if number == 0:
+            optimizer.register_step_pre_hook(before)
+            optimizer.register_step_post_hook(lambda *_: optimizer.zero_grad())
+
+
+def freeze_before_backward(model):
+    loss = model(batch(0))
+    model.tags.requires_grad_(False)
+    loss.backward()
+    optim.SGD(model.parameters(), 1).step()
+
+
+def step_one_optimizer_twice(model):
+    first, second = (optim.Adagrad(each.parameters(), 0.1) for each in (model.items, model.tags))
+    model(batch(0)).backward()
+    for each in (first, first, second):
+        each.step()
+
+
+def run_backward_in_threads(model):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: (model.tags(batch(n)).sum() / 100).backward(), range(400)))
+    optim.SGD(model.parameters(), 0.1).step()
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [hook_the_optimizer, freeze_before_backward, step_one_optimizer_twice, run_backward_in_threads],
+)
+def test_a_rare_loop_has_pytorchs_result(worker, loop):
+    ours, plain = pair(worker)
+    loop(ours), loop(plain)
+    assert_same(ours, plain)
+
+
+def test_hooks_and_a_gradient_from_before_distribute_are_kept(worker):
+    def triple(parameter):
+        parameter.grad.mul_(3)
+
+    ours, plain = make_model(), make_model()
+    for model in (ours, plain):
+        model(batch(0)).backward()
+        doubling = model.tags.weight.register_hook(lambda gradient: 2 * gradient)
+        model.items.weight.register_post_accumulate_grad_hook(triple)
+        if model is ours:
+            gt.distribute(model, worker)
+        model(batch(1)).backward()
+        doubling.remove()
+        seen = []
+        torch.autograd.graph.register_multi_grad_hook([model.tags.weight], seen.append)
+        model(batch(2)).backward()
+        optim.SGD(model.parameters(), 1).step()
+        assert len(seen) == 1
+    assert_same(ours, plain)

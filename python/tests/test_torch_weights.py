@@ -265,3 +265,39 @@ def test_several_tables_are_pulled_in_one_call(serve):
             assert_close(got, table.pull(ids), atol=0, rtol=0)
         with pytest.raises(gs.RefusedError, match="100"):
             worker.pull([(a, [1]), (b, [100])])
+
+
+def test_a_large_tables_initialisation_follows_pytorchs_seed(worker):
+    def first_row(seed=None):
+        if seed is not None:
+            torch.manual_seed(seed)
+        return nn.init.normal_(model.weight)[1].tolist()
+
+    model = gt.distribute(nn.Embedding(9, 4), worker, whole_bytes_max=0)
+    assert first_row(1) == first_row(1) != first_row() != first_row(2) != first_row(1)
+
+
+def test_a_large_table_refuses_the_state_of_another_table_or_of_other_rows(worker):
+    model, other = huge(worker), huge(worker)
+    model.load_state_dict(other.state_dict())
+    with pytest.raises(gs.RefusedError, match="belongs with another table"):
+        model(torch.tensor([1]))
+    saved = other.state_dict()
+    other.weight.data[3] = 1
+    other.load_state_dict(saved)
+    with pytest.raises(gs.RefusedError, match="before or after a write"):
+        other(torch.tensor([1]))
+
+
+def test_on_the_meta_device_a_module_initialises_its_table_and_nothing_stays_unset(worker):
+    class Sevens(nn.Embedding):
+        def reset_parameters(self):
+            nn.init.constant_(self.weight, 7)
+
+    with torch.device("meta"):
+        sevens, model, layer = Sevens(HUGE, 2), make_model(), nn.Linear(2, 2)
+        layer.gain = nn.Parameter(torch.ones(2))
+    assert gt.distribute(sevens, worker).weight[5].tolist() == [7, 7]
+    for each, name in ((model, "scale"), (layer, "gain")):
+        with pytest.raises(gs.RefusedError, match=f"{name} is on the meta device"):
+            gt.distribute(each, worker)

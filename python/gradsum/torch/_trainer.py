@@ -199,7 +199,7 @@ class Trainer(Companion):
                 rows.collect_arrays()
 
     def _settle_loans(self) -> None:
-        """So a state_dict outlives the worker. One that cannot be settled raises when it is used."""
+        """So a state_dict outlives the worker. One that this fails for raises when it is used."""
         for loan in list(self.loans):
             with suppress(RefusedError):
                 loan.settle()
