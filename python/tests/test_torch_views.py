@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -168,6 +169,17 @@ def turn_momentum_off_and_on(model):
 def test_a_use_of_shared_memory_has_pytorchs_result(worker, use):
     ours, plain = pair(worker)
     assert_close(use(ours), use(plain), atol=2e-5, rtol=1e-4)
+    assert_same(ours, plain)
+
+
+def test_views_of_weights_train_in_a_compiled_model(worker):
+    def loss(model, ids):
+        rows = model.items(ids) + model.tags.weight[:4]
+        return (rows.tanh() @ model.items.weight.T).logsumexp(-1).mean()
+
+    ours, plain = pair(worker)
+    for model, run in ((ours, torch.compile(loss, backend="aot_eager")), (plain, loss)):
+        train(partial(run, model), optim.SGD(model.parameters(), 0.1), map(batch, range(3)))
     assert_same(ours, plain)
 
 

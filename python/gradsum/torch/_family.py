@@ -99,8 +99,13 @@ def _for_reducer(reference: Callable[[], Any]) -> tuple[list[torch.Tensor], list
     ddp = reference()
     parameters, are_sparse = type(ddp)._build_params_for_reducer(ddp)
     if not parameters:
+        ddp._build_debug_param_to_name_mapping = _no_names
         return [torch.nn.Parameter(torch.zeros(1, device=ddp.device))], [False]
     return parameters, are_sparse
+
+
+def _no_names(parameters: object) -> dict[int, str]:
+    return {}
 
 
 def _before_ddp(ddp: DistributedDataParallel, args: object) -> None:

@@ -17,6 +17,8 @@ as_plain_tensor = torch._C.DisableTorchFunctionSubclass
 Function = Callable[..., Any]
 Keywords = dict[str, Any]
 
+VIEW_PROPERTIES = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
+
 
 def checksum(tensor: torch.Tensor, start: int = 0) -> int:
     return zlib.crc32(as_bytes(tensor).numpy(), start)
@@ -83,7 +85,7 @@ class Loan:
 
     def __init__(self, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> None:
         self.source: RowSource | None = source
-        self.ids, self.rows = ids, rows
+        self.ids, self.rows = ids, rows.detach()
         self._edition = source.edition()
         source.note_loan(self)
 
@@ -93,7 +95,7 @@ class Loan:
 
     def refresh(self) -> None:
         if self.source is not None and (now := self.source.edition()) != self._edition:
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.inference_mode(False):
                 self.rows.copy_(self.source.read(self.ids))
             self._edition = now
 
@@ -102,9 +104,9 @@ class Loan:
         if self.source is None or view.numel() == 0:
             return
         reach = sum((size - 1) * step for size, step in zip(view.shape, view.stride(), strict=True))
+        start = view.data_ptr() - self.rows.data_ptr()
         first, last = (
-            each * view.element_size() // self.rows[0].nbytes
-            for each in (view.storage_offset(), view.storage_offset() + reach)
+            each // self.rows[0].nbytes for each in (start, start + reach * view.element_size())
         )
         self._edition = None  # If the write is refused, the next use reads the rows again.
         self.source.write(self.ids[first : last + 1], self.rows[first : last + 1])
@@ -120,7 +122,7 @@ class Loan:
             return value
         if isinstance(value, np.ndarray):
             self.source.arrays += ((self, value, checksum(self.rows)),)
-        elif not value.requires_grad:
+        else:
             value = value.as_subclass(LentTensor)
             value.loan = self
         return value
@@ -135,15 +137,19 @@ class LentTensor(torch.Tensor):
     loan: Loan
 
     @classmethod
+    @torch._disable_dynamo
     def __torch_function__(
         cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
     ) -> Any:
         if any(hasattr(each, "allreduced") for each in types):
             return NotImplemented  # The virtual tensor comes first.
         name = func.__name__
+        if name == "__get__" and getattr(func.__self__, "__name__", None) not in VIEW_PROPERTIES:
+            with as_plain_tensor():
+                return func(*args)
         views = [each for each in tree_leaves((args, kwargs)) if type(each) is LentTensor]
         loans = dict.fromkeys(each.loan for each in views)
-        for loan in () if name == "__get__" else loans:
+        for loan in loans:
             loan.refresh()
         with as_plain_tensor():
             versions = list(map(_version_of, views))

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradsum import RefusedError
 from gradsum.torch._source import (
+    VIEW_PROPERTIES,
     Function,
     Keywords,
     Loan,
@@ -26,7 +27,6 @@ _ABOUT_METADATA = frozenset(
     is_floating_point is_inference is_neg is_shared ndimension nelement numel requires_grad_
     retain_grad size storage_offset stride untyped_storage""".split()  # noqa: SIM905
 )
-_PROPERTIES_OF_ROWS = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
 _CONVERSIONS = frozenset(["to", "cpu", "cuda", "float", "double", "half", "bfloat16", "contiguous"])
 
 
@@ -76,15 +76,13 @@ class VirtualTensor(torch.Tensor):
         name = func.__name__
         if name in _ABOUT_METADATA:
             attribute = getattr(getattr(func, "__self__", None), "__name__", None)
-            if attribute not in _PROPERTIES_OF_ROWS or (
-                name == "__set__" and is_converting_module()
-            ):
+            if attribute not in VIEW_PROPERTIES or (name == "__set__" and is_converting_module()):
                 with as_plain_tensor():
                     return func(*args, **kwargs or {})
             if name == "__set__":
                 return args[0]._replace_rows(args[1])
             name = attribute
-        return _first_virtual(args, kwargs).operate(name, func, args, kwargs or {})
+        return _operate(name, func, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(
@@ -202,6 +200,11 @@ def _ascending(indices: tuple[int, int, int]) -> tuple[int, int, int]:
     return start, max(start, stop), step
 
 
+@torch._disable_dynamo
+def _operate(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    return _first_virtual(args, kwargs).operate(name, func, args, kwargs)
+
+
 def _first_virtual(args: tuple[Any, ...], kwargs: Keywords | None) -> VirtualTensor:
     for each in args:
         if isinstance(each, VirtualTensor):
@@ -216,7 +219,7 @@ def is_converting_module() -> bool:
     It replaces a parameter by its conversion, which must then be the same rows and not a copy.
     """
     frame = sys._getframe(1)
-    for _ in range(8):
+    for _ in range(12):
         if frame.f_code is torch.nn.Module._apply.__code__:
             return True
         frame = frame.f_back or frame
@@ -229,7 +232,7 @@ def _stands_for_tuple(index: list[Any]) -> bool:
 
 
 def _lend(result: Any, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> Any:
-    if rows.requires_grad or not any(shares_memory(each, rows) for each in tree_leaves(result)):
+    if not any(shares_memory(each, rows) for each in tree_leaves(result)):
         return result
     return Loan(source, ids, rows).lend(result)
 
