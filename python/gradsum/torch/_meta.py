@@ -23,7 +23,7 @@ def require_initialisers(model: torch.nn.Module, tables: Container[int]) -> None
 def materialise(model: torch.nn.Module, tables: list[TableWeight], trainer: Trainer) -> None:
     """`tables` are those that their modules are to initialise."""
     wanting = set(map(id, tables))
-    made = set()
+    made: set[int] = set()
     # Inner modules first, as their constructors ran.
     for module in reversed(list(model.modules())):
         if hasattr(module, "_plain_class"):

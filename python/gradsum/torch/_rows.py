@@ -138,7 +138,7 @@ class TableRows(RowSource):
         )
 
     def edition(self) -> Hashable:
-        self.prepare()
+        self.trainer.before_read()
         worker = self.table.worker
         return worker._session.read(worker._core.steps), self.trainer.loads, self._writes
 

@@ -25,7 +25,7 @@ def share(exchange: Exchange, weights: list[Any], contributors: int, is_idle: bo
 
 def recall(exchange: Exchange, replica: Replica) -> None:
     """As share, for those that have been applied. Other workers may have dropped theirs since."""
-    weights = [slot.parameter() if slot.is_table else None for slot in replica.slots]
+    weights: list[Any] = [slot.parameter() if slot.is_table else None for slot in replica.slots]
     own = [each is not None and each.source.last_push is not None for each in weights]
     counts = exchange.allreduce(torch.tensor(own, dtype=torch.int32, device="cpu")).tolist()
     gone = torch.tensor([each is None for each in weights], dtype=torch.int32, device="cpu")

@@ -144,7 +144,7 @@ class LentTensor(torch.Tensor):
         if any(hasattr(each, "allreduced") for each in types):
             return NotImplemented  # The virtual tensor comes first.
         name = func.__name__
-        if name == "__get__" and getattr(func.__self__, "__name__", None) not in VIEW_PROPERTIES:
+        if name == "__get__" and attribute_of(func) not in VIEW_PROPERTIES:
             with as_plain_tensor():
                 return func(*args)
         views = [each for each in tree_leaves((args, kwargs)) if type(each) is LentTensor]
@@ -176,7 +176,8 @@ class LentTensor(torch.Tensor):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "_is_param":
-            return super().__setattr__(name, value)
+            super().__setattr__(name, value)
+            return
         # torch.nn.Parameter has been made of it, which is to train on rows of its own.
         own = ordinary(self).detach().clone()
         del self.loan
@@ -193,6 +194,11 @@ def ordinary(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.as_subclass(torch.Tensor)
 
 
+def attribute_of(accessor: Function) -> str:
+    """The name of the property that a `__get__` or a `__set__` is of."""
+    return getattr(getattr(accessor, "__self__", None), "__name__", "")
+
+
 def changes_first(name: str) -> bool:
     """Whether PyTorch's function of that name writes to its first argument."""
     if name.startswith("__"):
@@ -202,7 +208,7 @@ def changes_first(name: str) -> bool:
 
 def shares_memory(value: Any, rows: torch.Tensor) -> bool:
     if isinstance(value, np.ndarray):
-        return rows.is_cpu and 0 <= value.ctypes.data - rows.data_ptr() < rows.nbytes
+        return bool(rows.is_cpu and 0 <= value.ctypes.data - rows.data_ptr() < rows.nbytes)
     if type(value) is not torch.Tensor or value.layout != torch.strided:
         return False
     return bool(value.untyped_storage().data_ptr() == rows.untyped_storage().data_ptr() != 0)

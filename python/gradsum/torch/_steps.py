@@ -96,8 +96,8 @@ class Driver:
                     if id(weight) not in self._rates:
                         self.hold(optimizer, group)
                     tables.append(rows)
-                    if gradient is not None:
-                        gradients.append((held_by(weight), group))
+                    if held := held_by(weight):
+                        gradients.append((held, group))
                         # A tensor of the user's stays the gradient, and may be filled again.
                         shown.append((weight, weight.grad if rows.has_own_optimizer else gradient))
         for rows in tables:

@@ -16,6 +16,7 @@ from gradsum.torch._source import (
     Loan,
     RowSource,
     as_plain_tensor,
+    attribute_of,
     changes_first,
     shares_memory,
 )
@@ -75,7 +76,7 @@ class VirtualTensor(torch.Tensor):
     ) -> Any:
         name = func.__name__
         if name in _ABOUT_METADATA:
-            attribute = getattr(getattr(func, "__self__", None), "__name__", None)
+            attribute = attribute_of(func)
             if attribute not in VIEW_PROPERTIES or (name == "__set__" and is_converting_module()):
                 with as_plain_tensor():
                     return func(*args, **kwargs or {})
