@@ -9,7 +9,7 @@ from gradsum import RefusedError
 from gradsum._native import core
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._source import Function, Keywords, RowSource, as_plain_tensor, ordinary
+from gradsum.torch._source import Function, Keywords, RowSource, as_plain_tensor, get_grad, ordinary
 from gradsum.torch._virtual import VirtualTensor, make_virtual
 
 Change = Callable[[torch.Tensor], torch.Tensor]
@@ -263,7 +263,7 @@ def held_by(weight: Any) -> Held | None:
 
     For use inside as_plain_tensor.
     """
-    gradient = weight.grad
+    gradient = get_grad(weight)
     if gradient is None:
         return None
     if type(gradient) is not TableGradient or gradient.source.rows is not weight.source:

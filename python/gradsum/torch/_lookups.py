@@ -12,7 +12,7 @@ from gradsum._arrays import ABSENT
 from gradsum._native import core
 from gradsum.torch._gradient import TableGradient, held_by, make_gradient
 from gradsum.torch._rows import TableRows, adopt, borrow
-from gradsum.torch._source import as_plain_tensor
+from gradsum.torch._source import as_plain_tensor, set_grad
 
 _ID_DTYPES = (torch.int64, torch.int32)
 # Backward passes may run in several threads.
@@ -41,7 +41,7 @@ def _deliver(
             elif held := held_by(weight):
                 held.add([part])
             else:
-                weight.grad = make_gradient(weight, [part])
+                set_grad(weight, make_gradient(weight, [part]))
     return results
 
 

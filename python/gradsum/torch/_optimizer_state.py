@@ -5,10 +5,10 @@ count, virtual tensors and the table's `state_number`. Any other entry is a new 
 loaded or edited, and replaces the servers' state at the next step.
 """
 
+import array
 import weakref
 from typing import Any
 
-import numpy as np
 import torch
 
 from gradsum import RefusedError
@@ -34,7 +34,8 @@ def is_on_servers(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entr
     for key in rows.state_keys:
         if type(entry.get(key)) is not StateTensor:
             return False
-    return rows.has_own_optimizer or float(entry.get("step", 0)) == rows.state_steps
+    is_counted = entry.get("step") is rows.step_tensor and rows.shown_steps[0] == rows.state_steps
+    return is_counted or rows.has_own_optimizer
 
 
 def fetched(entry: Entry) -> Entry:
@@ -154,11 +155,12 @@ def claim(rows: TableRows, optimizer: torch.optim.Optimizer, steps: int, old: En
     rows.state_number += 1
     rows.state_owner, rows.rule = weakref.ref(optimizer), None
     rows.state_keys = () if rows.has_own_optimizer else state_keys(rows.table.optimizer)
-    rows.shown_steps = np.zeros(())
+    rows.shown_steps = array.array("d", [0])
+    rows.step_tensor = torch.frombuffer(rows.shown_steps, dtype=torch.float64).view(())
     rows.count_steps(steps)
     stub = {} if rows.has_own_optimizer else across_momentum(rows, old)
     stub |= {key: make_state_tensor(rows, key) for key in rows.state_keys}
-    stub |= {"step": torch.from_numpy(rows.shown_steps), _NUMBER_KEY: rows.state_number}
+    stub |= {"step": rows.step_tensor, _NUMBER_KEY: rows.state_number}
     optimizer.state[rows.weight()] = stub
 
 

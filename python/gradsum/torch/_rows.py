@@ -1,12 +1,12 @@
 """The rows that one parameter stands for, and what this worker knows of them."""
 
+import array
 import weakref
 import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import torch
 from torch._C import _from_dlpack, _to_dlpack
 
@@ -90,9 +90,10 @@ class TableRows(RowSource):
         self.state_owner: Any = lambda: None
         #: How often that state has been replaced. The owner's entry for the table repeats it.
         self.state_number = 0
-        #: The owner's count of steps, and the memory of the tensor that shows it in its entry.
+        #: The owner's count of steps. Its entry shows that in `step_tensor`, on `shown_steps`.
         self.state_steps = 0
-        self.shown_steps = np.zeros(())
+        self.shown_steps = array.array("d", [0])
+        self.step_tensor: torch.Tensor | None = None
         #: The keys under which that entry has the servers' state.
         self.state_keys: tuple[str, ...] = ()
         #: The rule that the servers were last given, if it is still known to hold.
@@ -218,7 +219,7 @@ class TableRows(RowSource):
             self.redefine(is_writer, optimizer=self.table.optimizer, steps=0, init=init, seed=seed)
 
     def count_steps(self, steps: int) -> None:
-        self.state_steps = self.shown_steps[...] = steps
+        self.state_steps = self.shown_steps[0] = steps
 
     def redefine(self, sends: bool, **settings: object) -> None:
         self.call(core.redefine, self.table._core, sends, **settings)

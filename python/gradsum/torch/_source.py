@@ -13,6 +13,8 @@ from gradsum import RefusedError
 
 #: Inside it a tensor of one of our subclasses is used as any tensor is.
 as_plain_tensor = torch._C.DisableTorchFunctionSubclass
+#: For use inside it, where they are faster than a subclass's own property.
+get_grad, set_grad = torch.Tensor.grad.__get__, torch.Tensor.grad.__set__
 
 Function = Callable[..., Any]
 Keywords = dict[str, Any]

@@ -19,7 +19,7 @@ from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._roll import Roll
 from gradsum.torch._rows import TableRows
 from gradsum.torch._rules import Group
-from gradsum.torch._source import as_plain_tensor
+from gradsum.torch._source import as_plain_tensor, get_grad, set_grad
 from gradsum.torch._trainer import Trainer
 from gradsum.torch._weight import TableWeight, require_bound
 
@@ -88,7 +88,7 @@ class Driver:
                 for weight in group["params"]:
                     if type(weight) is not TableWeight:
                         continue
-                    rows, gradient = weight.source, weight.grad
+                    rows, gradient = weight.source, get_grad(weight)
                     if rows.weight() is not weight:
                         if gradient is None:
                             continue
@@ -96,7 +96,7 @@ class Driver:
                     if id(weight) not in self._rates:
                         self.hold(optimizer, group)
                     tables.append(rows)
-                    if held := held_by(weight):
+                    if held := gradient is not None and held_by(weight):
                         gradients.append((held, group))
                         # A tensor of the user's stays the gradient, and may be filled again.
                         shown.append((weight, weight.grad if rows.has_own_optimizer else gradient))
@@ -111,12 +111,12 @@ class Driver:
         self._hidden = shown
         with as_plain_tensor():
             for weight, _ in shown:
-                weight.grad = None
+                set_grad(weight, None)
 
     def end(self, optimizer: torch.optim.Optimizer) -> None:
         with as_plain_tensor():
             for weight, gradient in self._hidden:
-                weight.grad = gradient
+                set_grad(weight, gradient)
         self._restore(optimizer)
 
     def _restore(self, optimizer: torch.optim.Optimizer) -> None:

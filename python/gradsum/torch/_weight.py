@@ -12,14 +12,13 @@ from gradsum import Constant, Normal, RefusedError, Uniform
 from gradsum.torch import _lookups
 from gradsum.torch._gradient import TableGradient, make_gradient
 from gradsum.torch._rows import TableRows
-from gradsum.torch._source import Function, Keywords, as_plain_tensor
+from gradsum.torch._source import Function, Keywords, as_plain_tensor, get_grad, set_grad
 from gradsum.torch._virtual import VirtualTensor, is_converting_module, make_virtual
 
 _LOOKUPS: dict[Function, Function] = {
     functional.embedding: _lookups.embedding,
     functional.embedding_bag: _lookups.embedding_bag,
 }
-_get_grad, _set_grad = torch.Tensor.grad.__get__, torch.Tensor.grad.__set__
 _UPDATES = frozenset(["add_", "sub_", "__iadd__", "__isub__"])
 _LIKE = frozenset(["empty_like", "full_like", "ones_like", "rand_like", "randn_like", "zeros_like"])
 # These, and so the functions of torch.nn.init that call them, need no rows.
@@ -48,12 +47,12 @@ class TableWeight(VirtualTensor):
         if trainer.size > 1 and sys._getframe(1).f_globals.get("__name__") in _JUDGES:
             trainer.team.reduce_assigned(self)
         with as_plain_tensor():
-            return _get_grad(self)
+            return get_grad(self)
 
     @grad.setter
     def grad(self, gradient: torch.Tensor | None) -> None:
         with as_plain_tensor():
-            _set_grad(self, gradient)
+            set_grad(self, gradient)
 
     @grad.deleter
     def grad(self) -> None:
