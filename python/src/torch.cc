@@ -29,7 +29,8 @@ void redefine(const Table& table, bool sends, const nb::kwargs& keywords) {
   TableState& state = *TableState::of(table);
   ps::Redefine change = {.table = state.number(), .optimizer = optimizer_in(given)};
   given.read("steps", change.optimizer_steps);
-  if (keywords.contains("init")) given.read("init", change.init.emplace()).read("seed", change.seed);
+  if (keywords.contains("init"))
+    given.read("init", change.init.emplace()).read("seed", change.seed);
   without_gil([&] { state.redefine(change, sends); });
 }
 

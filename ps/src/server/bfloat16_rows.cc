@@ -36,8 +36,7 @@ void prefetch(std::span<const float* const> rows, std::size_t place, std::size_t
 }  // namespace
 
 Bfloat16Rows::Bfloat16Rows(const TableOptions& table)
-    : width_(static_cast<std::size_t>(table.dim)),
-      key_(mix(~key_of(table.seed, table.name))) {}
+    : width_(static_cast<std::size_t>(table.dim)), key_(mix(~key_of(table.seed, table.name))) {}
 
 void Bfloat16Rows::read(const float* row, float* values) const {
   const auto* words = reinterpret_cast<const std::uint16_t*>(row);
