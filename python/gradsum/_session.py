@@ -85,9 +85,7 @@ class Session:
         elif error is not None and _endings.is_from_signal(error) and self._has_pushes():
             self._fail("a signal handler ended its last step halfway", aloud=self._connected)
         else:
-            if not self._ended and (last_reads := self.before_leaving()) is not None:
-                with suppress(JobFailedError):  # Closing raises it again.
-                    last_reads()
+            self._prepare_to_leave()
             self._end_by(self._worker.close)
 
     def close(self) -> None:
@@ -110,6 +108,8 @@ class Session:
             ending = Ending.CUT_SHORT
         elif ending is Ending.IN_DOUBT and not self._has_pushes():
             ending = Ending.FINISHED
+        if ending is Ending.FINISHED:
+            self._prepare_to_leave()
         if ending is not Ending.FINISHED:
             self._fail(_CAUSES[ending], aloud=self._connected)
         elif self._connected and await_status and _endings.script_has_ended():
@@ -120,6 +120,12 @@ class Session:
             # A lone job's failure has been raised already, by the call that met it.
             with suppress(JobFailedError):
                 self._end_by(self._worker.close)
+
+    def _prepare_to_leave(self) -> None:
+        is_usable = not self._ended and os.getpid() == self._process
+        if is_usable and (prepare := self.before_leaving()) is not None:
+            with suppress(JobFailedError):  # Closing raises it again.
+                prepare()
 
     def _has_pushes(self) -> bool:
         usable = not self._ended and os.getpid() == self._process

@@ -376,9 +376,43 @@ def gradients_that_are_never_cleared_grow_as_in_one_process(worker, folder):
 
 
 @case
+def averaging_weights_by_hand_changes_nothing(worker, folder):
+    model = gt.distribute(make_model(), worker)
+    for each in model.parameters():
+        torch.distributed.all_reduce(each.data)
+        each.data /= 2
+    for each in model.state_dict().values():
+        each /= 2
+        torch.distributed.all_reduce(each, async_op=True).wait()
+    assert_same(model, make_model())
+
+
+@case
+def clipping_counts_a_separate_module_in_the_same_optimizer(worker, folder):
+    def run(model, ids):
+        torch.manual_seed(0)
+        head = nn.Linear(3, 1)
+        both = [*model.parameters(), *head.parameters()]
+        losses = [lambda m: head(m.tags(ids)).square().mean()]
+        return clipped(model, optim.SGD(both, 1), losses, both), head.weight
+
+    ours = run(gt.distribute(make_model(), worker), half(worker, batch(0)))
+    assert_close(ours, run(make_model(), batch(0)))
+
+
+@case
 def random_loops_follow_one_process(worker, folder):
     for seed in range(int(sys.argv[2])):
         random_loops.check(worker, seed)
+
+
+def log_after_the_last_step(worker):
+    """Worker 1 leaves meanwhile."""
+    plain, model = make_model(), gt.distribute(make_model(), worker)
+    train(plain, optim.SGD(plain.parameters(), 0.1), [batch(0)])
+    train(model, optim.SGD(model.parameters(), 0.1), [half(worker, batch(0))])
+    if worker.rank() == 0:
+        assert_close(model.tags.weight.grad.norm(), plain.tags.weight.grad.norm())
 
 
 def main(worker):
@@ -390,6 +424,7 @@ def main(worker):
         if worker.rank() == 0:
             print(each.__name__, flush=True)
     torch.distributed.destroy_process_group()
+    log_after_the_last_step(worker)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ from functools import partial
 
 import pytest
 import torch
-from models import ROWS, assert_same, batch, every_row, pair, train
+from models import ROWS, assert_same, batch, every_row, make_model, pair, train
+from safetensors import torch as safetensors
 from torch import nn, optim
+from torch.distributed import checkpoint
 from torch.testing import assert_close
 
 import gradsum as gs
@@ -80,6 +82,33 @@ def make_a_module_of_a_state_dict(model):
     return other(batch(0)).detach()
 
 
+def swap_state_dicts_by_assignment(model):
+    backup = model.state_dict()
+    model.load_state_dict(make_model(1).state_dict(), assign=True)
+    model.load_state_dict(backup, assign=True)
+
+
+def edit_arrays_of_a_state_dict(model):
+    for array in [each.detach_().numpy() for each in model.state_dict().values()]:
+        array *= 2
+
+
+def edit_an_optimizers_state_dict(model):
+    train(model, optimizer := optim.Adagrad(model.parameters(), 0.1), [batch(0)])
+    kept = optimizer.state_dict()["state"]
+    train(model, optimizer, [batch(1)])
+    for each in kept.values():
+        each["sum"].mul_(4)
+    train(model, optimizer, [batch(2)])
+    train(model, optim.SGD(model.parameters(), 0.1), [batch(3)])
+    return [each["sum"].clone() for each in kept.values()]
+
+
+def export_parameters_to_safetensors(model):
+    tensors = {name: each.detach().cpu() for name, each in model.named_parameters()}
+    return safetensors.load(safetensors.save(tensors))
+
+
 def load_integers(model):
     model.tags.load_state_dict({"weight": torch.zeros(ROWS, 3, dtype=torch.int64)})
     model.items.load_state_dict({"weight": model.items.weight.detach().half()})
@@ -124,8 +153,7 @@ def reset_an_optimizers_state(model):
     state["exp_avg_sq"] = torch.ones(ROWS, 3)
     train(model, optimizer, [every_row()])
     for each in optimizer.state[model.tags.weight].values():
-        if torch.is_tensor(each):
-            each.zero_()
+        each.zero_()
     train(model, optimizer, [every_row()] * 2)
     return seen
 
@@ -156,6 +184,10 @@ def turn_momentum_off_and_on(model):
         keep_a_state_dict_without_a_copy,
         edit_a_state_dict_in_inference_mode,
         make_a_module_of_a_state_dict,
+        swap_state_dicts_by_assignment,
+        edit_arrays_of_a_state_dict,
+        edit_an_optimizers_state_dict,
+        export_parameters_to_safetensors,
         load_integers,
         replace_a_gradients_data,
         refill_an_assigned_gradient,
@@ -183,13 +215,26 @@ def test_views_of_weights_train_in_a_compiled_model(worker):
     assert_same(ours, plain)
 
 
-def test_a_write_to_either_key_of_a_tied_weight_holds(worker):
+def test_a_write_to_either_key_of_a_tied_weight_holds(worker, folder):
     model = nn.Sequential(nn.Embedding(ROWS, 3), nn.Linear(3, ROWS, bias=False))
     model[1].weight = model[0].weight
     state = gt.distribute(model, worker).state_dict()
     state["0.weight"].fill_(2)
     model.load_state_dict(state)
     assert model[1].weight.eq(2).all()
+    safetensors.save_model(model, f"{folder}/tied")
+    assert len(safetensors.load_file(f"{folder}/tied")) == 1
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_bfloat16_model_is_saved_in_the_background_and_loaded_in_place(worker, folder):
+    ours = pair(worker)[0].bfloat16()
+    before = {key: each.float() for key, each in ours.state_dict().items()}
+    checkpoint.async_save(ours.state_dict(), checkpoint_id=folder).result()
+    step(ours)
+    assert not torch.equal(ours.state_dict()["tags.weight"], before["tags.weight"])
+    checkpoint.load(ours.state_dict(), checkpoint_id=folder)
+    assert_close({key: each.float() for key, each in ours.state_dict().items()}, before)
 
 
 def test_a_state_dict_outlives_its_worker():

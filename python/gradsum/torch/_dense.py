@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from gradsum import IndexedSlices, RefusedError
+from gradsum._native import core
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import count_groups, ids_under_ddp, newest_optimizers, roots_of
 from gradsum.torch._gradient import make_gradient
@@ -36,6 +37,9 @@ class Slot:
     #: The optimizer that last stepped it.
     optimizer: Callable[[], Any] = lambda: None
     hooks: list[Any] = field(default_factory=list)
+    #: For a table: its width, this worker's part of the last step's gradient, and its factor.
+    dim: int = 0
+    last_push: tuple[core.HeldGradient, float] | None = None
 
     def is_reduced(self) -> bool:
         return not self.has_grown and self.parameter().grad is self.reduced()
@@ -111,23 +115,27 @@ class Replica:
         return model.parameters() + model.buffers()
 
     def adopt_newcomers(self) -> None:
-        """Manages what optimizers hold in the modules around the current models, as a new head."""
+        """Manages what trains with the current models, in their modules or their optimizers."""
         for model in self.current:
             if model.groups_seen in (None, count_groups()):
                 continue
             model.groups_seen, held = count_groups(), newest_optimizers()
-            for root in roots_of(slot.parameter() for slot in model.slots):
-                new = [p for p in root.parameters() if id(p) in held and self._add(p, model)]
-                if new:
-                    model.modules.append(weakref.ref(root))
-                    model.versions = -1
-                    self.manage(new, "mean")
+            known = [slot.parameter() for slot in model.slots]
+            roots = roots_of(known)
+            optimizers = dict.fromkeys(held[id(each)] for each in known if id(each) in held)
+            near = [p for root in roots for p in root.parameters() if id(p) in held]
+            near += [p for each in optimizers for g in each.param_groups for p in g["params"]]
+            if new := [each for each in near if self._add(each, model)]:
+                model.modules += map(weakref.ref, roots_of(new))
+                model.versions = -1
+                self.manage(new, "mean")
 
     def _add(self, parameter: torch.Tensor, model: Model) -> bool:
         """False if it has a slot already."""
         if self.slot_of(parameter) is not None:
             return False
         slot = Slot(weakref.ref(parameter), isinstance(parameter, VirtualTensor), model)
+        slot.dim = parameter.source.dim if slot.is_table else 0
         self._by_id[id(parameter)] = slot
         model.slots.append(slot)
         self.slots.append(slot)
@@ -271,6 +279,10 @@ class Replica:
         for slot, total in zip(dense, self._exchange.allreduce(own), strict=True):
             self._take(slot, total, contributors, is_idle)
         self._contributors = contributors
+
+    def note_push(self, weight: torch.Tensor, push: tuple[core.HeldGradient, float] | None) -> None:
+        if slot := self.slot_of(weight):
+            slot.last_push = push
 
     def tables_in(self, survey: torch.Tensor) -> list[Any]:
         """The parameters of those for which some worker has a gradient."""

@@ -1,8 +1,8 @@
 """Moves a table's optimizer state between the servers and a PyTorch optimizer's `state`.
 
 While the servers have the state, the optimizer's entry for the table is a stub, which has the step
-count, virtual tensors and the table's `state_number`. Any other entry is a new optimizer's, or was
-loaded or edited, and replaces the servers' state at the next step.
+count and virtual tensors. Any other entry is a new optimizer's, or was loaded or edited, and
+replaces the servers' state at the next step.
 """
 
 import array
@@ -16,12 +16,14 @@ from gradsum._native import core
 from gradsum._options import Optimizer
 from gradsum.torch._rows import TableRows, borrow
 from gradsum.torch._rules import kind_of, rule_of, state_keys
+from gradsum.torch._source import Loan
 from gradsum.torch._state_tensor import StateTensor, make_state_tensor
 from gradsum.torch._weight import TableWeight
 
 Entry = dict[str, Any]
 
-_NUMBER_KEY = "gradsum_state_number"
+# In an entry that is sent to another worker: it is a stub.
+_STUB_KEY = "gradsum_stub"
 # In place of state that is too large for a state_dict: the step and the table that it belongs to.
 _STEP_KEY, _TABLE_KEY = "gradsum_step", "gradsum_table"
 # SGD keeps it while its momentum is 0, and the servers then have no room for it.
@@ -29,13 +31,12 @@ _IDLE_KEY = "momentum_buffer"
 
 
 def is_on_servers(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> bool:
-    if rows.state_owner() is not optimizer or entry.get(_NUMBER_KEY) != rows.state_number:
+    if rows.state_owner() is not optimizer or entry.get("step") is not rows.step_tensor:
         return False
     for key in rows.state_keys:
         if type(entry.get(key)) is not StateTensor:
             return False
-    is_counted = entry.get("step") is rows.step_tensor and rows.shown_steps[0] == rows.state_steps
-    return is_counted or rows.has_own_optimizer
+    return rows.has_own_optimizer or rows.shown_steps[0] == rows.state_steps
 
 
 def fetched(entry: Entry) -> Entry:
@@ -51,31 +52,38 @@ def across_momentum(rows: TableRows, entry: Entry) -> Entry:
     return {_IDLE_KEY: entry[_IDLE_KEY]} if _IDLE_KEY in entry and rows.fits() else {}
 
 
-def without_virtual(entry: Entry) -> Entry:
+def entry_to_send(parameter: torch.Tensor, optimizer: torch.optim.Optimizer) -> Entry:
+    """For a worker that has sat out."""
+    entry: Entry = optimizer.state.get(parameter, {})
+    if type(parameter) is TableWeight and is_on_servers(parameter.source, optimizer, entry):
+        return _without_virtual(entry) | {_STUB_KEY: True}
+    return fetched(entry)
+
+
+def _without_virtual(entry: Entry) -> Entry:
     return {key: each for key, each in entry.items() if type(each) is not StateTensor}
 
 
 def follow_entry(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> None:
-    """Other workers have stepped the table, and this is their entry without its virtual tensors."""
+    """Other workers have stepped the table, and have sent this entry."""
     weight = rows.weight()
     optimizer.state[weight] = entry
-    if _NUMBER_KEY not in entry:
+    if _STUB_KEY not in entry:
         return
     if not rows.has_own_optimizer:
         group = next(g for g in optimizer.param_groups if any(p is weight for p in g["params"]))
         rows.redefine(False, optimizer=rule_of(optimizer, group, 1, rows.title), steps=0)
-    rows.state_number = entry[_NUMBER_KEY] - 1
     claim(rows, optimizer, int(entry["step"]), entry)
 
 
 def export_entry(rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry) -> Entry:
     """A stub's full form, as PyTorch would have it."""
     if not is_on_servers(rows, optimizer, entry):
-        return {key: value for key, value in fetched(entry).items() if key != _NUMBER_KEY}
+        return fetched(entry)
     rows.prepare()
     keys = state_keys(rows.table.optimizer)
     if not keys:
-        return across_momentum(rows, without_virtual(entry))
+        return across_momentum(rows, _without_virtual(entry))
     has_rows = rows.is_in_state_dict()
     stored, steps = rows.read_stored(torch.arange(rows.height if has_rows else 0, device="cpu"))
     kind = kind_of(optimizer)
@@ -116,7 +124,9 @@ def evict_owner(rows: TableRows, optimizer: torch.optim.Optimizer) -> None:
     owner.state[weight] = entry
 
 
-def check_entry(rows: TableRows, entry: Entry, rule: Optimizer) -> None:
+def check_entry(
+    rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry, rule: Optimizer
+) -> None:
     """Raises RefusedError if the servers cannot take the entry."""
     if _STEP_KEY in entry:
         if entry[_STEP_KEY] is None:
@@ -127,7 +137,7 @@ def check_entry(rows: TableRows, entry: Entry, rule: Optimizer) -> None:
         # Writing to rows leaves their state as it is.
         step, table = int(entry[_STEP_KEY]), int(entry[_TABLE_KEY])
         rows.require(rows.stamp()._replace(step=step, table=table), "optimizer")
-    for plane in _planes(rows, entry, rule):
+    for plane in _planes(rows, optimizer, entry, rule):
         if len(plane) != rows.height or plane.shape[-1] not in (1, rows.dim):
             raise RefusedError(
                 f"the optimizer's state for {rows.title} has the shape {tuple(plane.shape)}, and "
@@ -139,8 +149,9 @@ def install_entry(
     rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry, rule: Optimizer, sends: bool
 ) -> None:
     """Makes `entry` the servers' state. One worker `sends` it, while the others wait."""
-    planes = _planes(rows, entry, rule)
+    planes = _planes(rows, optimizer, entry, rule)
     steps = int(entry.get("step", 0))
+    rows.settle_loans(of_state=True)
     is_there = _STEP_KEY in entry or _is_saved_apart(entry)
     is_same_kind = state_keys(rule) == state_keys(rows.table.optimizer)
     if planes or not (rows.has_own_optimizer or (is_there and is_same_kind)):
@@ -160,7 +171,7 @@ def claim(rows: TableRows, optimizer: torch.optim.Optimizer, steps: int, old: En
     rows.count_steps(steps)
     stub = {} if rows.has_own_optimizer else across_momentum(rows, old)
     stub |= {key: make_state_tensor(rows, key) for key in rows.state_keys}
-    stub |= {"step": rows.step_tensor, _NUMBER_KEY: rows.state_number}
+    stub["step"] = rows.step_tensor
     optimizer.state[rows.weight()] = stub
 
 
@@ -174,13 +185,19 @@ def _is_saved_apart(entry: Entry) -> bool:
     return any(torch.is_tensor(each) and each.shape == (0,) for each in entry.values())
 
 
-def _planes(rows: TableRows, entry: Entry, rule: Optimizer) -> list[torch.Tensor]:
+def _planes(
+    rows: TableRows, optimizer: torch.optim.Optimizer, entry: Entry, rule: Optimizer
+) -> list[torch.Tensor]:
     """The entry's state, unless it has none or is a new Adagrad's."""
     planes = [entry.get(key) for key in state_keys(rule)]
     if not all(map(torch.is_tensor, planes)) or _is_saved_apart(entry):
         return []
-    is_new = "step" in entry and int(entry["step"]) == 0 and _NUMBER_KEY not in entry
-    was_owned = rows.has_own_optimizer and rows.state_owner() is not None and rows.fits()
+    is_new = "step" in entry and int(entry["step"]) == 0
+    owner = rows.state_owner()
+    # Then the servers' state is no longer new, or the entry is a stub that has been reset.
+    was_owned = rows.fits() and (
+        owner is not None if rows.has_own_optimizer else owner is optimizer
+    )
     return [] if is_new and not was_owned else planes
 
 
@@ -201,7 +218,12 @@ def fill_state_dict(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]
     for group, packed in zip(optimizer.param_groups, state_dict["param_groups"], strict=True):
         for weight, number in zip(group["params"], packed["params"], strict=True):
             if type(weight) is TableWeight and number in state_dict["state"]:
-                entry = export_entry(weight.source, optimizer, state_dict["state"][number])
+                stub = state_dict["state"][number]
+                entry = export_entry(weight.source, optimizer, stub)
+                for key, each in entry.items():
+                    if type(shown := stub.get(key)) is StateTensor:
+                        ids = shown.source.all_ids("state_dict")
+                        entry[key] = Loan(shown.source, ids, each, not shown.is_cpu).lend(each)
                 state_dict["state"][number] = entry
                 if not entry:
                     del state_dict["state"][number]

@@ -80,15 +80,13 @@ class TableRows(RowSource):
         self.is_inherited = is_given
         self._loans: Loans = weakref.WeakSet()
         self.aliases: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
-        #: With several workers, this one's part of the last step's gradient, and its weight in it.
-        self.last_push: tuple[core.HeldGradient, float] | None = None
         #: For each way of pooling, what the compiled module needs to know of the table.
         self.bag_tables: dict[tuple[bool, int | None], core.BagTables] = {}
 
         #: The optimizers that hold the parameter, and the one whose state the servers have.
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self.state_owner: Any = lambda: None
-        #: How often that state has been replaced. The owner's entry for the table repeats it.
+        #: How often that state has been replaced.
         self.state_number = 0
         #: The owner's count of steps. Its entry shows that in `step_tensor`, on `shown_steps`.
         self.state_steps = 0
@@ -112,13 +110,16 @@ class TableRows(RowSource):
 
     def prepare(self) -> None:
         """Comes before any use of the rows."""
-        if self.trainer.owes_step:
-            self.trainer.before_read()
-        if self.arrays:
-            self.collect_arrays()
+        if self.trainer.owes_step or self.arrays:
+            self._catch_up()
         if self.wanted_stamp is not None:
             self.require(self.wanted_stamp, "model")
             self.wanted_stamp = None
+
+    def _catch_up(self) -> None:
+        if self.trainer.owes_step:
+            self.trainer.before_read()
+        self.collect_arrays()
 
     def stamp(self) -> Stamp:
         return Stamp(self.table.worker.steps(), zlib.crc32(self.table.name.encode()), self._writes)
@@ -139,7 +140,7 @@ class TableRows(RowSource):
         )
 
     def edition(self) -> Hashable:
-        self.trainer.before_read()
+        self._catch_up()
         worker = self.table.worker
         return worker._session.read(worker._core.steps), self.trainer.loads, self._writes
 
@@ -150,9 +151,10 @@ class TableRows(RowSource):
     def note_alias(self, alias: torch.Tensor) -> None:
         self.aliases[id(alias)] = alias
 
-    def settle_loans(self, source: RowSource) -> None:
+    def settle_loans(self, *, of_state: bool) -> None:
+        """Those of the rows, or of their optimizer state."""
         for loan in list(self._loans):
-            if loan.source is source:
+            if (loan.source is not self) == of_state:
                 loan.settle()
 
     def is_in_state_dict(self) -> bool:

@@ -1,5 +1,6 @@
 """Collectives on tables' gradients, which otherwise meet only on the servers."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from gradsum.torch._dense import Replica
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import Held, held_by, make_gradient, part_of
+from gradsum.torch._rows import adopt
 from gradsum.torch._source import as_plain_tensor
 
 
@@ -17,7 +19,7 @@ def share(exchange: Exchange, weights: list[Any], contributors: int, is_idle: bo
     under_ddp = ids_under_ddp()
     for weight in weights:
         held = None if is_idle else _held(weight)
-        ids, values = _add_up(exchange, held or Held(weight.source, []))
+        ids, values = _add_up(exchange, *(held or Held(weight.source, [])).own_rows())
         if held is not None:
             is_averaged = weight.source.is_averaged(under_ddp)
             held.total = (ids, values * (1 / contributors) if is_averaged else values)
@@ -25,16 +27,17 @@ def share(exchange: Exchange, weights: list[Any], contributors: int, is_idle: bo
 
 def recall(exchange: Exchange, replica: Replica) -> None:
     """As share, for those that have been applied. Other workers may have dropped theirs since."""
-    weights: list[Any] = [slot.parameter() if slot.is_table else None for slot in replica.slots]
-    own = [each is not None and each.source.last_push is not None for each in weights]
+    own = [slot.last_push is not None for slot in replica.slots]
     counts = exchange.allreduce(torch.tensor(own, dtype=torch.int32, device="cpu")).tolist()
-    gone = torch.tensor([each is None for each in weights], dtype=torch.int32, device="cpu")
-    for weight, count, freed in zip(weights, counts, exchange.allreduce(gone), strict=True):
-        if not count or freed:
-            continue
-        part, factor = weight.source.last_push or (None, 1.0)
-        total = _add_up(exchange, Held(weight.source, [part] if part else []), factor)
-        if (held := _held(weight)) is not None and held.is_applied:
+    for slot in itertools.compress(replica.slots, counts):
+        ids = torch.empty(0, dtype=torch.int64, device="cpu")
+        values = torch.empty(0, slot.dim, dtype=torch.float32, device="cpu")
+        if slot.last_push is not None:
+            part, factor = slot.last_push
+            ids, values = adopt(part.ids()), adopt(part.values()) * factor
+        total = _add_up(exchange, ids, values)
+        weight = slot.parameter()
+        if weight is not None and (held := _held(weight)) is not None and held.is_applied:
             held.total = total
 
 
@@ -43,7 +46,7 @@ def hand_over(exchange: Exchange, weights: list[Any], gives: bool, takes: bool) 
     for weight in weights:
         held = _held(weight)
         given = held if gives and held is not None else Held(weight.source, [])
-        ids, values = _add_up(exchange, given)
+        ids, values = _add_up(exchange, *given.own_rows())
         given.parts = []
         if takes and held is None:
             with as_plain_tensor():
@@ -57,7 +60,8 @@ def _held(weight: Any) -> Held | None:
         return held_by(weight)
 
 
-def _add_up(exchange: Exchange, own: Held, factor: float = 1) -> tuple[torch.Tensor, torch.Tensor]:
-    ids, values = own.own_rows()
-    total = exchange.allreduce(IndexedSlices(ids, values if factor == 1 else values * factor))
+def _add_up(
+    exchange: Exchange, ids: torch.Tensor, values: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    total = exchange.allreduce(IndexedSlices(ids, values))
     return total.ids, total.values

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsum import RefusedError
 
@@ -20,6 +21,11 @@ Function = Callable[..., Any]
 Keywords = dict[str, Any]
 
 VIEW_PROPERTIES = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
+# They write to their first argument, and leave its version as it is.
+_REDUCTIONS = frozenset(["all_reduce", "reduce"])
+_CONVERSIONS = frozenset(["cpu", "float", "to", "type"])
+# Of each LentTensor. As an attribute it would be copied with the tensor by checkpointing code.
+_loan_of = WeakIdKeyDictionary()
 
 
 def checksum(tensor: torch.Tensor, start: int = 0) -> int:
@@ -83,9 +89,16 @@ class RowSource:
 
 
 class Loan:
-    """Rows that were just read. Views of them follow the source, and a write goes back to it."""
+    """Rows that were just read. Views of them follow the source, and a write goes back to it.
 
-    def __init__(self, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> None:
+    Rows that `are_converted` stand for a tensor of another dtype or device, so converting them to
+    their own makes a copy.
+    """
+
+    def __init__(
+        self, source: RowSource, ids: torch.Tensor, rows: torch.Tensor, are_converted: bool = False
+    ) -> None:
+        self.are_converted = are_converted
         self.source: RowSource | None = source
         self.ids, self.rows = ids, rows.detach()
         self._edition = source.edition()
@@ -111,7 +124,9 @@ class Loan:
             each // self.rows[0].nbytes for each in (start, start + reach * view.element_size())
         )
         self._edition = None  # If the write is refused, the next use reads the rows again.
-        self.source.write(self.ids[first : last + 1], self.rows[first : last + 1])
+        ids, rows = self.ids[first : last + 1], self.rows[first : last + 1]
+        self.source.write(ids, rows)
+        rows.data.copy_(self.source.read(ids))  # Another worker's may have held.
         self._edition = self.source.edition()
 
     def settle(self) -> None:
@@ -124,9 +139,12 @@ class Loan:
             return value
         if isinstance(value, np.ndarray):
             self.source.arrays += ((self, value, checksum(self.rows)),)
-        else:
+            return value
+        if value.requires_grad:
             value = value.as_subclass(LentTensor)
-            value.loan = self
+        else:
+            value = torch.Tensor._make_subclass(LentTensor, value)
+        _loan_of[value] = self
         return value
 
 
@@ -136,7 +154,10 @@ Loans = weakref.WeakSet[Loan]
 class LentTensor(torch.Tensor):
     """A view of a loan's rows."""
 
-    loan: Loan
+    @property
+    def loan(self) -> Loan:
+        loan: Loan = _loan_of[self]
+        return loan
 
     @classmethod
     @torch._disable_dynamo
@@ -156,9 +177,13 @@ class LentTensor(torch.Tensor):
         with as_plain_tensor():
             versions = list(map(_version_of, views))
             result = func(*args, **kwargs or {})
+            first = args[0] if args else None
+            if name in _CONVERSIONS and type(result) is LentTensor and result.loan.are_converted:
+                return result.clone()
+            finish(name, result)
             for view, version in zip(views, versions, strict=True):
-                is_target = version is None and args and args[0] is view and changes_first(name)
-                if is_target or _version_of(view) != version:
+                is_unseen = name in _REDUCTIONS or (version is None and changes_first(name))
+                if (is_unseen and view is first) or _version_of(view) != version:
                     view.loan.store(view)
             for loan in loans:
                 result = loan.lend(result)
@@ -182,7 +207,7 @@ class LentTensor(torch.Tensor):
             return
         # torch.nn.Parameter has been made of it, which is to train on rows of its own.
         own = ordinary(self).detach().clone()
-        del self.loan
+        del _loan_of[self]
         self.__class__ = torch.nn.Parameter
         self.data = own
 
@@ -205,7 +230,13 @@ def changes_first(name: str) -> bool:
     """Whether PyTorch's function of that name writes to its first argument."""
     if name.startswith("__"):
         return name in ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__")
-    return name.endswith("_")
+    return name.endswith("_") or name in _REDUCTIONS
+
+
+def finish(name: str, result: Any) -> None:
+    """Waits for a reduction that was only started, so that its rows can be stored."""
+    if name in _REDUCTIONS and hasattr(result, "wait"):
+        result.wait()
 
 
 def shares_memory(value: Any, rows: torch.Tensor) -> bool:

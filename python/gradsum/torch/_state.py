@@ -8,7 +8,7 @@ import torch
 from gradsum import _checks
 from gradsum.torch._collection import plain_class
 from gradsum.torch._rows import Stamp
-from gradsum.torch._source import Loan
+from gradsum.torch._source import LentTensor, Loan
 from gradsum.torch._virtual import VirtualTensor
 from gradsum.torch._weight import TableWeight
 
@@ -26,6 +26,11 @@ def _tables_of(module: torch.nn.Module) -> list[tuple[str, TableWeight]]:
     return [(name, each) for name, each in module._parameters.items() if type(each) is TableWeight]
 
 
+def _is_all_of(value: object, weight: TableWeight) -> bool:
+    is_lent = isinstance(value, LentTensor) and value.loan.source is weight.source
+    return is_lent and getattr(value, "shape", None) == weight.shape
+
+
 def _save_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
     for name, weight in _tables_of(module):
         rows, key = weight.source, prefix + name
@@ -34,11 +39,12 @@ def _save_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, meta
         rows.prepare()
         with torch.inference_mode(False):
             if rows.is_in_state_dict():
-                ids = rows.all_ids("state_dict")
-                state[key] = rows.read(ids)
-                # Otherwise `.cpu()` or `.float()`, which copy the dense tensors, would not copy it.
-                if weight.is_cpu and weight.dtype is torch.float32:
-                    state[key] = Loan(rows, ids, state[key]).lend(state[key])
+                tied = (each for each in state.values() if _is_all_of(each, weight))
+                state[key] = next((each.detach() for each in tied), None)
+                if state[key] is None:
+                    ids = rows.all_ids("state_dict")
+                    is_converted = not weight.is_cpu or weight.dtype is not torch.float32
+                    state[key] = Loan(rows, ids, read := rows.read(ids), is_converted).lend(read)
             else:
                 state[key] = torch.tensor([_MARK, *rows.stamp()], device="cpu")
 
@@ -66,6 +72,9 @@ def _load_rows(
             rows.wanted_stamp = Stamp(*saved[1:].tolist())
         elif saved.shape == weight.shape and rows.height is not None:
             saved = saved.snapshot("load_state_dict") if isinstance(saved, VirtualTensor) else saved
+            if metadata.get("assign_to_params_buffers"):
+                saved = saved.clone()
+                weight._release_views()
             rows.write(torch.arange(rows.height, device="cpu"), saved.detach(), exactly=True)
         else:
             continue

@@ -35,6 +35,7 @@ class _Plane(RowSource):
                 table.call(core.assign_stored, table.table._core, *changed)
 
     def edition(self) -> Hashable:
+        self.collect_arrays()
         return self._rows.edition()
 
     def note_loan(self, loan: Loan) -> None:

@@ -176,7 +176,7 @@ class Driver:
         scale = float(getattr(optimizer, "grad_scale", None) or 1)
         pushes = [(held, _sign(held.rows, group) / scale) for held, group in gradients]
         for rows in tables if is_shared else ():
-            rows.last_push = None
+            team.replica.note_push(rows.weight(), None)
         trainer.push(pushes + [(each, 1.0) for each in orphans], roll)
         self._send_rules(optimizer, trainer, stepping)
         for each in orphans:
@@ -204,7 +204,7 @@ class Driver:
                 entry = {} if rows.rule is None else states.across_momentum(rows, entry)
             entry = states.fetched(entry)
             rule = _rule_for(rows, optimizer, group, 1 + int(entry.get("step", 0)))
-            states.check_entry(rows, entry, rule)
+            states.check_entry(rows, optimizer, entry, rule)
             states.evict_owner(rows, optimizer)
             _give_notices(rows, optimizer, group, rule)
             replaced.append((rows, entry, rule))

@@ -47,7 +47,9 @@ class Team:
         self._is_behind = False
         self._backward_pass = -1
         self._grown: list[Slot] = []
-        self._contributors = exchange.size
+        self._contributors = self._present_at_step = exchange.size
+        #: Whether any worker has ever read a gradient after its step.
+        self._has_readers = False
 
     def form(
         self,
@@ -116,6 +118,10 @@ class Team:
         if self.is_formed:
             self._take_turn(Purpose.PASS)
 
+    def before_leaving(self) -> None:
+        if self._has_readers and not self._is_behind:
+            self.serve_readers()
+
     def lowest_ranks(self, number: int) -> int:
         """Collective. The `number` of the lowest rank, which is not negative."""
         if self.exchange.size == 1:
@@ -130,8 +136,9 @@ class Team:
     def share_gradients(self, weight: torch.Tensor, is_applied: bool) -> None:
         """Gives the tables' gradients their totals."""
         if is_applied and self.replica.slot_of(weight) is not None:
-            self._take_turn(Purpose.RECALL)
-            _sharing.recall(self.exchange, self.replica)
+            if self._take_turn(Purpose.RECALL).present < self._present_at_step:
+                self._notice("a gradient that was read after its step lacks a worker that has left")
+            self._recall()
             return
         if self.replica.slot_of(weight) is None:
             others = [each for root in roots_of([weight]) for each in root.parameters()]
@@ -221,11 +228,15 @@ class Team:
             if served == purpose:
                 return roll
             if served == Purpose.RECALL:
-                _sharing.recall(self.exchange, self.replica)
+                self._recall()
             elif served in (Purpose.REDUCE, Purpose.SHARE):
                 self._serve_gradients(roll, served)
             elif served == Purpose.STEP:
                 self._sit_out(roll)
+
+    def _recall(self) -> None:
+        self._has_readers = True
+        _sharing.recall(self.exchange, self.replica)
 
     def _hand_over(self, roll: Roll) -> None:
         rank = self.exchange.rank
@@ -248,6 +259,7 @@ class Team:
 
     def _serve_step(self, roll: Roll, settings: Any) -> Any:
         self._team_steps += 1
+        self._present_at_step = len(roll.contributors)
         fingerprints = {each.fingerprint for each in roll.active.values()}
         models = self.replica.current if self.exchange.rank in roll.active else []
         only_statistics = fingerprints == {0}
@@ -276,8 +288,7 @@ class Team:
         if roll.any("replaces_state"):
             self.barrier()
         for slot in self.replica.slots:
-            if slot.is_table and (weight := slot.parameter()) is not None:
-                weight.source.last_push = None
+            slot.last_push = None
         if roll.any("ends_step"):
             if self.exchange.rank in roll.contributors:
                 self.replica.drop_gradients()
@@ -292,10 +303,7 @@ class Team:
             (each := slot.parameter(), slot.optimizer() or newest.get(id(each)))
             for slot in self.replica.slots
         ]
-        entries = [
-            optimizer and states.without_virtual(optimizer.state.get(each, {}))
-            for each, optimizer in pairs
-        ]
+        entries = [optimizer and states.entry_to_send(each, optimizer) for each, optimizer in pairs]
         scales = [each.state_dict() for each in scalers()]
         entries, scales = self.exchange.send_object((entries, scales), root)
         if not self._is_behind:

@@ -59,7 +59,7 @@ class Trainer(Companion):
         #: Gradients for the user's next Worker.step, by the id of their table.
         self._kept: dict[int, tuple[weakref.ref[TableRows], core.HeldGradient]] = {}
         self.loans: Loans = weakref.WeakSet()
-        worker._session.before_leaving = weakref.WeakMethod(self._settle_loans)
+        worker._session.before_leaving = weakref.WeakMethod(self._before_leaving)
         trainers.add(self)
 
     @staticmethod
@@ -173,7 +173,7 @@ class Trainer(Companion):
                 # The servers' mean counts the workers that only wait, and their sum is no mean.
                 times = present if held.rows.table.reduce == "mean" else 1
                 divisor = active if held.rows.is_averaged(under_ddp) else 1
-                held.rows.last_push = (part, 1 / divisor)
+                self.team.replica.note_push(held.rows.weight(), (part, 1 / divisor))
                 factor *= times / divisor
             parts.append(
                 part if factor == 1 else part.with_values(borrow(adopt(part.values()) * factor))
@@ -198,8 +198,9 @@ class Trainer(Companion):
             if rows.arrays:
                 rows.collect_arrays()
 
-    def _settle_loans(self) -> None:
-        """So a state_dict outlives the worker. One that this fails for raises when it is used."""
+    def _before_leaving(self) -> None:
+        self.team.before_leaving()
+        # So a state_dict outlives the worker. One that this fails for raises when it is used.
         for loan in list(self.loans):
             with suppress(RefusedError):
                 loan.settle()

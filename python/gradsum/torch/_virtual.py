@@ -18,6 +18,7 @@ from gradsum.torch._source import (
     as_plain_tensor,
     attribute_of,
     changes_first,
+    finish,
     shares_memory,
 )
 
@@ -250,6 +251,7 @@ def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywo
 
     args, kwargs = tree_map_only(VirtualTensor, fetch, (args, kwargs))
     result = func(*args, **kwargs)
+    finish(name, result)
     # Below autograd, where its own operations arrive, versions stand still.
     target = args[0] if args and changes_first(name) else None
     for tensor, ids, rows, version in fetched:

@@ -83,6 +83,8 @@ class TableWeight(VirtualTensor):
                 return self
             if name in _UPDATES and len(args) == 2 and type(args[1]) is TableGradient:
                 return self._update(func, args[1], kwargs)
+            if name == "cpu" and self.source.fits() and not isinstance(self, torch.nn.Parameter):
+                return self[:] if self.is_cpu else self[:].cpu()  # The caller wants real memory.
             if name in _LIKE:
                 return self._like(name, func, args[1:], kwargs)
             if name == "index_select" and len(args) == 3 and args[1] in (0, -2):
@@ -123,7 +125,7 @@ class TableWeight(VirtualTensor):
 
     def _release_views(self) -> None:
         rows = self.source
-        rows.settle_loans(rows)
+        rows.settle_loans(of_state=False)
         for key in list(rows.aliases):
             alias = rows.aliases.pop(key, None)
             if (
