@@ -1,9 +1,10 @@
 """A small model in two forms, and the comparisons that the tests of gradsum.torch share."""
 
 import copy
+import io
 
 import torch
-from torch import nn
+from torch import nn, optim
 from torch.testing import assert_close
 
 import gradsum as gs
@@ -59,6 +60,15 @@ def pair(worker, form="distributed", optimizer=None):
     if form == "distributed":
         return gt.distribute(ours, worker), plain
     return on_tables(ours, worker, optimizer or gs.Sgd(0.1)), plain
+
+
+def sgd(model, **settings):
+    return optim.SGD(model.parameters(), 0.1, **settings)
+
+
+def through_a_file(value):
+    torch.save(value, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
 def train(model, optimizer, batches):
