@@ -100,7 +100,7 @@ class Session:
     def end_unused(self, await_status: bool = True) -> None:
         """The worker's finalizer. It leaves only if what was using it has finished. When the script
         has ended, `await_status` puts that off until the process's exit status is known."""
-        if self._ended or os.getpid() != self._process:
+        if not self._is_usable():
             return
         self._exiting = _endings.is_exiting()
         ending = _endings.judge(list(self._callers.values()))
@@ -108,11 +108,11 @@ class Session:
             ending = Ending.CUT_SHORT
         elif ending is Ending.IN_DOUBT and not self._has_pushes():
             ending = Ending.FINISHED
-        if ending is Ending.FINISHED:
-            self._prepare_to_leave()
         if ending is not Ending.FINISHED:
             self._fail(_CAUSES[ending], aloud=self._connected)
-        elif self._connected and await_status and _endings.script_has_ended():
+            return
+        self._prepare_to_leave()
+        if self._connected and await_status and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
         elif self._connected:
             self._end_by(self._worker.close)
@@ -122,14 +122,15 @@ class Session:
                 self._end_by(self._worker.close)
 
     def _prepare_to_leave(self) -> None:
-        is_usable = not self._ended and os.getpid() == self._process
-        if is_usable and (prepare := self.before_leaving()) is not None:
+        if self._is_usable() and (prepare := self.before_leaving()) is not None:
             with suppress(JobFailedError):  # Closing raises it again.
                 prepare()
 
     def _has_pushes(self) -> bool:
-        usable = not self._ended and os.getpid() == self._process
-        return usable and self.call(self._worker.has_pushes)
+        return self._is_usable() and self.call(self._worker.has_pushes)
+
+    def _is_usable(self) -> bool:
+        return not self._ended and os.getpid() == self._process
 
     def _is_in_another_thread(self) -> bool:
         if not self._lock.acquire(blocking=False):
@@ -140,7 +141,7 @@ class Session:
     def _fail(self, cause: str, aloud: bool = False) -> None:
         """`aloud` is for where no exception may reach this process's user."""
         reason = f"worker {self._rank} did not finish: {cause}"
-        if os.getpid() == self._process and not self._ended:
+        if self._is_usable():
             # Another thread may be waiting inside a call, and would keep the lock until it ends.
             self._worker.interrupt(reason)
             self.abandoned = True

@@ -13,7 +13,7 @@ _STOCK_RESETS = (torch.nn.Embedding.reset_parameters, torch.nn.EmbeddingBag.rese
 
 
 def require_initialisers(model: torch.nn.Module, tables: Container[int]) -> None:
-    """PyTorch computes with a tensor that stays on that device, and gives garbage."""
+    """Refuses a tensor that would stay on the meta device, where PyTorch computes garbage."""
     covered = {id(each) for module in model.modules() if _reset_of(module) for each in _own(module)}
     for name, each in (*model.named_parameters(), *model.named_buffers()):
         if each.is_meta and id(each) not in covered and id(each) not in tables:
@@ -38,7 +38,7 @@ def materialise(model: torch.nn.Module, tables: list[TableWeight], trainer: Trai
             continue
         made.update(map(id, unmade))
         for each in unmade:
-            # What the module leaves as it is can then be told.
+            # A NaN that is still there afterwards shows what `reset` has not set.
             real = torch.full_like(each, torch.nan if each.is_floating_point() else 0, device="cpu")
             is_parameter = isinstance(each, torch.nn.Parameter)
             torch.utils.swap_tensors(

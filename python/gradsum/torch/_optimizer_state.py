@@ -12,9 +12,8 @@ from typing import Any
 import torch
 
 from gradsum import RefusedError
-from gradsum._native import core
 from gradsum._options import Optimizer
-from gradsum.torch._rows import TableRows, borrow
+from gradsum.torch._rows import TableRows
 from gradsum.torch._rules import kind_of, rule_of, state_keys
 from gradsum.torch._source import Loan
 from gradsum.torch._state_tensor import StateTensor, make_state_tensor
@@ -194,7 +193,7 @@ def _planes(
         return []
     is_new = "step" in entry and int(entry["step"]) == 0
     owner = rows.state_owner()
-    # Then the servers' state is no longer new, or the entry is a stub that has been reset.
+    # Even a new entry is uploaded over state that has trained, or if it is a stub that was reset.
     was_owned = rows.fits() and (
         owner is not None if rows.has_own_optimizer else owner is optimizer
     )
@@ -204,13 +203,8 @@ def _planes(
 def _upload(rows: TableRows, planes: list[torch.Tensor]) -> None:
     planes = [each.to_dense() for each in planes]
     for ids in torch.arange(rows.height, device="cpu").split(rows.piece()):
-        stored = rows.read_stored(ids)[0]
         state = torch.cat([each[ids].to("cpu", torch.float32) for each in planes], dim=1)
-        differs = (stored[:, rows.dim :] != state).any(dim=1)
-        stored[:, rows.dim :] = state
-        if differs.any():
-            changed = borrow(ids[differs]), borrow(stored[differs])
-            rows.call(core.assign_stored, rows.table._core, *changed)
+        rows.assign_state(ids, rows.dim, state)
 
 
 def fill_state_dict(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:

@@ -213,11 +213,21 @@ class TableRows(RowSource):
                 if differs.any():
                     self.table.assign(some[differs], new[differs].float())
 
+    def assign_state(self, ids: torch.Tensor, first_column: int, state: torch.Tensor) -> None:
+        """Overwrites columns of the stored rows, numbered as read_stored gives them."""
+        stored, state = self.read_stored(ids)[0], state.to("cpu", torch.float32)
+        columns = stored[:, first_column : first_column + state.shape[1]]
+        differs = (columns != state).any(dim=1)
+        if differs.any():
+            columns.copy_(state)
+            changed = borrow(ids[differs]), borrow(stored[differs])
+            self.call(core.assign_stored, self.table._core, *changed)
+
     def initialise(self, init: Initializer, seed: int) -> None:
         """Collective. Drops all rows and their optimizer state, so that they start from `init`."""
         self.wanted_stamp = None
         with self.writing() as is_writer:
-            seed = self.trainer.team.lowest_ranks(seed)
+            seed = self.trainer.team.number_of_lowest_rank(seed)
             self.redefine(is_writer, optimizer=self.table.optimizer, steps=0, init=init, seed=seed)
 
     def count_steps(self, steps: int) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gradsum import RefusedError
+from gradsum._arrays import is_virtual
 
 #: Inside it a tensor of one of our subclasses is used as any tensor is.
 as_plain_tensor = torch._C.DisableTorchFunctionSubclass
@@ -59,10 +60,10 @@ class RowSource:
         raise NotImplementedError
 
     def note_loan(self, loan: "Loan") -> None:
-        """For a source that may have to settle its loans."""
+        """A table remembers its loans, to settle them before its rows are replaced."""
 
     def note_alias(self, alias: torch.Tensor) -> None:
-        """Likewise."""
+        """A table remembers what `data` and `detach` have given, for the same reason."""
 
     def fits(self) -> bool:
         """Whether all rows may be brought into this process."""
@@ -106,7 +107,9 @@ class Loan:
 
     def lend(self, result: Any) -> Any:
         """`result`, with all in it that shares the rows' memory tied to the source."""
-        return tree_map(self._tie, result)
+        if _is_several(result):
+            return type(result)([self._tie(each) for each in result])
+        return self._tie(result)
 
     def refresh(self) -> None:
         if self.source is not None and (now := self.source.edition()) != self._edition:
@@ -126,7 +129,7 @@ class Loan:
         self._edition = None  # If the write is refused, the next use reads the rows again.
         ids, rows = self.ids[first : last + 1], self.rows[first : last + 1]
         self.source.write(ids, rows)
-        rows.data.copy_(self.source.read(ids))  # Another worker's may have held.
+        rows.data.copy_(self.source.read(ids))  # What is stored is the lowest rank's write.
         self._edition = self.source.edition()
 
     def settle(self) -> None:
@@ -164,13 +167,14 @@ class LentTensor(torch.Tensor):
     def __torch_function__(
         cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
     ) -> Any:
-        if any(hasattr(each, "allreduced") for each in types):
-            return NotImplemented  # The virtual tensor comes first.
         name = func.__name__
         if name == "__get__" and attribute_of(func) not in VIEW_PROPERTIES:
             with as_plain_tensor():
                 return func(*args)
-        views = [each for each in tree_leaves((args, kwargs)) if type(each) is LentTensor]
+        arguments = tree_leaves((args, kwargs))
+        if any(map(is_virtual, arguments)):
+            return NotImplemented  # The virtual tensor fetches its rows first.
+        views = [each for each in arguments if type(each) is LentTensor]
         loans = dict.fromkeys(each.loan for each in views)
         for loan in loans:
             loan.refresh()
@@ -180,7 +184,7 @@ class LentTensor(torch.Tensor):
             first = args[0] if args else None
             if name in _CONVERSIONS and type(result) is LentTensor and result.loan.are_converted:
                 return result.clone()
-            finish(name, result)
+            await_reduction(name, result)
             for view, version in zip(views, versions, strict=True):
                 is_unseen = name in _REDUCTIONS or (version is None and changes_first(name))
                 if (is_unseen and view is first) or _version_of(view) != version:
@@ -233,13 +237,20 @@ def changes_first(name: str) -> bool:
     return name.endswith("_") or name in _REDUCTIONS
 
 
-def finish(name: str, result: Any) -> None:
+def await_reduction(name: str, result: Any) -> None:
     """Waits for a reduction that was only started, so that its rows can be stored."""
     if name in _REDUCTIONS and hasattr(result, "wait"):
         result.wait()
 
 
+def _is_several(result: Any) -> bool:
+    """Whether it is a sequence of tensors, as from `split`. That of `tolist` is not."""
+    return isinstance(result, tuple | list) and len(result) > 0 and torch.is_tensor(result[0])
+
+
 def shares_memory(value: Any, rows: torch.Tensor) -> bool:
+    if _is_several(value):
+        return any(shares_memory(each, rows) for each in value)
     if isinstance(value, np.ndarray):
         return bool(rows.is_cpu and 0 <= value.ctypes.data - rows.data_ptr() < rows.nbytes)
     if type(value) is not torch.Tensor or value.layout != torch.strided:

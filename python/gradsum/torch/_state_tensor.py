@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from gradsum import RefusedError
-from gradsum._native import core
-from gradsum.torch._rows import TableRows, borrow
+from gradsum.torch._rows import TableRows
 from gradsum.torch._rules import state_keys
 from gradsum.torch._source import Function, Keywords, Loan, RowSource
 from gradsum.torch._virtual import VirtualTensor, make_virtual
@@ -28,11 +27,7 @@ class _Plane(RowSource):
         with table.writing() as is_writer:
             pieces = zip(ids.split(table.piece()), rows.split(table.piece()), strict=True)
             for some, new in pieces if is_writer else ():
-                stored = table.read_stored(some)[0]
-                differs = (stored[:, columns] != new.cpu()).any(dim=1)
-                stored[:, columns] = new
-                changed = borrow(some[differs]), borrow(stored[differs])
-                table.call(core.assign_stored, table.table._core, *changed)
+                table.assign_state(some, columns.start, new)
 
     def edition(self) -> Hashable:
         self.collect_arrays()

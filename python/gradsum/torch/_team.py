@@ -59,7 +59,10 @@ class Team:
         *,
         takes_newcomers: bool = False,
     ) -> None:
-        """Collective. Gives all workers the lowest rank's values, and manages `parameters`."""
+        """Collective. Gives all workers the lowest rank's values, and manages `parameters`.
+
+        With `takes_newcomers` it later also manages those that come to train with them.
+        """
         if self.exchange.size == 1:
             return
         self.is_formed = True
@@ -108,13 +111,14 @@ class Team:
         self._serve_gradients(self._take_turn(Purpose.REDUCE), Purpose.REDUCE)
 
     def reduce_assigned(self, weight: torch.Tensor) -> None:
-        """Before the gradients of its model are judged. Some may have come by no backward pass."""
+        """Reduces the gradients of its model that were set by hand, and so ran no hook."""
         if (slot := self.replica.slot_of(weight)) is not None and not self.replica.has_backward:
             self.replica.focus([slot, *self.replica.current_slots()])
             self.replica.adopt_newcomers()
             self.synchronize()
 
     def serve_readers(self) -> None:
+        """Answers any worker that is reading the gradient of the last step."""
         if self.is_formed:
             self._take_turn(Purpose.PASS)
 
@@ -122,8 +126,8 @@ class Team:
         if self._has_readers and not self._is_behind:
             self.serve_readers()
 
-    def lowest_ranks(self, number: int) -> int:
-        """Collective. The `number` of the lowest rank, which is not negative."""
+    def number_of_lowest_rank(self, number: int) -> int:
+        """Collective. No `number` is negative."""
         if self.exchange.size == 1:
             return number
         return next(each for (each,) in self.exchange.gather([number + 1]) if each) - 1
@@ -221,9 +225,8 @@ class Team:
             served = Purpose(min(each.purpose for each in answers.values()))
             require_agreement(answers)
             roll = Roll.of(answers, served)
-            if Purpose.REDUCE <= served <= Purpose.STEP and len(roll.active) < len(
-                roll.contributors
-            ):
+            waits_with_gradient = len(roll.contributors) > len(roll.active)
+            if waits_with_gradient and Purpose.REDUCE <= served <= Purpose.STEP:
                 self._hand_over(roll)
             if served == purpose:
                 return roll

@@ -17,8 +17,8 @@ from gradsum.torch._source import (
     RowSource,
     as_plain_tensor,
     attribute_of,
+    await_reduction,
     changes_first,
-    finish,
     shares_memory,
 )
 
@@ -229,14 +229,12 @@ def is_converting_module() -> bool:
 
 
 def _stands_for_tuple(index: list[Any]) -> bool:
-    """PyTorch takes a short list with more than numbers in it so."""
+    """PyTorch reads a short list of lists, tensors or slices as one index for each dimension."""
     return len(index) < 32 and not all(isinstance(each, int | np.integer) for each in index)
 
 
 def _lend(result: Any, source: RowSource, ids: torch.Tensor, rows: torch.Tensor) -> Any:
-    if not any(shares_memory(each, rows) for each in tree_leaves(result)):
-        return result
-    return Loan(source, ids, rows).lend(result)
+    return Loan(source, ids, rows).lend(result) if shares_memory(result, rows) else result
 
 
 def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywords) -> Any:
@@ -251,7 +249,7 @@ def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywo
 
     args, kwargs = tree_map_only(VirtualTensor, fetch, (args, kwargs))
     result = func(*args, **kwargs)
-    finish(name, result)
+    await_reduction(name, result)
     # Below autograd, where its own operations arrive, versions stand still.
     target = args[0] if args and changes_first(name) else None
     for tensor, ids, rows, version in fetched:

@@ -23,8 +23,8 @@ _UPDATES = frozenset(["add_", "sub_", "__iadd__", "__isub__"])
 _LIKE = frozenset(["empty_like", "full_like", "ones_like", "rand_like", "randn_like", "zeros_like"])
 # These, and so the functions of torch.nn.init that call them, need no rows.
 _FILLS = frozenset(["constant_", "fill_", "kaiming_uniform_", "normal_", "uniform_", "zero_"])
-# These read all gradients, and then decide for all of them.
-_JUDGES = frozenset(["torch.amp.grad_scaler", "torch.nn.utils.clip_grad"])
+# These modules scale or skip by all gradients together, so the dense ones must be reduced first.
+_READERS_OF_ALL_GRADIENTS = frozenset(["torch.amp.grad_scaler", "torch.nn.utils.clip_grad"])
 
 
 class TableWeight(VirtualTensor):
@@ -44,7 +44,10 @@ class TableWeight(VirtualTensor):
     @property
     def grad(self) -> torch.Tensor | None:
         trainer = self.source.trainer
-        if trainer.size > 1 and sys._getframe(1).f_globals.get("__name__") in _JUDGES:
+        if (
+            trainer.size > 1
+            and sys._getframe(1).f_globals.get("__name__") in _READERS_OF_ALL_GRADIENTS
+        ):
             trainer.team.reduce_assigned(self)
         with as_plain_tensor():
             return get_grad(self)
