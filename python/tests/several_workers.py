@@ -3,7 +3,9 @@
 One job runs them all, since importing PyTorch takes longer than any of them.
 """
 
+import contextlib
 import copy
+import io
 import sys
 
 import pytest
@@ -398,6 +400,18 @@ def clipping_counts_a_separate_module_in_the_same_optimizer(worker, folder):
 
     ours = run(gt.distribute(make_model(), worker), half(worker, batch(0)))
     assert_close(ours, run(make_model(), batch(0)))
+
+
+@case
+def an_optimizer_that_nothing_keeps_in_step_is_named(worker, folder):
+    model, head = gt.distribute(make_model(), worker), nn.Linear(3, 1)
+    optimizers = optim.SGD(model.parameters(), 0.1), optim.RMSprop(head.parameters())
+    head(model.tags(half(worker, batch(0)))).sum().backward()
+    with contextlib.redirect_stderr(said := io.StringIO()):
+        for each in optimizers:
+            each.step()
+    assert ("RMSprop" in said.getvalue()) == (worker.rank() == 0)
+    assert "SGD" not in said.getvalue()
 
 
 @case

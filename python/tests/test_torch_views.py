@@ -88,6 +88,21 @@ def swap_state_dicts_by_assignment(model):
     model.load_state_dict(backup, assign=True)
 
 
+def take_a_kept_state_dict_past_its_methods(model):
+    kept, other = model.state_dict()["tags.weight"], nn.Parameter(torch.zeros(ROWS, 3))
+    step(model)
+    copied = torch.tensor(kept)
+    step(model, 1)
+    other.data = kept
+    return copied, other.detach().clone(), kept.tolist()
+
+
+def edit_an_array_of_an_optimizers_state(model):
+    train(model, optimizer := optim.Adagrad(model.parameters(), 0.1), [batch(0)])
+    optimizer.state[model.tags.weight]["sum"].numpy()[:] = 9
+    train(model, optimizer, [batch(1)])
+
+
 def edit_arrays_of_a_state_dict(model):
     for array in [each.detach_().numpy() for each in model.state_dict().values()]:
         array *= 2
@@ -173,6 +188,7 @@ def turn_momentum_off_and_on(model):
         train(model, optimizer, [every_row()])
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize(
     "use",
     [
@@ -185,6 +201,8 @@ def turn_momentum_off_and_on(model):
         edit_a_state_dict_in_inference_mode,
         make_a_module_of_a_state_dict,
         swap_state_dicts_by_assignment,
+        take_a_kept_state_dict_past_its_methods,
+        edit_an_array_of_an_optimizers_state,
         edit_arrays_of_a_state_dict,
         edit_an_optimizers_state_dict,
         export_parameters_to_safetensors,

@@ -9,7 +9,7 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from gradsum import RefusedError
-from gradsum.torch._family import note_optimizer
+from gradsum.torch._family import ids_under_ddp, note_optimizer
 from gradsum.torch._rules import Group
 from gradsum.torch._steps import Driver, drivers, trainable
 from gradsum.torch._trainer import Trainer, trainers
@@ -34,11 +34,26 @@ def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
     return None
 
 
+def _give_notice_of_drift(optimizer: torch.optim.Optimizer) -> None:
+    """Its parameters may be meant to be each worker's own, so they are left alone."""
+    if not (teamed := [each for each in trainers if each.team.is_formed]):
+        return
+    held = {id(each) for group in optimizer.param_groups for each in group["params"]}
+    if not held <= ids_under_ddp():
+        teamed[0].notice(
+            f"{type(optimizer).__name__} trains parameters that are in no distributed model, so "
+            "each worker has its own. To keep them equal, give their module to distribute too"
+        )
+
+
 def _before_any_step(optimizer: torch.optim.Optimizer, args: object, kwargs: object) -> None:
     """Puts the tables' update where the dense one is: inside all of the user's hooks."""
     for each in trainers:
         each.keep_gradients(each.orphans())
-    if not trainers or _trainer_for(optimizer) is None:
+    if not trainers:
+        return
+    if _trainer_for(optimizer) is None:
+        _give_notice_of_drift(optimizer)
         return
     driver = Driver.of(optimizer)
     driver.hooks = driver.hooks or (

@@ -25,6 +25,8 @@ VIEW_PROPERTIES = frozenset(["data", "T", "mT", "H", "mH", "real", "imag"])
 # They write to their first argument, and leave its version as it is.
 _REDUCTIONS = frozenset(["all_reduce", "reduce"])
 _CONVERSIONS = frozenset(["cpu", "float", "to", "type"])
+# PyTorch refuses these for a subclass with its own __torch_dispatch__.
+_EXPORTS = frozenset(["__array__", "numpy", "tolist"])
 # Of each LentTensor. As an attribute it would be copied with the tensor by checkpointing code.
 _loan_of = WeakIdKeyDictionary()
 
@@ -64,6 +66,9 @@ class RowSource:
 
     def note_alias(self, alias: torch.Tensor) -> None:
         """A table remembers what `data` and `detach` have given, for the same reason."""
+
+    def note_array(self, loan: "Loan", array: np.ndarray) -> None:
+        self.arrays += ((loan, array, checksum(loan.rows)),)
 
     def fits(self) -> bool:
         """Whether all rows may be brought into this process."""
@@ -141,7 +146,7 @@ class Loan:
         if self.source is None or not shares_memory(value, self.rows):
             return value
         if isinstance(value, np.ndarray):
-            self.source.arrays += ((self, value, checksum(self.rows)),)
+            self.source.note_array(self, value)
             return value
         if value.requires_grad:
             value = value.as_subclass(LentTensor)
@@ -171,6 +176,8 @@ class LentTensor(torch.Tensor):
         if name == "__get__" and attribute_of(func) not in VIEW_PROPERTIES:
             with as_plain_tensor():
                 return func(*args)
+        if name in _EXPORTS:
+            return args[0].loan.lend(func(ordinary(args[0]), *args[1:], **kwargs or {}))
         arguments = tree_leaves((args, kwargs))
         if any(map(is_virtual, arguments)):
             return NotImplemented  # The virtual tensor fetches its rows first.
@@ -193,6 +200,17 @@ class LentTensor(torch.Tensor):
                 result = loan.lend(result)
         return result
 
+    @classmethod
+    def __torch_dispatch__(
+        cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
+    ) -> Any:
+        """Some calls, such as torch.tensor, come only this way."""
+        for each in tree_leaves((args, kwargs)):
+            if loan := torch.is_tensor(each) and _loan_of.get(each):
+                loan.refresh()
+        with as_plain_tensor(), torch._C._DisableTorchDispatch():
+            return func(*args, **kwargs or {})
+
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return repr(ordinary(self))
 
@@ -210,10 +228,9 @@ class LentTensor(torch.Tensor):
             super().__setattr__(name, value)
             return
         # torch.nn.Parameter has been made of it, which is to train on rows of its own.
-        own = ordinary(self).detach().clone()
+        own = torch.nn.Parameter(ordinary(self).detach().clone(), self.requires_grad)
         del _loan_of[self]
-        self.__class__ = torch.nn.Parameter
-        self.data = own
+        torch.utils.swap_tensors(self, own)
 
 
 def ordinary(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import torch
 
 from gradsum import RefusedError
@@ -30,8 +31,10 @@ class _Plane(RowSource):
                 table.assign_state(some, columns.start, new)
 
     def edition(self) -> Hashable:
-        self.collect_arrays()
         return self._rows.edition()
+
+    def note_array(self, loan: Loan, array: np.ndarray) -> None:
+        self._rows.note_array(loan, array)
 
     def note_loan(self, loan: Loan) -> None:
         self._rows.note_loan(loan)

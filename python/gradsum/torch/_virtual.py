@@ -19,6 +19,7 @@ from gradsum.torch._source import (
     attribute_of,
     await_reduction,
     changes_first,
+    ordinary,
     shares_memory,
 )
 
@@ -262,7 +263,7 @@ def _on_all_rows(name: str, func: Function, args: tuple[Any, ...], kwargs: Keywo
 
 
 def _check_new_data(tensor: torch.Tensor, data: torch.Tensor) -> bool:
-    """Setting an ordinary tensor's `data` asks this, and nothing else, of a virtual one."""
+    """Setting an ordinary tensor's `data` asks this, and nothing else, of one of ours."""
     if isinstance(data, VirtualTensor) and not isinstance(tensor, VirtualTensor):
         if is_converting_module():
             return False
@@ -270,6 +271,7 @@ def _check_new_data(tensor: torch.Tensor, data: torch.Tensor) -> bool:
             f"{data.source.title} has no memory that another tensor's .data could share; give "
             "that a clone()"
         )
+    data = ordinary(data)
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_SUBCLASS_KEY)):
         return bool(torch._has_compatible_shallow_copy_type(tensor, data))
 
