@@ -75,6 +75,19 @@ def edit_a_state_dict_in_inference_mode(model):
         model.state_dict()["tags.weight"].data[1:].mul_(2)
 
 
+def average_state_dicts_in_inference_mode(model):
+    own, other = (list(each.state_dict().values()) for each in (model, make_model(1)))
+    with torch.inference_mode():
+        torch._foreach_lerp_(own, other, 0.3)
+
+
+def keep_a_state_dict_across_a_conversion(model):
+    kept = model.state_dict()
+    step(model.double())
+    model.float()
+    return dict(kept)
+
+
 def make_a_module_of_a_state_dict(model):
     rows = model.state_dict()["tags.weight"]
     other = nn.Embedding.from_pretrained(rows, freeze=False)
@@ -199,6 +212,8 @@ def turn_momentum_off_and_on(model):
         keep_a_view_across_steps,
         keep_a_state_dict_without_a_copy,
         edit_a_state_dict_in_inference_mode,
+        average_state_dicts_in_inference_mode,
+        keep_a_state_dict_across_a_conversion,
         make_a_module_of_a_state_dict,
         swap_state_dicts_by_assignment,
         take_a_kept_state_dict_past_its_methods,

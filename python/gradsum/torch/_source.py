@@ -188,13 +188,15 @@ class LentTensor(torch.Tensor):
         with as_plain_tensor():
             versions = list(map(_version_of, views))
             result = func(*args, **kwargs or {})
-            first = args[0] if args else None
             if name in _CONVERSIONS and type(result) is LentTensor and result.loan.are_converted:
                 return result.clone()
             await_reduction(name, result)
+            # Where a write may leave the version as it is, the function's name has to tell.
+            is_inference = torch.is_inference_mode_enabled() or None in versions
+            goes_by_name = is_inference or name in _REDUCTIONS
+            targets = tree_leaves(args[:1]) if goes_by_name and changes_first(name) else []
             for view, version in zip(views, versions, strict=True):
-                is_unseen = name in _REDUCTIONS or (version is None and changes_first(name))
-                if (is_unseen and view is first) or _version_of(view) != version:
+                if any(view is each for each in targets) or _version_of(view) != version:
                     view.loan.store(view)
             for loan in loans:
                 result = loan.lend(result)

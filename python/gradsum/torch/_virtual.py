@@ -69,6 +69,7 @@ class VirtualTensor(torch.Tensor):
                 if converted is empty:
                     return self
                 if is_converting_module():
+                    self._release_views()
                     return self.alias(converted)
         return _on_all_rows(name, func, args, kwargs)
 
@@ -145,7 +146,7 @@ class VirtualTensor(torch.Tensor):
         self.source.write(ids, rows)
 
     def _release_views(self) -> None:
-        """Before `data` is set, after which PyTorch's earlier views keep the old values."""
+        """Where PyTorch gives a tensor new memory, its earlier views keep the old values."""
 
     def _narrow(self, index: Any) -> tuple[torch.Tensor, tuple[Any, ...]]:
         """The distinct rows that `index` names, and the index that does the same to just those."""

@@ -129,7 +129,7 @@ class TableWeight(VirtualTensor):
     def _release_views(self) -> None:
         rows = self.source
         rows.settle_loans(of_state=False)
-        for key in list(rows.aliases):
+        for key in list(rows.aliases) if rows.fits() else ():
             alias = rows.aliases.pop(key, None)
             if (
                 alias is not None
