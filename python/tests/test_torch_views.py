@@ -75,10 +75,13 @@ def edit_a_state_dict_in_inference_mode(model):
         model.state_dict()["tags.weight"].data[1:].mul_(2)
 
 
-def average_state_dicts_in_inference_mode(model):
+def average_state_dicts_by_list_operations(model):
     own, other = (list(each.state_dict().values()) for each in (model, make_model(1)))
-    with torch.inference_mode():
-        torch._foreach_lerp_(own, other, 0.3)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            torch._foreach_lerp_(own, other, 0.3)
+            torch._foreach_mul_(own, 0.5)
+        assert_close(model.tags.weight.detach() + 0, own[2] + 0)
 
 
 def keep_a_state_dict_across_a_conversion(model):
@@ -212,7 +215,7 @@ def turn_momentum_off_and_on(model):
         keep_a_view_across_steps,
         keep_a_state_dict_without_a_copy,
         edit_a_state_dict_in_inference_mode,
-        average_state_dicts_in_inference_mode,
+        average_state_dicts_by_list_operations,
         keep_a_state_dict_across_a_conversion,
         make_a_module_of_a_state_dict,
         swap_state_dicts_by_assignment,

@@ -192,8 +192,7 @@ class LentTensor(torch.Tensor):
                 return result.clone()
             await_reduction(name, result)
             # Where a write may leave the version as it is, the function's name has to tell.
-            is_inference = torch.is_inference_mode_enabled() or None in versions
-            goes_by_name = is_inference or name in _REDUCTIONS
+            goes_by_name = None in versions or name in _REDUCTIONS or name.startswith("_foreach_")
             targets = tree_leaves(args[:1]) if goes_by_name and changes_first(name) else []
             for view, version in zip(views, versions, strict=True):
                 if any(view is each for each in targets) or _version_of(view) != version:
