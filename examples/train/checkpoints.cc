@@ -32,41 +32,41 @@ std::optional<SavedJob> Checkpoints::find() {
   return job;
 }
 
-void Checkpoints::begin(SavedJob job) {
-  job_ = std::move(job);
+void Checkpoints::begin(const SavedJob& job) {
   if (found_in_) {
     worker_.load(*found_in_);
   } else {
-    save(job_.history);
+    save(job);
   }
 }
 
-void Checkpoints::save(const History& history) {
+void Checkpoints::save(const SavedJob& job) {
   // An epoch changes every row, so only a save within one gains from being an increment.
-  worker_.save(folder_, {.incremental = history.current.rows > 0, .metadata = metadata(history)});
+  worker_.save(folder_, {.incremental = job.history.current.rows > 0, .metadata = metadata(job)});
 }
 
-void Checkpoints::save_best(const History& history) {
-  worker_.save(best_folder_, {.keep = 1, .metadata = metadata(history)});
+void Checkpoints::save_best(const SavedJob& job) {
+  worker_.save(best_folder_, {.keep = 1, .metadata = metadata(job)});
 }
 
-void Checkpoints::finish(const History& history) {
-  if (history.best_epoch < std::ssize(history.epochs)) {
-    // Unless this job has saved there since it resumed, it gets the latest of any job's.
-    const History loaded = from_metadata(worker_.load(best_folder_).metadata, best_folder_).history;
-    if (std::ssize(loaded.epochs) != history.best_epoch ||
-        loaded.epochs.back().train_loss != history.epochs[history.best_epoch - 1].train_loss) {
-      throw Error(fmt::format(
-          "the latest model in {} is not this run's of epoch {}; another run has saved there",
-          best_folder_, history.best_epoch));
-    }
+void Checkpoints::load_best(const History& history) {
+  if (history.best_epoch == std::ssize(history.epochs)) return;
+  // Unless this job has saved there since it resumed, it gets the latest of any job's.
+  const History loaded = from_metadata(worker_.load(best_folder_).metadata, best_folder_).history;
+  if (std::ssize(loaded.epochs) != history.best_epoch ||
+      loaded.epochs.back().train_loss != history.best().train_loss) {
+    throw Error(fmt::format(
+        "the latest model in {} is not this run's of epoch {}; another run has saved there",
+        best_folder_, history.best_epoch));
   }
-  worker_.save(folder_, {.keep = 1, .metadata = metadata(history)});
 }
 
-std::string Checkpoints::metadata(const History& history) {
-  job_.history = history;
-  return worker_.rank() == 0 ? to_metadata(job_) : "";
+void Checkpoints::finish(const SavedJob& job) {
+  worker_.save(folder_, {.keep = 1, .metadata = metadata(job)});
+}
+
+std::string Checkpoints::metadata(const SavedJob& job) const {
+  return worker_.rank() == 0 ? to_metadata(job) : "";
 }
 
 }  // namespace gradsum::train

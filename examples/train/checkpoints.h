@@ -25,24 +25,25 @@ class Checkpoints {
 
   /// Loads the tables of what find() found. Without that it saves, so that a folder which cannot be
   /// written costs no training.
-  void begin(SavedJob job);
+  void begin(const SavedJob& job);
   /// Whether the interval ends with the step just made.
   bool due() const { return worker_.steps() % interval_steps_ == 0; }
   /// Within an epoch or after one, but for the last.
-  void save(const History& history);
-  void save_best(const History& history);
-  /// Leaves the best epoch's model in the tables and in the folder.
-  void finish(const History& history);
+  void save(const SavedJob& job);
+  void save_best(const SavedJob& job);
+  /// Puts the best epoch's model in the tables.
+  void load_best(const History& history);
+  /// Leaves that model in the folder.
+  void finish(const SavedJob& job);
 
  private:
-  std::string metadata(const History& history);
+  std::string metadata(const SavedJob& job) const;
 
   Worker& worker_;
   std::string folder_;
   std::string best_folder_;
   std::int64_t interval_steps_;
   std::optional<std::string> found_in_;
-  SavedJob job_;
 };
 
 }  // namespace gradsum::train

@@ -27,24 +27,41 @@ DeepFm::DeepFm(Worker& worker, const Problem& problem, const Settings& settings)
   }
 }
 
-void DeepFm::fetch(const Batch& batch) {
-  const Tensor ids = Tensor::from(batch.ids).to(settings_.device);
-  Pulls pulls;
-  pulls.weights = pulls.tape.pull(weights_, ids);
-  pulls.factors = pulls.tape.pull(factors_, ids);
-  for (const Layer& layer : layers_) {
-    pulls.layers.emplace_back(pulls.tape.pull(layer.weights), pulls.tape.pull(layer.bias));
-  }
-  fetched_.push(std::move(pulls));
+std::vector<Parameter> DeepFm::parameters() const {
+  std::vector<Parameter> all;
+  for (const Layer& layer : layers_) all.insert(all.end(), {layer.weights, layer.bias});
+  return all;
 }
 
+DeepFm::Pulls DeepFm::pull(const Batch& batch, bool stored_only) const {
+  const Tensor ids = Tensor::from(batch.ids).to(settings_.device);
+  Pulls pulls;
+  const Tape& tape = pulls.tape;
+  pulls.weights = stored_only ? tape.constant(weights_.pull_stored(ids)) : tape.pull(weights_, ids);
+  pulls.factors = stored_only ? tape.constant(factors_.pull_stored(ids)) : tape.pull(factors_, ids);
+  for (const Layer& layer : layers_) {
+    pulls.layers.emplace_back(tape.pull(layer.weights), tape.pull(layer.bias));
+  }
+  return pulls;
+}
+
+void DeepFm::fetch(const Batch& batch) { fetched_.push(pull(batch, false)); }
+
 std::span<const float> DeepFm::forward(const Batch& batch) {
+  const Pulls pulls = std::move(fetched_.front());
+  fetched_.pop();
+  return compute(batch, pulls);
+}
+
+std::span<const float> DeepFm::score(const Batch& batch) {
+  return compute(batch, pull(batch, true));
+}
+
+std::span<const float> DeepFm::compute(const Batch& batch, const Pulls& pulls) {
   const auto examples = static_cast<std::int64_t>(batch.size());
   const std::int64_t dim = settings_.dim;
   const Device& device = settings_.device;
 
-  const Pulls pulls = std::move(fetched_.front());
-  fetched_.pop();
   tape_ = pulls.tape;
   const Value& v = pulls.factors;                // (features, dim)
   const Value w = reshape(pulls.weights, {-1});  // (features)
@@ -68,7 +85,7 @@ std::span<const float> DeepFm::forward(const Batch& batch) {
 
   const Value deep = network(pulls, reshape(fields, {examples, fields_ * dim}));
   scores_ = fm + reshape(deep, {examples}) + labels_.base_score();
-  penalty_ = sum(w * w + norms);
+  sizes_ = w * w + norms;
   host_scores_ = scores_.tensor().to_vector<float>();
   return host_scores_;
 }
@@ -81,9 +98,11 @@ Value DeepFm::network(const Pulls& pulls, Value activations) {
   return activations;
 }
 
-void DeepFm::backward(const Batch& batch) {
-  tape_.backward(summed_loss(tape_, scores_, batch, labels_) + settings_.l2 / 2 * penalty_);
+double DeepFm::backward(const Batch& batch) {
+  const Value factors = tape_.constant(penalties(batch, settings_.l2 / 2, settings_.device));
+  tape_.backward(summed_loss(tape_, scores_, batch, labels_) + sum(factors * sizes_));
   tape_.push();
+  return reported_loss(host_scores_, batch, labels_);
 }
 
 }  // namespace gradsum::train

@@ -21,7 +21,10 @@ class DeepFm final : public Model {
 
   void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
-  void backward(const Batch& batch) override;
+  double backward(const Batch& batch) override;
+  std::span<const float> score(const Batch& batch) override;
+  std::vector<Table> tables() const override { return {factors_, weights_}; }
+  std::vector<Parameter> parameters() const override;
 
  private:
   struct Layer {
@@ -38,6 +41,9 @@ class DeepFm final : public Model {
     std::vector<std::pair<Value, Value>> layers;
   };
 
+  /// With `stored_only`, as Table::pull_stored.
+  Pulls pull(const Batch& batch, bool stored_only) const;
+  std::span<const float> compute(const Batch& batch, const Pulls& pulls);
   /// From (examples, fields * dim) to (examples, 1).
   static Value network(const Pulls& pulls, Value activations);
 
@@ -51,7 +57,8 @@ class DeepFm final : public Model {
 
   // Of the latest forward().
   Tape tape_;
-  Value penalty_;
+  /// The squared size of each feature's rows.
+  Value sizes_;
   Value scores_;
   std::vector<float> host_scores_;
 };

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstring>
 
+#include "examples/train/metrics.h"
+
 namespace gradsum::train {
 namespace {
 
@@ -89,6 +91,7 @@ std::span<const float> FmMath::backward(const Batch& batch, std::span<const floa
     const std::size_t begin = batch.offsets[example];
     const auto values = std::span(batch.values).first(batch.offsets[example + 1]).subspan(begin);
     const float slope = score_gradients[example];
+    const float decay = l2 * batch.weights[example];
     for_each_block(dim, [&]<class B>(B block) {
       using T = B::Value;
       std::array<T, B::values> sums{};
@@ -101,9 +104,9 @@ std::span<const float> FmMath::backward(const Batch& batch, std::span<const floa
         for (std::size_t k = 0; k != B::values; ++k) {
           const std::size_t at = block.first + k * B::stride;
           const T factors = load<T>(row + at);
-          store(gradient + at, slope * value * (sums[k] - factors * value) + l2 * factors);
+          store(gradient + at, slope * value * (sums[k] - factors * value) + decay * factors);
         }
-        if constexpr (B::has_weight) gradient[dim] = slope * value + l2 * row[dim];
+        if constexpr (B::has_weight) gradient[dim] = slope * value + decay * row[dim];
         row += dim + 1;
         gradient += dim + 1;
       }
@@ -129,24 +132,36 @@ std::span<const float> Fm::forward(const Batch& batch) {
   const Pulls pulls = std::move(fetched_.front());
   fetched_.pop();
   lookup_ = pulls.lookup;
-  rows_ = pulls.rows.get();
+  return compute(batch, pulls.rows.get(), pulls.bias.get());
+}
+
+std::span<const float> Fm::score(const Batch& batch) {
+  const Future bias = bias_.pull_async();
+  Tensor rows = table_.pull_stored(batch.ids);
+  return compute(batch, std::move(rows), bias.get());
+}
+
+std::span<const float> Fm::compute(const Batch& batch, Tensor rows, const Tensor& bias) {
+  rows_ = std::move(rows);
   // With the base score, training starts from the best constant.
-  scores_ =
-      math_.forward(batch, rows(), labels_.base_score() + *pulls.bias.get().data<const float>());
+  scores_ = math_.forward(batch, this->rows(), labels_.base_score() + *bias.data<const float>());
   return scores_;
 }
 
-void Fm::backward(const Batch& batch) {
+double Fm::backward(const Batch& batch) {
   score_gradients_.resize(batch.size());
   float bias_gradient = 0;
+  double loss = 0;
   for (std::size_t i = 0; i < batch.size(); ++i) {
-    const float output =
-        labels_.task() == Task::classification ? labels_.prediction(scores_[i]) : scores_[i];
-    score_gradients_[i] = output - labels_.target(batch.labels[i]);
+    const float prediction = labels_.prediction(scores_[i]);
+    const float output = labels_.task() == Task::classification ? prediction : scores_[i];
+    score_gradients_[i] = batch.weights[i] * (output - labels_.target(batch.labels[i]));
     bias_gradient += score_gradients_[i];
+    loss += batch.weights[i] * example_loss(labels_.task(), prediction, batch.labels[i]);
   }
   table_.push(*lookup_, math_.backward(batch, rows(), score_gradients_, l2_));
   bias_.push(Tensor::borrow(&bias_gradient, {1}));
+  return loss;
 }
 
 std::span<const float> Fm::rows() const {

@@ -27,7 +27,7 @@ class FmMath {
   std::span<const float> forward(const Batch& batch, std::span<const float> rows, float bias);
 
   /// The gradient by `rows` of sum_e score_gradients[e] * score[e], plus l2 / 2 * |row|^2 for each
-  /// use of a feature. It follows forward() on the same arguments.
+  /// use of a feature, times the weight of its example. It follows forward() on the same arguments.
   std::span<const float> backward(const Batch& batch, std::span<const float> rows,
                                   std::span<const float> score_gradients, float l2);
 
@@ -46,7 +46,10 @@ class Fm final : public Model {
 
   void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
-  void backward(const Batch& batch) override;
+  double backward(const Batch& batch) override;
+  std::span<const float> score(const Batch& batch) override;
+  std::vector<Table> tables() const override { return {table_}; }
+  std::vector<Parameter> parameters() const override { return {bias_}; }
 
  private:
   struct Pulls {
@@ -56,6 +59,7 @@ class Fm final : public Model {
   };
 
   std::span<const float> rows() const;
+  std::span<const float> compute(const Batch& batch, Tensor rows, const Tensor& bias);
 
   const Labels& labels_;
   float l2_;

@@ -20,7 +20,10 @@ class GpuFm final : public Model {
 
   void fetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
-  void backward(const Batch& batch) override;
+  double backward(const Batch& batch) override;
+  std::span<const float> score(const Batch& batch) override;
+  std::vector<Table> tables() const override { return {table_}; }
+  std::vector<Parameter> parameters() const override { return {bias_}; }
 
  private:
   struct Pulls {
@@ -29,6 +32,9 @@ class GpuFm final : public Model {
     Lookup lookup;
     Future rows;
   };
+
+  /// From `rows_`, on `tape_`.
+  std::span<const float> compute(const Batch& batch, const Value& bias);
 
   const Labels& labels_;
   const Settings& settings_;

@@ -6,10 +6,10 @@
 
 namespace gradsum::train {
 
-void Auc::add(float probability, bool positive) {
+void Auc::add(float probability, bool positive, double weight) {
   levels_.push_back({.key = std::bit_cast<std::uint32_t>(probability) >> dropped_bits_,
-                     .positives = positive ? 1 : 0,
-                     .negatives = positive ? 0 : 1});
+                     .positives = positive ? weight : 0,
+                     .negatives = positive ? 0 : weight});
   if (levels_.size() < 2 * levels_max_) return;
   for (merge_levels(); levels_.size() > levels_max_; merge_levels()) {
     ++dropped_bits_;
@@ -38,23 +38,23 @@ std::optional<double> Auc::value() {
   double negatives = 0;
   double ordered_pairs = 0;
   for (const Level& level : levels_) {
-    const auto tied = static_cast<double>(level.negatives);
-    ordered_pairs += static_cast<double>(level.positives) * (negatives + tied / 2);
-    positives += static_cast<double>(level.positives);
-    negatives += tied;
+    ordered_pairs += level.positives * (negatives + level.negatives / 2);
+    positives += level.positives;
+    negatives += level.negatives;
   }
   if (positives == 0 || negatives == 0) return std::nullopt;
   return ordered_pairs / (positives * negatives);
 }
 
-void Metrics::add(float prediction, double label) {
-  loss_sum_ += example_loss(task_, prediction, label);
-  ++count_;
-  if (task_ == Task::classification) auc_.add(prediction, label != 0);
+void Metrics::add(float prediction, double label, double weight) {
+  loss_sum_ += weight * example_loss(task_, prediction, label);
+  weight_sum_ += weight;
+  if (task_ == Task::classification) auc_.add(prediction, label != 0, weight);
 }
 
-Quality Metrics::quality() {
-  return {.loss = mean_loss(task_, loss_sum_, count_), .auc = auc_.value()};
+std::optional<Quality> Metrics::quality() {
+  if (weight_sum_ == 0) return std::nullopt;
+  return Quality{.loss = mean_loss(task_, loss_sum_, weight_sum_), .auc = auc_.value()};
 }
 
 double example_loss(Task task, float prediction, double label) {
@@ -64,8 +64,8 @@ double example_loss(Task task, float prediction, double label) {
   return -std::log(std::max(label != 0 ? prediction : 1.0 - prediction, probability_min));
 }
 
-double mean_loss(Task task, double sum, std::int64_t count) {
-  const double mean = sum / static_cast<double>(count);
+double mean_loss(Task task, double sum, double weight_sum) {
+  const double mean = weight_sum > 0 ? sum / weight_sum : 0;
   return task == Task::regression ? std::sqrt(mean) : mean;
 }
 

@@ -14,7 +14,7 @@ class Auc {
  public:
   explicit Auc(std::size_t levels_max = std::size_t{1} << 19) : levels_max_(levels_max) {}
 
-  void add(float probability, bool positive);
+  void add(float probability, bool positive, double weight = 1);
   /// Absent unless both classes were seen.
   std::optional<double> value();
 
@@ -22,8 +22,8 @@ class Auc {
   struct Level {
     /// The leading bits of a probability, which order as the probability does.
     std::uint32_t key;
-    std::int64_t positives;
-    std::int64_t negatives;
+    double positives;
+    double negatives;
   };
 
   void merge_levels();
@@ -33,30 +33,41 @@ class Auc {
   int dropped_bits_ = 0;
 };
 
+/// Means over users, of the ten items that a model ranks highest and of the ten most popular.
+struct Ranks {
+  double recall = 0;
+  double ndcg = 0;
+  double popular_recall = 0;
+  double popular_ndcg = 0;
+  std::int64_t users = 0;
+};
+
 struct Quality {
-  /// Log loss for a classification; for a regression, RMSE in the label's units.
+  /// Log loss for a classification, RMSE in the label's units for a regression, and 1 - NDCG for
+  /// ranking.
   double loss = 0;
   std::optional<double> auc{};
+  std::optional<Ranks> ranks{};
 };
 
 class Metrics {
  public:
   explicit Metrics(Task task) : task_(task) {}
 
-  void add(float prediction, double label);
-  /// At least one example must have been added.
-  Quality quality();
+  void add(float prediction, double label, double weight = 1);
+  /// Absent unless some weight has been added.
+  std::optional<Quality> quality();
 
  private:
   Task task_;
   double loss_sum_ = 0;
-  std::int64_t count_ = 0;
+  double weight_sum_ = 0;
   Auc auc_;
 };
 
 /// One example's log loss or squared error.
 double example_loss(Task task, float prediction, double label);
-/// Quality::loss from the sum of example_loss over `count` examples.
-double mean_loss(Task task, double sum, std::int64_t count);
+/// Quality::loss from the weighted sum of example_loss.
+double mean_loss(Task task, double sum, double weight_sum);
 
 }  // namespace gradsum::train

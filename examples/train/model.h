@@ -1,6 +1,9 @@
 #pragma once
 
+#include <gradsum/gradsum.h>
+
 #include <span>
+#include <vector>
 
 #include "examples/train/data/batch.h"
 
@@ -17,9 +20,27 @@ class Model {
   /// One score for each example, valid until the next call.
   virtual std::span<const float> forward(const Batch& batch) = 0;
 
-  /// Pushes the gradient of the latest forward(). The loss is the log loss or half the squared
-  /// error, summed over the examples, plus l2 / 2 * |row|^2 for each use of a feature.
-  virtual void backward(const Batch& batch) = 0;
+  /// Pushes the gradient of the latest forward(): that of each example's loss, plus l2 / 2 *
+  /// |row|^2 for each of its features, times its weight. Returns the weighted sum of example_loss.
+  virtual double backward(const Batch& batch) = 0;
+
+  /// As fetch() and forward(), but a feature that training has not met counts for nothing.
+  virtual std::span<const float> score(const Batch& batch) = 0;
+
+  /// Side by side, their rows are a feature's factors and its weight.
+  virtual std::vector<Table> tables() const = 0;
+  virtual std::vector<Parameter> parameters() const { return {}; }
 };
+
+/// The factors of each feature followed by its weight, or zeros if it has none.
+inline Tensor stored_rows(const Model& model, std::span<const std::int64_t> ids) {
+  const std::vector<Table> tables = model.tables();
+  if (tables.size() == 1) return tables[0].pull_stored(ids);
+  const std::int64_t dim = tables[0].options().dim;
+  Tensor rows = Tensor::empty({std::ssize(ids), dim + 1});
+  rows.slice(1, 0, dim).copy_from(tables[0].pull_stored(ids));
+  rows.slice(1, dim, dim + 1).copy_from(tables[1].pull_stored(ids));
+  return rows;
+}
 
 }  // namespace gradsum::train

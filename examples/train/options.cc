@@ -8,28 +8,28 @@
 #include <fstream>
 #include <sstream>
 
-#include "ps/src/protocol/consistency.h"
+#include "examples/train/data/inputs.h"
 
 namespace gradsum::train {
 namespace {
 
 constexpr const char* description =
-    "Trains a factorization machine or DeepFM on a parameter server, alone or under mpirun.\n"
+    "Trains a factorization machine, DeepFM or a ranking model, alone or under mpirun.\n"
     "Settings that are left out are chosen from the training data.\n";
 
-constexpr const char* footer = R"(Formats:
-  csv      a header, then rows; columns are numbers or categories
-  ratings  user, item, rating, then anything
-  libsvm   label index:value ...; also libfm, and libffm's field:index:value
+constexpr const char* footer = R"(Formats, plain or compressed with gzip or zstd:
+  csv      columns of numbers, categories or lists; without a header they are named 1, 2, ...
+  ratings  a user, an item and a rating, by name or in that order; ranking needs no rating
+  libsvm   label[:weight] index:value ...; also libfm, and libffm's field:index:value
   criteo   label, 13 integers, 26 categories
 
 Examples:
   mpirun -np 3 gradsum-train --servers 1
   mpirun -np 2 gradsum-train --train ratings.dat --test held-out.dat
-  mpirun -np 2 gradsum-train --model deepfm --dense allreduce --train clicks.tsv
-  gradsum-train --train a.csv b.csv --test c.csv --label churn --predictions c.txt
-  gradsum-train --train clicks.tsv --checkpoint model --resume
-  gradsum-train --checkpoint model --resume --test new.tsv --predictions new.txt)";
+  gradsum-train --train monday/ --label clicked --checkpoint mon --resume
+  gradsum-train --train 'tuesday/*.gz' --init-from mon --checkpoint tue --resume
+  gradsum-train --checkpoint tue --resume --test new.csv --predictions new.txt
+  gradsum-train --task ranking --train plays.csv --export vectors)";
 
 /// CLI::Range lets NaN through, and prints its bounds with six decimals.
 CLI::Validator between(double low, double high) {
@@ -77,10 +77,10 @@ void add_choice(CLI::App& app, const std::string& name, Choice& choice,
 void add_data_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Data");
   app.add_option("--train", options.train,
-                 "Training files. Without any, planted ratings are generated")
+                 "Training files, folders or patterns. Without any, planted ratings are generated")
       ->type_name("FILE");
   app.add_option("--test", options.test,
-                 "A file to score, with or without its label column; it never affects training")
+                 "Files to score, with or without their labels; they never affect training")
       ->type_name("FILE");
   add_choice(app, "--format", options.layout.format,
              {Format::csv, Format::ratings, Format::libsvm, Format::criteo},
@@ -91,15 +91,24 @@ void add_data_options(CLI::App& app, Options& options) {
   add_choice(app, "--decimal", options.layout.decimal, {Decimal::point, Decimal::comma},
              "The decimal mark, for numbers such as 1.382; by default found in each file");
   app.add_option("--label", options.layout.label,
-                 "The csv column to predict; by default label, target, class or y")
+                 "The column to predict; by default label, target, class, y or rating")
       ->type_name("COLUMN");
-  app.add_option("--ignore", options.layout.ignore, "csv columns to leave out")
-      ->type_name("COLUMN");
+  app.add_option("--ignore", options.layout.ignore, "Columns to leave out")->type_name("COLUMN");
   app.add_option("--categorical", options.layout.categorical,
                  "csv columns whose numbers are ids or codes, not amounts")
       ->type_name("COLUMN");
-  add_choice(app, "--task", options.labels.task, {Task::classification, Task::regression},
-             "Inferred from the labels");
+  app.add_option("--list", options.layout.lists,
+                 "csv columns whose cells hold several categories, as a|b|c")
+      ->type_name("COLUMN");
+  app.add_option("--weight", options.layout.weight, "The column that says how much each row counts")
+      ->type_name("COLUMN");
+  app.add_option("--user", options.layout.user,
+                 "The users' column, for ratings or ranking; by default found by its name")
+      ->type_name("COLUMN");
+  app.add_option("--item", options.layout.item, "The items' column, likewise")->type_name("COLUMN");
+  add_choice(app, "--task", options.labels.task,
+             {Task::classification, Task::regression, Task::ranking},
+             "Inferred from the labels; ranking learns from users and items alone");
   app.add_option("--positive", options.labels.positive,
                  "The positive class; by default the larger number, a yes, or the rarer")
       ->type_name("LABEL");
@@ -107,6 +116,10 @@ void add_data_options(CLI::App& app, Options& options) {
 
 void add_training_options(CLI::App& app, Options& options) {
   app.option_defaults()->group("Training");
+  app.add_option("--init-from", options.init_from,
+                 "Go on from the finished model in this folder, with new --train files")
+      ->needs("--train")
+      ->type_name("DIR");
   add_choice(app, "--model", options.model, {ModelKind::fm, ModelKind::deepfm},
              "By default fm, a factorization machine; deepfm adds a small network");
   add_number(app, "--dim", options.dim, 0, 4096, "Factors for each feature; 0 is a linear model");
@@ -120,10 +133,10 @@ void add_training_options(CLI::App& app, Options& options) {
              "Learning rate, for the loss summed over a batch");
   add_number(app, "--l2", options.l2, 0, 1e6, "L2 penalty on each use of a feature");
   add_number(app, "--validation", options.validation, 0, 0.9,
-             "Share of training rows held out to stop early; 0 runs every epoch");
+             "Share of rows held out to choose settings and stop early; 0 does neither");
   add_number(app, "--seed", options.seed, 0, 1e18, "For first values, shuffling and validation");
   add_number(app, "--window", options.window_mib, 1, 65536,
-             "MiB of rows that a worker holds and shuffles at a time; by default 64");
+             "MiB of rows that the job shuffles at a time; by default 64");
   add_number(app, "--min-count", options.min_count, 1, 65535,
              "A feature gets a row once it has occurred this often; by default 1");
   add_number(app, "--evict-after", options.evict_after_steps, 1, 1e9,
@@ -149,7 +162,7 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s, double&
              "Seconds to wait for a worker that is alive but late; by default 1800");
   const auto set_consistency = [&options](const std::string& text) {
     try {
-      options.prefetch = ps::parse_consistency(text, "--consistency") != ps::Consistency{};
+      options.prefetch = parse_consistency(text, "--consistency") != Consistency{};
     } catch (const Error& error) {
       throw CLI::ValidationError(error.what());
     }
@@ -212,8 +225,7 @@ void check_job_options(const CLI::App& app, const Options& options) {
   if (run.replicas > 1 && run.transport != Transport::tcp && run.connect.empty()) {
     throw CLI::RequiresError("--replicas 2", "--transport tcp or --connect");
   }
-  if (options.cache_rows > 0 &&
-      ps::parse_consistency(run.consistency, "--consistency").slack == 0) {
+  if (options.cache_rows > 0 && parse_consistency(run.consistency, "--consistency").slack == 0) {
     throw CLI::RequiresError("--cache-rows", "--consistency stale:N, with N of at least 1");
   }
 }
@@ -235,8 +247,11 @@ void check_folder(const std::string& folder, bool on_servers) {
 void check_timeline(const Options& options) {
   namespace fs = std::filesystem;
   const std::string& timeline = options.run.timeline;
-  std::vector<std::string> others = options.train;
-  others.insert(others.end(), {options.test, options.predictions, options.run.tls_ca_file});
+  std::vector<std::string> others = {options.predictions, options.run.tls_ca_file};
+  for (const std::vector<std::string>& names : {options.train, options.test}) {
+    for (const std::string& name : names)
+      std::ranges::copy(files_of(name), std::back_inserter(others));
+  }
   std::error_code ignored;
   const auto resolved = [&](const std::string& path) {
     return fs::weakly_canonical(fs::absolute(path), ignored).string();
@@ -261,8 +276,11 @@ void add_output_options(CLI::App& app, Options& options) {
                "Go on from the checkpoint; a finished model scores --test, and needs no --train")
       ->needs("--checkpoint");
   app.add_option("--predictions", options.predictions,
-                 "Write a rating or probability for each test row")
+                 "Write a rating, probability or score for each test row")
       ->type_name("FILE");
+  app.add_option("--export", options.export_folder,
+                 "Write each column's vectors and the text of their ids, for NumPy")
+      ->type_name("DIR");
   app.add_option("--timeline", options.run.timeline,
                  "Write a timeline of all ranks, which Perfetto opens")
       ->type_name("FILE");
@@ -287,13 +305,12 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     for (const CLI::Option* option : app.get_options()) {
       if (option->count() == 0) continue;
       options.given.insert(option->get_name());
-      if (option->get_group() != "Data") continue;
-      options.names_data = true;
-      if (options.train.empty() && !options.resume) {
+      if (option->get_group() == "Data" && options.train.empty() && !options.resume) {
         throw CLI::RequiresError(option->get_name(), "--train");
       }
     }
-    for (const char* name : {"--test", "--predictions", "--checkpoint", "--tls-ca", "--timeline"}) {
+    for (const char* name : {"--test", "--predictions", "--checkpoint", "--init-from", "--export",
+                             "--tls-ca", "--timeline"}) {
       if (app.count(name) > 0 && app.get_option(name)->results().front().empty()) {
         throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }
@@ -306,6 +323,11 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
     check_job_options(app, options);
     if (options.model == ModelKind::deepfm && options.dim == 0) {
       throw CLI::ValidationError("--dim", "expected 1 or more for --model deepfm, got 0");
+    }
+    if (options.labels.task == Task::ranking &&
+        (options.dim == 0 || options.model != ModelKind::fm)) {
+      throw CLI::ValidationError("--task ranking",
+                                 "it has a model of its own, with a --dim of 1 or more");
     }
   } catch (const CLI::ParseError& error) {
     std::ostringstream text;

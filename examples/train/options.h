@@ -38,7 +38,7 @@ constexpr std::string_view to_string(Precision precision) {
 /// The command line. What is absent is chosen from the data.
 struct Options {
   std::vector<std::string> train{};
-  std::string test{};
+  std::vector<std::string> test{};
   LayoutOptions layout{};
   LabelOptions labels{};
   ModelKind model = ModelKind::fm;
@@ -61,14 +61,15 @@ struct Options {
   RunOptions run{};
   /// Whether the consistency lets workers drift apart.
   bool prefetch = false;
+  std::string init_from{};
   std::string checkpoint{};
   std::int64_t checkpoint_steps = 50'000;
   bool resume = false;
   std::string predictions{};
+  std::string export_folder{};
   bool json = false;
-  /// The names of the flags on the command line, and whether any of them is about data files.
+  /// The names of the flags on the command line.
   std::set<std::string> given{};
-  bool names_data = false;
 };
 
 /// Help or a usage error, to print instead of training.

@@ -12,10 +12,15 @@ namespace gradsum::train {
 struct Plan {
   Problem problem;
   SavedJob job;
+  /// False if the job is that of the checkpoint.
+  bool is_new = true;
 };
 
-/// Reads the data and chooses the settings, or takes both from `saved`. Throws Error if the options
-/// or the training data are not those of `saved`.
-Plan make_plan(const Options& options, std::optional<SavedJob> saved);
+/// Collective. Reads the data and chooses first settings, or takes both from `saved` or from the
+/// model of --init-from. Throws Error if the options or the training data do not fit those.
+Plan make_plan(Worker& worker, const Options& options, std::optional<SavedJob> saved);
+
+/// Notes the settings that were not all given as flags.
+void note_settings(const Settings& settings, Flags& flags);
 
 }  // namespace gradsum::train

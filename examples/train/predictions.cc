@@ -4,8 +4,6 @@
 #include <gradsum/core/error.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
@@ -14,13 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail_to_write(const std::string& what) {
-  throw Error(fmt::format("cannot write {}: {}", what, std::generic_category().message(errno)));
-}
+constexpr std::string_view store_name = "test predictions to a temporary file (TMPDIR)";
 
-[[noreturn]] void fail_to_store() {
-  fail_to_write("test predictions to a temporary file (TMPDIR)");
-}
+[[noreturn]] void fail_to_store() { fail_to_write(store_name); }
 
 /// A device or a pipe, which a rename would replace instead of writing to.
 bool is_special(const std::string& path) {
@@ -72,14 +66,7 @@ void write_lines(std::FILE* file, const std::string& path, PredictionStore& stor
 
 }  // namespace
 
-PredictionStore::PredictionStore() {
-  std::string name = fs::temp_directory_path() / "gradsum-train.XXXXXX";
-  const int descriptor = mkstemp(name.data());
-  if (descriptor < 0) fail_to_store();
-  unlink(name.c_str());
-  file_.reset(fdopen(descriptor, "w+"));
-  if (!file_) fail_to_store();
-}
+PredictionStore::PredictionStore() : file_(temporary_file(store_name)) {}
 
 void PredictionStore::clear() {
   if (std::fseek(file_.get(), 0, SEEK_SET) != 0) fail_to_store();

@@ -1,24 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <functional>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "examples/train/data/file.h"
 
 namespace gradsum::train {
 
 struct Prediction {
   float value = 0;
+  float weight = 1;
   double label = 0;
 };
-
-struct CloseFile {
-  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-};
-using File = std::unique_ptr<std::FILE, CloseFile>;
 
 /// One pass's predictions, in a nameless file in the system's temporary folder.
 class PredictionStore {

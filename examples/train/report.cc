@@ -11,14 +11,26 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-const Epoch& best_epoch(const Result& result) {
-  return result.history.epochs.at(static_cast<std::size_t>(result.history.best_epoch - 1));
-}
-
 Json quality_json(Task task, const std::optional<Quality>& quality) {
   if (!quality) return nullptr;
+  if (const auto& ranks = quality->ranks) {
+    return {{"recall", ranks->recall},
+            {"ndcg", ranks->ndcg},
+            {"most_popular", {{"recall", ranks->popular_recall}, {"ndcg", ranks->popular_ndcg}}},
+            {"users", ranks->users}};
+  }
   if (task == Task::regression) return {{"rmse", quality->loss}};
   return {{"auc", quality->auc ? Json(*quality->auc) : Json()}, {"log_loss", quality->loss}};
+}
+
+Json epochs_json(Task task, const History& history) {
+  Json epochs = Json::array();
+  for (const Epoch& epoch : history.epochs) {
+    epochs.push_back({{"train_loss", epoch.train_loss},
+                      {"validation", quality_json(task, epoch.validation)},
+                      {"seconds", epoch.seconds}});
+  }
+  return epochs;
 }
 
 Json shard_json(const ShardCounters& shard) {
@@ -59,36 +71,34 @@ Json counters_json(const Counters& counters) {
 
 }  // namespace
 
-std::string text_report(const Result& result, const std::optional<Quality>& test) {
-  std::string text =
-      fmt::format("epoch {} of {} kept, {:.0f} examples/s\n", result.history.best_epoch,
-                  result.history.epochs.size(), result.history.examples_per_second());
-  if (const auto& validation = best_epoch(result).validation) {
-    text += fmt::format("validation {}\n", describe(result.task, *validation));
+std::string text_report(const Result& result) {
+  const History& judged = result.job.judged();
+  std::string text = fmt::format("epoch {} of {} kept, {:.0f} examples/s\n", judged.best_epoch,
+                                 judged.epochs.size(), result.job.history.examples_per_second());
+  if (const auto& validation = judged.best().validation) {
+    text += fmt::format("validation {}\n", describe(result.task(), *validation));
   }
-  if (test) text += fmt::format("test {}\n", describe(result.task, *test));
+  if (result.test) text += fmt::format("test {}\n", describe(result.task(), *result.test));
   return text;
 }
 
-std::string json_report(const Options& options, const Result& result,
-                        const std::optional<Quality>& test) {
-  Json epochs = Json::array();
-  for (const Epoch& epoch : result.history.epochs) {
-    epochs.push_back({{"train_loss", epoch.train_loss},
-                      {"validation", quality_json(result.task, epoch.validation)},
-                      {"seconds", epoch.seconds}});
-  }
-  const Settings& settings = result.settings;
+std::string json_report(const Options& options, const Result& result) {
+  const SavedJob& job = result.job;
+  const History& judged = job.judged();
+  const Settings& settings = job.settings;
+  const Task task = result.task();
   const Json report = {
-      {"format", to_string(result.format)},
-      {"task", to_string(result.task)},
-      {"generated", result.generated},
-      {"positive", result.task == Task::classification ? Json(result.positive) : Json()},
+      {"format", to_string(job.learnt.schema.format)},
+      {"task", to_string(task)},
+      {"generated", job.generated},
+      {"positive", task == Task::classification ? Json(job.learnt.labels.positive.text) : Json()},
       {"notices", result.notices},
       {"rows",
-       {{"train", result.history.train_rows},
-        {"validation", result.history.validation_rows},
+       {{"train", judged.train_rows},
+        {"validation", judged.validation_rows},
         {"test", result.test_rows}}},
+      {"chosen", job.chosen},
+      {"trial_seconds", result.trial_seconds},
       {"settings",
        {{"model", to_string(settings.model)},
         {"dense", to_string(settings.dense)},
@@ -108,11 +118,12 @@ std::string json_report(const Options& options, const Result& result,
       {"consistency", options.run.consistency},
       {"workers", result.workers},
       {"replicas", options.run.replicas},
-      {"epochs", epochs},
-      {"best_epoch", result.history.best_epoch},
-      {"examples_per_second", result.history.examples_per_second()},
-      {"validation", quality_json(result.task, best_epoch(result).validation)},
-      {"test", quality_json(result.task, test)},
+      {"epochs", epochs_json(task, judged)},
+      {"best_epoch", judged.best_epoch},
+      {"refit", job.rehearsal ? epochs_json(task, job.history) : Json()},
+      {"examples_per_second", job.history.examples_per_second()},
+      {"validation", quality_json(task, judged.best().validation)},
+      {"test", quality_json(task, result.test)},
       {"counters", counters_json(result.counters)}};
   // Labels and column names come from the user's files, which need not be UTF-8.
   return report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';

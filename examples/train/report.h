@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "examples/train/options.h"
@@ -9,8 +8,7 @@
 namespace gradsum::train {
 
 /// Both end with a newline. `test` is absent without a labelled test file.
-std::string text_report(const Result& result, const std::optional<Quality>& test);
-std::string json_report(const Options& options, const Result& result,
-                        const std::optional<Quality>& test);
+std::string text_report(const Result& result);
+std::string json_report(const Options& options, const Result& result);
 
 }  // namespace gradsum::train

@@ -5,8 +5,10 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "examples/train/upgrade.h"
+
 // Each type lists its members once, for both directions. The keys are a stored format: a change
-// needs a new version, and a reader for the old one.
+// needs a new version, and a step in upgrade.cc.
 
 namespace gradsum::train {
 namespace {
@@ -14,7 +16,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view program = "gradsum-train";
-constexpr int version = 2;
+constexpr int version = 3;
 
 void members(auto& field, NumericFeature::State& state) {
   field("edges", state.edges);
@@ -36,6 +38,8 @@ void members(auto& field, Column& column) {
   field("numeric", column.numeric);
   field("linear", column.linear);
   field("exact", column.exact);
+  field("exact_digits", column.exact_digits);
+  field("list_separator", column.list_separator);
   field("categories", column.categories);
 }
 
@@ -80,6 +84,7 @@ void members(auto& field, Labels::State& labels) {
   field("scale", labels.scale);
   field("low", labels.low);
   field("high", labels.high);
+  field("usual_weight", labels.usual_weight);
 }
 
 void members(auto& field, Learnt& learnt) {
@@ -88,6 +93,11 @@ void members(auto& field, Learnt& learnt) {
   field("label", learnt.schema.label);
   field("features", learnt.schema.features);
   field("categorical", learnt.schema.categorical);
+  field("lists", learnt.schema.lists);
+  field("weight", learnt.schema.weight);
+  field("numbered_cells", learnt.schema.numbered_cells);
+  field("in_place", learnt.schema.in_place);
+  field("interactions", learnt.schema.interactions);
   field("decimal", learnt.notation.given);
   field("first_separator", learnt.notation.first_separator);
   field("first_decimal", learnt.notation.first_decimal);
@@ -116,9 +126,18 @@ void members(auto& field, Settings& settings) {
   field("storage", settings.storage);
 }
 
+void members(auto& field, Ranks& ranks) {
+  field("recall", ranks.recall);
+  field("ndcg", ranks.ndcg);
+  field("popular_recall", ranks.popular_recall);
+  field("popular_ndcg", ranks.popular_ndcg);
+  field("users", ranks.users);
+}
+
 void members(auto& field, Quality& quality) {
   field("loss", quality.loss);
   field("auc", quality.auc);
+  field("ranks", quality.ranks);
 }
 
 void members(auto& field, Epoch& epoch) {
@@ -134,6 +153,7 @@ void members(auto& field, History& history) {
   field("best_epoch", history.best_epoch);
   field("rows_done", history.current.rows);
   field("loss_sum", history.current.loss_sum);
+  field("weight_sum", history.current.weight_sum);
   field("seconds", history.current.seconds);
   field("finished", history.finished);
 }
@@ -144,6 +164,9 @@ void members(auto& field, SavedJob& job) {
   field("data", job.learnt);
   field("generated", job.generated);
   field("fingerprint", job.fingerprint);
+  field("chained_fingerprint", job.chained_fingerprint);
+  field("chosen", job.chosen);
+  field("rehearsal", job.rehearsal);
   field("history", job.history);
 }
 
@@ -172,7 +195,7 @@ std::string unescape(const std::string& escaped) {
 
 constexpr Format last_of(Format /*any*/) { return Format::criteo; }
 constexpr Decimal last_of(Decimal /*any*/) { return Decimal::comma; }
-constexpr Task last_of(Task /*any*/) { return Task::regression; }
+constexpr Task last_of(Task /*any*/) { return Task::ranking; }
 constexpr ModelKind last_of(ModelKind /*any*/) { return ModelKind::deepfm; }
 constexpr Precision last_of(Precision /*any*/) { return Precision::f16; }
 
@@ -236,13 +259,6 @@ void read(const Json& json, T& value) {
   }
 }
 
-/// Version 1 kept a float32 row for every feature.
-void upgrade_version_one(Json& json) {
-  json.at("flags").update({{"--min-count", "1"}, {"--storage", "f32"}});
-  json.at("settings")
-      .update({{"min_count", 1}, {"evict_after_steps", nullptr}, {"storage", "f32"}});
-}
-
 /// Refuses what would index out of bounds or divide by zero.
 void check(const SavedJob& job) {
   const Learnt& learnt = job.learnt;
@@ -254,6 +270,13 @@ void check(const SavedJob& job) {
   for (std::size_t i = 0; i < columns.size(); ++i) {
     sound = sound && columns[i].field == i && columns[i].feature < learnt.schema.features.size();
   }
+  const Schema& schema = learnt.schema;
+  sound =
+      sound &&
+      (schema.format != Format::ratings || (schema.features.size() == 2 && columns.size() == 2)) &&
+      (learnt.labels.task != Task::ranking || schema.format == Format::ratings) &&
+      (!job.rehearsal || (job.rehearsal->best_epoch >= 1 &&
+                          job.rehearsal->best_epoch <= std::ssize(job.rehearsal->epochs)));
   if (!sound || learnt.features < 1 || job.settings.batch < 1 || job.settings.window_bytes < 1 ||
       history.best_epoch < (history.finished ? 1 : 0) ||
       history.best_epoch > std::ssize(history.epochs)) {
@@ -277,7 +300,7 @@ SavedJob from_metadata(const std::string& text, const std::string& folder) {
     throw Error(fmt::format("the checkpoint in {} was not made by gradsum-train", folder));
   }
   const Json found = json.value("version", Json());
-  if (found != 1 && found != version) {
+  if (!found.is_number_integer() || found < 1 || found > version) {
     throw Error(fmt::format(
         "the checkpoint in {} has version {} of gradsum-train's state, and this program reads 1 "
         "to {}",
@@ -285,7 +308,7 @@ SavedJob from_metadata(const std::string& text, const std::string& folder) {
   }
   SavedJob job;
   try {
-    if (found == 1) upgrade_version_one(json);
+    upgrade_metadata(json, found.get<int>());
     read(json, job);
     check(job);
   } catch (const std::exception& error) {

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "examples/train/data/problem.h"
-#include "examples/train/result.h"
+#include "examples/train/history.h"
 #include "examples/train/settings.h"
 
 namespace gradsum::train {
@@ -23,7 +24,17 @@ struct SavedJob {
   Learnt learnt{};
   bool generated = false;
   std::uint64_t fingerprint = 0;
+  /// Whether that is a hash of version 1 or 2, for upgrade_place_in_data.
+  bool chained_fingerprint = false;
+  /// What the trials chose, as flags.
+  std::string chosen{};
+  /// Of a small file: the run without the held-out rows, which found the number of epochs.
+  std::optional<History> rehearsal{};
   History history{};
+
+  /// The run that held rows out, if either did.
+  const History& judged() const { return rehearsal ? *rehearsal : history; }
+  std::int64_t epochs_max() const { return rehearsal ? rehearsal->best_epoch : settings.epochs; }
 };
 
 /// Versioned JSON, from which every number and every byte of text comes back exactly.

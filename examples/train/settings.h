@@ -43,6 +43,8 @@ struct Settings {
   /// Whether a batch's rows are asked for a step early.
   bool prefetch = false;
 
+  /// Sets both rates, and makes the optimizers.
+  void set_lr(double rate);
   /// Sets both optimizers from their name, rates and accumulator.
   void make_optimizers();
   /// Declarations that follow these settings.
@@ -50,6 +52,9 @@ struct Settings {
   ParameterOptions parameter(std::string name, const Shape& shape, const Initializer& init) const;
 };
 
+/// Those that trials start from.
 Settings choose_settings(const Options& options, const Problem& problem);
+/// For new rows, and a model that was trained with `settings`.
+Settings continue_settings(const Options& options, const Problem& problem, Settings settings);
 
 }  // namespace gradsum::train

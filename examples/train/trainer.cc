@@ -2,256 +2,218 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
+#include <chrono>
 
-#include "examples/train/data/stream.h"
-#include "examples/train/early_stopping.h"
+#include "examples/train/checkpoints.h"
+#include "examples/train/data/feeder.h"
+#include "examples/train/epochs.h"
+#include "examples/train/export.h"
+#include "examples/train/names.h"
+#include "examples/train/plan.h"
 #include "examples/train/progress.h"
+#include "examples/train/ranking.h"
+#include "examples/train/trials.h"
 
 namespace gradsum::train {
 namespace {
 
 class Trainer {
  public:
-  Trainer(Worker& worker, Model& model, const Problem& problem, const SavedJob& job,
-          Checkpoints* checkpoints)
+  Trainer(Worker& worker, const Options& options, Plan plan, Checkpoints* checkpoints,
+          Export* exported)
       : worker_(worker),
-        model_(model),
-        problem_(problem),
-        labels_(problem.labels),
-        job_(job),
-        settings_(job.settings),
+        options_(options),
+        problem_(std::move(plan.problem)),
+        is_new_(plan.is_new),
         checkpoints_(checkpoints),
-        stopping_{.patience = settings_.patience},
-        result_{.format = problem.schema.format,
-                .task = labels_.task(),
-                .generated = job.generated,
-                .label = problem.schema.label,
-                .positive = labels_.positive(),
-                .notices = problem.notices,
-                .settings = settings_,
+        export_(exported),
+        result_{.job = std::move(plan.job),
+                .notices = problem_.notices,
                 .workers = worker.size(),
-                .history = job.history,
-                .test_rows = problem.test ? problem.test->rows() : 0,
-                .test_has_labels = problem.test_has_labels},
-        history_(result_.history),
+                .test_rows = problem_.test ? problem_.test->rows() : 0,
+                .test_has_labels = problem_.test_has_labels},
         progress_(result_, worker.rank() == 0) {
-    if (!history_.finished) divide_rows();
-    for (const Epoch& epoch : history_.epochs) {
-      if (epoch.validation) stopping_.record(epoch.validation->loss);
-    }
-    if (problem.test) test_.emplace(stream(*problem.test, {}));
-    if (problem.test && worker.rank() == 0) result_.test_predictions.emplace();
+    if (problem_.train) all_rows_ = own_rows(worker, problem_, *problem_.train, settings_);
+    if (problem_.test) test_ = own_rows(worker, problem_, *problem_.test, settings_);
+    if (problem_.test && worker.rank() == 0) result_.test_predictions.emplace();
   }
 
   Result run() && {
+    std::optional<Split> split;
+    if (!history_.finished) split = divide_rows();
     progress_.begin_job();
-    if (!history_.finished) check_test_rows();
-    if (checkpoints_ != nullptr) {
-      SavedJob job = job_;
-      job.history = history_;
-      checkpoints_->begin(std::move(job));
-    }
-    if (!history_.finished) train();
-    if (checkpoints_ != nullptr) keep_test_predictions();
+    if (split) check_test_rows();
+    if (is_new_ && options_.init_from.empty()) choose_by_trials();
+    // Negatives come from the rows that the model is trained on in the end.
+    const bool final_rows = job_.rehearsal || (is_new_ && is_rehearsed(problem_, settings_));
+    model_ = make_model(worker_, problem_, settings_,
+                        !split       ? std::nullopt
+                        : final_rows ? all_rows_
+                                     : split->train);
+    if (is_new_ && !options_.init_from.empty()) go_on_from_model(split.value());
+    if (split && job_.rehearsal) split = take_all_rows();
+    progress_.begin_training();
+    if (checkpoints_ != nullptr) checkpoints_->begin(job_);
+    if (split) train(std::move(*split));
+    if (checkpoints_ != nullptr) keep_outputs();
+    if (export_ != nullptr) export_->publish();
     return std::move(result_);
   }
 
  private:
-  void divide_rows() {
-    history_.train_rows = train_.emplace(stream(*problem_.train, validation_part(false))).rows();
-    history_.validation_rows =
-        validation_.emplace(stream(*problem_.train, validation_part(true))).rows();
+  Split divide_rows() {
+    if (settings_.validation == 0 || job_.rehearsal) return take_all_rows();
+    const auto part = [&](bool held_out) {
+      return own_rows(worker_, problem_, *problem_.train, settings_,
+                      validation_part(settings_, held_out));
+    };
+    Split split{.train = part(false), .held_out = part(true)};
+    history_.train_rows = split.train.rows();
+    history_.validation_rows = problem_.train->rows() - history_.train_rows;
     if (history_.train_rows == 0) throw Error("--validation leaves no rows to train on");
-    if (settings_.validation > 0 && history_.validation_rows == 0) {
+    if (history_.validation_rows == 0) {
       throw Error(
           fmt::format("--validation {} holds out none of the {} rows; give a larger share, or 0 to "
                       "run every epoch",
                       settings_.validation, history_.train_rows));
     }
+    return split;
   }
 
-  bool has_epochs_left() const {
-    return std::ssize(history_.epochs) < settings_.epochs && !stopping_.should_stop();
-  }
-
-  void train() {
-    while (has_epochs_left()) {
-      const std::int64_t number = std::ssize(history_.epochs) + 1;
-      Epoch epoch = train_epoch(number);
-      if (history_.validation_rows > 0) epoch.validation = validate();
-      history_.epochs.push_back(epoch);
-      history_.current = {};
-      const bool best =
-          epoch.validation ? stopping_.record(epoch.validation->loss) : number == settings_.epochs;
-      if (best) history_.best_epoch = number;
-      if (checkpoints_ != nullptr) {
-        if (best && epoch.validation) checkpoints_->save_best(history_);
-        if (has_epochs_left()) checkpoints_->save(history_);
-      } else if (best) {
-        keep_test_predictions();
-      }
-      progress_.end_epoch(stopping_);
-    }
-    history_.finished = true;
-    if (checkpoints_ != nullptr) checkpoints_->finish(history_);
-  }
-
-  Part validation_part(bool held_out) const {
-    return {.held_out_share = settings_.validation,
-            .held_out = held_out,
-            .seed = hash_text(settings_.seed, "validation")};
-  }
-
-  Stream stream(const Dataset& dataset, const Part& part) const {
-    return {dataset,
-            *problem_.parser,
-            {.part = part,
-             .window_bytes = settings_.window_bytes,
-             .rank = worker_.rank(),
-             .workers = worker_.size()}};
-  }
-
-  std::int64_t scoring_rows() const {
-    return static_cast<std::int64_t>(std::ceil(65536 / problem_.features));
+  Split take_all_rows() {
+    history_.train_rows = problem_.train->rows();
+    history_.validation_rows = 0;
+    return {.train = all_rows_.value()};
   }
 
   /// Parses this worker's share, so that a malformed row costs no training.
   void check_test_rows() {
     if (!test_) return;
     test_->start(std::nullopt);
-    for (std::int64_t done = 0; done < test_->rows();) {
-      done += test_->next(scoring_rows(), batch_).rows;
+    Feeder feeder(*test_, 1024, worker_.pool().size());
+    for (Batch batch; feeder.next(batch);) {
     }
   }
 
-  std::span<const float> score_batch() {
-    // Well below the size at which a gradient would overflow and the push be refused.
-    constexpr float score_max = 1e12F;
-    const std::span<const float> scores = model_.forward(batch_);
-    if (!std::all_of(scores.begin(), scores.end(),
-                     [](float score) { return std::abs(score) < score_max; })) {
-      throw Error(fmt::format("training diverged; try an --lr below {:.3g}", settings_.lr));
-    }
-    return scores;
+  void choose_by_trials() {
+    const auto began = std::chrono::steady_clock::now();
+    run_trials(worker_, problem_, options_, job_, progress_);
+    result_.trial_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    note_settings(settings_, job_.flags);
   }
 
-  /// Reads the next batch and starts its pulls.
-  Share fetch(Stream& rows, std::int64_t count, Batch& batch) {
-    const Share share = rows.next(count, batch);
-    if (share.rows > 0) model_.fetch(batch);
-    return share;
-  }
-
-  /// Returns the loss, summed over this worker's share.
-  double train_batch() {
-    const std::span<const float> scores = score_batch();
-    double loss_sum = 0;
-    for (std::size_t i = 0; i < scores.size(); ++i) {
-      loss_sum += example_loss(labels_.task(), labels_.prediction(scores[i]), batch_.labels[i]);
-    }
-    model_.backward(batch_);
-    worker_.step();
-    return loss_sum;
-  }
-
-  Epoch train_epoch(std::int64_t number) {
-    PartEpoch& current = history_.current;
-    progress_.begin_epoch();
-    train_->start(hash_number(settings_.seed, static_cast<std::uint64_t>(number)));
-    train_->skip(current.rows);
-    double own_loss = 0;
-    // Being a collective, it also waits until every worker's steps are applied.
-    const auto settle = [&] {
-      current.loss_sum += *worker_.allreduce(Tensor::borrow(&own_loss, {1})).data<const double>();
-      own_loss = 0;
-      current.seconds = progress_.epoch_seconds();
+  void go_on_from_model(const Split& split) {
+    const auto load = [&] {
+      worker_.load(options_.init_from);
+      for (const Table& table : model_->tables()) table.set_lr(settings_.lr);
+      for (const Parameter& parameter : model_->parameters()) parameter.set_lr(settings_.dense_lr);
     };
-    for (std::int64_t rows = fetch(*train_, settings_.batch, batch_).rows; rows > 0;) {
-      current.rows += rows;
-      if (settings_.prefetch) rows = fetch(*train_, settings_.batch, next_batch_).rows;
-      own_loss += train_batch();
-      progress_.advance(current.rows);
-      if (checkpoints_ != nullptr && checkpoints_->due() && current.rows < train_->rows()) {
-        settle();
-        checkpoints_->save(history_);
-      }
-      if (settings_.prefetch) {
-        std::swap(batch_, next_batch_);
-      } else {
-        rows = fetch(*train_, settings_.batch, batch_).rows;
-      }
+    if (is_rehearsed(problem_, settings_)) {
+      load();
+      History& rehearsal = job_.rehearsal.emplace(history_);
+      train_epochs(worker_, *model_, problem_.labels, settings_, split, settings_.epochs,
+                   rehearsal);
     }
-    settle();
-    return {.train_loss = mean_loss(labels_.task(), current.loss_sum, train_->rows()),
-            .seconds = current.seconds};
+    load();
   }
 
-  /// Shows every worker all predictions of `rows`, in the files' order, a batch at a time.
-  void predict(Stream& rows, const std::function<void(std::span<const Prediction>)>& visit) {
-    std::vector<Prediction> predictions;
-    rows.start(std::nullopt);
-    for (Share share; (share = fetch(rows, scoring_rows(), batch_)).rows > 0;) {
-      // Each worker fills in its own rows and leaves zeros elsewhere, so the sum gathers exactly.
-      const Tensor mine = Tensor::zeros({share.rows, 2}, DType::float64);
-      double* out = mine.data<double>() + 2 * share.first;
-      const std::span<const float> scores = score_batch();
-      for (std::size_t i = 0; i < scores.size(); ++i) {
-        out[2 * i] = labels_.prediction(scores[i]);
-        out[2 * i + 1] = batch_.labels[i];
+  void train(Split split) {
+    const auto stepped = [&](const PartEpoch& current) {
+      progress_.advance(current);
+      return checkpoints_ != nullptr && checkpoints_->due();
+    };
+    const auto ended_epoch = [&](const EarlyStopping& stopping, bool last) {
+      const bool best = history_.best_epoch == std::ssize(history_.epochs);
+      if (checkpoints_ != nullptr) {
+        if (best && history_.validation_rows > 0) checkpoints_->save_best(job_);
+        if (!last) checkpoints_->save(job_);
+      } else if (best) {
+        keep_outputs();
       }
-      const Tensor all = worker_.allreduce(mine);
-      const auto* in = all.data<const double>();
-      predictions.resize(static_cast<std::size_t>(share.rows));
-      for (std::size_t i = 0; i < predictions.size(); ++i) {
-        predictions[i] = {.value = static_cast<float>(in[2 * i]), .label = in[2 * i + 1]};
-      }
-      visit(predictions);
-    }
+      progress_.end_epoch(stopping);
+    };
+    train_epochs(worker_, *model_, problem_.labels, settings_, std::move(split), job_.epochs_max(),
+                 history_,
+                 {.stepped = stepped,
+                  .settled = [&] { checkpoints_->save(job_); },
+                  .ended_epoch = ended_epoch});
+    history_.finished = true;
+    if (checkpoints_ == nullptr) return;
+    checkpoints_->load_best(history_);
+    name_features();
+    checkpoints_->finish(job_);
   }
 
-  Quality validate() {
-    Metrics metrics(labels_.task());
-    predict(*validation_, [&](std::span<const Prediction> predictions) {
-      for (const Prediction& one : predictions) metrics.add(one.value, one.label);
-    });
-    return metrics.quality();
+  void name_features() {
+    // Otherwise every feature has a row from the first epoch on.
+    const bool rows_vary = settings_.min_count > 1 || settings_.evict_after_steps;
+    if (!problem_.train || (named_ && (!rows_vary || checkpoints_ != nullptr))) return;
+    store_names(worker_, problem_, settings_, rows_vary ? model_.get() : nullptr);
+    named_ = true;
   }
 
-  void keep_test_predictions() {
-    if (!test_) return;
+  void keep_outputs() {
+    if (test_) score_test_rows(*test_);
+    if (options_.export_folder.empty()) return;
+    name_features();
+    const Table names = names_table(worker_, settings_);
+    if (export_ != nullptr) export_->draft(*model_, names, job_);
+  }
+
+  void score_test_rows(Stream& rows) {
     std::optional<PredictionStore>& store = result_.test_predictions;
     if (store) store->clear();
-    predict(*test_, [&](std::span<const Prediction> predictions) {
-      if (store) store->add(predictions);
-    });
+    const bool ranking = result_.task() == Task::ranking;
+    Metrics metrics(result_.task());
+    predict(worker_, *model_, problem_.labels, settings_, rows,
+            [&](std::span<const Prediction> predictions) {
+              if (!store) return;
+              store->add(predictions);
+              if (!problem_.test_has_labels || ranking) return;
+              for (const Prediction& one : predictions)
+                metrics.add(one.value, one.label, one.weight);
+            });
+    result_.test = metrics.quality();
+    if (!ranking || !all_rows_) return;
+    constexpr std::size_t users_max = 50'000;
+    if (!test_ranking_) test_ranking_.emplace(worker_, *all_rows_, rows, users_max);
+    result_.test = test_ranking_->judge(*model_);
   }
 
   Worker& worker_;
-  Model& model_;
-  const Problem& problem_;
-  const Labels& labels_;
-  const SavedJob& job_;
-  const Settings& settings_;
+  const Options& options_;
+  Problem problem_;
+  bool is_new_;
   Checkpoints* checkpoints_;
-  // Both are absent if the model is finished.
-  std::optional<Stream> train_;
-  std::optional<Stream> validation_;
-  std::optional<Stream> test_;
-  EarlyStopping stopping_;
+  /// Only worker 0 has one.
+  Export* export_;
   Result result_;
-  History& history_;
+  SavedJob& job_ = result_.job;
+  const Settings& settings_ = job_.settings;
+  History& history_ = job_.history;
   Progress progress_;
-  Batch batch_;
-  Batch next_batch_;
+  std::optional<Stream> all_rows_;
+  std::optional<Stream> test_;
+  std::optional<Ranking> test_ranking_;
+  std::unique_ptr<Model> model_;
+  bool named_ = false;
 };
 
 }  // namespace
 
-Result fit(Worker& worker, Model& model, const Problem& problem, const SavedJob& job,
-           Checkpoints* checkpoints) {
-  return Trainer(worker, model, problem, job, checkpoints).run();
+Result run_job(Worker& worker, const Options& options) {
+  std::optional<Export> exported;
+  if (worker.rank() == 0 && !options.export_folder.empty()) exported.emplace(options.export_folder);
+  std::optional<Checkpoints> checkpoints;
+  if (!options.checkpoint.empty())
+    checkpoints.emplace(worker, options.checkpoint, options.checkpoint_steps);
+  Plan plan = make_plan(worker, options, checkpoints ? checkpoints->find() : std::nullopt);
+  Result result = Trainer(worker, options, std::move(plan), checkpoints ? &*checkpoints : nullptr,
+                          exported ? &*exported : nullptr)
+                      .run();
+  if (worker.rank() == 0 && options.json) result.counters = worker.counters();
+  return result;
 }
 
 }  // namespace gradsum::train

@@ -46,6 +46,7 @@ std::vector<Message> samples() {
           request(Declare{.declaration = ParameterOptions{.name = "p", .shape = {2, 3}}}),
           request(Pull{2, Array(std::vector<std::int64_t>{1, 2})}),
           request(Pulls{{{2, Array(std::vector<std::int64_t>{1, 2})}, {3}}}),
+          request(ListIds{2, 7}),
           request(ReadRows{2, Array(std::vector<std::int64_t>{1})}),
           request(Redefine{2, Adam{.decoupled_weight_decay = true}, 5, Normal{}, true, 9}),
           request(sample_step()),
@@ -61,6 +62,7 @@ std::vector<Message> samples() {
           reply(Found{"folder", Array(std::vector{'m'})}),
           reply(Progress{true, "warning", {Array(std::vector<float>{1})}}),
           reply(RowSets{{{Array(std::vector<float>{1})}, {}}}),
+          reply(ListedIds{Array(std::vector<std::int64_t>{1}), 3}),
           reply(StoredRows{Array(std::vector<float>{1}), 3}),
           reply(Done{}),
           reply(Rows{Array(std::vector<float>{1})}),
@@ -107,7 +109,7 @@ TEST(Codec, APullHasTheDocumentedBytes) {
   for (const std::byte byte : bytes) values.push_back(std::to_integer<int>(byte));
   values.erase(values.begin() + 24, values.begin() + 32);  // the checksum
   EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 2, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
-                                      4,   0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
+                                      5,   0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
                                       2,   0,   0,   0,   0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0}));
 }
 

@@ -23,7 +23,7 @@ struct ClusterOptions {
   int workers = 1;
   int replicas = 2;
   bool drop_workers = false;
-  ps::Consistency consistency{};
+  Consistency consistency{};
   Bug bug = Bug::none;
   bool verbose = false;
 };

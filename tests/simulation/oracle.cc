@@ -116,8 +116,8 @@ std::vector<int> counted_steps(const Workload& workload, const ClusterOptions& c
 void check(const Workload& workload, const ClusterOptions& cluster,
            const std::optional<Sight>& end) {
   if (workload.wrong_sums > 0) fail("an allreduce gave a wrong sum");
-  const ps::Consistency consistency = cluster.consistency;
-  const bool sync = consistency == ps::Consistency{};
+  const Consistency consistency = cluster.consistency;
+  const bool sync = consistency == Consistency{};
   const std::vector<int> steps = counted_steps(workload, cluster, end);
   const SerialModel model(workload, steps);
   const auto require_bits = [&](const Sight& sight, int step) {

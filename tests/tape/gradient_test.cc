@@ -98,6 +98,7 @@ TEST_F(FiniteDifferences, AgreeWithSumsAndChangesOfShape) {
   check({{2, 3}}, [](const Values& x) { return sum(x[0]); });
   check({{2, 3}, {2, 3}}, [](const Values& x) { return add_n({x[0], x[1], x[0]}); });
   check({{2, 3}}, [](const Values& x) { return reshape(x[0], {-1, 2}); });
+  check({{2, 3}, {4, 3}}, [](const Values& x) { return dot(x[0], transpose(x[1])); });
   check({{2, 3}, {1, 3}}, [](const Values& x) { return concatenate({x[0], x[1], x[0]}); });
   check({{6}, {2, 0}, {2, 1}}, [](const Values& x) {
     return concatenate({reshape(x[0], {2, 3}), x[1], x[2]}, -1);

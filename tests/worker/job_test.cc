@@ -74,6 +74,27 @@ TEST(Job, APullThatComesInManyPiecesHasEachRowInItsPlace) {
   });
 }
 
+TEST(Job, OnlyRowsThatExistAreListedAndReadAsStored) {
+  on_workers(1, {0, 3}, [](Worker& worker) {
+    const Table table = worker.table({.name = "t",
+                                      .dim = 1,
+                                      .optimizer = Sgd{1},
+                                      .init = Constant{5},
+                                      .min_count = 2,
+                                      .evict_after_steps = 2});
+    EXPECT_THAT(table.stored_ids(), testing::IsEmpty());
+    table.assign(count_to(200'000), Floats(200'000, 1));
+    EXPECT_EQ(table.stored_ids(), count_to(200'000));
+    worker.step();
+    table.push(Ids{-4, -4, -9, 7}, Floats{1, 1, 1, 3});
+    worker.step();
+    EXPECT_THAT(table.stored_ids(), ElementsAre(-4, 7));
+    EXPECT_THAT(table.pull_stored(Ids{7, 8, -9, -4, 7}).to_vector<float>(),
+                ElementsAre(-2, 0, 0, 3, -2));
+    EXPECT_THAT(rows(table, {8, -9}), ElementsAre(5, 5));
+  });
+}
+
 TEST(Job, APulledParameterIsTheCallersOwnAndKeepsTheValuesOfItsStep) {
   on_workers(1, {0, 1}, [](Worker& worker) {
     const Parameter parameter =

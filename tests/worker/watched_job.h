@@ -63,8 +63,8 @@ struct WatchedJob {
       : node(tap, ps::ClientOptions{{"the shard"}, std::chrono::seconds(60), 64 << 20},
              std::move(shard), ""),
         shared(std::make_shared<detail::Job>(
-            detail::JobOptions{.consistency = ps::parse_consistency(consistency, "job")}, node,
-            pool, BufferPool(), nullptr)),
+            detail::JobOptions{.consistency = parse_consistency(consistency, "job")}, node, pool,
+            BufferPool(), nullptr)),
         worker(shared) {}
 
   /// Since the last call.

@@ -73,7 +73,7 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   const auto* table = std::get_if<TableOptions>(&declaration);
   if (table != nullptr && table->cache_rows > 0 && slack() == 0) {
     fail("{}: cache_rows needs a consistency of stale:N with N of at least 1, and the job's is {}",
-         ps::title_of(declaration), ps::to_string(options_.consistency));
+         ps::title_of(declaration), to_string(options_.consistency));
   }
   const auto known = std::ranges::find(variables_, ps::name_of(declaration), &Variable::name);
   if (known != variables_.end()) {

@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
+#include <gradsum/ps/consistency.h>
 #include "core/src/memory.h"
 #include "ps/src/net/node.h"
-#include "ps/src/protocol/consistency.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/lookup.h"
 
@@ -25,7 +25,7 @@ struct JobOptions {
   int shards = 1;
   /// How many lower ranks are on this one's host.
   int local_rank = 0;
-  ps::Consistency consistency{};
+  Consistency consistency{};
   /// Whether the servers are programs of their own, where a relative path means something else.
   bool standalone = false;
   /// Whether the only shard runs on the worker's own thread.

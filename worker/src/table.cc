@@ -15,6 +15,11 @@ Lookup Table::lookup(const IdView& ids) const { return state_->keep(ids); }
 Tensor Table::pull(const IdView& ids) const { return pull_async(ids).get(); }
 Future Table::pull_async(const IdView& ids) const { return Future(state_->pull(ids)); }
 
+Tensor Table::pull_stored(const IdView& ids) const {
+  return Future(state_->pull_stored(ids)).get();
+}
+std::vector<std::int64_t> Table::stored_ids() const { return state_->stored_ids(); }
+
 void Table::push(const IdView& ids, const FloatView& gradients) const {
   state_->push(ids, gradients);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
 #include "ps/src/protocol/narrow.h"
@@ -36,7 +37,8 @@ class TablePull final : public FutureState {
         const ps::Range range = range_of(piece, shard);
         if (range.size() == 0) continue;
         const ps::Array<std::int64_t> ids(lookup_, distinct.subspan(range.begin, range.size()));
-        requests.push_back({.peer = shard, .body = ps::Pull{source.table, ids}});
+        requests.push_back(
+            {.peer = shard, .body = ps::Pull{source.table, ids, source.stored_only}});
         bytes += range.size() * row_bytes;
       }
       calls_[piece] = job.node().start("pull", std::move(requests), bytes);
@@ -104,6 +106,28 @@ class TablePull final : public FutureState {
 std::shared_ptr<FutureState> pull_rows(Job& job, const RowSource& source,
                                        std::shared_ptr<LookupState> lookup) {
   return std::make_shared<TablePull>(job, source, std::move(lookup));
+}
+
+std::vector<std::int64_t> list_ids(Job& job, std::uint32_t table) {
+  const std::uint64_t failovers = job.node().failovers();
+  std::vector<std::int64_t> ids;
+  for (int shard = 0; shard < job.shards(); ++shard) {
+    std::uint64_t from = 0;
+    do {
+      const std::shared_ptr<const ps::Call> call =
+          job.node().start("stored_ids", {{.peer = shard, .body = ps::ListIds{table, from}}}, 0);
+      job.complete(*call);
+      const auto* listed = std::get_if<ps::ListedIds>(&call->replies[shard]);
+      if (listed == nullptr) fail("stored_ids: expected ids from server {}", shard);
+      ids.insert(ids.end(), listed->ids.span().begin(), listed->ids.span().end());
+      from = listed->next;
+    } while (from != 0);
+  }
+  // A replica that has taken over keeps its rows in another order.
+  if (job.node().failovers() != failovers) return list_ids(job, table);
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
 }
 
 Tensor on_device_of_ids(const Job& job, const LookupState& lookup, Tensor rows) {

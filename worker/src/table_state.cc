@@ -91,6 +91,16 @@ std::shared_ptr<FutureState> TableState::pull(const IdView& ids) {
   return cache_ ? pull_cached(*owner, lookup) : pull_rows(*owner, source(), lookup);
 }
 
+std::shared_ptr<FutureState> TableState::pull_stored(const IdView& ids) {
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("pull", name());
+  RowSource stored = source();
+  stored.stored_only = true;
+  return pull_rows(*owner, stored, begin_pull(ids));
+}
+
+std::vector<std::int64_t> TableState::stored_ids() const { return list_ids(*job(), number()); }
+
 Tensor TableState::rows_on_host(const LookupState& lookup, const FloatView& gradients) const {
   const std::optional<LookupState::OnGpu>& on_gpu = lookup.on_gpu;
   const std::int64_t dim = options().dim;

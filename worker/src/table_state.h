@@ -39,6 +39,8 @@ class TableState final : public Variable {
   /// Null unless the table has a cache.
   std::shared_ptr<FutureState> pull_cached(Job& job, const LookupPointer& lookup);
   std::shared_ptr<FutureState> pull(const IdView& ids);
+  std::shared_ptr<FutureState> pull_stored(const IdView& ids);
+  std::vector<std::int64_t> stored_ids() const;
 
   /// The sums of each id's `gradients`, whether or not they are finite.
   RowGradient sum(const LookupPointer& lookup, const FloatView& gradients) const;

@@ -5,7 +5,8 @@
 
 namespace gradsum::train {
 
-/// Parsed examples. Example i has the features from offsets[i] up to offsets[i + 1].
+/// Parsed examples: one worker's share of a step. Example i has the features from offsets[i] up to
+/// offsets[i + 1].
 struct Batch {
   std::vector<std::int64_t> ids;
   std::vector<float> values;
@@ -14,6 +15,11 @@ struct Batch {
   std::vector<std::size_t> offsets = {0};
   /// As Labels::parse gives them; 0 where a file has none.
   std::vector<double> labels;
+  /// As Labels::weight gives them; 1 where a file has none.
+  std::vector<float> weights;
+  /// How many rows all workers have together, and where each example is among them.
+  std::int64_t job_rows = 0;
+  std::vector<std::uint32_t> places{};
 
   std::size_t size() const { return labels.size(); }
 
@@ -23,17 +29,23 @@ struct Batch {
     fields.push_back(field);
   }
 
-  void end_example(double label) {
+  void resize_features(std::size_t count) {
+    ids.resize(count);
+    values.resize(count);
+    fields.resize(count);
+  }
+
+  void end_example(double label, float weight = 1) {
     offsets.push_back(ids.size());
     labels.push_back(label);
+    weights.push_back(weight);
   }
 
   void clear() {
-    ids.clear();
-    values.clear();
-    fields.clear();
+    resize_features(0);
     offsets.resize(1);
     labels.clear();
+    weights.clear();
   }
 };
 

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "examples/train/data/numeric.h"
+#include "examples/train/data/row_store.h"
 
 namespace gradsum::train {
 
@@ -20,6 +22,11 @@ struct Column {
   bool linear = false;
   /// Whether each number is also a category, as a postcode or a product code is.
   bool exact = false;
+  /// Whether such a category of a long integer comes from its digits, and not from the nearest
+  /// double.
+  bool exact_digits = true;
+  /// What separates the categories in a cell, if the column is one of lists.
+  std::string list_separator{};
   /// Sorted, for a CSV column with a few categories.
   std::vector<std::uint64_t> categories{};
 };
@@ -40,5 +47,15 @@ struct Encoding {
   double usual_size = 1;
   std::unordered_map<std::uint64_t, SpecialFeature> special{};
 };
+
+/// `sample` is drawn from `rows` training rows. Choices that the user may not expect go to
+/// `notices`.
+Encoding learn_columns(const Schema& schema, const RowStore& sample, std::int64_t rows,
+                       std::vector<std::string>& notices);
+Encoding learn_libsvm(const RowStore& sample, std::int64_t rows);
+
+/// Adds a notice for each column that `test_rows` seem to spell unlike the training data.
+void compare_spelling(const Schema& schema, const Encoding& encoding, const RowStore& test_rows,
+                      std::vector<std::string>& notices);
 
 }  // namespace gradsum::train

@@ -8,7 +8,7 @@
 namespace gradsum::train {
 namespace {
 
-constexpr std::size_t head_rows = 32;
+constexpr std::size_t head_rows = 100;
 constexpr std::int64_t head_bytes = 1 << 20;
 
 void read_rows(const Source& source, Position begin, Head& head) {
@@ -28,10 +28,9 @@ void read_rows(const Source& source, Position begin, Head& head) {
 }  // namespace
 
 std::vector<Head> read_heads(const Source& source, const std::string& separator) {
-  std::string top(static_cast<std::size_t>(std::min<std::int64_t>(source.size(), 64 << 10)), '\0');
-  source.read(0, top);
+  const std::string top = source.top(64 << 10);
   if (top.find('\0') != std::string::npos) {
-    source.fail("is not UTF-8 text; unpack it if it is compressed, or save it as UTF-8");
+    source.fail("is not UTF-8 text; save it as that, plain or compressed with gzip or zstd");
   }
   const Position begin{.offset = top.starts_with("\xef\xbb\xbf") ? 3 : 0};
   const bool returns_only =

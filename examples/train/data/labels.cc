@@ -28,8 +28,28 @@ void require_present(std::string_view label, const Row& row) {
   }
 }
 
+double parse_weight(std::string_view cell, const Row& row) {
+  const auto number = row.number(cell);
+  if (number && *number >= 0 && *number <= label_max) return *number;
+  row.fail(fmt::format("the weight {} is not a number from 0 to {:.2g}", quote(cell), label_max));
+}
+
+std::optional<double> mean_weight(const RowStore& sample, Format format) {
+  if (format != Format::libsvm && !sample[0].layout->weight_cell) return std::nullopt;
+  Splitter splitter;
+  double sum = 0;
+  bool any = false;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    const auto weight = target_of(sample[i], format, splitter).weight;
+    sum += weight ? parse_weight(*weight, sample[i]) : 1;
+    any = any || weight;
+  }
+  if (sum == 0) sample[0].layout->source.fail("every weight is 0");
+  return any ? std::optional(sum / static_cast<double>(sample.size())) : std::nullopt;
+}
+
 bool matches(const Class& known, std::string_view label, std::optional<double> number) {
-  if (known.number) return known.number == number;
+  if (known.number && !is_long_integer(known.text)) return known.number == number;
   return equal_ignoring_case(without_full_stop(known.text), without_full_stop(label));
 }
 
@@ -40,13 +60,14 @@ std::vector<Class> count_classes(const RowStore& sample, Format format) {
   Splitter splitter;
   for (std::size_t i = 0; i < sample.size(); ++i) {
     const Row row = sample[i];
-    const std::string_view label = label_text(row, format, splitter);
+    const auto [label, weight] = target_of(row, format, splitter);
     require_present(label, row);
     const auto [place, added] = places.try_emplace(class_name(label, row), classes.size());
     if (added) {
       classes.push_back({.text = std::string(label), .number = row.number(label), .first = row});
     }
     ++classes[place->second].count;
+    classes[place->second].weight += weight ? parse_weight(*weight, row) : 1;
   }
   std::stable_sort(classes.begin(), classes.end(),
                    [](const Class& a, const Class& b) { return a.count > b.count; });
@@ -131,18 +152,34 @@ bool rarer_is_positive(const Class& commoner, const Class& rarer) {
 }  // namespace
 
 std::string_view to_string(Task task) {
-  return task == Task::classification ? "classification" : "regression";
+  constexpr std::array<std::string_view, 3> names = {"classification", "regression", "ranking"};
+  return names.at(static_cast<std::size_t>(task));
 }
 
 std::string class_name(std::string_view label, const Row& row) {
   // Adding 0 turns -0 into 0.
-  if (const auto number = row.number(label)) return fmt::to_string(*number + 0.0);
+  const auto number = row.number(label);
+  if (number && !is_long_integer(label)) return fmt::to_string(*number + 0.0);
   return lower_case(without_full_stop(label));
 }
 
 Labels::Labels(const RowStore& sample, const Schema& schema, const LabelOptions& options)
-    : state_{.low = -label_max, .high = label_max} {
+    : state_{.task = Task::ranking,
+             .low = -label_max,
+             .high = label_max,
+             .usual_weight = mean_weight(sample, schema.format)} {
+  if (options.task == Task::ranking) {
+    if (!options.positive.empty()) throw Error("--positive names a class, and ranking has none");
+    return;
+  }
   std::vector<Class> classes = count_classes(sample, schema.format);
+  if (classes.size() == 1) {
+    sample[0].layout->source.fail(
+        fmt::format("every label is {}, and two classes are needed, or amounts that differ; to "
+                    "learn from users "
+                    "and items alone, give --task ranking",
+                    quote(classes[0].text)));
+  }
   state_.task = infer_task(classes, sample, schema, options);
   const bool guessed = !options.task && schema.format != Format::ratings;
   if (guessed && state_.task == Task::regression && (are_codes(classes) || count_up(classes))) {
@@ -162,9 +199,6 @@ Labels::Labels(const RowStore& sample, const Schema& schema, const LabelOptions&
 
 void Labels::fit_classes(std::vector<Class> classes, const std::string& positive) {
   const Source& source = classes.front().first.layout->source;
-  if (classes.size() == 1) {
-    source.fail(fmt::format("every label is {}; two classes are needed", quote(classes[0].text)));
-  }
   auto chosen = classes.begin();
   if (positive.empty()) {
     if (classes.size() > 2) fail_many_classes(classes);
@@ -183,9 +217,10 @@ void Labels::fit_classes(std::vector<Class> classes, const std::string& positive
   if (classes.size() == 1) state_.negative = classes.front();
 
   double negatives = 0;
-  for (const Class& known : classes) negatives += static_cast<double>(known.count);
-  state_.base_score =
-      static_cast<float>(std::log(static_cast<double>(state_.positive.count) / negatives));
+  for (const Class& known : classes) negatives += known.weight;
+  if (negatives == 0 || state_.positive.weight == 0)
+    source.fail("all rows of one class have a weight of 0");
+  state_.base_score = static_cast<float>(std::log(state_.positive.weight / negatives));
 }
 
 void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
@@ -195,21 +230,30 @@ void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
   double high = -label_max;
   for (const Class& known : classes) {
     const double number = parse(known.text, known.first);
-    rows += static_cast<double>(known.count);
-    sum += static_cast<double>(known.count) * number;
+    rows += known.weight;
+    sum += known.weight * number;
     low = std::min(low, number);
     high = std::max(high, number);
   }
   state_.mean = sum / rows;
   double squares = 0;
   for (const Class& known : classes) {
-    squares +=
-        static_cast<double>(known.count) * std::pow(known.number.value_or(0) - state_.mean, 2);
+    squares += known.weight * std::pow(known.number.value_or(0) - state_.mean, 2);
   }
   if (squares > 0) state_.scale = std::sqrt(squares / rows);
   if (bounded) {
     state_.low = low;
     state_.high = high;
+  }
+}
+
+void Labels::widen(const RowStore& sample, Format format) {
+  if (state_.task != Task::regression) return;
+  Splitter splitter;
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    const double label = parse(target_of(sample[i], format, splitter).label, sample[i]);
+    state_.low = std::min(state_.low, label);
+    state_.high = std::max(state_.high, label);
   }
 }
 
@@ -226,6 +270,22 @@ double Labels::parse(std::string_view label, const Row& row) const {
   if (!state_.negative) return 0;
   row.fail(fmt::format("the label {} is neither {} nor {}", quote(label),
                        quote(state_.negative->text), quote(state_.positive.text)));
+}
+
+bool Labels::accepts(std::string_view label, const Row& row) const {
+  try {
+    parse(label, row);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+float Labels::weight(std::string_view cell, const Row& row) const {
+  const double weight = parse_weight(cell, row) / state_.usual_weight.value_or(1);
+  constexpr double weight_max = 1e9;
+  if (weight <= weight_max) return static_cast<float>(weight);
+  row.fail(fmt::format("the weight {} is over {:g} times the usual one", quote(cell), weight_max));
 }
 
 float Labels::target(double label) const {

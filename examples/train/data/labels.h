@@ -11,7 +11,7 @@
 
 namespace gradsum::train {
 
-enum class Task : std::uint8_t { classification, regression };
+enum class Task : std::uint8_t { classification, regression, ranking };
 
 std::string_view to_string(Task task);
 
@@ -32,6 +32,8 @@ class Labels {
     std::string text{};
     std::optional<double> number{};
     std::int64_t count = 0;
+    /// Of its rows together.
+    double weight = 0;
     /// Its first row; only valid during construction.
     Row first{};
   };
@@ -47,6 +49,8 @@ class Labels {
     /// The bounds of a regression's predictions.
     double low = 0;
     double high = 0;
+    /// The mean weight of a training row, if rows have weights.
+    std::optional<double> usual_weight{};
   };
 
   explicit Labels(State state) : state_(std::move(state)) {}
@@ -62,13 +66,22 @@ class Labels {
   /// The size in the label's units of one unit of a regression's target.
   double scale() const { return state_.scale; }
 
+  /// Lets predictions reach the labels of further training rows.
+  void widen(const RowStore& sample, Format format);
+
   /// Says why a regression was inferred from labels that could be classes; otherwise empty.
   const std::string& notice() const { return notice_; }
 
   /// 0, 1 or the number. Throws Error for a label that the task does not have.
   double parse(std::string_view label, const Row& row) const;
+  /// Whether parse() takes it.
+  bool accepts(std::string_view label, const Row& row) const;
+  /// Relative to the usual one, so that one learning rate suits every scale. Throws Error unless it
+  /// is a number of at least 0.
+  float weight(std::string_view cell, const Row& row) const;
   float target(double label) const;
-  /// The probability of the positive class, or a number in the label's units.
+  /// The probability of the positive class, a number in the label's units, or for ranking the
+  /// score.
   float prediction(float score) const;
 
  private:

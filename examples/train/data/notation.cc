@@ -23,6 +23,7 @@ std::vector<std::size_t> number_cells(const Layout& layout, Format format) {
   std::vector<std::size_t> cells = layout.feature_cells;
   if (format != Format::csv) cells.resize(format == Format::criteo ? criteo_numbers : 0);
   if (layout.label_cell) cells.push_back(*layout.label_cell);
+  if (layout.weight_cell) cells.push_back(*layout.weight_cell);
   return cells;
 }
 

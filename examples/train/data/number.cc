@@ -94,6 +94,18 @@ std::string_view to_string(Decimal decimal) {
   return names.at(static_cast<std::size_t>(decimal));
 }
 
+bool is_long_integer(std::string_view text) {
+  if (text.size() <= 15) return false;
+  if (text.ends_with(".0")) text.remove_suffix(2);
+  take_sign(text);
+  std::size_t digits = take_digits(text).size();
+  while (take_separator(text, ",") || take_prefix(text, ".")) {
+    if (take_digits(text).size() != 3) return false;
+    digits += 3;
+  }
+  return text.empty() && digits > 15;
+}
+
 std::optional<double> parse_number(std::string_view text) {
   if (text.empty()) return std::nullopt;
   if (const std::int64_t value = parse_digits(text); value >= 0) return static_cast<double>(value);

@@ -25,6 +25,9 @@ constexpr std::int64_t parse_digits(std::string_view text) {
   return value;
 }
 
+/// Whether `text` is an integer of more digits than a double is sure to keep.
+bool is_long_integer(std::string_view text);
+
 /// The finite number that is all of `text`, as a program writes it.
 std::optional<double> parse_number(std::string_view text);
 

@@ -1,45 +1,46 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <string>
-#include <vector>
+#include <string_view>
 
 #include "examples/train/data/batch.h"
 #include "examples/train/data/encoding.h"
 #include "examples/train/data/labels.h"
-#include "examples/train/data/row_store.h"
 
 namespace gradsum::train {
 
-/// Turns rows into examples, for one thread. A feature's id depends only on its column and value,
-/// and on the sample that the parser was made from.
+/// What a feature stands for, in the user's terms. Checkpoints hold the kinds by number.
+struct FeatureName {
+  enum class Kind : std::uint8_t { category, number, missing, bucket, score, value };
+
+  std::uint64_t id = 0;
+  std::uint32_t field = 0;
+  Kind kind = Kind::category;
+  std::uint8_t bucket = 0;
+  /// As the file spells it: a category, a number, or the index of a libsvm feature.
+  std::string_view text{};
+};
+
+/// Turns rows into examples. A feature's id depends only on its column and value, and on the
+/// encoding. Threads may share a parser, each with a splitter of its own.
 class Parser {
  public:
+  using NameVisitor = std::function<void(const FeatureName&)>;
+
   virtual ~Parser() = default;
 
   /// Appends one example. Throws Error with the file, the line and the cause if `row` is malformed.
-  virtual void parse(const Row& row, Batch& batch) = 0;
+  virtual void parse(const Row& row, Splitter& splitter, Batch& batch) const = 0;
+  /// Shows `visit` the name of each feature that parse() would append.
+  virtual void name(const Row& row, Splitter& splitter, const NameVisitor& visit) const = 0;
 
   /// How many groups the features fall into, such as the columns of a table; at least 1.
   virtual std::int64_t fields() const = 0;
-
-  virtual Encoding encoding() const = 0;
-
-  /// Looks for signs that the test file is spelt unlike the training data. It only adds notices.
-  virtual void inspect(const RowStore& /*test_rows*/) {}
-
-  /// Choices about columns that the user may not expect.
-  virtual std::vector<std::string> notices() const { return {}; }
 };
 
-/// For csv, ratings and criteo. `sample` is drawn from `rows` training rows.
-std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
-                                          const RowStore& sample, std::int64_t rows);
-std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const RowStore& sample,
-                                           std::int64_t rows);
-
-/// Parsers that do what those with this encoding() did.
+/// For csv, ratings and criteo.
 std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
                                           const Encoding& encoding);
 std::unique_ptr<Parser> make_libsvm_parser(const Labels& labels, const Encoding& encoding);

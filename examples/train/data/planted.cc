@@ -45,7 +45,7 @@ Inputs planted_ratings(std::uint64_t seed) {
   };
   Inputs inputs;
   inputs.train.push_back(draw_rows("planted training ratings", 200'000));
-  inputs.test = draw_rows("planted test ratings", 20'000);
+  inputs.test.push_back(draw_rows("planted test ratings", 20'000));
   return inputs;
 }
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "examples/train/data/problem.h"
+#include "examples/train/data/inputs.h"
 
 namespace gradsum::train {
 

@@ -7,184 +7,209 @@
 
 #include "examples/train/data/notation.h"
 #include "examples/train/data/random.h"
-#include "examples/train/data/sample.h"
 
 namespace gradsum::train {
 namespace {
 
-double mean_features(Parser& parser, const RowStore& sample) {
+double mean_features(const Parser& parser, const RowStore& sample) {
+  Splitter splitter;
   Batch batch;
   const std::size_t stride = sample.size() / 256 + 1;
-  for (std::size_t i = 0; i < sample.size(); i += stride) parser.parse(sample[i], batch);
+  for (std::size_t i = 0; i < sample.size(); i += stride) parser.parse(sample[i], splitter, batch);
   return std::max(1.0, static_cast<double>(batch.ids.size()) / static_cast<double>(batch.size()));
 }
 
-RowStore top_rows(const Dataset& dataset) {
+RowStore top_rows(const Layout& layout) {
   RowStore rows;
-  dataset.read_chunk(0, [&](const Row& row, std::int64_t /*number*/) { rows.add(row); });
+  RecordReader reader(layout.source, layout.syntax, layout.begin, layout.source.size());
+  while (rows.size() < 1000 && rows.bytes() < 1 << 20) {
+    const auto record = reader.next();
+    if (!record) break;
+    rows.add({.text = record->text, .layout = &layout, .line = record->line});
+  }
   return rows;
 }
 
-/// Whether a quoted cell joins lines that each have enough cells to be a row.
-bool joins_rows(const Row& row) {
-  const Syntax& syntax = row.layout->syntax;
-  if (row.text.find(syntax.newline) == std::string_view::npos) return false;
-  for (std::string_view rest = row.text; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find(syntax.newline));
-    const auto cells = static_cast<std::size_t>(1 + std::ranges::count(line, syntax.separator[0]));
-    if (cells < row.layout->cell_count) return false;
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-  }
-  return true;
-}
-
-/// Notes the first place in each file where its rows may not be those that the user counts.
-class RowWatch {
- public:
-  explicit RowWatch(std::vector<std::string>& notices) : notices_(notices) {}
-
-  void offer(const Row& row) {
-    const Syntax& syntax = row.layout->syntax;
-    if (joins_rows(row)) {
-      note(row, "a quote joins lines that look like rows into one row; check for a stray quote");
-    }
-    const auto is_filler = [&](char c) {
-      return is_space(c) || c == '"' || c == syntax.separator[0];
-    };
-    if (syntax.empty_rows && std::ranges::all_of(row.text, is_filler)) {
-      note(row, "every cell is empty; such rows get a prediction too");
-    }
-  }
-
- private:
-  void note(const Row& row, std::string_view cause) {
-    const std::string& file = row.layout->source.name();
-    if (!noted_.emplace(file, cause).second) return;
-    notices_.push_back(fmt::format("{}:{}: {}", file, row.line, cause));
-  }
-
-  std::vector<std::string>& notices_;
-  std::set<std::pair<std::string, std::string>> noted_;
-};
-
-Layout with_decimal(Layout layout, Format format, const Notation& notation) {
+Layout open_layout(const Source& source, const Learnt& learnt, bool for_test,
+                   std::vector<std::string>& notices) {
+  Layout layout = find_layout(source, learnt.schema, for_test);
+  if (!layout.notice.empty()) notices.push_back(layout.notice);
   if (layout.decimal != Decimal::unknown) return layout;
+  const Notation& notation = learnt.notation;
   const bool like_first = notation.first_separator == layout.syntax.separator;
-  layout.decimal =
-      notation.given
-          ? *notation.given
-          : find_decimal(layout, format, like_first ? notation.first_decimal : Decimal::unknown);
+  layout.decimal = notation.given
+                       ? *notation.given
+                       : find_decimal(layout, learnt.schema.format,
+                                      like_first ? notation.first_decimal : Decimal::unknown);
   return layout;
 }
 
-std::uint64_t hash_layout(std::uint64_t hash, const Layout& layout) {
-  for (const std::size_t cell : layout.feature_cells) hash = hash_number(hash, cell);
-  hash = hash_number(hash, layout.label_cell.value_or(0));
-  // The size decides the chunks, and so the order of the rows.
-  return hash_number(hash, static_cast<std::uint64_t>(layout.source.size()));
+std::unique_ptr<Dataset> index_files(Worker& worker, std::vector<Layout> layouts,
+                                     std::vector<std::string>& notices) {
+  auto dataset = std::make_unique<Dataset>(worker, std::move(layouts));
+  notices.insert(notices.end(), dataset->notices().begin(), dataset->notices().end());
+  return dataset;
 }
 
-struct Files {
-  std::unique_ptr<Dataset> train;
-  std::uint64_t fingerprint = 0;
-  std::unique_ptr<Dataset> test;
-  bool test_has_labels = false;
-};
-
-/// Reads the files through once. It fills in `notation`, and offers training rows to `sample`.
-Files read_files(const Inputs& inputs, const Schema& schema, Notation& notation, Sample* sample,
-                 std::vector<std::string>& notices) {
-  Files files;
-  RowWatch watch(notices);
+/// It fills in the notation.
+std::unique_ptr<Dataset> read_training_files(Worker& worker, const Inputs& inputs, Learnt& learnt,
+                                             std::vector<std::string>& notices) {
   std::vector<Layout> layouts;
   for (const Source& source : inputs.train) {
-    const Layout& layout =
-        layouts.emplace_back(with_decimal(find_layout(source, schema), schema.format, notation));
-    if (!layout.label_cell) {
-      source.fail(fmt::format("the header lacks the label column {}", quote(schema.label)));
-    }
-    if (layouts.size() == 1) {
-      notation.first_separator = layout.syntax.separator;
-      notation.first_decimal = layout.decimal;
-    }
-    files.fingerprint = hash_layout(files.fingerprint, layout);
+    const Layout& layout = layouts.emplace_back(open_layout(source, learnt, false, notices));
+    if (layouts.size() > 1) continue;
+    learnt.notation.first_separator = layout.syntax.separator;
+    learnt.notation.first_decimal = layout.decimal;
   }
-  if (inputs.test) {
-    const Layout layout =
-        with_decimal(find_test_layout(*inputs.test, schema), schema.format, notation);
-    files.test_has_labels = layout.label_cell.has_value();
-    files.test = std::make_unique<Dataset>(
-        std::vector{layout}, [&](const Row& row, std::int64_t /*number*/) { watch.offer(row); });
+  return layouts.empty() ? nullptr : index_files(worker, std::move(layouts), notices);
+}
+
+RowStore sample_rows(Worker& worker, const Dataset& dataset) {
+  const double share = sample_share(dataset, 1 << 15);
+  return dataset.gather(worker,
+                        [&](std::int64_t row) { return row == 0 || is_sampled(row, share); });
+}
+
+/// Where the sample has one label, adds the first row that has another, however rare that is.
+void add_second_class(Worker& worker, const Dataset& dataset, Format format, RowStore& sample) {
+  const auto class_of = [format](const Row& row) {
+    Splitter splitter;
+    return class_name(target_of(row, format, splitter).label, row);
+  };
+  const std::string first = class_of(sample[0]);
+  const auto differs = [&](const Row& row) { return class_of(row) != first; };
+  for (std::size_t i = 1; i < sample.size(); ++i) {
+    if (differs(sample[i])) return;
   }
-  if (layouts.empty()) return files;
-  files.train =
-      std::make_unique<Dataset>(std::move(layouts), [&](const Row& row, std::int64_t number) {
-        watch.offer(row);
-        if (sample != nullptr) sample->offer(row, number);
-        files.fingerprint = hash_text(files.fingerprint, row.text);
-      });
-  return files;
+  const RowStore others = dataset.gather(
+      worker, [](std::int64_t /*row*/) { return true; }, differs);
+  if (others.size() > 0) sample.add(others[0]);
 }
 
-Problem assemble(Files files, const Learnt& learnt, std::unique_ptr<Parser> parser,
-                 std::vector<std::string> notices) {
-  if (files.test) parser->inspect(top_rows(*files.test));
-  for (const std::string& notice : parser->notices()) notices.push_back(notice);
-  return {.schema = learnt.schema,
-          .notation = learnt.notation,
-          .train = std::move(files.train),
-          .fingerprint = files.fingerprint,
-          .test = std::move(files.test),
-          .test_has_labels = files.test_has_labels,
-          .labels = Labels(learnt.labels),
-          .parser = std::move(parser),
-          .features = learnt.features,
-          .notices = std::move(notices)};
-}
-
-}  // namespace
-
-Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options,
-                     const LabelOptions& label_options) {
-  Learnt learnt{.schema = find_schema(inputs.train.at(0), layout_options),
-                .notation = {.given = layout_options.decimal}};
-  const Schema& schema = learnt.schema;
-  std::vector<std::string> notices;
-  if (!layout_options.format && schema.format == Format::ratings && schema.label.empty()) {
-    notices.push_back(
-        fmt::format("{} has no header, so its columns are read as user, item and rating; if they "
-                    "are not, add a header and give --label",
-                    inputs.train[0].name()));
-  }
-  Sample sample(schema.format);
-  Files files = read_files(inputs, schema, learnt.notation, &sample, notices);
-  const Labels labels(sample.rows(), schema, label_options);
-  auto parser = schema.format == Format::libsvm
-                    ? make_libsvm_parser(labels, sample.rows(), files.train->rows())
-                    : make_table_parser(schema, labels, sample.rows(), files.train->rows());
-  learnt.labels = labels.state();
-  learnt.features = mean_features(*parser, sample.rows());
-  if (!labels.notice().empty()) notices.push_back(labels.notice());
-  return assemble(std::move(files), learnt, std::move(parser), std::move(notices));
-}
-
-Learnt learnt_from(const Problem& problem) {
-  return {.schema = problem.schema,
-          .notation = problem.notation,
-          .labels = problem.labels.state(),
-          .encoding = problem.parser->encoding(),
-          .features = problem.features};
-}
-
-Problem reread_problem(const Inputs& inputs, const Learnt& learnt) {
-  std::vector<std::string> notices;
-  Notation notation = learnt.notation;
-  Files files = read_files(inputs, learnt.schema, notation, nullptr, notices);
+Problem assemble(Learnt learnt, std::unique_ptr<Dataset> train, std::vector<std::string> notices) {
   const Labels labels(learnt.labels);
   auto parser = learnt.schema.format == Format::libsvm
                     ? make_libsvm_parser(labels, learnt.encoding)
                     : make_table_parser(learnt.schema, labels, learnt.encoding);
-  return assemble(std::move(files), learnt, std::move(parser), std::move(notices));
+  return {.learnt = std::move(learnt),
+          .labels = labels,
+          .parser = std::move(parser),
+          .train = std::move(train),
+          .notices = std::move(notices)};
+}
+
+/// Whether libsvm rows start with a feature, which looks just like label:weight.
+bool start_with_features(const RowStore& rows, const Labels& labels) {
+  std::set<std::string_view> firsts;
+  bool ascending = true;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    std::string_view text = rows[i].text;
+    const std::string_view word = take_word(text);
+    const std::string_view next = take_word(text);
+    const std::string_view first = word.substr(0, word.find(':'));
+    if (first == word) return false;
+    if (word.find(':') != word.rfind(':') || !labels.accepts(first, rows[i])) return true;
+    firsts.insert(first);
+    ascending =
+        ascending && parse_digits(first) >= 0 &&
+        (next.empty() || parse_digits(first) < parse_digits(next.substr(0, next.find(':'))));
+  }
+  const bool weighted = labels.state().usual_weight.has_value();
+  const bool classes = labels.task() == Task::classification;
+  return ascending ? !(weighted && classes && firsts.size() > 1) : !(weighted || classes);
+}
+
+void drop_absent_labels(Layout& layout, const Problem& problem, bool placeholders,
+                        std::vector<std::string>& notices) {
+  if (!layout.label_cell) return;
+  const Format format = problem.learnt.schema.format;
+  const RowStore rows = top_rows(layout);
+  if (format == Format::libsvm && start_with_features(rows, problem.labels)) {
+    layout.starts_with_label = false;
+    layout.label_cell.reset();
+    return;
+  }
+  Splitter splitter;
+  std::size_t strangers = 0;
+  for (std::size_t i = 0; placeholders && i < rows.size(); ++i) {
+    const std::string_view label = target_of(rows[i], format, splitter).label;
+    if (problem.labels.accepts(label, rows[i]) || 2 * ++strangers <= rows.size()) continue;
+    notices.push_back(fmt::format(
+        "{}:{}: most labels here, such as {}, are none that training had, so they are not read",
+        layout.source.name(), rows[i].line, quote(label)));
+    layout.label_cell.reset();
+    return;
+  }
+}
+
+}  // namespace
+
+double sample_share(const Dataset& dataset, double rows_max) {
+  constexpr double bytes_max = 64 << 20;
+  return std::min({1.0, rows_max / static_cast<double>(dataset.rows()),
+                   bytes_max / static_cast<double>(dataset.bytes())});
+}
+
+bool is_sampled(std::int64_t row, double share) {
+  return to_unit(hash_number(0, static_cast<std::uint64_t>(row))) < share;
+}
+
+Problem read_problem(Worker& worker, const Inputs& inputs, const LayoutOptions& layout_options,
+                     const LabelOptions& label_options) {
+  std::vector<std::string> notices = inputs.notices;
+  LayoutOptions options = layout_options;
+  options.interactions = label_options.task == Task::ranking;
+  Learnt learnt{.schema = find_schema(inputs.train.at(0), options, notices),
+                .notation = {.given = options.decimal}};
+  const Schema& schema = learnt.schema;
+  std::unique_ptr<Dataset> train = read_training_files(worker, inputs, learnt, notices);
+  RowStore sample = sample_rows(worker, *train);
+  if (!schema.interactions) add_second_class(worker, *train, schema.format, sample);
+
+  const Labels labels(sample, schema, label_options);
+  if (!labels.notice().empty()) notices.push_back(labels.notice());
+  learnt.labels = labels.state();
+  if (schema.format == Format::libsvm) {
+    learnt.encoding = learn_libsvm(sample, train->rows());
+    if (learnt.labels.usual_weight)
+      notices.emplace_back("a first word such as 1:2.5 is read as label:weight");
+  } else {
+    learnt.encoding = learn_columns(schema, sample, train->rows(), notices);
+  }
+  Problem problem = assemble(std::move(learnt), std::move(train), std::move(notices));
+  problem.learnt.features = mean_features(*problem.parser, sample);
+  return problem;
+}
+
+Problem reread_problem(Worker& worker, const Inputs& inputs, Learnt learnt, bool new_rows) {
+  std::vector<std::string> notices = inputs.notices;
+  std::unique_ptr<Dataset> train = read_training_files(worker, inputs, learnt, notices);
+  if (new_rows) {
+    const RowStore sample = sample_rows(worker, *train);
+    Labels labels(learnt.labels);
+    labels.widen(sample, learnt.schema.format);
+    learnt.labels = labels.state();
+    compare_spelling(learnt.schema, learnt.encoding, sample, notices);
+  }
+  return assemble(std::move(learnt), std::move(train), std::move(notices));
+}
+
+void add_test_files(Worker& worker, const std::vector<Source>& sources, bool placeholders,
+                    Problem& problem) {
+  if (sources.empty()) return;
+  const Learnt& learnt = problem.learnt;
+  std::vector<Layout> layouts;
+  problem.test_has_labels = true;
+  for (const Source& source : sources) {
+    Layout& layout = layouts.emplace_back(open_layout(source, learnt, true, problem.notices));
+    drop_absent_labels(layout, problem, placeholders, problem.notices);
+    if (!layout.label_cell && !learnt.schema.interactions) {
+      problem.test_has_labels = false;
+      layout.weight_cell.reset();
+    }
+  }
+  compare_spelling(learnt.schema, learnt.encoding, top_rows(layouts.front()), problem.notices);
+  problem.test = index_files(worker, std::move(layouts), problem.notices);
 }
 
 }  // namespace gradsum::train

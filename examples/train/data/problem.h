@@ -5,16 +5,11 @@
 #include <vector>
 
 #include "examples/train/data/dataset.h"
+#include "examples/train/data/inputs.h"
 #include "examples/train/data/labels.h"
 #include "examples/train/data/parser.h"
-#include "examples/train/data/source.h"
 
 namespace gradsum::train {
-
-struct Inputs {
-  std::vector<Source> train{};
-  std::optional<Source> test{};
-};
 
 /// What decides the decimal mark of a file, beside its own numbers.
 struct Notation {
@@ -24,39 +19,46 @@ struct Notation {
   Decimal first_decimal = Decimal::unknown;
 };
 
-/// A job's data and the means to parse it. Every worker makes the same one, and nothing in it but
-/// `test` and the notices depends on the test file.
-struct Problem {
-  Schema schema;
-  Notation notation;
-  /// Null where a finished model only scores.
-  std::unique_ptr<Dataset> train;
-  /// A hash of all in the training files that training depends on.
-  std::uint64_t fingerprint;
-  /// Null without a test file.
-  std::unique_ptr<Dataset> test;
-  bool test_has_labels;
-  Labels labels;
-  std::unique_ptr<Parser> parser;
-  /// The mean number of features in an example, at least 1.
-  double features;
-  /// Choices that the user may not expect, the parser's among them.
-  std::vector<std::string> notices;
-};
-
 /// What has been learnt from the training data about reading rows.
 struct Learnt {
   Schema schema{};
   Notation notation{};
   Labels::State labels{};
   Encoding encoding{};
+  /// The mean number of features in an example, at least 1.
   double features = 1;
 };
 
-Problem read_problem(const Inputs& inputs, const LayoutOptions& layout_options = {},
+/// A job's data and the means to parse it. Every worker makes the same one, and nothing in it but
+/// `test` and the notices depends on the test files.
+struct Problem {
+  Learnt learnt;
+  Labels labels;
+  std::unique_ptr<Parser> parser;
+  /// Null where a finished model only scores.
+  std::unique_ptr<Dataset> train;
+  /// Null without a test file.
+  std::unique_ptr<Dataset> test{};
+  /// Whether the test rows can judge a model. Interactions always can.
+  bool test_has_labels = false;
+  /// Choices that the user may not expect.
+  std::vector<std::string> notices{};
+};
+
+// All are collective.
+
+/// Reads the training files, and learns how to parse them.
+Problem read_problem(Worker& worker, const Inputs& inputs, const LayoutOptions& layout_options = {},
                      const LabelOptions& label_options = {});
-Learnt learnt_from(const Problem& problem);
-/// Reads files as an earlier job did. There need be no training files.
-Problem reread_problem(const Inputs& inputs, const Learnt& learnt);
+/// Reads them as an earlier job did. There need be none. Where they are `new_rows` for that job's
+/// model, its predictions may come to reach their labels.
+Problem reread_problem(Worker& worker, const Inputs& inputs, Learnt learnt, bool new_rows = false);
+/// With `placeholders`, a file most of whose labels the task does not have is one without labels.
+void add_test_files(Worker& worker, const std::vector<Source>& sources, bool placeholders,
+                    Problem& problem);
+
+/// An even sample of about so many of a dataset's rows, or of as many as 64 MiB hold.
+double sample_share(const Dataset& dataset, double rows_max);
+bool is_sampled(std::int64_t row, double share);
 
 }  // namespace gradsum::train

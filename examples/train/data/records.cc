@@ -9,15 +9,28 @@
 namespace gradsum::train {
 
 RecordReader::RecordReader(const Source& source, const Syntax& syntax, Position begin,
-                           std::int64_t end)
-    : source_(source), syntax_(syntax), position_(begin), end_(end) {}
+                           std::int64_t stop)
+    : source_(source), syntax_(syntax), position_(begin), stop_(stop) {}
+
+void RecordReader::skip_line() {
+  while (position_.offset < stop_) {
+    if (unread().empty()) read_more();
+    const std::string_view text =
+        unread().substr(0, static_cast<std::size_t>(stop_ - position_.offset));
+    const std::size_t found = text.find(syntax_.newline);
+    const std::size_t taken = found == std::string_view::npos ? text.size() : found + 1;
+    start_ += taken;
+    position_.offset += static_cast<std::int64_t>(taken);
+    if (found != std::string_view::npos) return;
+  }
+}
 
 std::optional<Record> RecordReader::next() {
-  while (position_.offset < end_) {
+  while (position_.offset < stop_) {
     std::size_t size = find_line_end(0);
     std::int64_t lines = 1;
     for (bool open = splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator); open;) {
-      if (position_.offset + static_cast<std::int64_t>(size) + 1 >= end_) {
+      if (position_.offset + static_cast<std::int64_t>(size) + 1 >= source_.size()) {
         source_.fail(position_.line, "a quote is never closed");
       }
       const std::size_t from = size + 1;
@@ -39,7 +52,6 @@ std::optional<Record> RecordReader::next() {
 }
 
 std::size_t RecordReader::find_line_end(std::size_t from) {
-  constexpr std::int64_t block_bytes = 256 << 10;
   for (std::size_t searched = from;;) {
     const std::size_t held = unread().size();
     const std::size_t found = std::min(unread().find(syntax_.newline, searched), held);
@@ -49,15 +61,22 @@ std::size_t RecordReader::find_line_end(std::size_t from) {
                                from == 0 ? "the line is over" : "a quote is still open at",
                                record_bytes_max >> 20));
     }
-    const std::int64_t offset = position_.offset + static_cast<std::int64_t>(held);
-    if (found < held || offset == end_) return found;
-
-    buffer_.erase(0, start_);
-    start_ = 0;
-    buffer_.resize(held + static_cast<std::size_t>(std::min(block_bytes, end_ - offset)));
-    source_.read(offset, std::span(buffer_).subspan(held));
+    if (found < held || position_.offset + std::ssize(unread()) == source_.size()) return found;
+    read_more();
     searched = held;
   }
+}
+
+void RecordReader::read_more() {
+  buffer_.erase(0, start_);
+  start_ = 0;
+  const std::int64_t held = std::ssize(buffer_);
+  const std::int64_t offset = position_.offset + held;
+  // A little past `stop`, for the last record, and ever more while that goes on.
+  const std::int64_t wanted =
+      std::min<std::int64_t>(std::max(stop_ - offset, held) + 1024, 256 << 10);
+  buffer_.resize(static_cast<std::size_t>(held + std::min(wanted, source_.size() - offset)));
+  source_.read(offset, std::span(buffer_).subspan(static_cast<std::size_t>(held)));
 }
 
 bool RecordReader::is_empty(std::string_view text) const {

@@ -38,7 +38,11 @@ struct Record {
 /// unless the syntax keeps them. It borrows the source and the syntax.
 class RecordReader {
  public:
-  RecordReader(const Source& source, const Syntax& syntax, Position begin, std::int64_t end);
+  /// It reads those that start before the offset `stop`, each to its end.
+  RecordReader(const Source& source, const Syntax& syntax, Position begin, std::int64_t stop);
+
+  /// Moves past the next line end, or to `stop` if there is none before it.
+  void skip_line();
 
   /// The text lasts until the next call. Throws Error for a quote that is never closed and for a
   /// record over `record_bytes_max`.
@@ -51,12 +55,13 @@ class RecordReader {
   std::string_view unread() const { return std::string_view(buffer_).substr(start_); }
   /// The offset in unread() of the first line end at or after `from`, reading on as needed.
   std::size_t find_line_end(std::size_t from);
+  void read_more();
   bool is_empty(std::string_view text) const;
 
   const Source& source_;
   const Syntax& syntax_;
   Position position_;
-  std::int64_t end_;
+  std::int64_t stop_;
   std::string buffer_;
   std::size_t start_ = 0;
   Splitter splitter_;

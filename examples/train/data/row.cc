@@ -28,20 +28,26 @@ Cells split_row(const Row& row, Format format, Splitter& splitter) {
   return cells;
 }
 
-std::string_view label_text(const Row& row, Format format, Splitter& splitter) {
+Target target_of(const Row& row, Format format, Splitter& splitter) {
+  Target target;
   if (format != Format::libsvm) {
-    return split_row(row, format, splitter)[row.layout->label_cell.value()];
+    const Layout& layout = *row.layout;
+    const Cells cells = split_row(row, format, splitter);
+    if (layout.label_cell) target.label = cells[*layout.label_cell];
+    if (layout.weight_cell) target.weight = cells[*layout.weight_cell];
+    return target;
   }
   std::string_view text = row.text.substr(0, row.text.find('#'));
-  const std::string_view label = take_word(text);
-  if (label.find(':') != std::string_view::npos) {
-    row.fail(fmt::format("expected a label, found {}", quote(label)));
-  }
+  const std::string_view word = take_word(text);
+  const std::size_t colon = word.find(':');
+  if (colon != word.rfind(':')) row.fail(fmt::format("expected a label, found {}", quote(word)));
+  if (colon != std::string_view::npos) target.weight = word.substr(colon + 1);
+  const std::string_view label = target.label = word.substr(0, colon);
   if (label.find(',') != std::string_view::npos) {
     row.fail(fmt::format("expected one label, found {}; several labels in a row are not supported",
                          quote(label)));
   }
-  return label;
+  return target;
 }
 
 }  // namespace gradsum::train

@@ -33,7 +33,13 @@ struct Row {
 /// The cells of a row of any format but libsvm. Throws Error if their number is wrong.
 Cells split_row(const Row& row, Format format, Splitter& splitter);
 
-/// The label of a row whose file has labels.
-std::string_view label_text(const Row& row, Format format, Splitter& splitter);
+/// What a row says about itself, beside its features.
+struct Target {
+  /// Empty where the file has no labels.
+  std::string_view label{};
+  std::optional<std::string_view> weight{};
+};
+
+Target target_of(const Row& row, Format format, Splitter& splitter);
 
 }  // namespace gradsum::train

@@ -35,9 +35,9 @@ class RowStore {
     text_.append(row.text);
   }
 
-  void clear() {
-    entries_.clear();
-    text_.clear();
+  void reserve(std::size_t rows, std::size_t text_bytes) {
+    entries_.reserve(rows);
+    text_.reserve(text_bytes);
   }
 
  private:

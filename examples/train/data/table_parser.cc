@@ -3,234 +3,130 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 
-#include "examples/train/data/numeric.h"
+#include "examples/train/data/category.h"
 #include "examples/train/data/parser.h"
-#include "examples/train/data/random.h"
 
 namespace gradsum::train {
 namespace {
 
+// These follow a numeric column's key.
 constexpr std::uint64_t missing_id = 0;
 constexpr std::uint64_t linear_id = 1;
 constexpr std::uint64_t first_bucket_id = 2;
 
-/// What the sample holds in one column, missing values aside.
-struct Values {
-  std::vector<double> numbers;
-  std::vector<std::uint64_t> hashes;
-  /// The first value that is not a number, and its row.
-  std::string text;
-  Row text_row;
-};
-
-bool names_an_id(std::string_view name) {
-  const auto names = {"", "id", "uid", "iid", "sku", "unnamed: 0"};
-  const auto things = {"user",     "item",      "movie",   "product",
-                       "customer", "passenger", "visitor", "session"};
-  const auto is_name = [&](const char* word) { return name == word; };
-  if (std::ranges::any_of(names, is_name) || std::ranges::any_of(things, is_name)) return true;
-  if (name.starts_with("id_")) return true;
-  if (!name.ends_with("id")) return false;
-  name.remove_suffix(2);
-  const auto ends_name = [&](const char* end) { return name.ends_with(end); };
-  return std::ranges::any_of(std::array{"_", " ", "-", "."}, ends_name) ||
-         std::ranges::any_of(things, ends_name);
-}
-
-std::uint64_t hash_grouped(std::uint64_t key, std::string_view cell) {
-  const auto number = parse_grouped(cell);
-  return number ? hash_text(key, fmt::format("{:.0f}", *number)) : hash_text(key, cell);
-}
-
-/// The hash of a category, whatever a spreadsheet or a data frame did to it: they write 7 as 7.0
-/// where its column has a gap, 1046 as 1,046, and true as TRUE.
-inline std::uint64_t hash_category(std::uint64_t key, std::string_view cell) {
-  if (cell.ends_with(".0")) cell.remove_suffix(2);
-  if (may_be_grouped(cell)) return hash_grouped(key, cell);
-  if (cell == "True" || cell == "TRUE") cell = "true";
-  if (cell == "False" || cell == "FALSE") cell = "false";
-  return hash_text(key, cell);
-}
-
-/// The distinct hashes, if they are so few that the sample has probably met every category.
-std::vector<std::uint64_t> all_categories(std::vector<std::uint64_t> hashes) {
-  const std::size_t count = hashes.size();
-  std::sort(hashes.begin(), hashes.end());
-  hashes.erase(std::unique(hashes.begin(), hashes.end()), hashes.end());
-  if (hashes.size() * 10 > count) return {};
-  return {hashes.begin(), hashes.end()};
-}
-
-bool never_repeats(std::vector<std::uint64_t>& hashes) {
-  std::sort(hashes.begin(), hashes.end());
-  return hashes.size() >= 50 && std::adjacent_find(hashes.begin(), hashes.end()) == hashes.end();
-}
-
 class TableParser final : public Parser {
  public:
-  TableParser(const Schema& schema, Labels labels, const RowStore& sample, std::int64_t rows)
+  TableParser(const Schema& schema, Labels labels, const Encoding& encoding)
       : format_(schema.format),
-        names_(schema.features),
         labels_(std::move(labels)),
-        sampled_share_(static_cast<double>(sample.size()) / static_cast<double>(rows)) {
-    std::vector<Values> values = collect(schema, sample);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const std::string& name = schema.features[i];
-      Column column{.feature = i,
-                    .field = static_cast<std::uint32_t>(columns_.size()),
-                    .key = hash_number(1, i)};
-      if (format_ == Format::criteo && i < criteo_numbers) {
-        if (values[i].numbers.empty()) values[i].numbers = {0};
-        column.numeric.emplace(std::move(values[i].numbers), rows);
-      } else if (format_ == Format::csv && !fit_csv_column(name, values[i], rows, column)) {
-        continue;
+        columns_(encoding.columns),
+        small_buckets_(columns_.size()) {
+    for (const Column& column : columns_) {
+      has_lists_ = has_lists_ || !column.list_separator.empty();
+      features_max_ += 1 + (column.linear ? 1 : 0) + (column.exact ? 1 : 0);
+      SmallBuckets& buckets = small_buckets_[column.field];
+      for (std::size_t i = 0; column.numeric && i < buckets.size(); ++i) {
+        buckets[i] = static_cast<std::uint8_t>(column.numeric->bucket(static_cast<double>(i)));
       }
-      columns_.push_back(std::move(column));
-    }
-    if (columns_.empty()) {
-      sample[0].layout->source.fail("no column has values that repeat, so nothing can be learnt");
     }
   }
 
-  TableParser(const Schema& schema, Labels labels, const Encoding& encoding)
-      : format_(schema.format),
-        names_(schema.features),
-        labels_(std::move(labels)),
-        columns_(encoding.columns) {}
-
-  void parse(const Row& row, Batch& batch) override {
+  void parse(const Row& row, Splitter& splitter, Batch& batch) const override {
     const Layout& layout = *row.layout;
-    const Cells cells = split_row(row, format_, splitter_);
-    for (const Column& column : columns_) {
-      const std::string_view cell = cells[layout.feature_cells[column.feature]];
-      if (column.numeric) {
-        add_number(column, *column.numeric, cell, row, batch);
-      } else if (cell.empty() && format_ == Format::ratings) {
-        row.fail(column.feature == 0 ? "the user is missing" : "the item is missing");
-      } else {
-        batch.add_feature(column.field, hash_category(column.key, cell), 1);
-      }
-    }
-    batch.end_example(layout.label_cell ? labels_.parse(cells[*layout.label_cell], row) : 0);
+    const Cells cells = split_row(row, format_, splitter);
+    // Room is made for the whole row at once, as growing three vectors for each feature is slow.
+    std::size_t count = batch.ids.size();
+    batch.resize_features(count + features_max_ + (has_lists_ ? row.text.size() / 2 : 0));
+    std::int64_t* ids = batch.ids.data();
+    float* values = batch.values.data();
+    std::uint32_t* fields = batch.fields.data();
+    visit_features(row, cells, [&](const FeatureName& name, float value) {
+      ids[count] = static_cast<std::int64_t>(name.id);
+      values[count] = value;
+      fields[count++] = name.field;
+    });
+    batch.resize_features(count);
+    batch.end_example(layout.label_cell ? labels_.parse(cells[*layout.label_cell], row) : 0,
+                      layout.weight_cell ? labels_.weight(cells[*layout.weight_cell], row) : 1);
+  }
+
+  void name(const Row& row, Splitter& splitter, const NameVisitor& visit) const override {
+    visit_features(row, split_row(row, format_, splitter),
+                   [&](const FeatureName& name, float /*value*/) { visit(name); });
   }
 
   std::int64_t fields() const override { return std::ssize(columns_); }
 
-  Encoding encoding() const override { return {.columns = columns_}; }
-
-  void inspect(const RowStore& test_rows) override {
-    std::vector<std::size_t> strangers(columns_.size());
-    for (std::size_t i = 0; i < test_rows.size(); ++i) {
-      const Row row = test_rows[i];
-      const Cells cells = split_row(row, format_, splitter_);
-      for (const Column& column : columns_) {
-        const std::string_view cell = cells[row.layout->feature_cells[column.feature]];
-        if (column.categories.empty() || is_missing(cell) ||
-            std::ranges::binary_search(column.categories, hash_category(0, cell)) ||
-            ++strangers[column.field] != test_rows.size() / 10 + 1) {
-          continue;
-        }
-        notices_.push_back(fmt::format(
-            "{}:{}: the column {} often has values that the training sample lacks, such as {}; "
-            "categories match only if they are spelt alike",
-            row.layout->source.name(), row.line, quote(names_[column.feature]), quote(cell)));
-      }
-    }
-  }
-
-  std::vector<std::string> notices() const override { return notices_; }
-
  private:
-  std::vector<Values> collect(const Schema& schema, const RowStore& sample) {
-    std::vector<Values> values(schema.features.size());
-    if (format_ == Format::ratings) return values;
-    const std::size_t columns = format_ == Format::criteo ? criteo_numbers : values.size();
-    std::vector<bool> categorical;
-    for (const std::string& name : schema.features) {
-      categorical.push_back(std::ranges::count(schema.categorical, name) > 0);
-    }
-    for (std::size_t i = 0; i < sample.size(); ++i) {
-      const Row row = sample[i];
-      const Cells cells = split_row(row, format_, splitter_);
-      for (std::size_t j = 0; j < columns; ++j) {
-        const std::string_view cell = cells[row.layout->feature_cells[j]];
-        const auto number = categorical[j] ? std::nullopt : row.number(cell);
-        if (number) values[j].numbers.push_back(*number);
-        if (!number && is_missing(cell)) continue;
-        values[j].hashes.push_back(hash_category(0, cell));
-        if (!number && values[j].text.empty()) {
-          values[j].text = cell;
-          values[j].text_row = row;
-        }
+  using Kind = FeatureName::Kind;
+  /// The buckets of the integers from 0 up, which most numbers in click logs are.
+  using SmallBuckets = std::array<std::uint8_t, 1024>;
+
+  template <class Add>
+  void visit_features(const Row& row, Cells cells, const Add& add) const {
+    for (const Column& column : columns_) {
+      const std::string_view cell = cells[row.layout->feature_cells[column.feature]];
+      const auto add_category = [&](std::string_view text) {
+        add({.id = hash_category(column.key, text), .field = column.field, .text = text}, 1);
+      };
+      if (column.numeric) {
+        visit_number(column, *column.numeric, cell, row, add);
+      } else if (!column.list_separator.empty()) {
+        for_each_item(cell, column.list_separator.front(), add_category);
+      } else if (format_ == Format::ratings && cell.empty()) {
+        row.fail(column.feature == 0 ? "the user is missing" : "the item is missing");
+      } else {
+        add_category(cell);
       }
     }
-    return values;
   }
 
-  /// False if the column only tells rows apart.
-  bool fit_csv_column(const std::string& name, Values& values, std::int64_t rows, Column& column) {
-    column.key = hash_text(1, name);
-    const std::size_t count = values.numbers.size();
-    const bool whole = std::all_of(values.numbers.begin(), values.numbers.end(),
-                                   [](double number) { return number == std::floor(number); });
-    if (!values.text.empty() && 5 * count >= values.hashes.size()) {
-      notices_.push_back(fmt::format(
-          "{}:{}: the column {} mixes numbers with text such as {}, which is read as a category",
-          values.text_row.layout->source.name(), values.text_row.line, quote(name),
-          quote(values.text)));
-    }
-    if (2 * count <= values.hashes.size() || (whole && names_an_id(name))) {
-      column.categories = all_categories(values.hashes);
-      if (!never_repeats(values.hashes)) return true;
-      notices_.push_back(
-          fmt::format("leaving out the column {}: its values never repeat", quote(name)));
-      return false;
-    }
-    const NumericFeature& numeric = column.numeric.emplace(std::move(values.numbers), rows);
-    column.linear = numeric.distinct() > 2;
-    // Values should be in two rows each on average. A sample meets only its share of the repeats.
-    const double repeats = static_cast<double>(count - numeric.distinct()) / sampled_share_;
-    column.exact = whole && numeric.distinct() > numeric.buckets() &&
-                   2 * repeats >= static_cast<double>(count);
-    return true;
-  }
-
-  void add_number(const Column& column, const NumericFeature& numeric, std::string_view cell,
-                  const Row& row, Batch& batch) const {
-    if (const auto number = row.number(cell)) {
-      batch.add_feature(column.field, column.key + first_bucket_id + numeric.bucket(*number), 1);
-      if (column.linear)
-        batch.add_feature(column.field, column.key + linear_id, numeric.standard_score(*number));
-      if (column.exact) {
-        batch.add_feature(column.field,
-                          hash_number(column.key, std::bit_cast<std::uint64_t>(*number)), 1);
+  template <class Add>
+  void visit_number(const Column& column, const NumericFeature& numeric, std::string_view cell,
+                    const Row& row, const Add& add) const {
+    const std::uint64_t key = column.key;
+    const std::uint32_t field = column.field;
+    const SmallBuckets& buckets = small_buckets_[field];
+    const std::int64_t digits = parse_digits(cell);
+    const auto number = digits >= 0 ? static_cast<double>(digits) : row.number(cell);
+    if (number) {
+      const auto bucket = digits >= 0 && digits < std::ssize(buckets)
+                              ? buckets[static_cast<std::size_t>(digits)]
+                              : static_cast<std::uint8_t>(numeric.bucket(*number));
+      add({.id = key + first_bucket_id + bucket,
+           .field = field,
+           .kind = Kind::bucket,
+           .bucket = bucket},
+          1);
+      if (column.linear) {
+        add({.id = key + linear_id, .field = field, .kind = Kind::score},
+            numeric.standard_score(*number));
       }
-    } else if (is_missing(cell)) {
-      batch.add_feature(column.field, column.key + missing_id, 1);
+      if (!column.exact) return;
+      const std::uint64_t id = column.exact_digits && is_long_integer(cell)
+                                   ? hash_category(key, cell)
+                                   : hash_number(key, std::bit_cast<std::uint64_t>(*number));
+      add({.id = id, .field = field, .kind = Kind::number, .text = cell}, 1);
+    } else if (cell.empty() || is_missing(cell)) {
+      add({.id = key + missing_id, .field = field, .kind = Kind::missing}, 1);
     } else if (format_ == Format::criteo) {
       row.fail(fmt::format("field {} is {}, not a number", column.feature + 2, quote(cell)));
     } else {
-      batch.add_feature(column.field, hash_text(column.key, cell), 1);
+      add({.id = hash_text(key, cell), .field = field, .text = cell}, 1);
     }
   }
 
   Format format_;
-  std::vector<std::string> names_;
   Labels labels_;
-  double sampled_share_ = 1;
   std::vector<Column> columns_;
-  std::vector<std::string> notices_;
-  Splitter splitter_;
+  std::vector<SmallBuckets> small_buckets_;
+  bool has_lists_ = false;
+  /// In a row whose lists have one item each.
+  std::size_t features_max_ = 0;
 };
 
 }  // namespace
-
-std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
-                                          const RowStore& sample, std::int64_t rows) {
-  return std::make_unique<TableParser>(schema, labels, sample, rows);
-}
 
 std::unique_ptr<Parser> make_table_parser(const Schema& schema, const Labels& labels,
                                           const Encoding& encoding) {

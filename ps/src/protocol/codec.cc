@@ -28,7 +28,8 @@ auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
 auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed, v.min_count, v.evict_after_steps, v.cache_rows, v.wire, v.storage); }
 auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire); }
 auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
-auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids); }
+auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids, v.stored_only); }
+auto fields(Is<ListIds> auto& v) { return std::tie(v.table, v.from); }
 auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last, v.with_state); }
 auto fields(Is<Pulls> auto& v) { return std::tie(v.pulls); }
 auto fields(Is<ReadRows> auto& v) { return std::tie(v.table, v.ids); }
@@ -57,6 +58,7 @@ auto fields(Is<Expelled> auto& v) { return std::tie(v.steps); }
 auto fields(Is<Parcel> auto& v) { return std::tie(v.bytes); }
 auto fields(Is<Rows> auto& v) { return std::tie(v.values, v.narrow); }
 auto fields(Is<RowSets> auto& v) { return std::tie(v.sets); }
+auto fields(Is<ListedIds> auto& v) { return std::tie(v.ids, v.next); }
 auto fields(Is<StoredRows> auto& v) { return std::tie(v.rows, v.optimizer_steps); }
 auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
 auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }

@@ -1,10 +1,10 @@
-#include "ps/src/protocol/consistency.h"
+#include <gradsum/ps/consistency.h>
 
 #include <charconv>
 
 #include "core/src/fail.h"
 
-namespace gradsum::ps {
+namespace gradsum {
 
 Consistency parse_consistency(std::string_view text, std::string_view operation) {
   constexpr std::string_view stale = "stale:";
@@ -25,4 +25,4 @@ std::string to_string(Consistency consistency) {
   return consistency.slack == 0 ? "sync" : fmt::format("stale:{}", consistency.slack);
 }
 
-}  // namespace gradsum::ps
+}  // namespace gradsum

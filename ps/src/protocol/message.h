@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include <gradsum/ps/consistency.h>
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/checkpoint_messages.h"
-#include "ps/src/protocol/consistency.h"
 #include "ps/src/protocol/declaration.h"
 
 // What workers and shards say to each other. Between one worker and one shard, messages arrive in
@@ -26,6 +26,15 @@ struct Declare {
 struct Pull {
   std::uint32_t table = 0;
   Array<std::int64_t> ids{};
+  /// Whether an id that has no row gets zeros, and not its first value.
+  bool stored_only = false;
+};
+
+/// Answered at once by ListedIds.
+struct ListIds {
+  std::uint32_t table = 0;
+  /// 0, or the `next` of the reply before.
+  std::uint64_t from = 0;
 };
 
 /// Several pulls in one message. Answered at once by RowSets.
@@ -237,6 +246,13 @@ struct StoredRows {
   std::int64_t optimizer_steps = 0;
 };
 
+/// Some of the ids that have a row on this shard, in no order.
+struct ListedIds {
+  Array<std::int64_t> ids{};
+  /// Where the list goes on, or 0 at its end. It means nothing to the shard's other replica.
+  std::uint64_t next = 0;
+};
+
 /// The workers that met, ascending, each one's count, and the first one's note.
 struct Met {
   Array<std::int32_t> workers{};
@@ -283,9 +299,10 @@ struct Parcel {
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Post, Collect, Heartbeat,
-                 Retract, Release, Saved, Pulls, ReadRows, Redefine>;
-using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
-                           Declared, Counted, Lost, Expelled, Parcel, RowSets, StoredRows>;
+                 Retract, Release, Saved, Pulls, ReadRows, Redefine, ListIds>;
+using Reply =
+    std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress, Declared,
+                 Counted, Lost, Expelled, Parcel, RowSets, StoredRows, ListedIds>;
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

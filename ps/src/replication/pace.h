@@ -28,8 +28,8 @@ struct Pace {
 /// It changes nothing, so it is neither logged nor counted.
 inline bool is_read(const Request& request) {
   return std::holds_alternative<Pull>(request) || std::holds_alternative<Pulls>(request) ||
-         std::holds_alternative<ReadRows>(request) || std::holds_alternative<Probe>(request) ||
-         std::holds_alternative<Heartbeat>(request) ||
+         std::holds_alternative<ReadRows>(request) || std::holds_alternative<ListIds>(request) ||
+         std::holds_alternative<Probe>(request) || std::holds_alternative<Heartbeat>(request) ||
          std::holds_alternative<ReadCounters>(request);
 }
 

@@ -86,7 +86,7 @@ void Catalog::forget_changes() {
 
 Rows Catalog::pull(const Pull& request) {
   const Entry& source = entry(request.table);
-  Rows rows = source.store->pull(request.ids.span());
+  Rows rows = source.store->pull(request);
   if (wire_of(source.declaration) == DType::float32) return rows;
   const auto* parameter = dynamic_cast<const ParameterStore*>(source.store.get());
   return narrowed(rows, source.declaration, request.ids.span(),
@@ -104,6 +104,10 @@ RowSets Catalog::pull(const Pulls& request) {
     require_reply_fits(floats, options_);
   }
   return reply;
+}
+
+ListedIds Catalog::list_ids(const ListIds& request) {
+  return table_of(request.table, "stored_ids").list_ids(request.from);
 }
 
 StoredRows Catalog::read_rows(const ReadRows& request) {

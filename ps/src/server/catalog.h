@@ -35,6 +35,7 @@ class Catalog {
   void retract(std::uint32_t table);
   Rows pull(const Pull& request);
   RowSets pull(const Pulls& request);
+  ListedIds list_ids(const ListIds& request);
   StoredRows read_rows(const ReadRows& request);
   void assign(const Assign& request);
   void redefine(const Redefine& request);

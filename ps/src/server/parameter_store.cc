@@ -35,8 +35,8 @@ ParameterStore::ParameterStore(const ParameterOptions& parameter, std::uint32_t 
   initialise_state(parameter.optimizer, values_.size(), state());
 }
 
-Rows ParameterStore::pull(std::span<const std::int64_t> ids) {
-  if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
+Rows ParameterStore::pull(const Pull& request) {
+  if (request.ids.size() > 0) fail("pull: a parameter takes no ids, got {}", request.ids.size());
   require_reply_fits(values_.size(), options_);
   return {.values = {memory_, values_}, .lent = true};
 }

@@ -29,7 +29,7 @@ class ParameterStore final : public Store {
   ParameterStore(const ParameterOptions& parameter, std::uint32_t number,
                  const ShardOptions& options, MemoryBudget& budget);
 
-  Rows pull(std::span<const std::int64_t> ids) override;
+  Rows pull(const Pull& request) override;
   void check(const Update& update) const override;
   bool apply(const Change& change) override;
   Usage usage() const override;

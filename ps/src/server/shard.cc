@@ -139,6 +139,7 @@ std::optional<Reply> Shard::serve(Envelope<Request>& request, Outbox& outbox) {
     return rows;
   }
   if (const auto* read = std::get_if<ReadRows>(&request.body)) return catalog_.read_rows(*read);
+  if (const auto* list = std::get_if<ListIds>(&request.body)) return catalog_.list_ids(*list);
   if (std::holds_alternative<Probe>(request.body)) return missing();
   if (std::holds_alternative<ReadCounters>(request.body)) return meter_.read();
   if (const auto* order = std::get_if<CheckpointRequest>(&request.body)) {

@@ -82,7 +82,7 @@ class Store {
   virtual ~Store() = default;
 
   /// Throws Error if the ids are not for this store.
-  virtual Rows pull(std::span<const std::int64_t> ids) = 0;
+  virtual Rows pull(const Pull& request) = 0;
   /// Throws Error if `update` could not be applied.
   virtual void check(const Update& update) const = 0;
   /// The gradients have been widened. Returns false if it has left some value as it was, because

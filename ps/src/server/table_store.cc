@@ -102,7 +102,8 @@ void TableStore::first_row(std::int64_t id, float* row) {
   narrow_->write(first_.data(), row);
 }
 
-Rows TableStore::pull(std::span<const std::int64_t> ids) {
+Rows TableStore::pull(const Pull& request) {
+  const std::span<const std::int64_t> ids = request.ids.span();
   require_ids(ids, "pull");
   require_reply_fits(ids.size() * width_, options_);
   const std::shared_ptr<std::byte> memory = allocate_rows(ids.size());
@@ -119,10 +120,27 @@ Rows TableStore::pull(std::span<const std::int64_t> ids) {
   }
   for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
     if (slots_[i] != 0) continue;
+    if (request.stored_only) {
+      std::fill_n(out + i * width_, width_, 0.0F);
+      continue;
+    }
     first_row(ids[i], narrow_ ? placeholder_.data() : out + i * width_);
     if (narrow_) narrow_->read(placeholder_.data(), out + i * width_);
   }
   return {{memory, {out, ids.size() * width_}}};
+}
+
+ListedIds TableStore::list_ids(std::uint64_t from) const {
+  constexpr std::uint64_t slots_in_reply = 1 << 16;
+  const RowStore& store = rows_.store();
+  from = std::min<std::uint64_t>(from, store.slots());
+  const std::uint64_t end = std::min<std::uint64_t>(from + slots_in_reply, store.slots());
+  std::vector<std::int64_t> ids;
+  while (from < end) {
+    const auto slot = static_cast<std::uint32_t>(++from);
+    if (store.holds(slot)) ids.push_back(store.id(slot));
+  }
+  return {.ids = Array(std::move(ids)), .next = end < store.slots() ? end : 0};
 }
 
 void TableStore::check(const Update& update) const {

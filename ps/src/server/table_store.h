@@ -22,12 +22,13 @@ class TableStore final : public Store {
   TableStore(const TableOptions& table, std::uint64_t clock, const ShardOptions& options,
              MemoryBudget& budget);
 
-  Rows pull(std::span<const std::int64_t> ids) override;
+  Rows pull(const Pull& request) override;
   void check(const Update& update) const override;
   bool apply(const Change& change) override;
   void advance(std::uint64_t clock) override;
   Usage usage() const override;
   void assign(const Assign& request, const Optimizer& optimizer);
+  ListedIds list_ids(std::uint64_t from) const;
   /// See StoredRows.
   Array<float> read_rows(std::span<const std::int64_t> ids, const Optimizer& optimizer);
   /// By how much its memory would grow with the state of `optimizer`.

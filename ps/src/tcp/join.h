@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <gradsum/ps/consistency.h>
 #include "ps/src/net/transport.h"
-#include "ps/src/protocol/consistency.h"
 #include "ps/src/tcp/connection.h"
 #include "ps/src/tcp/control.h"
 #include "ps/src/tcp/handshake.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <gradsum/ps/consistency.h>
 #include "core/src/fail.h"
-#include "ps/src/protocol/consistency.h"
 #include "ps/src/tcp/plain_session.h"
 #include "ps/src/tcp/replicated_session.h"
 

@@ -14,6 +14,7 @@
 #include <gradsum/kernels/options.h>
 #include <gradsum/kernels/pooled.h>
 #include <gradsum/kernels/sparse.h>
+#include <gradsum/ps/consistency.h>
 #include <gradsum/ps/table_options.h>
 #include <gradsum/tape/tape.h>
 #include <gradsum/worker/checkpoint.h>

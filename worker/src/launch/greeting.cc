@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include <gradsum/ps/consistency.h>
 #include "core/src/fail.h"
-#include "ps/src/protocol/consistency.h"
 #include "worker/src/launch/ranks.h"
 
 namespace gradsum::detail {
@@ -42,7 +42,7 @@ Greeting own_greeting(const RunOptions& options) {
   fmt::format_to_n(greeting.options.data(), greeting.options.size() - 1,
                    "servers={}, chunk_bytes_max={}, consistency={}, transport={}", options.servers,
                    options.chunk_bytes_max,
-                   to_string(ps::parse_consistency(options.consistency, "run")),
+                   to_string(parse_consistency(options.consistency, "run")),
                    !options.connect.empty()              ? "connect"
                    : options.transport == Transport::tcp ? "tcp"
                                                          : "mpi");

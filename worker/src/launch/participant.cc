@@ -71,7 +71,7 @@ void validate(const RunOptions& options, const char* operation) {
     fail("{}: {} needs the tcp transport or standalone servers", operation,
          options.replicas > 1 ? "replicas=2" : "drop_workers");
   }
-  ps::parse_consistency(options.consistency, operation);
+  parse_consistency(options.consistency, operation);
   if (!options.timeline.empty()) ps::Timeline::require_writable(options.timeline, operation);
 }
 
@@ -84,7 +84,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
                          BufferPool buffers)
     : ranks_(std::move(ranks)),
       roles_(ranks_->roles()),
-      consistency_(ps::parse_consistency(options.consistency, "run")),
+      consistency_(parse_consistency(options.consistency, "run")),
       drop_workers_(options.drop_workers),
       standalone_(!options.connect.empty()),
       buffers_(std::move(buffers)),

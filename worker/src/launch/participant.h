@@ -47,7 +47,7 @@ class Participant {
 
   std::unique_ptr<Ranks> ranks_;
   ps::Roles roles_;
-  ps::Consistency consistency_;
+  Consistency consistency_;
   bool drop_workers_;
   bool standalone_;
   BufferPool buffers_;

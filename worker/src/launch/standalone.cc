@@ -15,7 +15,7 @@ Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::st
       .name = name,
       .worker = roles.rank,
       .workers = roles.workers(),
-      .consistency = ps::parse_consistency(options.consistency, "connect"),
+      .consistency = parse_consistency(options.consistency, "connect"),
       .replicas = outlives_faults(options) ? options.replicas : 0,
       .drops_workers = options.drop_workers,
       .timeout = std::chrono::milliseconds(options.timeout_ms)};

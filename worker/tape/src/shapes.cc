@@ -53,6 +53,14 @@ Value reshape(const Value& value, const Shape& shape) {
                    });
 }
 
+Value transpose(const Value& value) {
+  const Operation in("transpose", {value});
+  return in.record(in[0].transpose().contiguous(),
+                   [](const Tensor& gradient, const auto& /*wanted*/) {
+                     return std::vector<Gradient>{gradient.transpose().contiguous()};
+                   });
+}
+
 Value concatenate(const std::vector<Value>& values, int axis) {
   const Operation in("concatenate", values);
   Shape shape = in[0].shape();

@@ -5,7 +5,9 @@
 #include <gradsum/ps/table_options.h>
 #include <gradsum/worker/views.h>
 
+#include <cstdint>
 #include <memory>
+#include <vector>
 
 // Handles are cheap to copy. They belong to their worker's thread, and throw Error once the job has
 // ended. Buffers passed to a call are the caller's again when it returns.
@@ -45,6 +47,13 @@ class Table {
   /// was never pushed has its first value, and pulling it stores nothing.
   Tensor pull(const IdView& ids) const;
   Future pull_async(const IdView& ids) const;
+
+  /// As pull, but an id that has no row gets zeros, so that a model scores all ids alike that it
+  /// has not learnt. It reads the servers, and not the table's cache.
+  Tensor pull_stored(const IdView& ids) const;
+  /// The ids that have a row on the servers, ascending. It is no snapshot: rows that other workers'
+  /// steps add or evict meanwhile may or may not be listed.
+  std::vector<std::int64_t> stored_ids() const;
 
   /// Adds one gradient row for each id to this step's gradient, which takes effect at
   /// Worker::step(). A bad id, a wrong shape, a NaN, an infinity, or a sum whose square the

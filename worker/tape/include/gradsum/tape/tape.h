@@ -94,6 +94,8 @@ Value pooled_lookup(const Value& table, const Bags& bags);
 Value sum(const Value& value);
 Value sum(const Value& value, int axis);
 Value reshape(const Value& value, const Shape& shape);
+/// Swaps the first two axes.
+Value transpose(const Value& value);
 Value concatenate(const std::vector<Value>& values, int axis = 0);
 
 /// max(x, 0), whose slope at 0 is taken as 0.

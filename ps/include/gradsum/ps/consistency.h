@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace gradsum::ps {
+namespace gradsum {
 
 constexpr std::uint32_t slack_max = 1024;
 
@@ -22,4 +22,4 @@ struct Consistency {
 Consistency parse_consistency(std::string_view text, std::string_view operation);
 std::string to_string(Consistency consistency);
 
-}  // namespace gradsum::ps
+}  // namespace gradsum
