@@ -98,10 +98,10 @@ Stream own_rows(const Worker& worker, const Problem& problem, const Dataset& dat
 std::unique_ptr<Model> make_model(Worker& worker, const Problem& problem, const Settings& settings,
                                   const std::optional<Stream>& rows) {
   if (problem.labels.task() == Task::ranking) {
-    std::vector<std::int64_t> items;
-    if (rows) items = count_items(worker, *rows).ids().to_vector<std::int64_t>();
+    std::vector<Popularity> items;
+    if (rows) items = count_items(worker, *rows);
     if (rows && items.empty()) throw Error("no row to train on has a weight above 0");
-    return std::make_unique<Ranker>(worker, settings, std::move(items));
+    return std::make_unique<Ranker>(worker, settings, items);
   }
   if (settings.model == ModelKind::deepfm)
     return std::make_unique<DeepFm>(worker, problem, settings);

@@ -91,7 +91,7 @@ void write_column(const Model& model, std::int64_t dim, NameRange names,
       ids.write(csv_row(name));
       features.push_back(name.id);
     }
-    const Tensor rows = stored_rows(model, features);
+    const Tensor rows = model.stored_rows(features);
     vectors.write_values(rows.slice(1, 0, dim));
     weights.write_values(rows.slice(1, dim, dim + 1));
     names = names.subspan(features.size());
@@ -181,7 +181,12 @@ std::vector<std::string> Export::published_files() const {
 
 void Export::draft(const Model& model, const Table& names, const SavedJob& job) {
   std::vector<StoredName> all = read_names(names);
-  const std::vector<std::int64_t> stored = model.tables().front().stored_ids();
+  std::vector<std::int64_t> stored;
+  for (const Table& table : model.tables()) {
+    std::vector<std::int64_t> more;
+    std::ranges::set_union(stored, table.stored_ids(), std::back_inserter(more));
+    stored = std::move(more);
+  }
   std::vector<bool> named(stored.size());
   std::erase_if(all, [&](const StoredName& name) {
     const auto found = std::ranges::lower_bound(stored, name.id);

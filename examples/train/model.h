@@ -27,20 +27,16 @@ class Model {
   /// As fetch() and forward(), but a feature that training has not met counts for nothing.
   virtual std::span<const float> score(const Batch& batch) = 0;
 
-  /// Side by side, their rows are a feature's factors and its weight.
+  /// The factors of each feature followed by its weight, or zeros if it has none.
+  virtual Tensor stored_rows(std::span<const std::int64_t> ids) const = 0;
   virtual std::vector<Table> tables() const = 0;
   virtual std::vector<Parameter> parameters() const { return {}; }
 };
 
-/// The factors of each feature followed by its weight, or zeros if it has none.
-inline Tensor stored_rows(const Model& model, std::span<const std::int64_t> ids) {
-  const std::vector<Table> tables = model.tables();
-  if (tables.size() == 1) return tables[0].pull_stored(ids);
-  const std::int64_t dim = tables[0].options().dim;
-  Tensor rows = Tensor::empty({std::ssize(ids), dim + 1});
-  rows.slice(1, 0, dim).copy_from(tables[0].pull_stored(ids));
-  rows.slice(1, dim, dim + 1).copy_from(tables[1].pull_stored(ids));
-  return rows;
+/// For Model::stored_rows.
+inline Tensor side_by_side(const Tensor& factors, const Tensor& weights) {
+  const Tape tape;
+  return concatenate({tape.constant(factors), tape.constant(weights)}, 1).tensor();
 }
 
 }  // namespace gradsum::train

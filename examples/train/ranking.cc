@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <unordered_map>
 
 #include "examples/train/data/feeder.h"
@@ -17,7 +16,9 @@ using Ids = std::vector<std::int64_t>;
 /// A user and an item.
 using Interaction = std::array<std::int64_t, 2>;
 
-constexpr std::size_t list_length = 10;
+constexpr std::size_t reported_length = 10;
+/// The NDCG of a longer list is steadier from epoch to epoch, so that decides when to stop.
+constexpr std::size_t list_length = 100;
 
 /// Calls `visit` with the user, the item and the weight of this worker's rows that count.
 template <class Visit>
@@ -71,21 +72,21 @@ class Ranking::TopItems {
     if (full()) lowest_ = best_.back().score;
   }
 
-  /// Adds its recall and its NDCG to these two.
-  void add_to(std::span<double, 2> sums) const {
-    double hits = 0;
+  double recall() const {
+    const std::span top = std::span(best_).first(std::min(best_.size(), reported_length));
+    const auto hits = std::ranges::count_if(top, [&](const Entry& entry) { return is_wanted(entry); });
+    return static_cast<double>(hits) / static_cast<double>(user_->wanted.size());
+  }
+
+  double ndcg(std::size_t length) const {
     double gain = 0;
     double best_gain = 0;
-    for (std::size_t place = 0; place < list_length; ++place) {
+    for (std::size_t place = 0; place < length; ++place) {
       const double discount = 1 / std::log2(static_cast<double>(place + 2));
       if (place < user_->wanted.size()) best_gain += discount;
-      if (place >= best_.size() || !std::ranges::binary_search(user_->wanted, best_[place].item))
-        continue;
-      ++hits;
-      gain += discount;
+      if (place < best_.size() && is_wanted(best_[place])) gain += discount;
     }
-    sums[0] += hits / static_cast<double>(user_->wanted.size());
-    sums[1] += gain / best_gain;
+    return gain / best_gain;
   }
 
  private:
@@ -94,12 +95,14 @@ class Ranking::TopItems {
     std::int64_t item;
   };
 
+  bool is_wanted(const Entry& entry) const { return std::ranges::binary_search(user_->wanted, entry.item); }
+
   const User* user_;
   std::vector<Entry> best_;
   float lowest_ = -std::numeric_limits<float>::infinity();
 };
 
-IndexedSlices count_items(Worker& worker, Stream interactions) {
+std::vector<Popularity> count_items(Worker& worker, Stream interactions) {
   std::unordered_map<std::int64_t, double> totals;
   for_each_interaction(
       worker, std::move(interactions),
@@ -110,8 +113,12 @@ IndexedSlices count_items(Worker& worker, Stream interactions) {
     items.push_back(item);
     weights.push_back(weight);
   }
-  return worker.allreduce(
-      IndexedSlices(Tensor::from(items), Tensor::from(weights, {std::ssize(items), 1})));
+  const IndexedSlices all = worker.allreduce(IndexedSlices(Tensor::from(items), Tensor::from(weights, {std::ssize(items), 1})));
+  std::vector<Popularity> counts;
+  for (std::int64_t i = 0; i < all.ids().size(); ++i) {
+    counts.push_back({.item = all.ids().data<const std::int64_t>()[i], .weight = all.values().data<const double>()[i]});
+  }
+  return counts;
 }
 
 Ranking::Ranking(Worker& worker, const Stream& training, const Stream& held_out,
@@ -135,21 +142,15 @@ Ranking::Ranking(Worker& worker, const Stream& training, const Stream& held_out,
     if (!user.wanted.empty()) users_.push_back(std::move(user));
   }
 
-  const IndexedSlices counts = count_items(worker, training);
-  const auto* weights = counts.values().data<const double>();
-  popular_.resize(static_cast<std::size_t>(counts.ids().size()));
-  std::iota(popular_.begin(), popular_.end(), 0);
-  std::ranges::stable_sort(popular_, std::greater(), [&](std::int64_t i) { return weights[i]; });
-  for (std::int64_t& item : popular_) item = counts.ids().data<const std::int64_t>()[item];
+  popular_ = count_items(worker, training);
+  std::ranges::stable_sort(popular_, std::greater(), &Popularity::weight);
 }
 
 std::optional<Quality> Ranking::judge(const Model& model) const {
-  // Being a collective, this also waits until every worker's steps are applied.
-  const double users =
-      *worker_.allreduce(Tensor::full({1}, static_cast<double>(users_.size()), DType::float64))
-           .data<const double>();
-  if (users == 0) return std::nullopt;
-
+  // Whoever goes on from here finds every worker's steps applied.
+  static_cast<void>(worker_.allreduce(Tensor::zeros({1})));
+  const std::vector<Table> tables = model.tables();
+  const Table& item_table = tables.at(1);
   Ids user_ids;
   std::vector<TopItems> tops;
   for (const User& user : users_) {
@@ -157,39 +158,39 @@ std::optional<Quality> Ranking::judge(const Model& model) const {
     tops.emplace_back(user);
   }
   std::vector<TopItems> baselines = tops;
-  // With a 1 for its weight, a user's row times an item's is the score.
-  const Tensor user_rows = stored_rows(model, user_ids);
-  const std::int64_t width = user_rows.shape()[1];
-  user_rows.slice(1, width - 1, width).copy_from(Tensor::full({}, 1));
-  // Only items have biases. They include those of the data that the model went on from.
-  const Ids items = model.tables().back().stored_ids();
+  const Tensor user_rows = tables.at(0).pull_stored(user_ids);
+  // They include the items of the data that the model went on from.
+  const Ids items = item_table.stored_ids();
   const std::size_t block_items =
       std::clamp<std::size_t>((1 << 20) / (users_.size() + 1), 256, 1 << 14);
   for (std::size_t first = 0; first < items.size() && !users_.empty(); first += block_items) {
     const std::span block =
         std::span(items).subspan(first, std::min(block_items, items.size() - first));
-    const Tensor scores = dot(user_rows, stored_rows(model, block).transpose());
+    const Tensor scores = dot(user_rows, item_table.pull_stored(block).transpose());
     const auto* score = scores.data<const float>();
     for (TopItems& top : tops) {
       for (const std::int64_t item : block) top.offer(item, *score++);
     }
   }
 
-  std::array<double, 4> sums{};
+  std::array<double, 6> sums{};
+  const auto dim = static_cast<std::size_t>(item_table.options().dim);
   for (std::size_t i = 0; i < users_.size(); ++i) {
-    for (std::size_t place = 0; place < popular_.size() && !baselines[i].full(); ++place)
-      baselines[i].offer(popular_[place], 0);
-    tops[i].add_to(std::span(sums).first<2>());
-    baselines[i].add_to(std::span(sums).last<2>());
+    const std::span row(user_rows.data<const float>() + i * dim, dim);
+    if (std::ranges::all_of(row, [](float value) { return value == 0; })) continue;
+    for (std::size_t place = 0; place < popular_.size() && !baselines[i].full(); ++place) baselines[i].offer(popular_[place].item, 0);
+    const std::array<double, 6> own = {tops[i].recall(), tops[i].ndcg(reported_length), baselines[i].recall(), baselines[i].ndcg(reported_length), 1, tops[i].ndcg(list_length)};
+    std::ranges::transform(sums, own, sums.begin(), std::plus());
   }
-  const std::vector<double> all =
-      worker_.allreduce(Tensor::borrow(sums.data(), {4})).to_vector<double>();
+  const std::vector<double> all = worker_.allreduce(Tensor::borrow(sums.data(), {6})).to_vector<double>();
+  const double users = all[4];
+  if (users == 0) return std::nullopt;
   const Ranks ranks{.recall = all[0] / users,
                     .ndcg = all[1] / users,
                     .popular_recall = all[2] / users,
                     .popular_ndcg = all[3] / users,
                     .users = static_cast<std::int64_t>(users)};
-  return Quality{.loss = 1 - ranks.ndcg, .ranks = ranks};
+  return Quality{.loss = 1 - all[5] / users, .ranks = ranks};
 }
 
 }  // namespace gradsum::train

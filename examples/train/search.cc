@@ -13,9 +13,10 @@ Point moved(const Point& from, const Point& by, int times = 1) {
 
 }  // namespace
 
-Search::Search(Point low, Point high)
+Search::Search(Point low, Point high, double gain_min)
     : low_(low),
       high_(high),
+ gain_min_(gain_min),
       // A higher rate needs a higher penalty, so neither may help alone.
       moves_{{.dim = 1}, {.l2 = 1},          {.lr = 1},           {.l2 = -1},
              {.lr = -1}, {.lr = 1, .l2 = 1}, {.dim = 1, .l2 = 1}, {.dim = -1}} {}
@@ -40,9 +41,8 @@ void Search::record(const std::map<Point, double>& losses) {
   std::vector<Point> helpful;
   for (const auto& [point, loss] : losses) {
     if (point == from) continue;
-    // Less than this is within the noise of the held-out rows, and width costs time and memory.
-    const double gain_min = point.dim > from.dim ? 1.5e-3 : 3e-4;
-    const bool helps = loss < losses_.at(from) * (1 - gain_min);
+    const bool slower = point.dim > from.dim || point.lr < from.lr;
+    const bool helps = loss < losses_.at(from) * (1 - (slower ? 2 : 1) * gain_min_);
     if (helps) helpful.push_back(moved(point, from, -1));
     if (helps && loss < losses_.at(best_)) best_ = point;
     const auto move = std::ranges::find(moves_, moved(point, from, -1));

@@ -21,8 +21,9 @@ struct Point {
 /// far, and first goes on in the direction that has just helped.
 class Search {
  public:
-  /// It stays within these two corners.
-  Search(Point low, Point high);
+  /// It stays within these two corners, and moves only where the loss is lower by the share
+  /// `gain_min`, or by twice that if the move makes training slower.
+  Search(Point low, Point high, double gain_min);
 
   const Point& best() const { return best_; }
   /// Up to two points that have no loss yet. None if the best has no such neighbour.
@@ -33,6 +34,7 @@ class Search {
  private:
   Point low_;
   Point high_;
+  double gain_min_;
   Point best_;
   /// The most promising first.
   std::vector<Point> moves_;

@@ -15,7 +15,7 @@ namespace {
 std::int64_t default_batch(std::int64_t rows, bool ratings) {
   const std::int64_t usual = ratings ? 1024 : 256;
   const std::int64_t batch = rows < 64 * usual ? std::max<std::int64_t>(rows / 64, 16)
-                                               : std::clamp(rows / 2048, usual, 4 * usual);
+                                               : std::clamp(rows / 512, usual, 4 * usual);
   return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(batch)));
 }
 
@@ -125,7 +125,7 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.dim = options.dim.value_or(ratings ? 32 : 8);
   settings.batch = options.batch.value_or(default_batch(rows, ratings));
   choose_stopping(options, rows, settings);
-  settings.l2 = options.l2.value_or(ratings ? 0.06 : 0.001);
+  settings.l2 = options.l2.value_or(problem.labels.task() == Task::ranking ? 0.1 : ratings ? 0.06 : 0.001);
   // Small factors grow late, so the weights fit what they can before pairs start to overfit.
   settings.init_std = 0.015 / std::sqrt(problem.learnt.features);
   settings.seed = options.seed;
@@ -139,8 +139,6 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.set_lr(options.lr ? *options.lr
                              : default_lr(options.optimizer, problem, ratings,
                                           static_cast<double>(settings.batch)));
-  if (getenv("ACC")) settings.accumulator = atof(getenv("ACC")), settings.make_optimizers();
-  if (getenv("INIT")) settings.init_std = atof(getenv("INIT"));
   return settings;
 }
 

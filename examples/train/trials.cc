@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
+#include <unordered_map>
 
 #include "examples/train/data/gather.h"
 #include "examples/train/epochs.h"
@@ -26,10 +28,73 @@ double work_allowed(const Problem& problem, const Settings& settings) {
   const auto rows = static_cast<double>(problem.train->rows());
   const double largeness = std::max(rows / 600'000, rows * problem.learnt.features / 20e6);
   const auto epochs = static_cast<double>(std::min(settings.epochs, settings.patience + 2));
-  return std::max(12e9 * (1 - largeness), epochs * rows * row_work(problem, settings) / 5);
+  return std::max(24e9 * std::min(1.0, 2 - 2 * largeness), epochs * rows * row_work(problem, settings) / 5);
+}
+
+/// The share of a sample's features that occur just once. So many of further rows would be new.
+double unseen_share(Worker& worker, const Problem& problem) {
+  const double share = sample_share(*problem.train, std::min(25'000.0, 250'000 / problem.learnt.features));
+  Stream rows(problem.train->gather(worker, [&](std::int64_t row) { return is_sampled(row, share); }), *problem.parser);
+  rows.start(std::nullopt);
+  Batch batch;
+  rows.next(rows.rows()).parse(batch);
+  std::unordered_map<std::int64_t, int> counts;
+  for (const std::int64_t id : batch.ids) ++counts[id];
+  const auto once = std::ranges::count_if(counts, [](const auto& each) { return each.second == 1; });
+  return static_cast<double>(once) / static_cast<double>(batch.ids.size() + 1);
 }
 
 double two_digits(double value) { return std::stod(fmt::format("{:.2g}", value)); }
+
+using Folds = std::vector<Split>;
+
+Epoch mean_of_last(const std::vector<History>& histories) {
+  const auto count = static_cast<double>(histories.size());
+  Epoch mean;
+  Quality quality;
+  double auc_sum = 0;
+  double aucs = 0;
+  for (const History& history : histories) {
+    const Epoch& epoch = history.epochs.back();
+    mean.train_loss += epoch.train_loss / count;
+    mean.seconds += epoch.seconds / count;
+    const Quality& own = epoch.validation.value();
+    quality.loss += own.loss / count;
+    auc_sum += own.auc.value_or(0);
+    aucs += own.auc ? 1 : 0;
+  }
+  if (aucs > 0) quality.auc = auc_sum / aucs;
+  mean.validation = quality;
+  return mean;
+}
+
+/// Trains a model for each fold, in jobs of their own on this thread. They go epoch by epoch
+/// together, and stop by their mean.
+History train_on_folds(const Problem& problem, Settings settings, const Folds& folds, std::int64_t epochs) {
+  std::deque<Worker> workers;
+  std::vector<std::unique_ptr<Model>> models;
+  for (const Split& fold : folds) {
+    models.push_back(make_model(workers.emplace_back(local({.threads = 1})), problem, settings, fold.train));
+  }
+  std::vector<History> histories(folds.size());
+  const auto train_until = [&](std::int64_t last) {
+    for (std::size_t i = 0; i < folds.size(); ++i) {
+      train_epochs(workers[i], *models[i], problem.labels, settings, folds[i], last, histories[i]);
+    }
+  };
+  if (folds.size() == 1) {
+    train_until(epochs);
+    return histories[0];
+  }
+  EarlyStopping stopping{.patience = std::min<std::int64_t>(settings.patience, 8)};
+  settings.patience = epochs;
+  History mean;
+  for (std::int64_t number = 1; number <= epochs && !stopping.should_stop(); ++number) {
+    train_until(number);
+    if (stopping.record(mean.epochs.emplace_back(mean_of_last(histories)).validation.value().loss)) mean.best_epoch = number;
+  }
+  return mean;
+}
 
 /// One epoch of one trial, on its way to the other workers.
 struct TrialEpoch {
@@ -46,10 +111,13 @@ class Trials {
         options_(options),
         first_(settings),
         whole_(is_rehearsed(problem, settings)) {
-    if (!options.dim) first_.dim = whole_ ? std::max<std::int64_t>(first_.dim, 16) : 32;
+    if (!options.dim) first_.dim = std::max<std::int64_t>(first_.dim, 16);
     if (!options.l2) first_.l2 = std::max(first_.l2, 0.01);
     if (whole_) return;
-    const double rows = std::clamp(work_allowed(problem, first_) / row_work(problem, first_) / 100,
+    // A sample cannot show all the pairs that the whole file can teach. So where the features are few
+    // enough for each to be well learnt, the search starts wide.
+    if (!options.dim && unseen_share(worker, problem) < 0.02) first_.dim = 64;
+    const double rows = std::clamp(work_allowed(problem, first_) / row_work(problem, first_) / 300,
                                    25'000.0, 200'000.0);
     share_ = sample_share(*problem.train, rows);
     const double epoch_work =
@@ -60,18 +128,26 @@ class Trials {
 
   void run(SavedJob& job, const Progress& progress) const {
     const Point high = {
-        .dim = options_.dim ? 0 : 2, .lr = options_.lr ? 0 : 3, .l2 = options_.l2 ? 0 : 3};
-    const Point low = {.dim = options_.dim || !whole_ ? 0 : -1,
+        .dim = options_.dim ? 0 : first_.dim < 64 ? 2 : 1, .lr = options_.lr ? 0 : 3, .l2 = options_.l2 ? 0 : 3};
+    const Point low = {.dim = options_.dim ? 0 : -1,
                        .lr = options_.lr ? 0 : -3,
                        .l2 = options_.l2 ? 0 : -4};
     if (!whole_ && (high == low || epochs_ < std::min<std::int64_t>(first_.epochs, 2))) return;
-    const std::optional<Split> split = sample();
-    if (!split) return;
+    const Folds folds = sample();
+    if (folds.empty()) return;
+    double train_rows = 0;
+    double held_rows = 0;
+    for (const Split& fold : folds) {
+      train_rows += static_cast<double>(fold.train.rows());
+      held_rows += static_cast<double>(fold.held_out.value().rows());
+    }
 
-    Search search(low, high);
+    // A gain of less than about two nats over all held-out rows is within their noise. What holds for a
+    // sample must be clearer still, to be trusted for the whole file.
+    Search search(low, high, (whole_ ? 4 : 12) / held_rows);
     std::map<Point, History> outcomes;
     const auto work_of = [&](const Point& point, const History& like) {
-      return static_cast<double>(split->train.rows() * std::ssize(like.epochs)) *
+      return train_rows * static_cast<double>(like.epochs.size()) *
              row_work(problem_, for_trial(point));
     };
     double work = 0;
@@ -79,7 +155,7 @@ class Trials {
       double expected = work;
       for (const Point& point : points) expected += work_of(point, outcomes[search.best()]);
       if (expected > work_allowed(problem_, for_job(search.best()))) break;
-      const std::vector<History> histories = try_points(points, *split);
+      const std::vector<History> histories = try_points(points, folds);
       std::map<Point, double> losses;
       for (std::size_t i = 0; i < points.size(); ++i) {
         const History& history = outcomes[points[i]] = histories[i];
@@ -100,7 +176,7 @@ class Trials {
  private:
   Settings at(const Point& point, double l2_scale) const {
     Settings settings = first_;
-    if (point.dim != 0) settings.dim = point.dim < 0 ? first_.dim / 2 : 64 * point.dim;
+    if (point.dim != 0) settings.dim = point.dim < 0 ? first_.dim / 2 : (first_.dim < 64 ? 64 : 128) * point.dim;
     if (!options_.lr) settings.set_lr(two_digits(first_.lr * std::pow(2.2, point.lr)));
     settings.l2 =
         (options_.l2 ? first_.l2 : two_digits(first_.l2 * std::pow(l2_step(), point.l2))) *
@@ -143,11 +219,24 @@ class Trials {
     return flags.empty() ? flags : flags.substr(1);
   }
 
+  /// A small file is divided in several ways, until enough of its rows have been held out.
+  Folds sample() const {
+    const double held_rows = first_.validation * static_cast<double>(problem_.train->rows());
+    const bool one = !whole_ || problem_.labels.task() == Task::ranking;
+    const double count = one ? 1 : std::min({std::round(4000 / held_rows), 1 / first_.validation, 10.0});
+    Folds folds;
+    for (int fold = 0; fold == 0 || fold + 1 <= count; ++fold) {
+      if (std::optional<Split> split = sample_fold(fold)) folds.push_back(std::move(*split));
+    }
+    return folds;
+  }
+
   /// Absent if either side has no rows.
-  std::optional<Split> sample() const {
+  std::optional<Split> sample_fold(int fold) const {
     const Dataset& dataset = *problem_.train;
     const bool by_user = problem_.labels.task() == Task::ranking && share_ < 1;
     Part held = validation_part(first_, true);
+    held.fold = fold;
     // A sample of rows would leave each user too few, and a sample of users has few held-out rows.
     if (by_user) held.held_out_share = 0.1;
     const double held_share =
@@ -172,32 +261,27 @@ class Trials {
     return Split{.train = std::move(train), .held_out = std::move(held_out)};
   }
 
-  History try_point(const Point& point, const Split& split) const {
+  History try_point(const Point& point, const Folds& folds) const {
     const Settings settings = for_trial(point);
-    Worker alone = local({.threads = 1});
-    History history;
     try {
-      train_epochs(alone, *make_model(alone, problem_, settings, split.train), problem_.labels,
-                   settings, split, whole_ ? settings.epochs : epochs_, history);
+      return train_on_folds(problem_, settings, folds, whole_ ? settings.epochs : epochs_);
     } catch (const Diverged&) {
       return {};
     }
-    return history;
   }
 
   /// The workers and their threads share out the trials.
-  std::vector<History> try_points(const std::vector<Point>& points, const Split& split) const {
+  std::vector<History> try_points(const std::vector<Point>& points, const Folds& folds) const {
     std::vector<History> histories(points.size());
     worker_.pool().run(std::ssize(points), [&](std::int64_t i) {
-      if (i % worker_.size() == worker_.rank()) histories[i] = try_point(points[i], split);
+      if (i % worker_.size() == worker_.rank()) histories[i] = try_point(points[i], folds);
     });
     std::vector<TrialEpoch> own;
     for (std::size_t trial = 0; trial < points.size(); ++trial) {
       for (const Epoch& epoch : histories[trial].epochs) {
         own.push_back({.trial = trial, .epoch = epoch, .best = &epoch == &histories[trial].best()});
       }
-      histories[trial] = {.train_rows = split.train.rows(),
-                          .validation_rows = split.held_out.value().rows()};
+      histories[trial] = {.train_rows = folds[0].train.rows(), .validation_rows = folds[0].held_out.value().rows()};
     }
     for (const TrialEpoch& each : gather_all(worker_, std::move(own))) {
       History& history = histories[each.trial];

@@ -11,14 +11,14 @@
 
 namespace gradsum::train {
 
-inline std::uint64_t hash_grouped(std::uint64_t key, std::string_view cell) {
+[[gnu::noinline]] inline std::uint64_t hash_grouped(std::uint64_t key, std::string_view cell) {
   const auto number = parse_grouped(cell);
   return number ? hash_text(key, fmt::format("{:.0f}", *number)) : hash_text(key, cell);
 }
 
 /// The hash of a category, whatever a spreadsheet or a data frame did to it: they write 7 as 7.0
 /// where its column has a gap, 1046 as 1,046, and true as TRUE.
-inline std::uint64_t hash_category(std::uint64_t key, std::string_view cell) {
+[[gnu::flatten]] inline std::uint64_t hash_category(std::uint64_t key, std::string_view cell) {
   if (cell.ends_with(".0")) cell.remove_suffix(2);
   if (may_be_grouped(cell)) return hash_grouped(key, cell);
   if (cell == "True" || cell == "TRUE") cell = "true";

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "examples/train/data/number.h"
 #include "examples/train/data/text.h"
 
 namespace gradsum::train {
@@ -29,7 +30,7 @@ std::optional<Record> RecordReader::next() {
   while (position_.offset < stop_) {
     std::size_t size = find_line_end(0);
     std::int64_t lines = 1;
-    for (bool open = splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator); open;) {
+    for (bool open = has_quotes_ && splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator); open;) {
       if (position_.offset + static_cast<std::int64_t>(size) + 1 >= source_.size()) {
         source_.fail(position_.line, "a quote is never closed");
       }
@@ -77,9 +78,11 @@ void RecordReader::read_more() {
       std::min<std::int64_t>(std::max(stop_ - offset, held) + 1024, 256 << 10);
   buffer_.resize(static_cast<std::size_t>(held + std::min(wanted, source_.size() - offset)));
   source_.read(offset, std::span(buffer_).subspan(static_cast<std::size_t>(held)));
+  has_quotes_ = buffer_.find('"') != std::string::npos;
 }
 
 bool RecordReader::is_empty(std::string_view text) const {
+  if (!text.empty() && is_digit(text.front()) && syntax_.separator.size() == 1) return false;
   if (syntax_.comments && trim(text).starts_with('#')) return true;
   if (syntax_.empty_rows && text.find(syntax_.separator) != std::string_view::npos) return false;
   // The last byte of an empty row may be the end-of-file mark of DOS programs.

@@ -64,6 +64,8 @@ class RecordReader {
   std::int64_t stop_;
   std::string buffer_;
   std::size_t start_ = 0;
+  /// Whether the buffer has any.
+  bool has_quotes_ = false;
   Splitter splitter_;
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -38,6 +41,12 @@ class RowStore {
   void reserve(std::size_t rows, std::size_t text_bytes) {
     entries_.reserve(rows);
     text_.reserve(text_bytes);
+    // Rows are read in any order, and on small pages each would also miss the address cache.
+    constexpr std::size_t page_bytes = 2 << 20;
+    void* first = text_.data();
+    if (std::align(page_bytes, page_bytes, first, text_bytes) != nullptr) {
+      madvise(first, text_bytes / page_bytes * page_bytes, MADV_HUGEPAGE);
+    }
   }
 
  private:

@@ -17,6 +17,13 @@ bool uses_quotes(std::string_view text, std::string_view separator) {
   return separator.size() == 1 && separator != " " && text.find('"') != std::string_view::npos;
 }
 
+/// Whether it has no quote, and nothing that a cell could be trimmed of. Compilers vectorise this.
+bool is_bare(std::string_view record, char separator) {
+  std::uint8_t odd = 0;
+  for (const char c : record) odd |= static_cast<std::uint8_t>(static_cast<signed char>(c) <= '"') & static_cast<std::uint8_t>(c != separator);
+  return odd == 0;
+}
+
 /// Bit i is set where text[i] is `wanted`, for up to 64 bytes, compared eight at a time.
 std::uint64_t find_all(std::string_view text, char wanted) {
   static_assert(std::endian::native == std::endian::little);
@@ -39,6 +46,9 @@ std::uint64_t find_all(std::string_view text, char wanted) {
 }  // namespace
 
 Cells Splitter::split(std::string_view record, std::string_view separator) {
+  if (separator.size() == 1 && separator != " " && is_bare(record, separator.front())) {
+    return split_plain(record, separator.front());
+  }
   if (uses_quotes(record, separator)) {
     split_quoted(record, separator.front());
     // A cell whose quote never closes is left out, but every record has a first cell.
@@ -49,7 +59,9 @@ Cells Splitter::split(std::string_view record, std::string_view separator) {
       cells_.push_back(word);
     }
   } else if (separator.size() == 1) {
-    split_plain(record, separator.front());
+    const std::span cells = split_plain(record, separator.front());
+    std::ranges::transform(cells, cells.begin(), trim);
+    return cells;
   } else {
     cells_.clear();
     for (std::size_t end = 0; end != std::string_view::npos;) {
@@ -66,22 +78,21 @@ bool Splitter::ends_in_quotes(std::string_view text, std::string_view separator)
          !split_quoted(text, separator.front());
 }
 
-void Splitter::split_plain(std::string_view record, char separator) {
+std::span<std::string_view> Splitter::split_plain(std::string_view record, char separator) {
   // Cells are short and of irregular length, so a search for each would often be mispredicted.
   std::size_t count = 0;
   std::size_t begin = 0;
-  const auto add_cell = [&](std::size_t end) {
-    if (count == cells_.size()) cells_.emplace_back();
-    cells_[count++] = trim({record.data() + begin, end - begin});
-    begin = end + 1;
-  };
-  for (std::size_t block = 0; block < record.size(); block += 64) {
+  for (std::size_t block = 0; block <= record.size(); block += 64) {
+    if (cells_.size() <= count + 64) cells_.resize(2 * count + 65);
+    std::string_view* cells = cells_.data();
     for (auto hits = find_all(record.substr(block, 64), separator); hits != 0; hits &= hits - 1) {
-      add_cell(block + static_cast<std::size_t>(std::countr_zero(hits)));
+      const std::size_t end = block + static_cast<std::size_t>(std::countr_zero(hits));
+      cells[count++] = {record.data() + begin, end - begin};
+      begin = end + 1;
     }
   }
-  add_cell(record.size());
-  cells_.resize(count);
+  cells_[count++] = record.substr(begin);
+  return std::span(cells_).first(count);
 }
 
 bool Splitter::split_quoted(std::string_view record, char separator) {

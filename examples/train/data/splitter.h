@@ -20,7 +20,8 @@ class Splitter {
   bool ends_in_quotes(std::string_view text, std::string_view separator);
 
  private:
-  void split_plain(std::string_view record, char separator);
+  /// It trims nothing.
+  std::span<std::string_view> split_plain(std::string_view record, char separator);
   /// False if a quote is left open.
   bool split_quoted(std::string_view record, char separator);
 

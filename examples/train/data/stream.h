@@ -16,11 +16,13 @@ struct Part {
   double held_out_share = 0;
   bool held_out = false;
   std::uint64_t seed = 0;
+  /// Each fold holds out other rows.
+  int fold = 0;
 
   bool has(std::int64_t row) const {
     if (held_out_share == 0) return !held_out;
-    return (to_unit(hash_number(seed, static_cast<std::uint64_t>(row))) < held_out_share) ==
-           held_out;
+    const double place = to_unit(hash_number(seed, static_cast<std::uint64_t>(row))) - fold * held_out_share;
+    return (place >= 0 && place < held_out_share) == held_out;
   }
 };
 

@@ -11,6 +11,7 @@ namespace gradsum::ps {
 namespace {
 
 constexpr int messages_at_once_max = 16;
+constexpr std::chrono::milliseconds background_pause_max(2);
 
 }  // namespace
 
@@ -28,20 +29,28 @@ void Node::set_heartbeats(bool on) {
 
 void Node::start_background() {
   background_ = std::jthread([this](const std::stop_token& stop) {
-    using std::chrono::microseconds;
     Clock::time_point last_work = Clock::now();
     for (Pumped pumped = Pumped::nothing; !stop.stop_requested();) {
       // It shares a core with the worker, so it never spins, and it backs off for as long as the
       // worker's own waits are enough.
-      if (pumped != Pumped::some) {
+      const Clock::time_point now = Clock::now();
+      if (worker_is_near(now)) {
+        std::this_thread::sleep_for(background_pause_max);
+        if (worker_is_near(Clock::now())) continue;
+      } else if (pumped != Pumped::some) {
         std::this_thread::sleep_for(std::clamp<Clock::duration>(
-            (Clock::now() - last_work) / 16, microseconds(50), microseconds(2000)));
+            (now - last_work) / 16, std::chrono::microseconds(50), background_pause_max));
       }
       const std::unique_lock lock(mutex_, std::try_to_lock);
       pumped = lock && !wanted_ ? pump() : Pumped::nothing;
       if (pumped != Pumped::nothing) last_work = Clock::now();
     }
   });
+}
+
+bool Node::worker_is_near(Clock::time_point now) const {
+  constexpr int absences_min = 32;
+  return short_absences_ >= absences_min && now - left_at_.load() < background_pause_max;
 }
 
 void Node::stop_background() { background_ = {}; }
@@ -89,10 +98,13 @@ void Node::wait_for_all() {
 void Node::wait_until(const std::function<bool(Clock::duration)>& done) {
   const auto lock = hold();
   const Clock::time_point start = transport_.now();
+  short_absences_ = start - left_at_.load() < background_pause_max ? short_absences_ + 1 : 0;
   for (backoff_.reset();;) {
     const Pumped pumped = pump();
     if (pumped != Pumped::nothing) backoff_.reset();
-    const bool finished = done(transport_.now() - start);
+    const Clock::time_point now = transport_.now();
+    left_at_.store(now, std::memory_order_relaxed);
+    const bool finished = done(now - start);
     flush();
     if (finished) return;
     ask_interrupted();

@@ -83,6 +83,9 @@ class Node {
   /// Of the messages that had arrived. After `some`, more may be ready.
   enum class Pumped : std::uint8_t { nothing, some, all };
 
+  /// Whether the worker's steps are so short that it will soon be back to serve. Waking the
+  /// background thread would then cost it more than its peers gain.
+  bool worker_is_near(Clock::time_point now) const;
   void ask_interrupted();
   void require_alive() const;
   void beat();
@@ -94,6 +97,9 @@ class Node {
   std::recursive_mutex mutex_;
   /// The worker's thread is waiting for the mutex.
   std::atomic<bool> wanted_ = false;
+  /// When the worker's thread last served, and how often in a row it has come back soon after.
+  std::atomic<Clock::time_point> left_at_;
+  std::atomic<std::int64_t> short_absences_ = 0;
   Transport& transport_;
   std::optional<Client> client_;
   std::optional<Shard> shard_;

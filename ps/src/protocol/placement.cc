@@ -5,6 +5,27 @@
 
 namespace gradsum::ps {
 
+namespace {
+
+/// With so few shards, counters in memory would wait for each other at nearly every id.
+void split_in_two(std::span<const std::int64_t> ids, Partition& partition) {
+  std::uint32_t seconds = 0;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    seconds += partition.places[i] = static_cast<std::uint32_t>(shard_of(ids[i], 2));
+  }
+  partition.offsets = {0, ids.size() - seconds, ids.size()};
+  std::uint32_t first = 0;
+  auto second = static_cast<std::uint32_t>(partition.offsets[1]);
+  for (std::uint32_t& place : partition.places) {
+    const std::uint32_t shard = place;
+    place = first + shard * (second - first);
+    first += 1 - shard;
+    second += shard;
+  }
+}
+
+}  // namespace
+
 void Partition::build(std::span<const std::int64_t> ids, int shards) {
   offsets.assign(static_cast<std::size_t>(shards) + 1, 0);
   if (shards == 1) {
@@ -13,6 +34,7 @@ void Partition::build(std::span<const std::int64_t> ids, int shards) {
     return;
   }
   places.resize(ids.size());
+  if (shards == 2) return split_in_two(ids, *this);
   for (std::size_t i = 0; i < ids.size(); ++i) {
     places[i] = static_cast<std::uint32_t>(shard_of(ids[i], shards));
     ++offsets[places[i] + 1];
