@@ -71,7 +71,7 @@ def build(setup: Setup, names: list[str]) -> None:
         targets.append("gradsum-server")
     if any(MODULES[name] == "layers" for name in names):
         targets.append("gradsum_python")
-    if "train" in names:
+    if {*names} & {"train", "first_pass"}:
         targets.append("gradsum-train")
     command = ["cmake", "--build", str(setup.build), "--parallel", str(os.cpu_count())]
     subprocess.run([*command, "--target", *targets], check=True, stdout=sys.stderr)
@@ -81,7 +81,14 @@ def describe(setup: Setup) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     system = platform.freedesktop_os_release()["PRETTY_NAME"]
     peers = []
-    for package in ("torch", "fbgemm-gpu-cpu", "paddlepaddle", "torchrec", "torch-rechub"):
+    for package in (
+        "torch",
+        "fbgemm-gpu-cpu",
+        "paddlepaddle",
+        "torchrec",
+        "torch-rechub",
+        "vowpalwabbit",
+    ):
         with suppress(PackageNotFoundError):
             peers.append(f"{package} {version(package)}")
     return (

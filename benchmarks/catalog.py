@@ -22,6 +22,7 @@ ROWS = {
     "torch_collection": "layers",
     "torch_models": "layers",
     "train": "train",
+    "first_pass": "first_pass",
     "memory": "costs",
 }
 # Each gives plain data, which the module's show_NAME turns into Markdown.

@@ -41,6 +41,8 @@ TARGETS = {
     "torch_models 4096": Target(1.5, None),
     "train FM": Target(10, 30),
     "train DeepFM": Target(2, 4),
+    "first_pass Vowpal": Target(1.5, 3),
+    "first_pass ranks": Target(1.6, 1.9),
     "memory": Target(1.25, 1.1, within=True),
 }
 

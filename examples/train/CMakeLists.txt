@@ -7,6 +7,7 @@ find_library(GRADSUM_ZSTD_LIBRARY zstd REQUIRED)
 
 # From bytes to batches.
 add_library(gradsum_train_data STATIC
+  data/codes.cc
   data/columns.cc
   data/csv_layout.cc
   data/dataset.cc
@@ -48,6 +49,7 @@ add_library(gradsum_train STATIC
   epochs.cc
   export.cc
   fm.cc
+  folds.cc
   gpu_fm.cc
   metrics.cc
   names.cc

@@ -23,7 +23,9 @@ class DeepFm final : public Model {
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
-  Tensor stored_rows(std::span<const std::int64_t> ids) const override { return side_by_side(factors_.pull_stored(ids), weights_.pull_stored(ids)); }
+  Tensor stored_rows(std::span<const std::int64_t> ids) const override {
+    return side_by_side(factors_.pull_stored(ids), weights_.pull_stored(ids));
+  }
   std::vector<Table> tables() const override { return {factors_, weights_}; }
   std::vector<Parameter> parameters() const override;
 

@@ -48,7 +48,9 @@ class Fm final : public Model {
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
-  Tensor stored_rows(std::span<const std::int64_t> ids) const override { return table_.pull_stored(ids); }
+  Tensor stored_rows(std::span<const std::int64_t> ids) const override {
+    return table_.pull_stored(ids);
+  }
   std::vector<Table> tables() const override { return {table_}; }
   std::vector<Parameter> parameters() const override { return {bias_}; }
 

@@ -43,8 +43,8 @@ struct Ranks {
 };
 
 struct Quality {
-  /// Log loss for a classification, RMSE in the label's units for a regression, and 1 - NDCG@100 for
-  /// ranking.
+  /// Log loss for a classification, RMSE in the label's units for a regression, and 1 - NDCG@100
+  /// for ranking.
   double loss = 0;
   std::optional<double> auc{};
   std::optional<Ranks> ranks{};

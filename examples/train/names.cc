@@ -52,8 +52,7 @@ class NameWriter {
   }
 
   void flush() {
-    const Tensor learnt =
-        model_ != nullptr ? model_->stored_rows(features_) : Tensor();
+    const Tensor learnt = model_ != nullptr ? model_->stored_rows(features_) : Tensor();
     std::vector<std::int64_t> ids;
     std::vector<float> rows;
     for (std::size_t i = 0; i < pending_.size(); ++i) {

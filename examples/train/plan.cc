@@ -228,7 +228,6 @@ void note_settings(const Settings& settings, Flags& flags) {
 }
 
 Plan make_plan(Worker& worker, const Options& options, std::optional<SavedJob> saved) {
-  const Device device = options.device == Processor::cuda ? worker.cuda() : Device();
   check_start(options, saved);
   std::optional<SavedJob> base;
   if (!saved && !options.init_from.empty()) base = find_finished_model(worker, options);
@@ -245,13 +244,7 @@ Plan make_plan(Worker& worker, const Options& options, std::optional<SavedJob> s
               : base ? continued_plan(worker, options, inputs, *base)
                      : new_plan(worker, options, inputs);
   add_test_files(worker, inputs.test, !options.predictions.empty(), plan.problem);
-  Settings& settings = plan.job.settings;
-  note_settings(settings, plan.job.flags);
-  settings.dense = options.dense;
-  settings.device = device;
-  settings.wire = options.wire;
-  settings.cache_rows = options.cache_rows;
-  settings.prefetch = options.prefetch;
+  note_settings(plan.job.settings, plan.job.flags);
   if (worker.rank() == 0) announce(options, plan);
   return plan;
 }

@@ -28,27 +28,34 @@ Ranker::Ranker(Worker& worker, const Settings& settings, const std::vector<Popul
 
 Tensor Ranker::column(const Batch& batch, int number) const {
   const auto rows = static_cast<std::int64_t>(batch.size());
-  return Tensor::from(batch.ids, {rows, 2}).slice(1, number, number + 1).reshape({rows}).to(settings_.device);
+  return Tensor::from(batch.ids, {rows, 2})
+      .slice(1, number, number + 1)
+      .reshape({rows})
+      .to(settings_.device);
 }
 
 void Ranker::fetch(const Batch& batch) {
   // All workers draw the same negatives, so that their number does not change what is learnt.
-  Random random(hash_number(hash_text(settings_.seed, "negatives"), static_cast<std::uint64_t>(worker_.steps())));
+  Random random(hash_number(hash_text(settings_.seed, "negatives"),
+                            static_cast<std::uint64_t>(worker_.steps())));
   const std::int64_t count = std::max<std::int64_t>(settings_.batch, 256);
   const double stride = bounds_.back() / static_cast<double>(count);
   std::vector<std::int64_t> negatives;
   std::vector<float> shares;
   for (std::int64_t i = 0; i < count; ++i) {
-    const auto above = std::upper_bound(bounds_.begin() + 1, bounds_.end() - 1, (static_cast<double>(i) + random.unit()) * stride);
+    const auto above = std::upper_bound(bounds_.begin() + 1, bounds_.end() - 1,
+                                        (static_cast<double>(i) + random.unit()) * stride);
     negatives.push_back(item_ids_[above - bounds_.begin() - 1]);
-    shares.push_back(static_cast<float>(stride / (above[0] - above[-1]) / static_cast<double>(item_ids_.size())));
+    shares.push_back(static_cast<float>(stride / (above[0] - above[-1]) /
+                                        static_cast<double>(item_ids_.size())));
   }
 
   const Tape tape;
   fetched_.push({.tape = tape,
                  .users = tape.pull(users_, column(batch, 0)),  // (rows, dim)
                  .items = tape.pull(items_, column(batch, 1)),
-                 .negatives = tape.pull(items_, Tensor::from(negatives).to(settings_.device)),  // (count, dim)
+                 .negatives = tape.pull(
+                     items_, Tensor::from(negatives).to(settings_.device)),  // (count, dim)
                  .shares = tape.constant(Tensor::from(shares, {count, 1}).to(settings_.device))});
 }
 
@@ -85,7 +92,8 @@ std::span<const float> Ranker::score(const Batch& batch) {
 
 Tensor Ranker::stored_rows(std::span<const std::int64_t> ids) const {
   // An id is a user's or an item's, and the other table has zeros for it.
-  return side_by_side(add(users_.pull_stored(ids), items_.pull_stored(ids)), Tensor::zeros({std::ssize(ids), 1}));
+  return side_by_side(add(users_.pull_stored(ids), items_.pull_stored(ids)),
+                      Tensor::zeros({std::ssize(ids), 1}));
 }
 
 }  // namespace gradsum::train

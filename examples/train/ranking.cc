@@ -74,7 +74,8 @@ class Ranking::TopItems {
 
   double recall() const {
     const std::span top = std::span(best_).first(std::min(best_.size(), reported_length));
-    const auto hits = std::ranges::count_if(top, [&](const Entry& entry) { return is_wanted(entry); });
+    const auto hits =
+        std::ranges::count_if(top, [&](const Entry& entry) { return is_wanted(entry); });
     return static_cast<double>(hits) / static_cast<double>(user_->wanted.size());
   }
 
@@ -95,7 +96,9 @@ class Ranking::TopItems {
     std::int64_t item;
   };
 
-  bool is_wanted(const Entry& entry) const { return std::ranges::binary_search(user_->wanted, entry.item); }
+  bool is_wanted(const Entry& entry) const {
+    return std::ranges::binary_search(user_->wanted, entry.item);
+  }
 
   const User* user_;
   std::vector<Entry> best_;
@@ -113,10 +116,12 @@ std::vector<Popularity> count_items(Worker& worker, Stream interactions) {
     items.push_back(item);
     weights.push_back(weight);
   }
-  const IndexedSlices all = worker.allreduce(IndexedSlices(Tensor::from(items), Tensor::from(weights, {std::ssize(items), 1})));
+  const IndexedSlices all = worker.allreduce(
+      IndexedSlices(Tensor::from(items), Tensor::from(weights, {std::ssize(items), 1})));
   std::vector<Popularity> counts;
   for (std::int64_t i = 0; i < all.ids().size(); ++i) {
-    counts.push_back({.item = all.ids().data<const std::int64_t>()[i], .weight = all.values().data<const double>()[i]});
+    counts.push_back({.item = all.ids().data<const std::int64_t>()[i],
+                      .weight = all.values().data<const double>()[i]});
   }
   return counts;
 }
@@ -178,11 +183,18 @@ std::optional<Quality> Ranking::judge(const Model& model) const {
   for (std::size_t i = 0; i < users_.size(); ++i) {
     const std::span row(user_rows.data<const float>() + i * dim, dim);
     if (std::ranges::all_of(row, [](float value) { return value == 0; })) continue;
-    for (std::size_t place = 0; place < popular_.size() && !baselines[i].full(); ++place) baselines[i].offer(popular_[place].item, 0);
-    const std::array<double, 6> own = {tops[i].recall(), tops[i].ndcg(reported_length), baselines[i].recall(), baselines[i].ndcg(reported_length), 1, tops[i].ndcg(list_length)};
+    for (std::size_t place = 0; place < popular_.size() && !baselines[i].full(); ++place)
+      baselines[i].offer(popular_[place].item, 0);
+    const std::array<double, 6> own = {tops[i].recall(),
+                                       tops[i].ndcg(reported_length),
+                                       baselines[i].recall(),
+                                       baselines[i].ndcg(reported_length),
+                                       1,
+                                       tops[i].ndcg(list_length)};
     std::ranges::transform(sums, own, sums.begin(), std::plus());
   }
-  const std::vector<double> all = worker_.allreduce(Tensor::borrow(sums.data(), {6})).to_vector<double>();
+  const std::vector<double> all =
+      worker_.allreduce(Tensor::borrow(sums.data(), {6})).to_vector<double>();
   const double users = all[4];
   if (users == 0) return std::nullopt;
   const Ranks ranks{.recall = all[0] / users,

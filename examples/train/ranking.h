@@ -21,8 +21,8 @@ class Ranking {
   /// Collective. Of the users of `held_out`, it takes a seeded sample of up to `users_max`.
   Ranking(Worker& worker, const Stream& training, const Stream& held_out, std::size_t users_max);
 
-  /// Collective. It counts the users that the model knows and that have a held-out item which is new
-  /// to them, and is absent if there are none. The model's tables are its users and its items.
+  /// Collective. It counts the users that the model knows and that have a held-out item which is
+  /// new to them, and is absent if there are none. The model's tables are its users and its items.
   std::optional<Quality> judge(const Model& model) const;
 
  private:

@@ -16,7 +16,7 @@ Point moved(const Point& from, const Point& by, int times = 1) {
 Search::Search(Point low, Point high, double gain_min)
     : low_(low),
       high_(high),
- gain_min_(gain_min),
+      gain_min_(gain_min),
       // A higher rate needs a higher penalty, so neither may help alone.
       moves_{{.dim = 1}, {.l2 = 1},          {.lr = 1},           {.l2 = -1},
              {.lr = -1}, {.lr = 1, .l2 = 1}, {.dim = 1, .l2 = 1}, {.dim = -1}} {}

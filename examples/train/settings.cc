@@ -75,6 +75,14 @@ DType to_dtype(Precision precision) {
 
 }  // namespace
 
+void Settings::set_for_run(const Options& options, const Device& own_device) {
+  dense = options.dense;
+  device = own_device;
+  wire = options.wire;
+  cache_rows = options.cache_rows;
+  prefetch = options.prefetch;
+}
+
 void Settings::set_lr(double rate) {
   lr = rate;
   // Every example adds to a bias's gradient, and SGD does not scale that sum down.
@@ -125,7 +133,9 @@ Settings choose_settings(const Options& options, const Problem& problem) {
   settings.dim = options.dim.value_or(ratings ? 32 : 8);
   settings.batch = options.batch.value_or(default_batch(rows, ratings));
   choose_stopping(options, rows, settings);
-  settings.l2 = options.l2.value_or(problem.labels.task() == Task::ranking ? 0.1 : ratings ? 0.06 : 0.001);
+  settings.l2 = options.l2.value_or(problem.labels.task() == Task::ranking ? 0.1
+                                    : ratings                              ? 0.06
+                                                                           : 0.001);
   // Small factors grow late, so the weights fit what they can before pairs start to overfit.
   settings.init_std = 0.015 / std::sqrt(problem.learnt.features);
   settings.seed = options.seed;

@@ -43,6 +43,8 @@ struct Settings {
   /// Whether a batch's rows are asked for a step early.
   bool prefetch = false;
 
+  /// Sets those that a checkpoint does not hold.
+  void set_for_run(const Options& options, const Device& own_device);
   /// Sets both rates, and makes the optimizers.
   void set_lr(double rate);
   /// Sets both optimizers from their name, rates and accumulator.

@@ -17,6 +17,12 @@
 namespace gradsum::train {
 namespace {
 
+double seconds_of(const std::function<void()>& work) {
+  const auto began = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+}
+
 class Trainer {
  public:
   Trainer(Worker& worker, const Options& options, Plan plan, Checkpoints* checkpoints,
@@ -38,12 +44,14 @@ class Trainer {
     if (problem_.test && worker.rank() == 0) result_.test_predictions.emplace();
   }
 
-  Result run() && {
+  Result run(const Device& device, const std::function<void()>& stepped) && {
     std::optional<Split> split;
     if (!history_.finished) split = divide_rows();
     progress_.begin_job();
     if (split) check_test_rows();
     if (is_new_ && options_.init_from.empty()) choose_by_trials();
+    // Not before the trials, whose choice must not depend on these.
+    job_.settings.set_for_run(options_, device);
     // Negatives come from the rows that the model is trained on in the end.
     const bool final_rows = job_.rehearsal || (is_new_ && is_rehearsed(problem_, settings_));
     model_ = make_model(worker_, problem_, settings_,
@@ -54,7 +62,7 @@ class Trainer {
     if (split && job_.rehearsal) split = take_all_rows();
     progress_.begin_training();
     if (checkpoints_ != nullptr) checkpoints_->begin(job_);
-    if (split) train(std::move(*split));
+    if (split) train(std::move(*split), stepped);
     if (checkpoints_ != nullptr) keep_outputs();
     if (export_ != nullptr) export_->publish();
     return std::move(result_);
@@ -96,10 +104,8 @@ class Trainer {
   }
 
   void choose_by_trials() {
-    const auto began = std::chrono::steady_clock::now();
-    run_trials(worker_, problem_, options_, job_, progress_);
     result_.trial_seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+        seconds_of([&] { run_trials(worker_, problem_, options_, job_, progress_); });
     note_settings(settings_, job_.flags);
   }
 
@@ -118,8 +124,10 @@ class Trainer {
     load();
   }
 
-  void train(Split split) {
+  void train(Split split, const std::function<void()>& observer) {
     const auto stepped = [&](const PartEpoch& current) {
+      if (observer) observer();
+
       progress_.advance(current);
       return checkpoints_ != nullptr && checkpoints_->due();
     };
@@ -202,16 +210,21 @@ class Trainer {
 
 }  // namespace
 
-Result run_job(Worker& worker, const Options& options) {
+Result run_job(Worker& worker, const Options& options, const std::function<void()>& stepped) {
+  const Device device = options.device == Processor::cuda ? worker.cuda() : Device();
   std::optional<Export> exported;
   if (worker.rank() == 0 && !options.export_folder.empty()) exported.emplace(options.export_folder);
   std::optional<Checkpoints> checkpoints;
   if (!options.checkpoint.empty())
     checkpoints.emplace(worker, options.checkpoint, options.checkpoint_steps);
   Plan plan = make_plan(worker, options, checkpoints ? checkpoints->find() : std::nullopt);
+  const double codes_s = seconds_of([&] {
+    if (plan.is_new && options.init_from.empty()) try_codes(worker, options, plan);
+  });
   Result result = Trainer(worker, options, std::move(plan), checkpoints ? &*checkpoints : nullptr,
                           exported ? &*exported : nullptr)
-                      .run();
+                      .run(device, stepped);
+  result.trial_seconds += codes_s;
   if (worker.rank() == 0 && options.json) result.counters = worker.counters();
   return result;
 }

@@ -11,6 +11,7 @@ namespace gradsum::train {
 /// The result is that of the best epoch although the servers move on: with checkpoints that epoch's
 /// model is loaded again; without, the test files are scored and the export is drafted at each new
 /// best.
-Result run_job(Worker& worker, const Options& options);
+/// `stepped` is called between the steps of an epoch.
+Result run_job(Worker& worker, const Options& options, const std::function<void()>& stepped = {});
 
 }  // namespace gradsum::train

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <deque>
 #include <limits>
 #include <unordered_map>
 
-#include "examples/train/data/gather.h"
-#include "examples/train/epochs.h"
+#include "examples/train/folds.h"
 #include "examples/train/search.h"
 
 namespace gradsum::train {
@@ -18,8 +17,9 @@ namespace {
 /// Roughly the nanoseconds that one thread takes to train on a row.
 double row_work(const Problem& problem, const Settings& settings) {
   const auto dim = static_cast<double>(settings.dim);
-  if (problem.labels.task() == Task::ranking) return 1000 + 15 * dim;
-  const double work = 100 + problem.learnt.features * (15 + dim);
+  const double step_work = 20'000 / static_cast<double>(settings.batch);
+  if (problem.labels.task() == Task::ranking) return 5 * step_work + 1000 + 15 * dim;
+  const double work = step_work + 100 + problem.learnt.features * (15 + dim);
   return settings.model == ModelKind::deepfm ? 1000 + 6 * work : work;
 }
 
@@ -28,80 +28,34 @@ double work_allowed(const Problem& problem, const Settings& settings) {
   const auto rows = static_cast<double>(problem.train->rows());
   const double largeness = std::max(rows / 600'000, rows * problem.learnt.features / 20e6);
   const auto epochs = static_cast<double>(std::min(settings.epochs, settings.patience + 2));
-  return std::max(24e9 * std::min(1.0, 2 - 2 * largeness), epochs * rows * row_work(problem, settings) / 5);
+  return std::max(24e9 * std::min({rows / 8000, 1.0, 2 - 2 * largeness}),
+                  epochs * rows * row_work(problem, settings) / 5);
 }
 
 /// The share of a sample's features that occur just once. So many of further rows would be new.
 double unseen_share(Worker& worker, const Problem& problem) {
-  const double share = sample_share(*problem.train, std::min(25'000.0, 250'000 / problem.learnt.features));
-  Stream rows(problem.train->gather(worker, [&](std::int64_t row) { return is_sampled(row, share); }), *problem.parser);
+  const double share =
+      sample_share(*problem.train, std::min(25'000.0, 250'000 / problem.learnt.features));
+  Stream rows(
+      problem.train->gather(worker, [&](std::int64_t row) { return is_sampled(row, share); }),
+      *problem.parser);
   rows.start(std::nullopt);
   Batch batch;
   rows.next(rows.rows()).parse(batch);
   std::unordered_map<std::int64_t, int> counts;
   for (const std::int64_t id : batch.ids) ++counts[id];
-  const auto once = std::ranges::count_if(counts, [](const auto& each) { return each.second == 1; });
+  const auto once =
+      std::ranges::count_if(counts, [](const auto& each) { return each.second == 1; });
   return static_cast<double>(once) / static_cast<double>(batch.ids.size() + 1);
 }
 
 double two_digits(double value) { return std::stod(fmt::format("{:.2g}", value)); }
 
-using Folds = std::vector<Split>;
+constexpr double failed_loss = std::numeric_limits<double>::infinity();
 
-Epoch mean_of_last(const std::vector<History>& histories) {
-  const auto count = static_cast<double>(histories.size());
-  Epoch mean;
-  Quality quality;
-  double auc_sum = 0;
-  double aucs = 0;
-  for (const History& history : histories) {
-    const Epoch& epoch = history.epochs.back();
-    mean.train_loss += epoch.train_loss / count;
-    mean.seconds += epoch.seconds / count;
-    const Quality& own = epoch.validation.value();
-    quality.loss += own.loss / count;
-    auc_sum += own.auc.value_or(0);
-    aucs += own.auc ? 1 : 0;
-  }
-  if (aucs > 0) quality.auc = auc_sum / aucs;
-  mean.validation = quality;
-  return mean;
+double loss_of(const History& history) {
+  return history.epochs.empty() ? failed_loss : history.best().validation.value().loss;
 }
-
-/// Trains a model for each fold, in jobs of their own on this thread. They go epoch by epoch
-/// together, and stop by their mean.
-History train_on_folds(const Problem& problem, Settings settings, const Folds& folds, std::int64_t epochs) {
-  std::deque<Worker> workers;
-  std::vector<std::unique_ptr<Model>> models;
-  for (const Split& fold : folds) {
-    models.push_back(make_model(workers.emplace_back(local({.threads = 1})), problem, settings, fold.train));
-  }
-  std::vector<History> histories(folds.size());
-  const auto train_until = [&](std::int64_t last) {
-    for (std::size_t i = 0; i < folds.size(); ++i) {
-      train_epochs(workers[i], *models[i], problem.labels, settings, folds[i], last, histories[i]);
-    }
-  };
-  if (folds.size() == 1) {
-    train_until(epochs);
-    return histories[0];
-  }
-  EarlyStopping stopping{.patience = std::min<std::int64_t>(settings.patience, 8)};
-  settings.patience = epochs;
-  History mean;
-  for (std::int64_t number = 1; number <= epochs && !stopping.should_stop(); ++number) {
-    train_until(number);
-    if (stopping.record(mean.epochs.emplace_back(mean_of_last(histories)).validation.value().loss)) mean.best_epoch = number;
-  }
-  return mean;
-}
-
-/// One epoch of one trial, on its way to the other workers.
-struct TrialEpoch {
-  std::size_t trial;
-  Epoch epoch;
-  bool best;
-};
 
 class Trials {
  public:
@@ -114,8 +68,8 @@ class Trials {
     if (!options.dim) first_.dim = std::max<std::int64_t>(first_.dim, 16);
     if (!options.l2) first_.l2 = std::max(first_.l2, 0.01);
     if (whole_) return;
-    // A sample cannot show all the pairs that the whole file can teach. So where the features are few
-    // enough for each to be well learnt, the search starts wide.
+    // A sample cannot show all the pairs that the whole file can teach. So where the features are
+    // few enough for each to be well learnt, the search starts wide.
     if (!options.dim && unseen_share(worker, problem) < 0.02) first_.dim = 64;
     const double rows = std::clamp(work_allowed(problem, first_) / row_work(problem, first_) / 300,
                                    25'000.0, 200'000.0);
@@ -126,13 +80,21 @@ class Trials {
                        static_cast<std::int64_t>(work_allowed(problem, first_) / epoch_work / 6));
   }
 
+  bool affordable() const { return whole_ || epochs_ >= std::min<std::int64_t>(first_.epochs, 2); }
+
+  Folds sample() const { return sample_folds(worker_, problem_, first_, whole_, share_); }
+
+  Trial trial(const Point& point, const Folds& folds) const {
+    return {.problem = problem_, .folds = folds, .settings = for_trial(point)};
+  }
+
   void run(SavedJob& job, const Progress& progress) const {
-    const Point high = {
-        .dim = options_.dim ? 0 : first_.dim < 64 ? 2 : 1, .lr = options_.lr ? 0 : 3, .l2 = options_.l2 ? 0 : 3};
-    const Point low = {.dim = options_.dim ? 0 : -1,
-                       .lr = options_.lr ? 0 : -3,
-                       .l2 = options_.l2 ? 0 : -4};
-    if (!whole_ && (high == low || epochs_ < std::min<std::int64_t>(first_.epochs, 2))) return;
+    const Point high = {.dim = options_.dim ? 0 : static_cast<int>(wider().size()),
+                        .lr = options_.lr ? 0 : 3,
+                        .l2 = options_.l2 ? 0 : 3};
+    const Point low = {
+        .dim = options_.dim ? 0 : -1, .lr = options_.lr ? 0 : -3, .l2 = options_.l2 ? 0 : -4};
+    if ((!whole_ && high == low) || !affordable()) return;
     const Folds folds = sample();
     if (folds.empty()) return;
     double train_rows = 0;
@@ -142,8 +104,8 @@ class Trials {
       held_rows += static_cast<double>(fold.held_out.value().rows());
     }
 
-    // A gain of less than about two nats over all held-out rows is within their noise. What holds for a
-    // sample must be clearer still, to be trusted for the whole file.
+    // A gain of less than about two nats over all held-out rows is within their noise. What holds
+    // for a sample must be clearer still, to be trusted for the whole file.
     Search search(low, high, (whole_ ? 4 : 12) / held_rows);
     std::map<Point, History> outcomes;
     const auto work_of = [&](const Point& point, const History& like) {
@@ -153,21 +115,25 @@ class Trials {
     double work = 0;
     for (std::vector<Point> points; !(points = search.propose()).empty();) {
       double expected = work;
-      for (const Point& point : points) expected += work_of(point, outcomes[search.best()]);
+      std::vector<Trial> trials;
+      for (const Point& point : points) {
+        expected += work_of(point, outcomes[search.best()]);
+        trials.push_back(trial(point, folds));
+      }
       if (expected > work_allowed(problem_, for_job(search.best()))) break;
-      const std::vector<History> histories = try_points(points, folds);
+      const std::vector<History> histories = run_together(worker_, trials);
       std::map<Point, double> losses;
       for (std::size_t i = 0; i < points.size(); ++i) {
         const History& history = outcomes[points[i]] = histories[i];
-        losses[points[i]] = history.epochs.empty() ? std::numeric_limits<double>::infinity()
-                                                   : history.best().validation.value().loss;
+        losses[points[i]] = loss_of(history);
         work += work_of(points[i], history);
         if (high != low) progress.end_trial(flags_of(for_job(points[i])), history);
       }
       search.record(losses);
     }
     job.settings = for_job(search.best());
-    job.chosen = flags_of(job.settings);
+    const std::string flags = flags_of(job.settings);
+    job.chosen = flags + (flags.empty() || job.chosen.empty() ? "" : " ") + job.chosen;
     if (!whole_) return;
     if (outcomes[search.best()].epochs.empty()) throw Diverged(job.settings);
     job.rehearsal = outcomes[search.best()];
@@ -176,12 +142,18 @@ class Trials {
  private:
   Settings at(const Point& point, double l2_scale) const {
     Settings settings = first_;
-    if (point.dim != 0) settings.dim = point.dim < 0 ? first_.dim / 2 : (first_.dim < 64 ? 64 : 128) * point.dim;
+    if (point.dim != 0) settings.dim = point.dim < 0 ? first_.dim / 2 : wider().at(point.dim - 1);
     if (!options_.lr) settings.set_lr(two_digits(first_.lr * std::pow(2.2, point.lr)));
     settings.l2 =
         (options_.l2 ? first_.l2 : two_digits(first_.l2 * std::pow(l2_step(), point.l2))) *
         l2_scale;
     return settings;
+  }
+
+  std::vector<std::int64_t> wider() const {
+    std::vector<std::int64_t> dims = {64, 128};
+    std::erase(dims, first_.dim);
+    return dims;
   }
 
   /// Ratings are the more sensitive to the penalty.
@@ -201,13 +173,9 @@ class Trials {
 
   Settings for_trial(const Point& point) const {
     Settings settings = at(point, options_.l2 ? sample_l2_scale() : 1);
-    if (!whole_) settings.patience = 2;
-    // These differ from run to run, and must not change the choice.
-    settings.dense = Dense::server;
-    settings.device = {};
-    settings.wire = Precision::f32;
-    settings.cache_rows = 0;
-    settings.prefetch = false;
+    if (whole_) return settings;
+    settings.epochs = epochs_;
+    settings.patience = 2;
     return settings;
   }
 
@@ -217,78 +185,6 @@ class Trials {
     if (!options_.lr) flags += fmt::format(" --lr {}", settings.lr);
     if (!options_.l2) flags += fmt::format(" --l2 {}", settings.l2);
     return flags.empty() ? flags : flags.substr(1);
-  }
-
-  /// A small file is divided in several ways, until enough of its rows have been held out.
-  Folds sample() const {
-    const double held_rows = first_.validation * static_cast<double>(problem_.train->rows());
-    const bool one = !whole_ || problem_.labels.task() == Task::ranking;
-    const double count = one ? 1 : std::min({std::round(4000 / held_rows), 1 / first_.validation, 10.0});
-    Folds folds;
-    for (int fold = 0; fold == 0 || fold + 1 <= count; ++fold) {
-      if (std::optional<Split> split = sample_fold(fold)) folds.push_back(std::move(*split));
-    }
-    return folds;
-  }
-
-  /// Absent if either side has no rows.
-  std::optional<Split> sample_fold(int fold) const {
-    const Dataset& dataset = *problem_.train;
-    const bool by_user = problem_.labels.task() == Task::ranking && share_ < 1;
-    Part held = validation_part(first_, true);
-    held.fold = fold;
-    // A sample of rows would leave each user too few, and a sample of users has few held-out rows.
-    if (by_user) held.held_out_share = 0.1;
-    const double held_share =
-        whole_ ? 1 : std::min(1.0, sample_share(dataset, 6000 / first_.validation));
-    const auto of_sampled_user = [&](const Row& row) {
-      Splitter splitter;
-      Batch batch;
-      problem_.parser->parse(row, splitter, batch);
-      return is_sampled(batch.ids[0], share_);
-    };
-    const auto rows = [&](bool held_out, double share) {
-      const auto wanted = [&](std::int64_t row) {
-        return (by_user || is_sampled(row, share)) && held.has(row) == held_out;
-      };
-      return Stream(by_user ? dataset.gather(worker_, wanted, of_sampled_user)
-                            : dataset.gather(worker_, wanted),
-                    *problem_.parser);
-    };
-    Stream train = rows(false, share_);
-    Stream held_out = rows(true, held_share);
-    if (train.rows() == 0 || held_out.rows() == 0) return std::nullopt;
-    return Split{.train = std::move(train), .held_out = std::move(held_out)};
-  }
-
-  History try_point(const Point& point, const Folds& folds) const {
-    const Settings settings = for_trial(point);
-    try {
-      return train_on_folds(problem_, settings, folds, whole_ ? settings.epochs : epochs_);
-    } catch (const Diverged&) {
-      return {};
-    }
-  }
-
-  /// The workers and their threads share out the trials.
-  std::vector<History> try_points(const std::vector<Point>& points, const Folds& folds) const {
-    std::vector<History> histories(points.size());
-    worker_.pool().run(std::ssize(points), [&](std::int64_t i) {
-      if (i % worker_.size() == worker_.rank()) histories[i] = try_point(points[i], folds);
-    });
-    std::vector<TrialEpoch> own;
-    for (std::size_t trial = 0; trial < points.size(); ++trial) {
-      for (const Epoch& epoch : histories[trial].epochs) {
-        own.push_back({.trial = trial, .epoch = epoch, .best = &epoch == &histories[trial].best()});
-      }
-      histories[trial] = {.train_rows = folds[0].train.rows(), .validation_rows = folds[0].held_out.value().rows()};
-    }
-    for (const TrialEpoch& each : gather_all(worker_, std::move(own))) {
-      History& history = histories[each.trial];
-      history.epochs.push_back(each.epoch);
-      if (each.best) history.best_epoch = std::ssize(history.epochs);
-    }
-    return histories;
   }
 
   Worker& worker_;
@@ -309,6 +205,36 @@ bool is_rehearsed(const Problem& problem, const Settings& settings) {
   return problem.train && settings.validation > 0 &&
          sample_share(*problem.train, std::min(rows_max, features_max / problem.learnt.features)) ==
              1;
+}
+
+void try_codes(Worker& worker, const Options& options, Plan& plan) {
+  if (plan.job.settings.validation == 0) return;
+  std::optional<Problem> coded = with_codes(worker, plan.problem);
+  if (!coded) return;
+  // The user's width, rate and penalty play no part, so a run with the chosen ones decides alike.
+  Options plain = options;
+  plain.dim = std::nullopt;
+  plain.lr = plain.l2 = std::nullopt;
+  const std::array<Trials, 2> trials = {
+      Trials(worker, plan.problem, plain, choose_settings(plain, plan.problem)),
+      Trials(worker, *coded, plain, choose_settings(plain, *coded))};
+  if (!trials[0].affordable() || !trials[1].affordable()) return;
+  const std::array<Folds, 2> folds = {trials[0].sample(), trials[1].sample()};
+  if (folds[0].empty() || folds[1].empty()) return;
+  const std::vector<History> outcomes =
+      run_together(worker, {trials[0].trial({}, folds[0]), trials[1].trial({}, folds[1])});
+  // Amounts also serve numbers that training has not met, so they keep a tie.
+  if (loss_of(outcomes[1]) >= loss_of(outcomes[0]) * 0.999) return;
+
+  SavedJob& job = plan.job;
+  job.chosen = "--categorical";
+  for (const std::string& name :
+       std::span(coded->learnt.schema.categorical).subspan(job.learnt.schema.categorical.size())) {
+    job.chosen += " " + for_shell(name);
+  }
+  job.learnt = coded->learnt;
+  job.settings = choose_settings(options, *coded);
+  plan.problem = std::move(*coded);
 }
 
 void run_trials(Worker& worker, const Problem& problem, const Options& options, SavedJob& job,

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <gradsum/worker/connect.h>
 
 #include <algorithm>
 #include <cmath>
@@ -15,7 +16,7 @@ namespace {
 
 using namespace train;
 
-Problem read_with_flags(const Inputs& inputs, std::string_view letters) {
+Problem read_with_flags(Worker& worker, const Inputs& inputs, std::string_view letters) {
   LayoutOptions layout;
   LabelOptions labels;
   for (const char letter : letters) {
@@ -26,11 +27,17 @@ Problem read_with_flags(const Inputs& inputs, std::string_view letters) {
     if (letter == 'l') layout.label = "a";
     if (letter == 'i') layout.ignore = {"b"};
     if (letter == 'c') layout.categorical = {"c"};
+    if (letter == 'n') layout.label = "1";
+    if (letter == 'L') layout.lists = {"a"};
+    if (letter == 'w') layout.weight = "c";
+    if (letter == 'K') labels.task = Task::ranking;
     if (letter == 'C') labels.task = Task::classification;
     if (letter == 'R') labels.task = Task::regression;
     if (letter == 'p') labels.positive = "1";
   }
-  return read_problem(inputs, layout, labels);
+  Problem problem = read_problem(worker, inputs, layout, labels);
+  add_test_files(worker, inputs.test, true, problem);
+  return problem;
 }
 
 Batch parse(const Dataset& dataset, const Problem& problem, const StreamOptions& options,
@@ -38,7 +45,7 @@ Batch parse(const Dataset& dataset, const Problem& problem, const StreamOptions&
   Stream stream(dataset, *problem.parser, options);
   stream.start(seed);
   Batch batch;
-  stream.next(dataset.rows(), batch);
+  stream.next(dataset.rows()).parse(batch);
   require(std::ssize(batch.labels) == dataset.rows(), "each row gives one example");
   const auto is_finite = [](double value) { return std::isfinite(value); };
   require(std::ranges::all_of(batch.values, is_finite), "features are finite");
@@ -87,14 +94,17 @@ std::vector<std::string> seeds() {
 void consume(std::string_view input) {
   const std::string_view letters = take_until(input, "\n");
   Inputs inputs = {.train = {Source::memory("train", std::string(take_until(input, "\f")))}};
-  if (!input.empty()) inputs.test = Source::memory("test", std::string(input));
-  const Problem problem = read_with_flags(inputs, letters);
+  if (!input.empty()) inputs.test = {Source::memory("test", std::string(input))};
+  Worker worker = local({.threads = 1});
+  const Problem problem = read_with_flags(worker, inputs, letters);
   const StreamOptions whole = {.window_bytes = 1 << 20};
   const Batch first = parse(*problem.train, problem, whole, std::nullopt);
   parse(*problem.train, problem, {.window_bytes = 64}, 1);
   if (problem.test) parse(*problem.test, problem, whole, std::nullopt);
 
-  const Problem resumed = reread_problem(inputs, learnt_from(problem));
+  with_codes(worker, problem);
+
+  const Problem resumed = reread_problem(worker, inputs, problem.learnt);
   const Batch second = parse(*resumed.train, resumed, whole, std::nullopt);
   require(first.ids == second.ids && first.values == second.values && first.labels == second.labels,
           "a resumed job reads the same examples");

@@ -32,6 +32,7 @@ for folder in core kernels ps worker worker/tape; do
   forbid "a public header includes only the standard library and <gradsum/...>" \
     '(?!<[a-z_]+>|<gradsum/)' "$folder/include"
 done
+forbid "an example includes only public headers and its own" '"(?!examples/)' examples
 forbid "the worker does not need the tape" '[<"](gradsum|worker)/tape/' worker/src
 # Such sources share a namespace. Of two templates with one name there, the linker silently keeps one.
 while read -r file; do

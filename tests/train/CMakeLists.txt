@@ -1,7 +1,8 @@
 find_package(nlohmann_json 3 CONFIG REQUIRED)
 
 gradsum_test(train
-  SOURCES deepfm_test.cc fm_test.cc metrics_test.cc progress_test.cc readers_test.cc stream_test.cc
+  SOURCES columns_test.cc deepfm_test.cc files_test.cc fm_test.cc metrics_test.cc numbers_test.cc
+    progress_test.cc readers_test.cc stream_test.cc
   LIBRARIES gradsum_train)
 
 gradsum_test(train_command

@@ -15,6 +15,16 @@ namespace gradsum::train {
 using Json = nlohmann::json;
 using Words = std::vector<std::string>;
 
+inline Words operator+(Words words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
+/// A table of so many rows is trained once, with early stopping, and not again on all its rows.
+constexpr int large_rows = 121'000;
+/// With these it needs no trials, and overfits within a few epochs.
+inline const Words quick = {"--dim", "8", "--lr", "0.2", "--l2", "0", "--batch", "1000"};
+
 /// With no ranks, it runs without mpirun.
 inline test::Outcome train(int ranks, Words words) {
   words.insert(words.begin(), GRADSUM_TRAIN);

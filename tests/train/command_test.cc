@@ -20,7 +20,7 @@ TEST_F(Command, LearnsAndReportsTheQualityOfItsPredictions) {
   ASSERT_EQ(written.size(), rows.size());
   Metrics metrics(Task::classification);
   for (std::size_t i = 0; i < rows.size(); ++i) metrics.add(written[i], rows.labels[i]);
-  EXPECT_EQ(report["test"]["log_loss"], metrics.quality().loss);
+  EXPECT_EQ(report["test"]["log_loss"], metrics.quality().value().loss);
 
   // The bar above is out of reach without pairs.
   EXPECT_LT(train_to_json(0, with_files({"--dim", "0"}))["test"]["auc"], 0.9);
@@ -38,36 +38,53 @@ TEST_F(Command, ReportsCountersThatFitItsData) {
             std::set(rows.ids.begin(), rows.ids.end()).size());
 }
 
-TEST_F(Command, HandsBackTheBestEpochWhateverTheTestFile) {
+TEST_F(Command, TrainsASmallFileOnAllItsRowsWithTheFlagsThatItPrints) {
   const Json report = train_to_json(0, with_files({}));
-  const std::string stopped = folder.read("out");
+  const std::string bytes = folder.read("out");
   ASSERT_LT(report["best_epoch"], report["epochs"].size());
-  EXPECT_EQ(predictions(0, {"--epochs", report["best_epoch"].dump()}), stopped);
+  EXPECT_EQ(report["refit"].size(), report["best_epoch"]);
+  std::istringstream text(report["chosen"].get<std::string>());
+  Words chosen(std::istream_iterator<std::string>(text), {});
+  ASSERT_EQ(chosen.size(), 6);
+  EXPECT_EQ(predictions(0, chosen), bytes);
+  chosen.insert(chosen.end(), {"--validation", "0", "--epochs", report["best_epoch"].dump()});
+  EXPECT_EQ(predictions(0, chosen), bytes);
 
   folder.write("test.csv", table(40, 3));
   EXPECT_EQ(train_to_json(0, with_files({}))["validation"], report["validation"]);
 }
 
+TEST_F(Command, HandsBackTheBestEpochOfALargeFile) {
+  folder.write("train.csv", table(large_rows, 1));
+  const Json report = train_to_json(0, with_files(quick));
+  const std::string stopped = folder.read("out");
+  EXPECT_EQ(report["refit"], nullptr);
+  ASSERT_LT(report["best_epoch"], report["epochs"].size());
+  EXPECT_EQ(predictions(0, quick + Words{"--epochs", report["best_epoch"].dump()}), stopped);
+}
+
 TEST_F(Command, EveryOptimizerLearnsAtItsDefaultRate) {
   for (const char* name : {"sgd", "rowwise-adagrad", "adam", "ftrl"}) {
     for (const char* model : {"fm", "deepfm"}) {
-      const Json report =
-          train_to_json(0, with_files({"--optimizer", name, "--model", model, "--epochs", "10"}));
+      const Json report = train_to_json(0, with_files({"--optimizer", name, "--model", model,
+                                                       "--epochs", "10", "--validation", "0"}));
       EXPECT_GT(report["test"]["auc"], 0.8) << name << ", " << model;
     }
   }
 }
 
 TEST_F(Command, SgdLearnsRatingsAtItsDefaultRate) {
-  const Json planted = train_to_json(0, {"--optimizer", "sgd", "--epochs", "10"});
-  EXPECT_LT(planted["validation"]["rmse"], 1.5 * planted_noise);
+  const Json planted =
+      train_to_json(0, {"--optimizer", "sgd", "--epochs", "10", "--validation", "0"});
+  EXPECT_LT(planted["test"]["rmse"], 1.5 * planted_noise);
 
   // Each of these few users is in a large part of every batch.
   std::string text;
   for (int i = 0; i < 5000; ++i) text += fmt::format("{},{},{}\n", i % 3, i % 7, i % 3 + i % 7);
-  const Json dense = train_to_json(0, {"--train", folder.write("ratings", text), "--optimizer",
-                                       "sgd", "--batch", "1024", "--epochs", "20"});
-  EXPECT_LT(dense["validation"]["rmse"], 0.5);
+  const Json dense = train_to_json(
+      0, {"--train", folder.write("ratings", text), "--optimizer", "sgd", "--batch", "1024",
+          "--epochs", "20", "--validation", "0", "--test", folder.path("ratings")});
+  EXPECT_LT(dense["test"]["rmse"], 0.5);
 }
 
 TEST_F(Command, FindsAMalformedTestRowBeforeTraining) {
@@ -127,7 +144,8 @@ TEST_F(Command, DeepFmLearnsWhatPairsCannot) {
   folder.write("train.csv", parity);
   folder.write("test.csv", parity);
   const auto loss = [&](const char* model) {
-    return train_to_json(0, with_files({"--model", model, "--epochs", "20"}))["test"]["log_loss"];
+    return train_to_json(0, with_files({"--model", model, "--epochs", "20", "--validation",
+                                        "0"}))["test"]["log_loss"];
   };
   EXPECT_GT(loss("fm"), 0.69);
   EXPECT_LT(loss("deepfm"), 0.1);
@@ -186,8 +204,9 @@ TEST_F(Command, ServersAndThreadsChangeNoByte) {
 TEST_F(Command, WhereDenseParametersLiveChangesNoByte) {
   for (const char* model : {"fm", "deepfm"}) {
     const auto with = [&](int servers, const char* dense, const char* threads) {
-      return predictions(2 + servers, {"--model", model, "--epochs", "2", "--dense", dense,
-                                       "--servers", std::to_string(servers), "--threads", threads});
+      return predictions(2 + servers,
+                         {"--model", model, "--epochs", "2", "--validation", "0", "--dense", dense,
+                          "--servers", std::to_string(servers), "--threads", threads});
     };
     const std::string expected = with(0, "server", "1");
     ASSERT_EQ(numbers(expected).size(), 501);
@@ -200,8 +219,8 @@ TEST_F(Command, LearnsUnderEveryConsistency) {
   for (const char* model : {"fm", "deepfm"}) {
     const auto auc = [&](const char* consistency) -> double {
       return train_to_json(
-          3, with_files({"--model", model, "--epochs", "8", "--batch", "100", "--servers", "1",
-                         "--consistency", consistency}))["test"]["auc"];
+          3, with_files({"--model", model, "--epochs", "8", "--validation", "0", "--batch", "100",
+                         "--servers", "1", "--consistency", consistency}))["test"]["auc"];
     };
     const double sync = auc("sync");
     EXPECT_NEAR(auc("stale:4"), sync, 0.02) << model;
@@ -220,7 +239,7 @@ TEST_F(Command, DeepFmTakesEmptyShares) {
 TEST_F(Command, WorkersChangeOnlyTheRounding) {
   // A batch of 2 leaves one of 3 workers without rows.
   for (const char* batch : {"2", "50"}) {
-    const Words words = {"--epochs", "1", "--batch", batch};
+    const Words words = {"--epochs", "1", "--batch", batch, "--dim", "8", "--l2", "0.001"};
     EXPECT_THAT(numbers(predictions(3, words)),
                 testing::Pointwise(testing::FloatNear(1e-5F), numbers(predictions(0, words))));
   }

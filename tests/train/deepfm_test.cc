@@ -18,7 +18,8 @@ TEST(BagsByField, SortEachExamplesFeaturesAndLeaveMissingFieldsEmpty) {
                     .values = {1, 2, 3, 4},
                     .fields = {1, 0, 1, 0},
                     .offsets = {0, 3, 3, 4},
-                    .labels = {0, 0, 0}};
+                    .labels = {0, 0, 0},
+                    .weights = {1, 1, 1}};
   const Bags bags = bags_by_field(batch, 2, {});
   EXPECT_THAT(bags.ids.to_vector<std::int64_t>(), ElementsAre(1, 0, 2, 3));
   EXPECT_THAT(bags.weights.to_vector<float>(), ElementsAre(2, 1, 3, 4));

@@ -14,7 +14,7 @@ class FmOfDim : public testing::TestWithParam<std::size_t> {
     const auto draw = [&] { return static_cast<float>(random.unit() - 0.5); };
     for (const int features : {4, 0, 1, 3}) {
       for (int i = 0; i < features; ++i) batch.add_feature(0, 0, 4 * draw());
-      batch.end_example(0);
+      batch.end_example(0, 1 + draw());
       slopes.push_back(draw());
     }
     rows.resize(batch.ids.size() * width);
@@ -38,8 +38,11 @@ class FmOfDim : public testing::TestWithParam<std::size_t> {
 
   double objective(double l2) const {
     double total = 0;
-    for (std::size_t i = 0; i < batch.size(); ++i) total += slopes[i] * score(i);
-    for (std::size_t i = 0; i < rows.size(); ++i) total += l2 / 2 * rows[i] * rows[i];
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      total += slopes[i] * score(i);
+      for (std::size_t at = batch.offsets[i] * width; at < batch.offsets[i + 1] * width; ++at)
+        total += batch.weights[i] * l2 / 2 * rows[at] * rows[at];
+    }
     return total;
   }
 

@@ -6,6 +6,7 @@
 
 #include "examples/train/data/random.h"
 #include "examples/train/early_stopping.h"
+#include "examples/train/search.h"
 
 namespace gradsum::train {
 namespace {
@@ -46,15 +47,46 @@ TEST(Metrics, FollowThePlainFormulas) {
   Metrics regression(Task::regression);
   regression.add(1, 4);
   regression.add(2, -2);
-  EXPECT_DOUBLE_EQ(regression.quality().loss, std::sqrt((9 + 16) / 2.0));
+  EXPECT_DOUBLE_EQ(regression.quality().value().loss, std::sqrt((9 + 16) / 2.0));
 
   Metrics classification(Task::classification);
   classification.add(0.5F, 1);
-  EXPECT_EQ(classification.quality().auc, std::nullopt);
+  EXPECT_EQ(classification.quality().value().auc, std::nullopt);
   classification.add(0.25F, 0);
-  EXPECT_DOUBLE_EQ(classification.quality().loss, -(std::log(0.5) + std::log(0.75)) / 2);
+  EXPECT_DOUBLE_EQ(classification.quality().value().loss, -(std::log(0.5) + std::log(0.75)) / 2);
   classification.add(1, 0);
-  EXPECT_TRUE(std::isfinite(classification.quality().loss));
+  EXPECT_TRUE(std::isfinite(classification.quality().value().loss));
+}
+
+TEST(Metrics, CountARowOfWeightThreeAsThreeRows) {
+  Metrics weighted(Task::classification);
+  Metrics repeated(Task::classification);
+  EXPECT_FALSE(weighted.quality());
+  Random random(2);
+  for (int i = 0; i < 100; ++i) {
+    const auto prediction = static_cast<float>(random.unit());
+    weighted.add(prediction, i % 2, i % 4);
+    for (int copy = 0; copy < i % 4; ++copy) repeated.add(prediction, i % 2);
+  }
+  EXPECT_NEAR(weighted.quality().value().loss, repeated.quality().value().loss, 1e-12);
+  EXPECT_EQ(weighted.quality().value().auc, repeated.quality().value().auc);
+}
+
+TEST(Search, FindsTheBottomOfABowlAndIgnoresGainsWithinTheNoise) {
+  const auto descend = [](double steepness) {
+    Search search({-1, -3, -4}, {2, 3, 3}, 1e-3);
+    for (std::vector<Point> points; !(points = search.propose()).empty();) {
+      std::map<Point, double> losses;
+      for (const Point& p : points) {
+        losses[p] = 1 + steepness * (std::pow(p.dim - 5, 2) + std::pow(p.lr + 2, 2) +
+                                     std::pow(p.l2 - 1, 2));
+      }
+      search.record(losses);
+    }
+    return search.best();
+  };
+  EXPECT_EQ(descend(0.1), (Point{2, -2, 1}));
+  EXPECT_EQ(descend(1e-5), Point{});
 }
 
 TEST(EarlyStopping, KeepsEveryNewBestButWaitsOnlyForClearGains) {

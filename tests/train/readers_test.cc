@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "tests/support/errors.h"
 #include "tests/train/support.h"
 
 namespace gradsum::train {
@@ -13,96 +12,17 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::string error_in(const std::string& text, const LayoutOptions& layout = {},
-                     const LabelOptions& labels = {}) {
-  return test::error_of([&] { batch_of(text, layout, labels); });
-}
-
-void expect_same(const Batch& a, const Batch& b) {
-  EXPECT_EQ(a.ids, b.ids);
-  EXPECT_EQ(a.values, b.values);
-  EXPECT_EQ(a.fields, b.fields);
-  EXPECT_EQ(a.offsets, b.offsets);
-  EXPECT_EQ(a.labels, b.labels);
-}
-
-void expect_all_read_as(const std::string& clean, const std::vector<std::string>& variants) {
-  for (const std::string& variant : variants) {
-    SCOPED_TRACE(variant);
-    expect_same(batch_of(variant), batch_of(clean));
-  }
-}
-
-std::string criteo_row(const std::string& label, const std::string& first_number) {
-  return label + "\t" + first_number + std::string(13, '\t') + "68fd1e64" + std::string(25, '\t') +
-         "\n";
-}
-
-TEST(Numbers, AreReadInTheirUsualSpellings) {
-  EXPECT_EQ(parse_number("+1"), 1);
-  EXPECT_EQ(parse_number("-2.5e-3"), -0.0025);
-  for (const char* text : {"", "+", "+-1", "1x", "nan", "inf", "1e999", "1,5"}) {
-    EXPECT_EQ(parse_number(text), std::nullopt) << text;
-  }
-}
-
-TEST(Numbers, InCellsNeedTheDecimalMarkOnlyIfTheyAreAmbiguous) {
-  for (const Decimal decimal : {Decimal::point, Decimal::comma}) {
-    for (const char* text : {"-1,234.5", "-1.234,5", "\u22121234.5", "-1\u00a0234,5", "1 234,50-",
-                             "(1'234.5)", "-1,2345e3"}) {
-      EXPECT_EQ(parse_cell(text, decimal), -1234.5) << text;
-      EXPECT_FALSE(is_ambiguous(text)) << text;
-    }
-    EXPECT_EQ(parse_cell("0,125", decimal), 0.125);
-    EXPECT_EQ(parse_cell("1.234.567", decimal), 1234567);
-    for (const char* text : {"-", "--1", "(-1)", "1,2,3", "12 34", "1.2.2024", "2024-01", "1)"}) {
-      EXPECT_EQ(parse_cell(text, decimal), std::nullopt) << text;
-    }
-  }
-  EXPECT_EQ(parse_cell("1.382", Decimal::point), 1.382);
-  EXPECT_EQ(parse_cell("1.382", Decimal::comma), 1382);
-  EXPECT_EQ(parse_cell("1,382", Decimal::point), 1382);
-  EXPECT_EQ(parse_cell("1,382", Decimal::comma), 1.382);
-  EXPECT_EQ(decimal_shown("192.168.100.200"), Decimal::unknown);
-}
-
-TEST(Numbers, TakeTheDecimalMarkFromTheRestOfTheFile) {
-  expect_all_read_as("a,b,y\n1382,0.5,7\n900,1,1500\n2000,2,30\n",
-                     {"a;b;y\n1.382;0,5;7\n900;1;1.500\n2.000;2;30\n",
-                      "a;b;y\n1,382;0.5;7\n900;1;1,500\n2,000;2;30\n",
-                      "a\tb\ty\n1\u00a0382\t0,5\t7\u00a0\n900\t1\t1\u202f500\n2 000\t2\t30\n"});
-  expect_all_read_as("ann,1,3.125\nbob,2,4\n", {"ann\t1\t3.125\nbob\t2\t4.000\n"});
-  const auto criteo = [](const char* number) {
-    return criteo_row("0", number) + criteo_row("1", "900");
-  };
-  expect_all_read_as(criteo("1382"), {criteo("1.382"), criteo("1,382"), criteo("1\u00a0382")});
-
-  const Problem problem = read_problem({.train = {Source::memory("train", "a;b;1,5\n")},
-                                        .test = Source::memory("test", "a;b;1.382\n")});
-  EXPECT_THAT(parse_all(*problem.test, *problem.parser).labels, ElementsAre(1382));
-}
-
-TEST(Numbers, ThatNothingSettlesAreAnErrorUntilTheUserDoes) {
-  const std::string text = "ann;1;900\nbob;2;1.382\n";
-  EXPECT_EQ(error_in(text),
-            "data:2: \"1.382\" could be 1.382 or 1382; give --decimal point or --decimal comma");
-  EXPECT_THAT(batch_of(text, {.decimal = Decimal::comma}).labels, ElementsAre(900, 1382));
-  EXPECT_THAT(batch_of(text, {.decimal = Decimal::point}).labels, ElementsAre(900, 1.382));
-}
-
 TEST(Categories, SurviveASpreadsheet) {
-  expect_all_read_as("1046\ttrue\t1\n",
-                     {"1,046\tTRUE\t1\n", "1.046\tTrue\t1\n", "1\u00a0046\t\u00a0true\u00a0\t1\n"});
+  const std::string other = "7\tno\t2\n";
+  expect_all_read_as("1046\ttrue\t1\n" + other,
+                     {"1,046\tTRUE\t1\n" + other, "1.046\tTrue\t1\n" + other,
+                      "1\u00a0046\t\u00a0true\u00a0\t1\n" + other});
 }
 
 TEST(Categories, SpeltAnotherWayInTheTestFileGetANotice) {
   std::string train = "day,y\n";
   for (int i = 0; i < 20; ++i) train += "2024-01-13,0\n2024-01-14,1\n";
-  const auto notices = [&](const std::string& test) {
-    return read_problem(
-               {.train = {Source::memory("train", train)}, .test = Source::memory("test", test)})
-        .parser->notices();
-  };
+  const auto notices = [&](const std::string& test) { return with_test(train, test).notices; };
   EXPECT_THAT(notices(train + "2024-01-15,0\n"), testing::IsEmpty());
   EXPECT_THAT(notices("day,y\n13/01/2024,0\n14/01/2024,1\n"),
               ElementsAre(HasSubstr("test:2: the column \"day\" often has values")));
@@ -149,10 +69,9 @@ TEST(Ratings, MalformedLinesAreNamed) {
             "data:3: expected at least 3 fields separated by \",\", found 2");
   EXPECT_EQ(error_in("1,2,good\n1,2,3\n", ratings), "data:1: the label \"good\" is not a number");
   EXPECT_EQ(error_in("1,2,3\n1,2,nan\n", ratings), "data:2: the label is missing: \"nan\"");
-  EXPECT_EQ(error_in("1,2,3\n1,,3\n", ratings), "data:2: the item is missing");
+  EXPECT_EQ(error_in("1,2,3\n1,,4\n", ratings), "data:2: the item is missing");
   EXPECT_EQ(error_in("1\t2\t3\t99\n1\t2\t\t99\n"), "data:2: the label is missing: \"\"");
   EXPECT_THAT(error_in("#REF!,2,x\n1,2,3\n", ratings), HasSubstr("data:1: "));
-  EXPECT_THAT(error_in("user,item,time,rating\n1,2,3,4\n", ratings), HasSubstr("third column"));
 }
 
 TEST(Csv, ReadsTheSameHoweverItWasSaved) {
@@ -174,10 +93,9 @@ TEST(Csv, QuotedCellsHoldSeparatorsQuotesAndLineEnds) {
 }
 
 TEST(Csv, OtherFilesAreMatchedByColumnName) {
-  const Source train = Source::memory("train", "a,b,c,y\n1,p,k,0\n2,q,l,1\n");
+  const std::string train = "a,b,c,y\n1,p,k,0\n2,q,l,1\n";
   const auto read = [&](const std::string& test) {
-    return read_problem({.train = {train}, .test = Source::memory("test", test)},
-                        {.ignore = {"C"}});
+    return with_test(train, test, {.ignore = {"C"}});
   };
   const Problem problem = read("y;B;extra;a\n0;p;z;1\n1;q;z;2\n");
   expect_same(parse_all(*problem.test, *problem.parser),
@@ -209,14 +127,13 @@ TEST(Csv, NumbersDoNotDependOnTheirUnitAndOutliersStaySmall) {
 TEST(Csv, ColumnsThatOnlyTellRowsApartAreLeftOut) {
   std::string text = "row_id,name,user_id,y\n";
   for (int i = 0; i < 100; ++i) text += fmt::format("{0},n{0},{1},{2}\n", i, i / 2, i % 2);
-  EXPECT_THAT(problem_of(text).parser->notices(),
-              ElementsAre(HasSubstr("row_id"), HasSubstr("name")));
+  EXPECT_THAT(problem_of(text).notices, ElementsAre(HasSubstr("row_id"), HasSubstr("name")));
   const Batch batch = batch_of(text);
   EXPECT_EQ(std::set(batch.ids.begin(), batch.ids.end()).size(), 50);
 }
 
 TEST(Csv, TextAmongNumbersGetsANotice) {
-  EXPECT_THAT(problem_of("a,y\n1,0\nabout 2,1\n3,0\n").parser->notices(),
+  EXPECT_THAT(problem_of("a,y\n1,0\nabout 2,1\n3,0\n").notices,
               ElementsAre(HasSubstr("data:3: the column \"a\" mixes")));
 }
 
@@ -261,12 +178,12 @@ TEST(Libsvm, MalformedFeaturesAreNamed) {
     EXPECT_THAT(error_in("1 1:1\n0 1:1 " + word + "\n"),
                 testing::AllOf(HasSubstr("data:2: "), HasSubstr(quote(word))));
   }
-  EXPECT_EQ(error_in("1 1:1\n2:1 3:1\n"), "data:2: expected a label, found \"2:1\"");
+  EXPECT_EQ(error_in("1 1:1\n0:2:1 3:1\n"), "data:2: expected a label, found \"0:2:1\"");
 }
 
 TEST(Criteo, HasThirtyNineFeaturesWithEmptyCellsAmongThem) {
   const std::string rows = criteo_row("0", "-1") + criteo_row("1", "");
-  EXPECT_EQ(problem_of(rows).schema.format, Format::criteo);
+  EXPECT_EQ(problem_of(rows).learnt.schema.format, Format::criteo);
   EXPECT_THAT(batch_of(rows).offsets, ElementsAre(0, 39, 78));
   EXPECT_EQ(error_in(rows + criteo_row("1", "x")), "data:3: field 2 is \"x\", not a number");
   EXPECT_EQ(error_in(rows + "1\t2\n"), "data:3: expected 40 fields separated by tabs, found 2");
@@ -294,13 +211,6 @@ TEST(Labels, AClassOfOneRowIsFoundAndAStrayLabelReported) {
   EXPECT_EQ(problem_of(zeros + "1 1:1\n").labels.positive(), "1");
   EXPECT_THAT(error_in(both + "0.5 1:1\n"), HasSubstr("data:101: the label \"0.5\" is neither"));
 }
-
-Problem with_test(const std::string& train, const std::string& test) {
-  return read_problem(
-      {.train = {Source::memory("train", train)}, .test = Source::memory("test", test)});
-}
-
-Batch test_batch(const Problem& problem) { return parse_all(*problem.test, *problem.parser); }
 
 /// A column of 300 integers, each in three rows.
 std::string repeated_integers(const std::string& name) {
@@ -330,7 +240,7 @@ TEST(Csv, ColumnsNamedAsIdsOrByTheUserAreOnlyCategories) {
 TEST(Csv, ARowOfNumbersIsAHeaderOnlyIfTheUserNamesItsLabel) {
   const std::string text = "34,M,Y,5000,0\n49,M,Y,1100,1\n38,M,N,1700,1\n";
   EXPECT_THAT(error_in(text), HasSubstr("data:1: this row holds too many numbers"));
-  EXPECT_EQ(problem_of(text, {.label = "y"}).schema.label, "y");
+  EXPECT_EQ(problem_of(text, {.label = "y"}).learnt.schema.label, "y");
 }
 
 TEST(Csv, AnEmptyRowCountsOnlyInATestFileWithoutLabels) {
@@ -348,21 +258,11 @@ TEST(Csv, AQuoteThatSwallowsRowsGetsANotice) {
   EXPECT_THAT(problem_of(top + "3,\"two\nlines\",0\n").notices, testing::IsEmpty());
 }
 
-TEST(Numbers, MayHaveOneCurrencyOrPercentSign) {
-  for (const char* text : {"-$1,234.5", "$-1234.5", "($1,234.50)", "-1.234,5 \u20ac", "-1234.5%"}) {
-    EXPECT_EQ(parse_cell(text), -1234.5) << text;
-  }
-  for (const char* text : {"$", "%", "%5", "$$5", "$5%", "$x"}) {
-    EXPECT_EQ(parse_cell(text), std::nullopt) << text;
-  }
-  expect_all_read_as("a,b,y\n1.5,2,0\n3,4.5,1\n9,7,1\n",
-                     {"a,b,y\n$1.50,2%,0\n$3,4.5%,1\n$9,7%,1\n"});
-}
-
 TEST(Ratings, InferredWithoutAHeaderGetANotice) {
-  EXPECT_THAT(problem_of("1,2,3\n").notices, ElementsAre(HasSubstr("data has no header")));
-  EXPECT_THAT(problem_of("1,2,3\n", {.format = Format::ratings}).notices, testing::IsEmpty());
-  EXPECT_THAT(problem_of("user,item,rating\n1,2,3\n").notices, testing::IsEmpty());
+  EXPECT_THAT(problem_of("1,2,3\n1,3,4\n").notices, ElementsAre(HasSubstr("data has no header")));
+  EXPECT_THAT(problem_of("1,2,3\n1,3,4\n", {.format = Format::ratings}).notices,
+              testing::IsEmpty());
+  EXPECT_THAT(problem_of("user,item,rating\n1,2,3\n1,3,4\n").notices, testing::IsEmpty());
 }
 
 TEST(Ratings, AFirstRowWithoutItsRatingIsNoHeader) {
@@ -415,7 +315,7 @@ TEST(Labels, ThatCountUpGetANoticeUnlessTheTaskIsGiven) {
 TEST(Files, ThatHoldNoTextAreRefused) {
   EXPECT_EQ(error_in(" \n\n"), "data: has no rows");
   EXPECT_EQ(error_in("a,y\n"), "data: has no rows");
-  EXPECT_THAT(error_in(std::string("\x1f\x8b\x08\0", 4)), HasSubstr("unpack it"));
+  EXPECT_THAT(error_in(std::string("a\0,\0y\0", 6)), HasSubstr("is not UTF-8 text"));
   EXPECT_EQ(
       error_in("1 1:1\n" + std::string(record_bytes_max + 1, '1'), {.format = Format::libsvm}),
       "data:2: the line is over the limit of 16 MiB");

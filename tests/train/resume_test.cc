@@ -1,5 +1,3 @@
-#include "examples/train/fm.h"
-#include "examples/train/plan.h"
 #include "examples/train/trainer.h"
 #include "tests/train/command.h"
 
@@ -10,43 +8,29 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::Not;
 
-Words operator+(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
-/// Fails in place of one step.
-class Failing final : public Model {
- public:
-  Failing(Model& model, std::int64_t steps) : model_(model), steps_left_(steps) {}
-
-  void fetch(const Batch& batch) override { model_.fetch(batch); }
-  std::span<const float> forward(const Batch& batch) override { return model_.forward(batch); }
-  void backward(const Batch& batch) override {
-    if (steps_left_-- == 0) throw std::out_of_range("stopped");
-    model_.backward(batch);
-  }
-
- private:
-  Model& model_;
-  std::int64_t steps_left_;
-};
-
 class Resume : public Command {
  protected:
-  /// Leaves the checkpoints of a job that made `steps` steps and saved every 7.
+  /// Leaves the checkpoints of a `quick` job that saved every 7 steps, and failed once it had made
+  /// more than `steps`.
   void stop_after(std::int64_t steps, const std::string& path) const {
     Worker worker = local({.threads = 1});
-    const Options options{.train = {train_path}, .labels = {.positive = "sí"}, .batch = 100};
-    const auto [problem, job] = make_plan(options, std::nullopt);
-    Fm fm(worker, problem, job.settings);
-    Failing model(fm, steps);
-    Checkpoints checkpoints(worker, path, 7);
-    EXPECT_THROW(fit(worker, model, problem, job, &checkpoints), std::out_of_range);
+    const Options options{.train = {train_path},
+                          .labels = {.positive = "sí"},
+                          .dim = 8,
+                          .batch = 1000,
+                          .lr = 0.2,
+                          .l2 = 0,
+                          .window_mib = window_mib,
+                          .checkpoint = path,
+                          .checkpoint_steps = 7};
+    const auto fail = [&] {
+      if (worker.steps() > steps) throw std::out_of_range("stopped");
+    };
+    EXPECT_THROW(run_job(worker, options, fail), std::out_of_range);
   }
 
   static std::int64_t epoch_steps(const Json& report) {
-    return (report["rows"]["train"].get<std::int64_t>() + 99) / 100;
+    return (report["rows"]["train"].get<std::int64_t>() + 999) / 1000;
   }
 
   void expect_refused(const Words& words, const std::string& message) const {
@@ -55,6 +39,7 @@ class Resume : public Command {
     EXPECT_THAT(outcome.err, HasSubstr(message));
   }
 
+  std::int64_t window_mib = 64;
   std::string saved = folder.path("saved");
   Words resume = {"--checkpoint", saved, "--resume"};
   Words score = resume + Words{"--test", test_path, "--predictions", folder.path("scored")};
@@ -69,12 +54,14 @@ TEST_F(Resume, RefusesAFolderThatItCouldNotGoOnSavingTo) {
 }
 
 TEST_F(Resume, KeepsItsPlaceAndItsCountOfEpochsWithoutAGain) {
-  const Json expected = train_to_json(0, with_files({"--batch", "100"}));
+  folder.write("train.csv", table(large_rows, 1));
+  window_mib = 2;
+  const Json expected = train_to_json(0, with_files(quick + Words{"--window", "2"}));
   const std::string bytes = folder.read("out");
   const std::int64_t best = expected["best_epoch"];
   const std::int64_t epoch = epoch_steps(expected);
-  ASSERT_GT(std::ssize(expected["epochs"]), best + 5);
-  for (const std::int64_t steps : {std::int64_t{0}, epoch - 1, 2 * epoch, (best + 5) * epoch + 9}) {
+  ASSERT_GT(std::ssize(expected["epochs"]), best + 2);
+  for (const std::int64_t steps : {std::int64_t{0}, epoch - 2, 2 * epoch, (best + 2) * epoch + 9}) {
     fs::remove_all(saved);
     stop_after(steps, saved);
     const Json report = train_to_json(0, with_files(resume));
@@ -87,10 +74,12 @@ TEST_F(Resume, KeepsItsPlaceAndItsCountOfEpochsWithoutAGain) {
 }
 
 TEST_F(Resume, GoesOnFromTheBestEpochIfOnlyThatWasSaved) {
-  const Json expected = train_to_json(0, with_files({"--batch", "100"}));
+  folder.write("train.csv", table(large_rows, 1));
+  const Json expected = train_to_json(0, with_files(quick));
   const std::string bytes = folder.read("out");
   const std::int64_t best = expected["best_epoch"];
-  stop_after(best * epoch_steps(expected) - 1, saved);
+  ASSERT_GT(best, 1);
+  stop_after(best * epoch_steps(expected) - 2, saved);
   stop_after(best * epoch_steps(expected), folder.path("later"));
   fs::remove_all(saved + "/best");
   expect_refused(with_files(resume), "/best is missing");
@@ -117,6 +106,9 @@ TEST_F(Resume, AFinishedModelOfAnyFormatScoresWithoutItsTrainingFiles) {
                          "--model",       "deepfm",
                          "--test",        folder.write("test.csv", text),
                          "--epochs",      "3",
+                         "--dim",         "4",
+                         "--lr",          "0.1",
+                         "--l2",          "0.01",
                          "--predictions", folder.path("out")};
     const Json expected = train_to_json(0, words);
     const std::string bytes = folder.read("out");
@@ -132,8 +124,9 @@ TEST_F(Resume, AFinishedModelOfAnyFormatScoresWithoutItsTrainingFiles) {
 }
 
 TEST_F(Resume, AFinishedCheckpointIsTheBestEpochAndNotTheLast) {
-  const std::string bytes = predictions(0, {"--batch", "100"});
-  const Json report = train_to_json(0, with_files({"--batch", "100", "--checkpoint", saved}));
+  folder.write("train.csv", table(large_rows, 1));
+  const std::string bytes = predictions(0, quick);
+  const Json report = train_to_json(0, with_files(quick + Words{"--checkpoint", saved}));
   ASSERT_LT(report["best_epoch"], report["epochs"].size());
   EXPECT_EQ(local().load(saved).step, report["best_epoch"].get<int>() * epoch_steps(report));
   EXPECT_THAT(train(0, score).err, Not(HasSubstr("epoch 1")));
@@ -141,8 +134,10 @@ TEST_F(Resume, AFinishedCheckpointIsTheBestEpochAndNotTheLast) {
 }
 
 TEST_F(Resume, RefusesWhatWouldSpoilACheckpointAndKeepsIt) {
-  expect_refused(score, "holds no checkpoint, and there is no --train");
-  stop_after(30, saved);
+  for (const Words& words : {score, resume})
+    expect_refused(words, "holds no checkpoint, and there is no --train");
+  EXPECT_FALSE(fs::exists(saved));
+  stop_after(2, saved);
   expect_refused(with_files({"--checkpoint", saved}), "give --resume");
   expect_refused(with_files(resume + Words{"--dim", "4"}), R"(with --dim "8", not with "4")");
   expect_refused(with_files(resume + Words{"--ignore", "noise"}), "was made without --ignore");
@@ -152,7 +147,7 @@ TEST_F(Resume, RefusesWhatWouldSpoilACheckpointAndKeepsIt) {
   changed[changed.rfind(",n") + 1] = 'm';
   expect_refused(resume + Words{"--train", folder.write("changed.csv", changed)},
                  "is not that of the checkpoint");
-  EXPECT_EQ(predictions(0, resume + Words{"--dim", "8"}), predictions(0, {"--batch", "100"}));
+  EXPECT_EQ(predictions(0, resume + Words{"--dim", "8"}), predictions(0, quick));
 }
 
 TEST_F(Resume, KeepsHowRowsAreStoredAndLetsTheWireChange) {
@@ -173,7 +168,7 @@ TEST_F(Resume, KeepsHowRowsAreStoredAndLetsTheWireChange) {
 TEST_F(Resume, RefusesTheStateOfAnotherProgramOrALaterVersion) {
   for (const auto& [metadata, message] : std::map<std::string, std::string>{
            {"epoch 3", "was not made by gradsum-train"},
-           {R"({"program": "gradsum-train", "version": 3})", "has version 3"},
+           {R"({"program": "gradsum-train", "version": 4})", "has version 4"},
            {R"({"program": "gradsum-train", "version": 1})", "is damaged"}}) {
     local().save(saved, {.metadata = metadata});
     expect_refused(score, message);
@@ -216,11 +211,12 @@ class Killed : public Resume {
  protected:
   /// For each variant, two workers are killed beside one server and resumed beside none or two.
   void expect_same_bytes(const Words& model, const std::vector<Words>& variants) {
-    const Words words = with_files(model + Words{"--epochs", "5", "--batch", "64", "--lr", "0.5"});
+    const Words words = with_files(
+        model + Words{"--epochs", "5", "--batch", "64", "--lr", "0.05", "--dim", "8", "--l2", "0"});
     const Json report = train_to_json(2, words);
     const std::string expected = folder.read("out");
     double seconds = 0;
-    for (const Json& epoch : report["epochs"]) seconds += epoch["seconds"].get<double>();
+    for (const Json& epoch : report["refit"]) seconds += epoch["seconds"].get<double>();
 
     for (const Words& variant : variants) {
       const Words saving = words + variant + resume + Words{"--checkpoint-steps", "20"};
@@ -237,7 +233,7 @@ class Killed : public Resume {
     for (int attempt = 0; attempt < 8; ++attempt, delay_s /= 4) {
       fs::remove_all(saved);
       fs::remove(folder.path("out"));
-      const Words killer = {GRADSUM_TRAIN_TESTS "/kill_later.sh", saved + "/best",
+      const Words killer = {GRADSUM_TRAIN_TESTS "/kill_later.sh", saved + "/checkpoint-000001",
                             fmt::format("{:.4f}", delay_s), GRADSUM_TRAIN};
       const test::Outcome outcome = test::run_mpi(3, killer + words);
       const std::optional<Checkpoint> left = local().find_checkpoint(saved);
@@ -261,8 +257,8 @@ TEST_F(Killed, DeepFmResumesOnOtherServersToTheSameBytes) {
 }
 
 TEST_F(Resume, OtherWorkersChangeOnlyTheRounding) {
-  const std::vector<float> expected = numbers(predictions(0, {"--batch", "100"}));
-  stop_after(30, saved);
+  const std::vector<float> expected = numbers(predictions(0, quick));
+  stop_after(2, saved);
   EXPECT_THAT(numbers(predictions(2, resume + Words{"--dense", "allreduce"})),
               testing::Pointwise(testing::FloatNear(1e-4F), expected));
 }

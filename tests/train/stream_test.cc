@@ -4,21 +4,22 @@
 #include <algorithm>
 #include <numeric>
 
+#include "examples/train/data/feeder.h"
 #include "tests/train/support.h"
 
 namespace gradsum::train {
 namespace {
 
-constexpr int rows = 30'000;
-constexpr std::int64_t small_window = 400 << 10;
+constexpr int rows = 200'000;
+constexpr std::int64_t small_window = 5 << 20;
 constexpr std::int64_t large_window = 64 << 20;
 
 /// Two files in which a row's rating is its number.
 Problem numbered_rows() {
   std::vector<std::string> texts(2);
   for (int row = 0; row < rows; ++row)
-    texts[row < rows / 3 ? 0 : 1] += fmt::format("user,item,{}\n", row);
-  return read_problem({.train = {Source::memory("a", texts[0]), Source::memory("b", texts[1])}});
+    texts[row < rows / 3 ? 0 : 1] += fmt::format("some user,some item,{}\n", row);
+  return read_alone({.train = {Source::memory("a", texts[0]), Source::memory("b", texts[1])}});
 }
 
 class Streams : public testing::TestWithParam<std::int64_t> {
@@ -34,11 +35,12 @@ class Streams : public testing::TestWithParam<std::int64_t> {
     std::vector<double> numbers(static_cast<std::size_t>(workers.front().rows()), -1);
     for (Stream& worker : workers) {
       worker.start(seed);
-      Batch batch;
+      // Each worker has another number of threads.
+      Feeder feeder(worker, 997, 1 + static_cast<int>(&worker - workers.data()));
       auto out = numbers.begin();
-      for (Share share; (share = worker.next(997, batch)).rows > 0; out += share.rows) {
-        EXPECT_LE(batch.size(), 997 / workers.size() + 1);
-        std::copy(batch.labels.begin(), batch.labels.end(), out + share.first);
+      for (Batch batch; feeder.next(batch); out += batch.job_rows) {
+        for (std::size_t i = 0; i < batch.size(); ++i)
+          EXPECT_EQ(std::exchange(out[batch.places[i]], batch.labels[i]), -1);
       }
     }
     return numbers;
@@ -53,6 +55,8 @@ class Streams : public testing::TestWithParam<std::int64_t> {
     std::iota(numbers.begin(), numbers.end(), 0);
     return numbers;
   }
+
+  const std::vector<Dataset::Chunk>& chunks() const { return problem_.train->chunks(); }
 
  private:
   Problem problem_ = numbered_rows();
@@ -77,8 +81,41 @@ TEST_P(Streams, OrderDoesNotDependOnEarlierPasses) {
 }
 
 TEST_P(Streams, BatchesDoNotDependOnTheWorkerCount) {
-  std::vector<Stream> workers = {stream({}, 0, 3), stream({}, 1, 3), stream({}, 2, 3)};
-  EXPECT_EQ(pass(workers, 5), pass(stream(), 5));
+  const std::vector<double> expected = pass(stream(), 5);
+  for (const int count : {2, 5, 6}) {
+    std::vector<Stream> workers;
+    workers.reserve(count);
+    for (int rank = 0; rank < count; ++rank) workers.push_back(stream({}, rank, count));
+    EXPECT_EQ(pass(workers, 5), expected) << count;
+  }
+}
+
+TEST_P(Streams, GiveTwoWorkersEvenSharesOfTheirOwnChunks) {
+  std::vector<int> owners(chunks().size(), -1);
+  for (const int rank : {0, 1}) {
+    Stream own = stream({}, rank, 2);
+    own.start(3);
+    Batch batch;
+    for (int step = 0; step < 50; ++step) {
+      own.next(1000).parse(batch);
+      EXPECT_NEAR(batch.size(), 500, 70);
+      for (const double row : batch.labels) {
+        const auto chunk = std::ranges::upper_bound(chunks(), row, {}, &Dataset::Chunk::first_row) -
+                           chunks().begin() - 1;
+        ASSERT_NE(std::exchange(owners[chunk], rank), 1 - rank);
+      }
+    }
+  }
+}
+
+TEST_P(Streams, GoOnFromAnyRow) {
+  const std::vector<double> expected = pass(stream(), 4);
+  Stream resumed = stream();
+  resumed.start(4);
+  resumed.skip(rows - 1500);
+  Batch batch;
+  resumed.next(2000).parse(batch);
+  EXPECT_EQ(batch.labels, std::vector(expected.end() - 1500, expected.end()));
 }
 
 TEST_P(Streams, TrainingAndValidationRowsMakeUpTheWhole) {

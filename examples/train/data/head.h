@@ -15,6 +15,8 @@ struct Head {
     std::vector<std::string> cells;
     Position begin;
     Position end;
+    /// Whether its separators are followed by spaces, as in prose.
+    bool spaced = false;
   };
 
   Syntax syntax;

@@ -72,7 +72,7 @@ class LibsvmParser final : public Parser {
     if (row.layout->label_cell) {
       const Target target = target_of(row, Format::libsvm, splitter);
       label = labels_.parse(target.label, row);
-      if (target.weight) weight = labels_.weight(*target.weight, row);
+      weight = labels_.weight(target.weight.value_or("1"), row);
     }
     visit_features(row, [&](const FeatureName& name, float value) {
       batch.add_feature(name.field, name.id, value);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "examples/train/data/codes.h"
 #include "examples/train/data/notation.h"
 #include "examples/train/data/random.h"
 
@@ -86,7 +87,8 @@ void add_second_class(Worker& worker, const Dataset& dataset, Format format, Row
   if (others.size() > 0) sample.add(others[0]);
 }
 
-Problem assemble(Learnt learnt, std::unique_ptr<Dataset> train, std::vector<std::string> notices) {
+Problem assemble(Learnt learnt, std::shared_ptr<const Dataset> train,
+                 std::vector<std::string> notices) {
   const Labels labels(learnt.labels);
   auto parser = learnt.schema.format == Format::libsvm
                     ? make_libsvm_parser(labels, learnt.encoding)
@@ -192,6 +194,22 @@ Problem reread_problem(Worker& worker, const Inputs& inputs, Learnt learnt, bool
     compare_spelling(learnt.schema, learnt.encoding, sample, notices);
   }
   return assemble(std::move(learnt), std::move(train), std::move(notices));
+}
+
+std::optional<Problem> with_codes(Worker& worker, const Problem& problem) {
+  if (std::ranges::none_of(problem.learnt.encoding.columns, &Column::linear)) return std::nullopt;
+  const RowStore sample = sample_rows(worker, *problem.train);
+  const std::vector<std::string> codes = possible_codes(problem, sample);
+  if (codes.empty()) return std::nullopt;
+  Learnt learnt = problem.learnt;
+  learnt.schema.categorical.insert(learnt.schema.categorical.end(), codes.begin(), codes.end());
+  std::vector<std::string> known_notices;
+  learnt.encoding = learn_columns(learnt.schema, sample, problem.train->rows(), known_notices);
+  Problem coded = assemble(std::move(learnt), problem.train, problem.notices);
+  coded.learnt.features = mean_features(*coded.parser, sample);
+  coded.test = problem.test;
+  coded.test_has_labels = problem.test_has_labels;
+  return coded;
 }
 
 void add_test_files(Worker& worker, const std::vector<Source>& sources, bool placeholders,

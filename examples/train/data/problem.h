@@ -36,9 +36,9 @@ struct Problem {
   Labels labels;
   std::unique_ptr<Parser> parser;
   /// Null where a finished model only scores.
-  std::unique_ptr<Dataset> train;
+  std::shared_ptr<const Dataset> train;
   /// Null without a test file.
-  std::unique_ptr<Dataset> test{};
+  std::shared_ptr<const Dataset> test{};
   /// Whether the test rows can judge a model. Interactions always can.
   bool test_has_labels = false;
   /// Choices that the user may not expect.
@@ -53,6 +53,9 @@ Problem read_problem(Worker& worker, const Inputs& inputs, const LayoutOptions& 
 /// Reads them as an earlier job did. There need be none. Where they are `new_rows` for that job's
 /// model, its predictions may come to reach their labels.
 Problem reread_problem(Worker& worker, const Inputs& inputs, Learnt learnt, bool new_rows = false);
+/// The same data with the columns that may be codes read as categories, which it adds to the end of
+/// the schema's. Absent if there are none.
+std::optional<Problem> with_codes(Worker& worker, const Problem& problem);
 /// With `placeholders`, a file most of whose labels the task does not have is one without labels.
 void add_test_files(Worker& worker, const std::vector<Source>& sources, bool placeholders,
                     Problem& problem);

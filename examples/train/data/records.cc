@@ -30,7 +30,9 @@ std::optional<Record> RecordReader::next() {
   while (position_.offset < stop_) {
     std::size_t size = find_line_end(0);
     std::int64_t lines = 1;
-    for (bool open = has_quotes_ && splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator); open;) {
+    for (bool open =
+             has_quotes_ && splitter_.ends_in_quotes(unread().substr(0, size), syntax_.separator);
+         open;) {
       if (position_.offset + static_cast<std::int64_t>(size) + 1 >= source_.size()) {
         source_.fail(position_.line, "a quote is never closed");
       }

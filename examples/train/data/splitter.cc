@@ -20,7 +20,9 @@ bool uses_quotes(std::string_view text, std::string_view separator) {
 /// Whether it has no quote, and nothing that a cell could be trimmed of. Compilers vectorise this.
 bool is_bare(std::string_view record, char separator) {
   std::uint8_t odd = 0;
-  for (const char c : record) odd |= static_cast<std::uint8_t>(static_cast<signed char>(c) <= '"') & static_cast<std::uint8_t>(c != separator);
+  for (const char c : record)
+    odd |= static_cast<std::uint8_t>(static_cast<signed char>(c) <= '"') &
+           static_cast<std::uint8_t>(c != separator);
   return odd == 0;
 }
 

@@ -21,7 +21,8 @@ struct Part {
 
   bool has(std::int64_t row) const {
     if (held_out_share == 0) return !held_out;
-    const double place = to_unit(hash_number(seed, static_cast<std::uint64_t>(row))) - fold * held_out_share;
+    const double place =
+        to_unit(hash_number(seed, static_cast<std::uint64_t>(row))) - fold * held_out_share;
     return (place >= 0 && place < held_out_share) == held_out;
   }
 };

@@ -80,10 +80,15 @@ bool is_text_row(const Head::Row& row, const Head& head, const std::vector<bool>
          (!has_number && !lacks_number && std::ranges::count(numeric, true) > 0);
 }
 
-bool is_sentence(const Head::Row& row) {
-  const std::size_t words = count_words(fmt::to_string(fmt::join(row.cells, " ")));
-  const std::string& last = row.cells[std::max<std::size_t>(filled_cells(row), 1) - 1];
-  return words > 2 * row.cells.size() + 1 || last.ends_with('.') || last.ends_with(':');
+/// Whether a row that has as many cells as a header would is prose instead.
+bool is_sentence(const Head::Row& row, const Head& head) {
+  if (index_of(names_of(row), "rating")) return false;
+  const std::string text(trim(fmt::to_string(fmt::join(row.cells, " "))));
+  if (count_words(text) > 2 * row.cells.size() + 1 || text.ends_with('.') || text.ends_with(':')) return true;
+  // A header's names start alike, and a sentence's clauses do not.
+  const auto capital = [](const std::string& cell) { return !cell.empty() && cell[0] >= 'A' && cell[0] <= 'Z'; };
+  const bool spaced = head.syntax.separator == " " || (row.spaced && !head.rows.back().spaced);
+  return spaced && capital(row.cells.front()) && !std::ranges::all_of(row.cells, capital);
 }
 
 std::optional<TableTop> top_of(const Head& head, std::size_t cells_min) {
@@ -107,7 +112,7 @@ std::optional<TableTop> top_of(const Head& head, std::size_t cells_min) {
   top.rows_above = static_cast<std::size_t>(first - head.rows.begin());
   if (top.rows_above > 0) {
     const Head::Row& last = first[-1];
-    if (filled_cells(last) >= cells_min && last.cells.size() <= top.cells + 1 && !is_sentence(last))
+    if (filled_cells(last) >= cells_min && last.cells.size() <= top.cells + 1 && !is_sentence(last, head))
       top.names = names_of(last);
   }
   return top;

@@ -29,6 +29,15 @@ bool is_missing(std::string_view text) {
          });
 }
 
+std::string for_shell(std::string_view text) {
+  const bool plain =
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_./-") == std::string_view::npos;
+  if (plain && !text.empty()) return std::string(text);
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
 std::string quote(std::string_view text) {
   constexpr std::size_t shown_bytes_max = 80;
   std::string shown(text.substr(0, shown_bytes_max));

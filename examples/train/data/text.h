@@ -43,6 +43,9 @@ bool equal_ignoring_case(std::string_view a, std::string_view b);
 /// Whether `text` is empty, or a usual marker such as "?" or "NA".
 bool is_missing(std::string_view text);
 
+/// `text` as one word of a shell command.
+std::string for_shell(std::string_view text);
+
 /// `text` for a message: in quotes, shortened, and without control characters.
 std::string quote(std::string_view text);
 

@@ -8,6 +8,8 @@
 #include <array>
 #include <functional>
 
+#include "examples/train/data/text.h"
+
 namespace gradsum::train {
 namespace {
 
@@ -52,12 +54,6 @@ void unpack_zstd(const Source& source, const Sink& write) {
     }
   }
   if (wanted != 0) source.fail("is damaged or cut short: unexpected end of file");
-}
-
-std::string for_shell(std::string_view word) {
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
 }
 
 void refuse_other_kinds(const Source& source, std::string_view top) {

@@ -20,12 +20,15 @@ using Floats = float __attribute__((vector_size(16)));
 using Words = std::uint32_t __attribute__((vector_size(16)));
 using Integers = std::int32_t __attribute__((vector_size(16)));
 
-Floats to_floats(Words numbers) { return __builtin_convertvector(std::bit_cast<Integers>(numbers), Floats); }
+Floats to_floats(Words numbers) {
+  return __builtin_convertvector(std::bit_cast<Integers>(numbers), Floats);
+}
 
 /// ln x = e ln 2 + 2 atanh((m - 1) / (m + 1)), where x = m 2^e and m is within a factor √2 of 1.
 Floats logarithm(Floats x) {
   const auto bits = std::bit_cast<Words>(x);
-  const auto exponent = std::bit_cast<Words>(std::bit_cast<Integers>(bits - bits_of(0.70710677F)) >> 23);
+  const auto exponent =
+      std::bit_cast<Words>(std::bit_cast<Integers>(bits - bits_of(0.70710677F)) >> 23);
   const auto m = std::bit_cast<Floats>(bits - (exponent << 23));
   const Floats s = (m - 1) / (m + 1);
   const Floats q = s * s;
