@@ -29,6 +29,7 @@ TEST(RatingsColumns, AreFoundByNameInTrainingAndTestFiles) {
       "userId,timestamp,movieId,source,rating\n1,99,7,web,4.5\n2,99,8,app,3\n",
       "ISBN;User-ID;Book-Rating\n7;1;4,5\n8;2;3\n",
       "user_name,user_id,item_id,rating\nann,1,7,4.5\nbob,2,8,3\n",
+      "rating,userId,movieId\nstars,id,id\n4.5,1,7\n3,2,8\n",
       "date,who,what,rating\n2024-01-02,1,7,4.5\n2024-01-02,2,8,3\n"};
   expect_all_read_as(named_ratings, variants);
   for (const std::string& variant : variants) {
@@ -64,7 +65,8 @@ TEST(RatingsColumns, StartBelowProseAndSayWhere) {
                             "Collected in spring, by the team, for research.\n",
                             "Exported on March 3, 2024\nEach row has a user, a movie and 1 to 5 "
                             "stars\nPlease cite us\n\n",
-                            "My ratings\n", "Ratings of movies\n", "Movie ratings, collected online, by us\n", "README\n"}) {
+                            "My ratings\n", "Ratings of movies\n",
+                            "Movie ratings, collected online, by us\n", "README\n"}) {
     for (const char* rows : {"1,7,4.5\n2,8,3\n", "1 7 4.5\n2 8 3\n", "1::7::4.5\n2::8::3\n",
                              "1\t7\t4.5\t99\n2\t8\t3\t99\n"}) {
       expect_all_read_as(named_ratings, {std::string(prose) + rows});
@@ -84,8 +86,8 @@ TEST(RatingsColumns, WithOneRatingOrNonePointToRanking) {
 TEST(Interactions, AreTheUserAndTheItemOfEveryRow) {
   expect_all_read_as(
       "ann,1984\nbob,up\nann,up\n",
-      {"user,item\nann,1984\nbob,up\nann,up\n", "Product;Customer\n1984;ann\nup;bob\nup;ann\n",
-       "ann\t1984\t5\nbob\tup\t1\nann\tup\t2\n",
+      {"user,item\nann,1984\nbob,up\nann,up\n", "Views,\nitem,user\n1984,ann\nup,bob\nup,ann\n",
+       "Product;Customer\n1984;ann\nup;bob\nup;ann\n", "ann\t1984\t5\nbob\tup\t1\nann\tup\t2\n",
        "time,visitorid,event,itemid\n9,ann,view,1984\n9,bob,buy,up\n9,ann,view,up\n"},
       ranking);
   EXPECT_EQ(batch_of("user_a,item_a\nuser_b,item_b\nuser_a,item_b\n", {}, ranking).size(), 3);
@@ -114,6 +116,12 @@ TEST(NumberedColumns, ReadALabelAndNumbersAsIfTheHeaderCounted) {
     expect_same(batch_of(rows, {.label = "1"}), batch_of(rows));
     EXPECT_THAT(problem_of(rows).notices, Contains(HasSubstr("data has no header")));
   }
+}
+
+TEST(NumberedColumns, ReadTheSameHoweverTheyWereSaved) {
+  expect_all_read_as(
+      "1\t-0.5\t-2.5\n0\t1.5\t3\n1\t2.5\t-1\n",
+      {"1;-0,5;-2,5;\n0;1,5;3;\n1;2,5;-1;\n", "1 \u22120.5 \u22122.5\n0 1.5 3\n1 2.5 \u22121\n"});
 }
 
 TEST(NumberedColumns, NeedTheLabelsNumberWhereItIsNotPlainlyTheFirst) {

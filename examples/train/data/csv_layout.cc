@@ -53,7 +53,7 @@ Names number_columns(const Source& source, const std::vector<Head>& heads,
                 "this row numbers the columns; give --label one of its numbers");
   }
   if (unnamed && (label.empty() ? is_label_and_numbers(*top) : parse_digits(label) >= 0)) {
-    return numbered_names(top->cells);
+    return numbered_names(top->cells - (top->ends_empty() ? 1 : 0));
   }
   const Head& head = heads.front();
   source.fail(fmt::format(
@@ -70,6 +70,12 @@ Layout numbered_layout(const Source& source, const std::vector<Head>& heads, con
   if (!top)
     source.fail(fmt::format("lacks the {} columns of the first training file", names.size()));
   if (for_test && top->cells + 1 == names.size()) std::erase(names, schema.label);
+  if (for_test && top->cells == schema.numbered_cells && top->ends_empty() &&
+      schema.label != names.back()) {
+    source.fail(
+        "its last column is empty, so it is not clear whether it has the label's; remove a "
+        "trailing separator, or add labels");
+  }
   Layout layout = top->layout(source, false);
   place_by_name(names, schema, layout);
   return layout;
@@ -79,14 +85,14 @@ Layout numbered_layout(const Source& source, const std::vector<Head>& heads, con
 
 bool is_label_and_numbers(const TableTop& top) {
   if (!top.names.empty() || top.numbers(0).empty()) return false;
-  for (const Head::Row& row : top.data()) {
-    const auto is_text = [](const std::string& cell) {
-      return !is_missing(cell) && !parse_cell(cell);
+  for (std::size_t i = 1; i < top.cells; ++i) {
+    const auto has_value = [&](const Head::Row& row) {
+      return i < row.cells.size() && !is_missing(row.cells[i]);
     };
-    if (std::ranges::any_of(row.cells, is_text)) return false;
+    if (top.numbers(i).empty() && std::ranges::any_of(top.data(), has_value)) return false;
   }
   const std::vector<double> first = top.numbers(0);
-  const std::vector<double> last = top.numbers(top.cells - 1);
+  const std::vector<double> last = top.numbers(top.cells - (top.ends_empty() ? 2 : 1));
   const std::set classes(first.begin(), first.end());
   const bool binary = classes.size() <= 2 && std::ranges::all_of(classes, [](double x) {
                         return x == 0 || std::abs(x) == 1;

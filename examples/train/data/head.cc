@@ -20,8 +20,10 @@ void read_rows(const Source& source, Position begin, Head& head) {
     if (!record) return;
     const Cells cells = splitter.split(record->text, head.syntax.separator);
     head.rows.push_back(
-        {.cells = {cells.begin(), cells.end()}, .begin = before, .end = reader.position(),
- .spaced = record->text.find(head.syntax.separator + " ") != std::string_view::npos});
+        {.cells = {cells.begin(), cells.end()},
+         .begin = before,
+         .end = reader.position(),
+         .spaced = record->text.find(head.syntax.separator + " ") != std::string_view::npos});
     bytes += static_cast<std::int64_t>(record->text.size());
   }
 }

@@ -143,7 +143,8 @@ Task infer_task(const std::vector<Class>& classes, const RowStore& sample, const
 
 /// Whether the rarer of two classes is the positive one.
 bool rarer_is_positive(const Class& commoner, const Class& rarer) {
-  if (commoner.number && rarer.number) return std::tie(rarer.number, rarer.text) > std::tie(commoner.number, commoner.text);
+  if (commoner.number && rarer.number)
+    return std::tie(rarer.number, rarer.text) > std::tie(commoner.number, commoner.text);
   constexpr std::array<std::string_view, 7> words = {"yes", "y",        "true", "t",
                                                      "pos", "positive", "+"};
   const std::string name = class_name(commoner.text, commoner.first);

@@ -52,6 +52,7 @@ Format infer_format(const Source& source, const std::vector<Head>& heads,
   if (wide && is_criteo(*wide)) return Format::criteo;
   if (top && is_label_and_numbers(*top)) return Format::csv;
   if (wide && is_ratings(*wide)) return Format::ratings;
+  if (heads.front().rows.size() == 1) source.fail("has no rows below its first line");
   source.fail(
       "its format is not obvious; give --label the name or number of the column to predict, or "
       "give --format, or for "

@@ -99,21 +99,23 @@ TableTop ratings_top(const Source& source, const std::vector<Head>& heads, const
     top = pairs;
   if (!top) source.fail("expected a user and an item in each row; check --separator");
   // Where ids are text and nothing follows them, only its names tell a header from a row.
-  if (top->names.empty() && !top->data().empty()) {
-    TableTop named = *top;
-    named.promote_header();
-    const auto is_name = [&](const std::string& name) {
-      return (names_user(name) || names_item(name) || index_of(schema.features, name)) &&
-             !name.empty() && std::ranges::none_of(name, is_digit);
-    };
-    const auto like_below = [&](const Head::Row& row) {
-      return std::ranges::count_if(row.cells, [&](const std::string& cell) {
-               return is_name(lower_case(cell));
-             }) >= 2;
-    };
-    if (std::ranges::count_if(named.names, is_name) >= 2 &&
-        std::ranges::none_of(named.data(), like_below))
-      top = named;
+  const auto is_name = [&](const std::string& cell) {
+    const std::string name = lower_case(cell);
+    return (names_user(name) || names_item(name) || index_of(schema.features, name)) &&
+           !name.empty() && std::ranges::none_of(name, is_digit);
+  };
+  const auto has_names = [&](const Head::Row& row) {
+    return std::ranges::count_if(row.cells, is_name) >= 2;
+  };
+  const std::span rows = top->data();
+  const auto header = std::ranges::find_if(rows, has_names);
+  const auto is_title = [](const Head::Row& row) {
+    return row.cells.size() < 2 || row.cells[1].empty();
+  };
+  if (top->names.empty() && std::ranges::count_if(rows, has_names) == 1 &&
+      std::all_of(rows.begin(), header, is_title)) {
+    top->rows_above += static_cast<std::size_t>(header - rows.begin());
+    top->promote_header();
   }
   return *top;
 }

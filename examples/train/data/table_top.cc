@@ -56,7 +56,7 @@ bool starts_comment(std::string_view cell) {
 std::size_t count_words(std::string_view text) {
   std::size_t count = 0;
   for (auto word = take_word(text); !word.empty(); word = take_word(text))
-    count += starts_with_letter(word);
+    count += starts_with_letter(word) && !parse_cell(word);
   return count;
 }
 
@@ -72,7 +72,7 @@ bool is_text_row(const Head::Row& row, const Head& head, const std::vector<bool>
   std::size_t misplaced_words = 0;
   bool lacks_number = false;
   for (std::size_t i = 0; i < std::min(cells.size(), numeric.size()); ++i) {
-    misplaced_words += numeric[i] && starts_with_letter(cells[i]);
+    misplaced_words += numeric[i] && starts_with_letter(cells[i]) && !is_number(cells[i]);
     lacks_number = lacks_number || (numeric[i] && i >= 2 && is_missing(cells[i]) &&
                                     !cells[0].empty() && !cells[1].empty());
   }
@@ -84,9 +84,12 @@ bool is_text_row(const Head::Row& row, const Head& head, const std::vector<bool>
 bool is_sentence(const Head::Row& row, const Head& head) {
   if (index_of(names_of(row), "rating")) return false;
   const std::string text(trim(fmt::to_string(fmt::join(row.cells, " "))));
-  if (count_words(text) > 2 * row.cells.size() + 1 || text.ends_with('.') || text.ends_with(':')) return true;
+  if (count_words(text) > 2 * row.cells.size() + 1 || text.ends_with('.') || text.ends_with(':'))
+    return true;
   // A header's names start alike, and a sentence's clauses do not.
-  const auto capital = [](const std::string& cell) { return !cell.empty() && cell[0] >= 'A' && cell[0] <= 'Z'; };
+  const auto capital = [](const std::string& cell) {
+    return !cell.empty() && cell[0] >= 'A' && cell[0] <= 'Z';
+  };
   const bool spaced = head.syntax.separator == " " || (row.spaced && !head.rows.back().spaced);
   return spaced && capital(row.cells.front()) && !std::ranges::all_of(row.cells, capital);
 }
@@ -110,10 +113,14 @@ std::optional<TableTop> top_of(const Head& head, std::size_t cells_min) {
   const auto first = std::ranges::find_if_not(
       head.rows, [&](const Head::Row& row) { return is_text_row(row, head, numeric); });
   top.rows_above = static_cast<std::size_t>(first - head.rows.begin());
-  if (top.rows_above > 0) {
-    const Head::Row& last = first[-1];
-    if (filled_cells(last) >= cells_min && last.cells.size() <= top.cells + 1 && !is_sentence(last, head))
-      top.names = names_of(last);
+  // A row of units may stand between the header and the data.
+  for (std::size_t i = 0; i < top.rows_above; ++i) {
+    const Head::Row& row = head.rows[i];
+    if (filled_cells(row) < cells_min || row.cells.size() > top.cells + 1 || is_sentence(row, head))
+      continue;
+    if (index_of(names_of(row), "rating") ||
+        (i + 1 == top.rows_above && !index_of(top.names, "rating")))
+      top.names = names_of(row);
   }
   return top;
 }
@@ -177,6 +184,10 @@ bool TableTop::has_fractions(std::size_t column) const {
     const double number = parse_cell(row.cells[column]).value_or(0);
     return number != std::floor(number);
   });
+}
+
+bool TableTop::ends_empty() const {
+  return std::ranges::all_of(data(), [](const Head::Row& row) { return row.cells.back().empty(); });
 }
 
 void TableTop::promote_header() { names = names_of(head->rows.at(rows_above++)); }

@@ -39,7 +39,7 @@ struct TableTop {
   std::size_t cells = 0;
   /// The number of titles, lines of prose and header rows.
   std::size_t rows_above = 0;
-  /// Empty unless the last of those is a header.
+  /// Empty unless one of those is a header.
   Names names{};
 
   /// Never empty, unless the file has a header and nothing else.
@@ -47,6 +47,9 @@ struct TableTop {
   /// The numbers in a column of the data, if most of its values are numbers.
   std::vector<double> numbers(std::size_t column) const;
   bool has_fractions(std::size_t column) const;
+
+  /// Whether every row of the data ends in an empty cell, as after a trailing separator.
+  bool ends_empty() const;
 
   /// Takes the first row of the data for the header.
   void promote_header();
