@@ -21,7 +21,8 @@ def columns(random: np.random.Generator, rows: int, sizes: list[int], power: flo
 
 
 def single_effects(random: np.random.Generator, codes: Codes, size: float) -> Scores:
-    return np.sum([random.normal(0, size, each.max() + 1)[each] for each in codes.T], 0)
+    effects = [random.normal(0, size, each.max() + 1)[each] for each in codes.T]
+    return np.asarray(np.sum(effects, 0))
 
 
 def pair_effects(random: np.random.Generator, codes: Codes, rank: int, size: float) -> Scores:
@@ -31,7 +32,7 @@ def pair_effects(random: np.random.Generator, codes: Codes, rank: int, size: flo
         total += factors
         squares += np.square(factors).sum(1)
     pairs: Scores = np.square(total).sum(1) - squares
-    return size * (pairs - pairs.mean()) / pairs.std()
+    return np.asarray(size * (pairs - pairs.mean()) / pairs.std())
 
 
 def additive(random: np.random.Generator, rows: int) -> tuple[Codes, Scores]:

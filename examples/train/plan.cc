@@ -128,6 +128,7 @@ Plan continued_plan(Worker& worker, const Options& options, const Inputs& inputs
 }
 
 Plan resumed_plan(Worker& worker, const Options& options, const Inputs& inputs, SavedJob job) {
+  const bool is_named = job.history.finished && !job.chained_fingerprint;
   Problem problem = reread_problem(worker, inputs, for_new_files(job.learnt, options));
   if (problem.train && job.chained_fingerprint) upgrade_place_in_data(job, *problem.train);
   if (problem.train && problem.train->fingerprint() != job.fingerprint) {
@@ -138,7 +139,8 @@ Plan resumed_plan(Worker& worker, const Options& options, const Inputs& inputs, 
         problem.train->rows(), options.checkpoint,
         job.history.train_rows + job.history.validation_rows));
   }
-  return {.problem = std::move(problem), .job = std::move(job), .is_new = false};
+  return {
+      .problem = std::move(problem), .job = std::move(job), .is_new = false, .is_named = is_named};
 }
 
 SavedJob find_finished_model(Worker& worker, const Options& options) {

@@ -14,6 +14,8 @@ struct Plan {
   SavedJob job;
   /// False if the job is that of the checkpoint.
   bool is_new = true;
+  /// The checkpoint holds the text of its ids.
+  bool is_named = false;
 };
 
 /// Collective. Reads the data and chooses first settings, or takes both from `saved` or from the

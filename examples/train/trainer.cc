@@ -31,6 +31,7 @@ class Trainer {
         options_(options),
         problem_(std::move(plan.problem)),
         is_new_(plan.is_new),
+        named_(plan.is_named),
         checkpoints_(checkpoints),
         export_(exported),
         result_{.job = std::move(plan.job),
@@ -193,6 +194,7 @@ class Trainer {
   const Options& options_;
   Problem problem_;
   bool is_new_;
+  bool named_;
   Checkpoints* checkpoints_;
   /// Only worker 0 has one.
   Export* export_;
@@ -205,7 +207,6 @@ class Trainer {
   std::optional<Stream> test_;
   std::optional<Ranking> test_ranking_;
   std::unique_ptr<Model> model_;
-  bool named_ = false;
 };
 
 }  // namespace

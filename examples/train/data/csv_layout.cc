@@ -27,7 +27,7 @@ bool counts_from_zero(const Head::Row& row) {
 
 std::optional<Header> find_label_header(const Source& source, const std::vector<Head>& heads,
                                         const std::string& label) {
-  const auto header = find_header(heads, label.empty() ? usual_labels() : Names{lower_case(label)});
+  auto header = find_header(heads, label.empty() ? usual_labels() : Names{lower_case(label)});
   if (!header || counts_from_zero(header->row[0])) return header;
   const auto numbers = std::ranges::count_if(
       header->row->cells, [](const std::string& cell) { return parse_cell(cell).has_value(); });
