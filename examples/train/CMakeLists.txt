@@ -48,6 +48,7 @@ add_library(gradsum_train STATIC
   deepfm.cc
   epochs.cc
   export.cc
+  export_folder.cc
   fm.cc
   folds.cc
   gpu_fm.cc

@@ -46,6 +46,7 @@ Epoch train_epoch(Worker& worker, Model& model, Task task, const Settings& setti
   Feeder feeder(rows, settings.batch, worker.pool().size());
   const auto fetch = [&](Batch& batch) {
     if (!feeder.next(batch)) return false;
+    batch.drop_weightless();
     model.fetch(batch);
     return true;
   };

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -16,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using Description = nlohmann::ordered_json;
 using NameRange = std::span<const StoredName>;
-
-constexpr const char* description_name = "model.json";
 
 /// A new file, which is on the disk when close() returns.
 class Output {
@@ -124,7 +121,7 @@ Description describe_column(const Schema& schema, const Column& column) {
     name = column.feature == 0 ? "user" : "item";
   Description description = {{"name", name}};
   if (column.numeric) description.update(describe_numbers(*column.numeric));
-  if (!column.list_separator.empty()) description["list_separator"] = column.list_separator;
+  if (!column.list_separators.empty()) description["list_separators"] = column.list_separators;
   return description;
 }
 
@@ -148,37 +145,6 @@ Description describe_model(const SavedJob& job) {
 
 }  // namespace
 
-Export::Export(const std::string& folder)
-    : folder_(folder), draft_(folder_ / fmt::format(".gradsum-train.{}.tmp", getpid())) {
-  published_files();
-  std::error_code error;
-  made_folder_ = fs::create_directories(folder_, error);
-  if (!error) fs::create_directory(draft_, error);
-  if (error) throw Error(fmt::format("cannot write {}: {}", folder, error.message()));
-  // Until there is something to keep in it, so that a job that is killed leaves nothing.
-  fs::remove(draft_);
-}
-
-Export::~Export() {
-  std::error_code ignored;
-  fs::remove_all(draft_, ignored);
-  // That fails unless it is still empty.
-  if (made_folder_) fs::remove(folder_, ignored);
-}
-
-std::vector<std::string> Export::published_files() const {
-  const fs::path path = folder_ / description_name;
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return {};
-  std::ifstream file(path);
-  const auto old = nlohmann::json::parse(file, nullptr, false);
-  if (!old.is_object() || old.value("program", nlohmann::json()) != "gradsum-train") {
-    throw Error(fmt::format("--export would overwrite {}, which gradsum-train did not write",
-                            path.string()));
-  }
-  return old.value("files", std::vector<std::string>());
-}
-
 void Export::draft(const Model& model, const Table& names, const SavedJob& job) {
   std::vector<StoredName> all = read_names(names);
   std::vector<std::int64_t> stored;
@@ -200,10 +166,10 @@ void Export::draft(const Model& model, const Table& names, const SavedJob& job) 
   }
   unnamed_rows_ = static_cast<std::size_t>(std::ranges::count(named, false));
 
-  fs::create_directory(draft_);
+  const fs::path& draft = folder_.make_draft();
   files_.clear();
   const auto create = [&](const std::string& name) {
-    return Output(draft_ / files_.emplace_back(name));
+    return Output(draft / files_.emplace_back(name));
   };
   Description description = describe_model(job);
   std::set<std::string> stems;
@@ -232,17 +198,14 @@ void Export::draft(const Model& model, const Table& names, const SavedJob& job) 
   }
   description["unnamed_rows"] = unnamed_rows_;
   description["files"] = files_;
-  Output output = create(description_name);
+  Output output = create(ExportFolder::description_name);
   // Labels and column names come from the user's files, which need not be UTF-8.
   output.write(description.dump(1, ' ', false, Description::error_handler_t::replace) + '\n');
   output.close();
 }
 
 void Export::publish() const {
-  const std::vector<std::string> old = published_files();
-  fs::remove(folder_ / description_name);
-  for (const std::string& name : old) fs::remove(folder_ / fs::path(name).filename());
-  for (const std::string& name : files_) fs::rename(draft_ / name, folder_ / name);
+  folder_.publish(files_);
   if (unnamed_rows_ == 0) return;
   fmt::print(stderr,
              "the export lacks {} features that only an earlier release trained on, as it kept no "

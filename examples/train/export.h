@@ -1,37 +1,25 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "examples/train/export_folder.h"
 #include "examples/train/model.h"
 #include "examples/train/saved_job.h"
 
 namespace gradsum::train {
 
-/// A model as the files that docs/export.md describes. They are drafted in a hidden subfolder,
-/// which the destructor removes.
+/// A model as the files that docs/export.md describes.
 class Export {
  public:
-  /// Makes the folder if need be. Throws Error if it cannot be written, or if another program's
-  /// model.json is in it.
-  explicit Export(const std::string& folder);
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
-  ~Export();
+  explicit Export(const std::string& folder) : folder_(folder) {}
 
   /// Replaces the draft. Throws Error if the model has no names.
   void draft(const Model& model, const Table& names, const SavedJob& job);
-  /// Puts the draft in place of the folder's earlier export, and model.json last. Other files stay.
   void publish() const;
 
  private:
-  /// The files that the folder's model.json lists.
-  std::vector<std::string> published_files() const;
-
-  std::filesystem::path folder_;
-  std::filesystem::path draft_;
-  bool made_folder_ = false;
+  ExportFolder folder_;
   std::vector<std::string> files_;
   std::size_t unnamed_rows_ = 0;
 };

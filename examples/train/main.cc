@@ -2,6 +2,7 @@
 #include <gradsum/gradsum.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <thread>
@@ -51,6 +52,8 @@ int run_command(const Options& options) {
 }  // namespace gradsum::train
 
 int main(int argc, char** argv) {
+  // A write past `ulimit -f` then fails with its cause.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     return std::visit([](const auto& command) { return gradsum::train::run_command(command); },
                       gradsum::train::parse_options(argc, argv));

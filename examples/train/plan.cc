@@ -7,6 +7,8 @@
 #include <set>
 
 #include "examples/train/data/planted.h"
+#include "examples/train/data/random.h"
+#include "examples/train/export_folder.h"
 #include "examples/train/predictions.h"
 #include "examples/train/upgrade.h"
 
@@ -93,6 +95,13 @@ Learnt for_new_files(Learnt learnt, const Options& options) {
   return learnt;
 }
 
+/// Tells a model from those that had other files, flags or earlier models.
+std::uint64_t identity_of(const SavedJob& job) {
+  std::uint64_t hash = hash_number(job.base, job.fingerprint);
+  for (const auto& [name, value] : job.flags) hash = hash_text(hash, name + value);
+  return hash;
+}
+
 Plan new_plan(Worker& worker, const Options& options, const Inputs& inputs) {
   Problem problem = read_problem(worker, inputs, options.layout, options.labels);
   SavedJob job{.flags = first_flags(options, problem),
@@ -120,7 +129,8 @@ Plan continued_plan(Worker& worker, const Options& options, const Inputs& inputs
   SavedJob job{.flags = base.flags,
                .settings = continue_settings(options, problem, base.settings),
                .learnt = problem.learnt,
-               .fingerprint = problem.train->fingerprint()};
+               .fingerprint = problem.train->fingerprint(),
+               .base = identity_of(base)};
   for (const auto& [name, value] : flags_of(options)) {
     if (options.given.contains(name)) job.flags[name] = value;
   }
@@ -159,6 +169,16 @@ SavedJob find_finished_model(Worker& worker, const Options& options) {
   return base;
 }
 
+/// The earlier model may have been deleted since, but must not have been replaced.
+void check_base(Worker& worker, const Options& options, const SavedJob& job) {
+  const std::optional<Checkpoint> found = worker.find_checkpoint(options.init_from);
+  if (!found || identity_of(from_metadata(found->metadata, options.init_from)) == job.base) return;
+  throw Error(fmt::format(
+      "the checkpoint in {} went on from another model than the one now in {}; remove it, or train "
+      "into another folder",
+      options.checkpoint, options.init_from));
+}
+
 /// Before any file is read, which may take long.
 void check_start(const Options& options, const std::optional<SavedJob>& saved) {
   const std::string& folder = options.checkpoint;
@@ -184,13 +204,30 @@ void check_start(const Options& options, const std::optional<SavedJob>& saved) {
   }
 }
 
-void check_outputs(const Options& options, const Inputs& inputs) {
-  if (options.predictions.empty()) return;
+void check_predictions(const Options& options, const Inputs& inputs) {
   if (inputs.test.empty()) throw Error("--predictions requires --test");
   std::vector<std::string> paths;
   for (const Source& source : inputs.train) paths.push_back(source.name());
   for (const Source& source : inputs.test) paths.push_back(source.name());
   check_predictions_path(options.predictions, paths);
+  if (ExportFolder::would_write(options.export_folder, options.predictions))
+    throw Error(fmt::format("--predictions would overwrite {} of the export", options.predictions));
+}
+
+void check_outputs(const Options& options, const Inputs& inputs) {
+  if (!options.predictions.empty()) check_predictions(options, inputs);
+  std::vector<std::string> names = options.train;
+  names.insert(names.end(), options.test.begin(), options.test.end());
+  const std::string checkpoint = options.run.connect.empty() ? options.checkpoint : "";
+  for (const std::string& output : {checkpoint, options.export_folder, options.predictions}) {
+    for (const std::string& name : names) {
+      if (output.empty() || !stands_for(name, output)) continue;
+      throw Error(fmt::format(
+          "{} lies within {}, so the next run would read it as data; put it elsewhere, or start "
+          "its name with _",
+          output, name));
+    }
+  }
 }
 
 void announce(const Options& options, const Plan& plan) {
@@ -231,6 +268,7 @@ void note_settings(const Settings& settings, Flags& flags) {
 
 Plan make_plan(Worker& worker, const Options& options, std::optional<SavedJob> saved) {
   check_start(options, saved);
+  if (saved && !options.init_from.empty()) check_base(worker, options, *saved);
   std::optional<SavedJob> base;
   if (!saved && !options.init_from.empty()) base = find_finished_model(worker, options);
 

@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "examples/train/data/random.h"
+
 namespace gradsum::train {
 namespace {
 
@@ -29,7 +31,11 @@ class Draft {
     std::error_code error;
     destination_ = fs::weakly_canonical(path, error);
     if (error) throw Error(fmt::format("cannot write {}: {}", path, error.message()));
-    draft_ = destination_.parent_path() / fmt::format(".gradsum-train.{}.tmp", getpid());
+    // Named after its destination, so that the next run removes what a killed one has left.
+    draft_ =
+        destination_.parent_path() /
+        fmt::format(".gradsum-train.{:016x}.tmp", hash_text(0, destination_.filename().string()));
+    unlink(draft_.c_str());
     file_.reset(std::fopen(draft_.c_str(), "wx"));
     if (!file_) fail_to_write(path);
   }
@@ -95,6 +101,12 @@ void check_predictions_path(const std::string& path, const std::vector<std::stri
     if (fs::equivalent(path, input, ignored)) {
       throw Error(fmt::format("--predictions would overwrite the input file {}", input));
     }
+  }
+  const fs::path full = fs::weakly_canonical(fs::absolute(path), ignored);
+  if (fs::exists(full.parent_path() / "manifest.json", ignored) &&
+      (full.filename() == "manifest.json" || full.extension() == ".safetensors")) {
+    throw Error(
+        fmt::format("--predictions would overwrite {}, which is part of a checkpoint", path));
   }
   if (path.ends_with('/') || fs::is_directory(path, ignored)) {
     throw Error(fmt::format("cannot write {}: it is a folder", path));

@@ -39,8 +39,9 @@ void members(auto& field, Column& column) {
   field("linear", column.linear);
   field("exact", column.exact);
   field("exact_digits", column.exact_digits);
-  field("list_separator", column.list_separator);
+  field("list_separators", column.list_separators);
   field("categories", column.categories);
+  field("blank", column.blank);
 }
 
 /// Few have buckets, and there may be a great many.
@@ -94,6 +95,7 @@ void members(auto& field, Learnt& learnt) {
   field("features", learnt.schema.features);
   field("categorical", learnt.schema.categorical);
   field("lists", learnt.schema.lists);
+  field("ignored", learnt.schema.ignored);
   field("weight", learnt.schema.weight);
   field("numbered_cells", learnt.schema.numbered_cells);
   field("in_place", learnt.schema.in_place);
@@ -165,6 +167,7 @@ void members(auto& field, SavedJob& job) {
   field("generated", job.generated);
   field("fingerprint", job.fingerprint);
   field("chained_fingerprint", job.chained_fingerprint);
+  field("base", job.base);
   field("chosen", job.chosen);
   field("rehearsal", job.rehearsal);
   field("history", job.history);

@@ -26,6 +26,8 @@ struct SavedJob {
   std::uint64_t fingerprint = 0;
   /// Whether that is a hash of version 1 or 2, for upgrade_place_in_data.
   bool chained_fingerprint = false;
+  /// A hash of the data and the flags of the model that --init-from named, or 0.
+  std::uint64_t base = 0;
   /// What the trials chose, as flags.
   std::string chosen{};
   /// Of a small file: the run without the held-out rows, which found the number of epochs.

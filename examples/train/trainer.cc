@@ -184,6 +184,8 @@ class Trainer {
                 metrics.add(one.value, one.label, one.weight);
             });
     result_.test = metrics.quality();
+    if (store && problem_.test_has_labels && !ranking && !result_.test)
+      fmt::print(stderr, "every test row has a weight of 0, so there is no test metric\n");
     if (!ranking || !all_rows_) return;
     constexpr std::size_t users_max = 50'000;
     if (!test_ranking_) test_ranking_.emplace(worker_, *all_rows_, rows, users_max);

@@ -16,9 +16,10 @@ void upgrade_version_one(nlohmann::json& json) {
 
 /// Version 2 had no weights, lists, ranking or trials, and no names for Criteo's columns.
 void upgrade_version_two(nlohmann::json& json) {
-  json.update({{"chosen", ""}, {"rehearsal", nullptr}, {"chained_fingerprint", true}});
+  json.update({{"base", 0}, {"chosen", ""}, {"rehearsal", nullptr}, {"chained_fingerprint", true}});
   nlohmann::json& data = json.at("data");
   data.update({{"lists", nlohmann::json::array()},
+               {"ignored", nlohmann::json::array()},
                {"weight", ""},
                {"numbered_cells", 0},
                {"in_place", true},
@@ -27,7 +28,7 @@ void upgrade_version_two(nlohmann::json& json) {
     data.update({{"label", "label"}, {"features", criteo_names()}});
   data.at("labels")["usual_weight"] = nullptr;
   for (nlohmann::json& column : data.at("encoding").at("columns")) {
-    column.update({{"exact_digits", false}, {"list_separator", ""}});
+    column.update({{"exact_digits", false}, {"list_separators", ""}, {"blank", false}});
   }
   nlohmann::json& history = json.at("history");
   history["weight_sum"] = history.at("rows_done");

@@ -101,7 +101,7 @@ def test_an_export_keeps_text_as_text_and_other_files_as_they_are(train):
     parts = {"___who.ids.csv", "___who.vectors.npy", "___who.weights.npy"}
     assert {path.name for path in Path("e").iterdir()} == {"index.faiss", "model.json", *parts}
     Path("e/model.json").write_text("{}")
-    assert "would overwrite" in train(*flags, fails=True)
+    assert "could overwrite" in train(*flags, fails=True)
 
 
 def test_going_on_from_a_model_keeps_its_rows_names_and_optimizer_state(train, predict):
@@ -134,6 +134,95 @@ def test_going_on_is_refused_where_it_would_spoil_a_model(train):
         ("--init-from=mon", "--weight=price"): "does not learn from",
     }.items():
         assert message in train(*day, *flags, fails=True)
+
+
+def test_outputs_are_refused_where_they_would_destroy_files_or_pass_for_data(train):
+    data = write(Path("day/user.ids.csv"), CLICKS, clicks(300, 1))
+    before = data.read_bytes()
+    flags = (*LISTED, *GIVEN, "--epochs=1")
+    assert "could overwrite" in train("--train", data, *flags, "--export=day", fails=True)
+    for name in ("day", "day/*"):
+        assert "lies within" in train("--train", name, *flags, "--checkpoint=day/m", fails=True)
+    assert "lies within" in train(
+        "--train=day", *flags, "--test=day", "--predictions=day/p", fails=True
+    )
+    train("--train=day", *flags, "--checkpoint=day/_m")
+    scoring = ("--checkpoint=day/_m", "--resume", "--test", data)
+    shard = next(Path("day/_m").glob("*/shard-0.safetensors"))
+    assert "part of a checkpoint" in train(*scoring, "--predictions", shard, fails=True)
+    assert "of the export" in train(
+        *scoring, "--export=e", "--predictions=e/model.json", fails=True
+    )
+    assert data.read_bytes() == before
+    train(*scoring)
+
+
+def test_an_export_that_was_killed_halfway_is_replaced(train):
+    flags = ("--train", write(Path("a.csv"), CLICKS, clicks(300, 1)), *LISTED, *GIVEN, "--export=e")
+    train(*flags)
+    whole = {path.name: path.read_bytes() for path in Path("e").iterdir()}
+    Path("e/.gradsum-train.tmp").mkdir()
+    Path("e/model.json").rename("e/.gradsum-train.tmp/model.json")
+    Path("e/.gradsum-train.replacing").touch()
+    train(*flags)
+    assert {path.name: path.read_bytes() for path in Path("e").iterdir()} == whole
+
+
+def test_a_later_day_is_refused_if_it_has_one_class_or_its_base_was_replaced(train):
+    days = [write(Path(f"{day}.csv"), CLICKS, clicks(300, day)) for day in range(3)]
+    train("--train", days[0], *LISTED, *GIVEN, "--checkpoint=first")
+    nothing = write(Path("none.csv"), "clicked,user,item,tags,price", [(0, 1, 2, "t1", 3)] * 99)
+    assert "every label" in train("--train", nothing, "--init-from=first", fails=True)
+    second = ("--train", days[1], "--init-from=first", "--checkpoint=second", "--resume")
+    train(*second)
+    train(*second)
+    shutil.rmtree("first")
+    train(*second)
+    train("--train", days[2], *LISTED, *GIVEN, "--checkpoint=first")
+    assert "another model" in train(*second, fails=True)
+
+
+def test_only_the_ratios_of_a_later_days_weights_matter(train, predict):
+    train(
+        "--train", write(Path("a.csv"), CLICKS, clicks(300, 1)), *LISTED, *GIVEN, "--checkpoint=m"
+    )
+    results = []
+    for unit in (1, 1024):
+        rows = [(*row, unit * (1 + i % 2)) for i, row in enumerate(clicks(300, 2))]
+        write(Path("b.csv"), CLICKS + ",w", rows)
+        results.append(predict("--train=b.csv", "--init-from=m", "--weight=w", "--test=a.csv"))
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_column_that_was_blank_is_learnt_on_the_day_that_fills_it(train):
+    write(Path("a.csv"), "user,price,y", [(f"u{i % 9}", "", i % 2) for i in range(300)])
+    write(Path("b.csv"), "user,price,y", [(f"u{i % 9}", i / 7, int(i > 150)) for i in range(300)])
+    write(Path("c.csv"), "user,price,y", [("u1", i / 7.1, int(i > 150)) for i in range(300)])
+    train("--train=a.csv", *GIVEN, "--checkpoint=m")
+    assert train("--train=b.csv", "--init-from=m", "--test=c.csv")["test"]["auc"] > 0.95
+
+
+@pytest.mark.parametrize("task", [("--task=ranking",), ()])
+def test_rows_of_weight_zero_leave_nothing_in_the_model(train, task):
+    rows = [(f"u{i % 50}", f"i{i % 31}", 1 + i % 5, i % 50 < 40) for i in range(600)]
+    write(Path("a.csv"), "user,item,rating,w", rows)
+    train("--train=a.csv", "--weight=w", *task, *GIVEN, "--export=e")
+    assert Exported(Path("e")).ids("user") == {f"u{i}" for i in range(40)}
+
+
+def test_gzip_members_are_all_read_or_the_file_is_refused(train):
+    lines = write(Path("a.csv"), CLICKS, clicks(300, 1)).read_bytes().splitlines(keepends=True)
+    first, second = (gzip.compress(b"".join(part)) for part in (lines[:100], lines[100:]))
+    flags = ("--train=day", *LISTED, *GIVEN, "--validation=0", "--epochs=1")
+    Path("day").mkdir()
+    Path("day/empty.gz").write_bytes(gzip.compress(b""))
+    Path("day/a.gz").write_bytes(first + bytes(500) + second + bytes(9))
+    assert train(*flags)["rows"]["train"] == 300
+    for rest in (second[:1], b"\1" + second[1:]):
+        Path("day/a.gz").write_bytes(first + rest)
+        assert "is damaged" in train(*flags, fails=True)
+    shutil.copy("a.csv", "day/a")
+    assert "count twice" in train(*flags, fails=True)
 
 
 def test_a_weight_of_three_counts_as_three_rows(predict):

@@ -85,8 +85,9 @@ class Exported:
                     yield from self.of_number(index, float(value), own)
                 else:
                     yield (index, "value"), squash(float(value) / own["size"])
-        elif "list_separator" in column:
-            yield from (((item, "category"), 1) for item in cell.split(column["list_separator"]))
+        elif "list_separators" in column:
+            sign = next((sign for sign in column["list_separators"] if sign in cell), "|")
+            yield from (((item, "category"), 1) for item in cell.split(sign))
         elif "edges" not in column:
             yield (cell, "category"), 1
         elif cell in ("", "NA"):

@@ -44,6 +44,35 @@ TEST(Inputs, OfOtherKindsAreRefusedByName) {
   EXPECT_THAT(error("a.zst", "\x28\xb5\x2f\xfd\x24"), HasSubstr("is damaged or cut short"));
 }
 
+TEST(LaterFiles, MayWriteListsIdsAndLabelsAsAnotherProgramDoes) {
+  const auto later = [](const std::string& first_list, const std::string& row) {
+    const std::string first = "user;tags;y\n7;" + first_list + ";1\n8;c;0\n";
+    return test_batch(with_test(first, "user;tags;y\n" + row + "\n", {.lists = {"tags"}}));
+  };
+  const Batch clean = later("a|b", "7;a|b;1");
+  ASSERT_EQ(clean.ids.size(), 3);
+  for (const char* first : {"a|b", "a", "['a', 'b']", "a b"}) {
+    for (const char* row : {"7;a|b;True", "7,0;a, b;1", "7;a b;1", "7;['a' 'b'];1", "7;{a,b};1"}) {
+      SCOPED_TRACE(fmt::format("{} then {}", first, row));
+      expect_same(later(first, row), clean);
+    }
+  }
+  EXPECT_EQ(later("a, b|c", "7;a, b;1").ids.size(), 2);
+  expect_same(later("['a, b', 'c']", "7;['a, b', 'c'];1"), later("a, b|c", "7;a, b|c;1"));
+}
+
+TEST(LaterFiles, NeedOnlyTheColumnsThatCountAndAreToldWhatIsLeftOut) {
+  std::string first = ",key,x,y\n";
+  for (int row = 0; row < 99; ++row) first += fmt::format("{0},k{0},{0}.5,{1}\n", row, row % 2);
+  expect_same(test_batch(with_test(first, "x,y\n3.5,1\n")),
+              test_batch(with_test(first, ",key,x,y\n0,k0,3.5,1\n")));
+  EXPECT_THAT(with_test(first, "x,y\n3.5 USD,1\n").notices,
+              testing::Contains(HasSubstr("text where training had numbers")));
+  const Inputs parts = {
+      .train = {Source::memory("a", first), Source::memory("b", "key,x,z,y\nk,1.5,2,1\n")}};
+  EXPECT_THAT(read_alone(parts).notices, testing::Contains(HasSubstr("lacked: the column \"z\"")));
+}
+
 TEST(Dataset, FindsEveryRowWhereverChunksCutQuotedCellsAndLongLines) {
   Random random(7);
   std::string text = "note,y\n";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -39,6 +40,19 @@ struct Batch {
     offsets.push_back(ids.size());
     labels.push_back(label);
     weights.push_back(weight);
+  }
+
+  /// So that a row of weight 0 gives none of its features a place in the model.
+  void drop_weightless() {
+    if (std::ranges::count(weights, 0.0F) == 0) return;
+    const Batch all = *this;
+    clear();
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (all.weights[i] == 0) continue;
+      for (std::size_t at = all.offsets[i]; at < all.offsets[i + 1]; ++at)
+        add_feature(all.fields[at], static_cast<std::uint64_t>(all.ids[at]), all.values[at]);
+      end_example(all.labels[i], all.weights[i]);
+    }
   }
 
   void clear() {

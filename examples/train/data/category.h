@@ -26,23 +26,44 @@ namespace gradsum::train {
   return hash_text(key, cell);
 }
 
-/// Visits the items of a list that are not empty. Programs write the list in brackets or braces,
-/// and its items in quotes, which are dropped.
+/// What may separate the items of a list, the likeliest first.
+constexpr std::string_view list_signs = "|;, ";
+
+/// The length of the item in quotes that `list` starts with, quotes included, or 0.
+inline std::size_t quoted_length(std::string_view list) {
+  if (!list.starts_with('"') && !list.starts_with('\'')) return 0;
+  for (std::size_t end = 1; end < list.size(); ++end) {
+    const char next = end + 1 < list.size() ? list[end + 1] : ' ';
+    if (list[end] == list[0] && (is_space(next) || list_signs.find(next) != std::string_view::npos))
+      return end + 1;
+  }
+  return 0;
+}
+
+/// Visits the items of a list that are not empty. It is split at the first of `separators` that it
+/// has. Programs write the list in brackets or braces, and its items in quotes, which are dropped.
 template <class Visit>
-void for_each_item(std::string_view list, char separator, const Visit& visit) {
-  const auto strip = [](std::string_view text, std::string_view pairs) {
-    for (std::size_t i = 0; i < pairs.size() && text.size() >= 2; i += 2) {
-      if (text.front() == pairs[i] && text.back() == pairs[i + 1])
-        return text.substr(1, text.size() - 2);
-    }
-    return text;
-  };
-  for (list = strip(list, "[]{}"); !list.empty();) {
-    const std::size_t end = std::min(list.find(separator), list.size());
-    const std::string_view item = strip(trim(list.substr(0, end)), "''\"\"");
+void for_each_item(std::string_view list, std::string_view separators, const Visit& visit) {
+  if ((list.starts_with('[') && list.ends_with(']')) ||
+      (list.starts_with('{') && list.ends_with('}'))) {
+    list = list.substr(1, list.size() - 2);
+  }
+  while (separators.size() > 1 && list.find(separators.front()) == std::string_view::npos)
+    separators.remove_prefix(1);
+  while (!(list = trim(list)).empty()) {
+    const std::size_t quoted = quoted_length(list);
+    const std::size_t end =
+        quoted > 0 ? quoted : std::min(list.find(separators.front()), list.size());
+    const std::string_view item = quoted > 0 ? list.substr(1, end - 2) : trim(list.substr(0, end));
     if (!item.empty()) visit(item);
     list.remove_prefix(std::min(end + 1, list.size()));
   }
+}
+
+/// A file with decimal commas writes 7.0 as 7,0.
+inline std::string_view without_zero_decimal(std::string_view cell, Decimal decimal) {
+  if (decimal == Decimal::comma && cell.ends_with(",0")) cell.remove_suffix(2);
+  return cell;
 }
 
 }  // namespace gradsum::train

@@ -20,13 +20,10 @@ struct Values {
   /// The first value that is not a number, and its row.
   std::string text;
   Row text_row;
-  /// The first cells that have one of the list_separators.
+  /// The first cells that have one of the list_signs.
   std::vector<std::string> joined;
   std::size_t joined_count = 0;
 };
-
-/// The likeliest first. A space separates only where none of these occurs.
-constexpr std::string_view list_separators = "|;,";
 
 bool names_an_id(std::string_view name) {
   const auto names = {"", "id", "uid", "iid", "sku", "unnamed: 0"};
@@ -67,9 +64,10 @@ std::vector<Values> collect_values(const Schema& schema, const RowStore& sample)
       const auto number = categorical[j] ? std::nullopt : row.number(cell);
       if (number) column.numbers.push_back(*number);
       if (criteo || (!number && is_missing(cell))) continue;
-      column.hashes.push_back(hash_category(0, cell));
+      column.hashes.push_back(hash_category(0, without_zero_decimal(cell, row.layout->decimal)));
       column.has_long_integers = column.has_long_integers || is_long_integer(cell);
-      if (cell.find_first_of("|;, ") != std::string_view::npos && ++column.joined_count <= 2000) {
+      if (cell.find_first_of(list_signs) != std::string_view::npos &&
+          ++column.joined_count <= 2000) {
         column.joined.emplace_back(cell);
       }
       if (!number && column.text.empty()) {
@@ -81,21 +79,36 @@ std::vector<Values> collect_values(const Schema& schema, const RowStore& sample)
   return values;
 }
 
-char list_separator(const Values& values) {
-  for (const char separator : list_separators) {
+/// A space separates only where no other sign does.
+char usual_separator(const Values& values) {
+  for (const char separator : list_signs) {
     const auto cells = std::ranges::count_if(values.joined, [&](const std::string& cell) {
       return cell.find(separator) != std::string::npos;
     });
     // A few categories may have any sign in their names.
     if (10 * cells > std::ssize(values.joined)) return separator;
   }
-  return values.joined.empty() ? list_separators.front() : ' ';
+  return list_signs.front();
+}
+
+/// See Column::list_separators. Another program may write tomorrow's lists with another sign.
+std::string list_separators(const Values& values) {
+  const char usual = usual_separator(values);
+  std::string others(list_signs);
+  std::erase(others, usual);
+  for (const std::string& cell : values.joined) {
+    for_each_item(cell, {&usual, 1}, [&](std::string_view item) {
+      std::erase_if(others, [&](char sign) { return item.find(sign) != std::string_view::npos; });
+    });
+  }
+  // With spaces, "a, b" would otherwise have the item "a,".
+  return usual == ' ' ? others + usual : usual + others;
 }
 
 /// Whether many cells are made of parts that recur much more than whole cells do.
 bool seems_a_list(const Values& values) {
   if (5 * values.joined_count < values.hashes.size() || values.joined.size() < 20) return false;
-  const char separator = list_separator(values);
+  const char separator = usual_separator(values);
   const bool numbers = 2 * values.numbers.size() > values.hashes.size();
   std::vector<std::uint64_t> cells;
   std::vector<std::uint64_t> parts;
@@ -104,7 +117,7 @@ bool seems_a_list(const Values& values) {
   for (const std::string& cell : values.joined) {
     cells.push_back(hash_text(0, cell));
     const std::size_t before = parts.size();
-    for_each_item(cell, separator, [&](std::string_view item) {
+    for_each_item(cell, {&separator, 1}, [&](std::string_view item) {
       parts.push_back(hash_text(0, item));
       padded = padded || (item.size() == 3 && item.front() == '0');
     });
@@ -119,6 +132,7 @@ bool seems_a_list(const Values& values) {
 /// False if the column only tells rows apart.
 bool fit_csv_column(const std::string& name, Values& values, double sampled_share,
                     std::int64_t rows, Column& column, std::vector<std::string>& notices) {
+  column.blank = values.hashes.empty();
   const std::size_t count = values.numbers.size();
   const bool whole = std::ranges::all_of(
       values.numbers, [](double number) { return number == std::floor(number); });
@@ -155,6 +169,12 @@ bool fit_csv_column(const std::string& name, Values& values, double sampled_shar
   return true;
 }
 
+bool is_familiar(const Column& column, std::string_view cell, const Row& row) {
+  if (column.numeric) return row.number(cell).has_value();
+  const std::uint64_t hash = hash_category(0, without_zero_decimal(cell, row.layout->decimal));
+  return column.categories.empty() || std::ranges::binary_search(column.categories, hash);
+}
+
 }  // namespace
 
 Encoding learn_columns(const Schema& schema, const RowStore& sample, std::int64_t rows,
@@ -171,7 +191,7 @@ Encoding learn_columns(const Schema& schema, const RowStore& sample, std::int64_
       if (values[i].numbers.empty()) values[i].numbers = {0};
       column.numeric.emplace(std::move(values[i].numbers), rows);
     } else if (std::ranges::count(schema.lists, name) > 0) {
-      column.list_separator = list_separator(values[i]);
+      column.list_separators = list_separators(values[i]);
     } else if (schema.format == Format::csv &&
                !fit_csv_column(name, values[i], sampled_share, rows, column, notices)) {
       continue;
@@ -186,6 +206,24 @@ Encoding learn_columns(const Schema& schema, const RowStore& sample, std::int64_
   return encoding;
 }
 
+void extend_columns(const Schema& schema, const RowStore& sample, std::int64_t rows,
+                    Encoding& encoding, std::vector<std::string>& notices) {
+  if (schema.format != Format::csv) return;
+  const double sampled_share = static_cast<double>(sample.size()) / static_cast<double>(rows);
+  std::vector<Values> all = collect_values(schema, sample);
+  for (Column& column : encoding.columns) {
+    Values& values = all[column.feature];
+    if (column.blank) {
+      fit_csv_column(schema.features[column.feature], values, sampled_share, rows, column, notices);
+    } else if (!column.categories.empty()) {
+      constexpr std::size_t categories_max = 4096;
+      values.hashes.insert(values.hashes.end(), column.categories.begin(), column.categories.end());
+      column.categories = distinct(std::move(values.hashes));
+      if (column.categories.size() > categories_max) column.categories.clear();
+    }
+  }
+}
+
 void compare_spelling(const Schema& schema, const Encoding& encoding, const RowStore& test_rows,
                       std::vector<std::string>& notices) {
   if (encoding.columns.empty()) return;
@@ -196,16 +234,18 @@ void compare_spelling(const Schema& schema, const Encoding& encoding, const RowS
     const Cells cells = split_row(row, schema.format, splitter);
     for (const Column& column : encoding.columns) {
       const std::string_view cell = cells[row.layout->feature_cells[column.feature]];
-      if (column.categories.empty() || is_missing(cell) ||
-          std::ranges::binary_search(column.categories, hash_category(0, cell)) ||
-          ++strangers[column.field] != test_rows.size() / 10 + 1) {
-        continue;
-      }
-      notices.push_back(fmt::format(
-          "{}:{}: the column {} often has values that the training sample lacks, such as {}; "
-          "categories match only if they are spelt alike",
-          row.layout->source.name(), row.line, quote(schema.features[column.feature]),
-          quote(cell)));
+      if (is_missing(cell) || is_familiar(column, cell, row)) continue;
+      // Among many categories, such as users, new ones come every day.
+      const std::size_t usual = test_rows.size() / (column.categories.size() > 100 ? 2 : 10);
+      if (++strangers[column.field] != usual + 1) continue;
+      notices.push_back(
+          fmt::format("{}:{}: the column {} often has {}, such as {}; {}",
+                      row.layout->source.name(), row.line, quote(schema.features[column.feature]),
+                      column.numeric ? "text where training had numbers"
+                                     : "values that the training sample lacks",
+                      quote(cell),
+                      column.numeric ? "each is read as a category"
+                                     : "categories match only if they are spelt alike"));
     }
   }
 }

@@ -17,6 +17,9 @@ bool ends_in_id(std::string_view name) {
   return name.ends_with("Id") || (before >= 'a' && before <= 'z') || is_digit(before);
 }
 
+/// What pandas calls the column of its row numbers, as it writes it and once it has read it back.
+bool names_an_index(std::string_view name) { return name.empty() || name == "unnamed: 0"; }
+
 /// pandas writes 0, 1, 2 and so on above columns that have no names.
 bool counts_from_zero(const Head::Row& row) {
   for (std::size_t i = 0; i < row.cells.size(); ++i) {
@@ -138,7 +141,14 @@ void find_csv_columns(const Source& source, const std::vector<Head>& heads,
   schema.features = names;
   std::erase(schema.features, schema.label);
   for (const std::string& name : options.ignore)
-    std::erase(schema.features, column("--ignore", name));
+    std::erase(schema.features, schema.ignored.emplace_back(column("--ignore", name)));
+  if (!schema.features.empty() && names_an_index(schema.features.front()) &&
+      schema.features.front() == names.front()) {
+    notices.push_back(
+        fmt::format("leaving out the column {}: with no name, it is taken for row numbers",
+                    quote(names.front())));
+    schema.features.erase(schema.features.begin());
+  }
   if (!options.weight.empty()) {
     schema.weight = column("--weight", options.weight);
     std::erase(schema.features, schema.weight);
@@ -176,6 +186,17 @@ Layout csv_layout(const Source& source, const std::vector<Head>& heads, const Sc
   if (!header) source.fail("has no header with the columns of the first training file");
   Layout layout{.source = source, .syntax = header->head->syntax, .begin = header->row->end};
   place_by_name(header->names, schema, layout);
+  for (const std::string& name : header->names) {
+    const bool is_known = index_of(schema.features, name) || index_of(schema.ignored, name) ||
+                          name == schema.label || name == schema.weight || names_an_index(name);
+    if (for_test || is_known) continue;
+    layout.notice +=
+        fmt::format("{} {}",
+                    layout.notice.empty()
+                        ? "leaving out what the model's first training file lacked: the column"
+                        : " and",
+                    quote(name));
+  }
   return layout;
 }
 

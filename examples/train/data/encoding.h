@@ -22,13 +22,15 @@ struct Column {
   bool linear = false;
   /// Whether each number is also a category, as a postcode or a product code is.
   bool exact = false;
-  /// Whether such a category of a long integer comes from its digits, and not from the nearest
-  /// double.
+  /// Whether the category of an integer comes from its digits alone. In a model of metadata version
+  /// 2 it comes from the nearest double, or in a column of text includes a trailing ",0".
   bool exact_digits = true;
-  /// What separates the categories in a cell, if the column is one of lists.
-  std::string list_separator{};
+  /// For a column of lists: the sign between the sample's items, and then those that no item had.
+  std::string list_separators{};
   /// Sorted, for a CSV column with a few categories.
   std::vector<std::uint64_t> categories{};
+  /// No training row so far has had a value, so what the column holds is still to be learnt.
+  bool blank = false;
 };
 
 /// A libsvm feature that is a column of a table, or in another unit than most.
@@ -53,6 +55,10 @@ struct Encoding {
 Encoding learn_columns(const Schema& schema, const RowStore& sample, std::int64_t rows,
                        std::vector<std::string>& notices);
 Encoding learn_libsvm(const RowStore& sample, std::int64_t rows);
+
+/// Adds what a sample of further training rows shows: new categories, and what blank columns hold.
+void extend_columns(const Schema& schema, const RowStore& sample, std::int64_t rows,
+                    Encoding& encoding, std::vector<std::string>& notices);
 
 /// Adds a notice for each column that `test_rows` seem to spell unlike the training data.
 void compare_spelling(const Schema& schema, const Encoding& encoding, const RowStore& test_rows,

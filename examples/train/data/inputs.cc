@@ -1,6 +1,7 @@
 #include "examples/train/data/inputs.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <gradsum/core/error.h>
 
@@ -25,6 +26,11 @@ Paths matches_of(const std::string& pattern) {
   return paths;
 }
 
+bool is_hidden(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') || name.starts_with('_');
+}
+
 /// Spark and its like leave empty parts, checksums in hidden files, and markers such as _SUCCESS.
 void add_files(const fs::path& path, Paths& files) {
   std::error_code ignored;
@@ -33,8 +39,7 @@ void add_files(const fs::path& path, Paths& files) {
     return;
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && !name.starts_with('_')) add_files(entry.path(), files);
+    if (!is_hidden(entry.path())) add_files(entry.path(), files);
   }
 }
 
@@ -57,34 +62,54 @@ Paths files_of(const std::string& name) {
   return files;
 }
 
+bool stands_for(const std::string& name, const std::string& path) {
+  std::error_code ignored;
+  const fs::path full = fs::weakly_canonical(fs::absolute(name) / "", ignored) / "";
+  for (fs::path part = fs::weakly_canonical(fs::absolute(path), ignored); part.has_relative_path();
+       part = part.parent_path()) {
+    const fs::path folder = part / "";
+    if (folder == full || fnmatch(full.c_str(), folder.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0)
+      return true;
+    if (is_hidden(part)) break;
+  }
+  return false;
+}
+
 Inputs open_inputs(const Paths& train, const Paths& test) {
   Inputs inputs;
   Unpacker unpacker;
-  const auto require_files = [](const std::string& name) {
-    Paths files = files_of(name);
-    if (files.empty()) throw Error(fmt::format("{}: it holds or matches no file with data", name));
-    return files;
-  };
   std::set<fs::path> test_files;
-  for (const std::string& name : test) {
-    for (const std::string& path : require_files(name)) {
-      inputs.test.push_back(unpacker.unpack(Source::file(path)));
-      test_files.insert(fs::canonical(path));
-    }
-  }
-  for (const std::string& name : train) {
-    const std::size_t before = inputs.train.size();
-    for (const std::string& path : require_files(name)) {
+  const auto open = [&](const std::string& name, bool skips_tests, std::vector<Source>& sources) {
+    const Paths files = files_of(name);
+    const std::size_t before = sources.size();
+    const bool listed = !names_one_file(name);
+    bool has_tests = false;
+    for (const fs::path path : files) {
+      const bool packed = path.extension() == ".gz" || path.extension() == ".zst";
+      if (const fs::path plain = fs::path(path).replace_extension();
+          packed && std::ranges::binary_search(files, plain.string())) {
+        throw Error(
+            fmt::format("{} has both {} and {}, so their rows would count twice; remove one", name,
+                        plain.string(), path.string()));
+      }
       const Source source = Source::file(path);
-      const bool also_tested = std::ranges::count(test, name) > 0;
-      if (!names_one_file(name) && !also_tested && test_files.contains(fs::canonical(path))) {
-        inputs.notices.push_back(fmt::format("{} is a test file, so it is not trained on", path));
-      } else {
-        inputs.train.push_back(unpacker.unpack(source));
+      if (listed && skips_tests && test_files.contains(fs::canonical(path))) {
+        inputs.notices.push_back(
+            fmt::format("{} is a test file, so it is not trained on", path.string()));
+        has_tests = true;
+      } else if (Source text = unpacker.unpack(source); !listed || text.size() > 0) {
+        sources.push_back(std::move(text));
       }
     }
-    if (inputs.train.size() == before) throw Error(fmt::format("{}: it has only test files", name));
-  }
+    if (sources.size() > before) return;
+    throw Error(
+        fmt::format("{}: it {}", name,
+                    has_tests ? "has only test files" : "holds or matches no file with data"));
+  };
+  for (const std::string& name : test) open(name, false, inputs.test);
+  for (const Source& source : inputs.test) test_files.insert(fs::canonical(source.name()));
+  for (const std::string& name : train)
+    open(name, std::ranges::count(test, name) == 0, inputs.train);
   return inputs;
 }
 

@@ -17,6 +17,9 @@ struct Inputs {
 /// their paths. Any other name stands for itself.
 std::vector<std::string> files_of(const std::string& name);
 
+/// Whether `name` would stand for `path`, or for the files below it, once that is there.
+bool stands_for(const std::string& name, const std::string& path);
+
 /// Opens the files that these names stand for. Throws Error if a name stands for none.
 Inputs open_inputs(const std::vector<std::string>& train, const std::vector<std::string>& test);
 

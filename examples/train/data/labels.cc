@@ -29,8 +29,15 @@ void require_present(std::string_view label, const Row& row) {
   }
 }
 
+/// `number`, or else 1 and 0 for true and false, as a data frame writes a column of those.
+std::optional<double> or_truth(std::optional<double> number, std::string_view text) {
+  if (number) return number;
+  if (equal_ignoring_case(text, "true")) return 1;
+  return equal_ignoring_case(text, "false") ? std::optional(0.0) : std::nullopt;
+}
+
 double parse_weight(std::string_view cell, const Row& row) {
-  const auto number = row.number(cell);
+  const auto number = or_truth(row.number(cell), cell);
   if (number && *number >= 0 && *number <= label_max) return *number;
   row.fail(fmt::format("the weight {} is not a number from 0 to {:.2g}", quote(cell), label_max));
 }
@@ -50,7 +57,9 @@ std::optional<double> mean_weight(const RowStore& sample, Format format) {
 }
 
 bool matches(const Class& known, std::string_view label, std::optional<double> number) {
-  if (known.number && !is_long_integer(known.text)) return known.number == number;
+  const std::optional<double> own = or_truth(known.number, known.text);
+  if (own && !is_long_integer(known.text) && (known.number || number))
+    return own == or_truth(number, label);
   return equal_ignoring_case(without_full_stop(known.text), without_full_stop(label));
 }
 
@@ -249,7 +258,15 @@ void Labels::fit_numbers(const std::vector<Class>& classes, bool bounded) {
   }
 }
 
-void Labels::widen(const RowStore& sample, Format format) {
+void Labels::extend(const RowStore& sample, Format format) {
+  state_.usual_weight = mean_weight(sample, format);
+  if (state_.task == Task::classification) {
+    if (const std::vector<Class> classes = count_classes(sample, format); classes.size() == 1) {
+      sample[0].layout->source.fail(fmt::format(
+          "every label is {}, which would undo the model; add files that have the other class",
+          quote(classes[0].text)));
+    }
+  }
   if (state_.task != Task::regression) return;
   Splitter splitter;
   for (std::size_t i = 0; i < sample.size(); ++i) {

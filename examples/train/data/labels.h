@@ -66,8 +66,9 @@ class Labels {
   /// The size in the label's units of one unit of a regression's target.
   double scale() const { return state_.scale; }
 
-  /// Lets predictions reach the labels of further training rows.
-  void widen(const RowStore& sample, Format format);
+  /// Takes in a sample of further training rows: predictions may reach their labels, and their
+  /// usual weight counts as 1. Throws Error if they have only one class.
+  void extend(const RowStore& sample, Format format);
 
   /// Says why a regression was inferred from labels that could be classes; otherwise empty.
   const std::string& notice() const { return notice_; }

@@ -69,7 +69,9 @@ void refuse_unused(const LayoutOptions& options, Format format) {
   require(options.interactions, "--task ranking", ratings);
   require(!options.user.empty(), "--user", ratings);
   require(!options.item.empty(), "--item", ratings);
-  require(!options.label.empty(), "--label", csv || (ratings && !options.interactions));
+  if (options.interactions && !options.label.empty())
+    throw Error("--task ranking has no --label; give --weight to leave out the rows with 0");
+  require(!options.label.empty(), "--label", csv || ratings);
   require(!options.ignore.empty(), "--ignore", csv || ratings);
   require(!options.weight.empty(), "--weight", csv || ratings);
   require(!options.categorical.empty(), "--categorical", csv);

@@ -47,6 +47,8 @@ struct Schema {
   /// The features whose numbers are only names.
   std::vector<std::string> categorical{};
   std::vector<std::string> lists{};
+  /// The columns that are left out on purpose.
+  std::vector<std::string> ignored{};
   std::string weight{};
   /// How many cells the rows of a csv file without a header have; 0 if there is a header.
   std::size_t numbered_cells = 0;
@@ -70,7 +72,7 @@ struct Layout {
   std::size_t cell_count = 0;
   /// For libsvm: whether a row's first word is its label, or stands in for one.
   bool starts_with_label = true;
-  /// Says which rows were passed over, if the user may not expect it.
+  /// Says which rows or columns were passed over, if the user may not expect it.
   std::string notice{};
 };
 

@@ -31,10 +31,23 @@ RowStore top_rows(const Layout& layout) {
   return rows;
 }
 
+/// The schema that a file has to fit. A column that the model leaves out need not be there, so
+/// another's name stands in for its own.
+Schema needed_columns(const Learnt& learnt) {
+  Schema schema = learnt.schema;
+  const std::vector<Column>& kept = learnt.encoding.columns;
+  for (std::size_t i = 0; !kept.empty() && i < schema.features.size(); ++i) {
+    if (std::ranges::count(kept, i, &Column::feature) > 0) continue;
+    schema.ignored.push_back(std::exchange(schema.features[i], schema.features[kept[0].feature]));
+  }
+  return schema;
+}
+
 Layout open_layout(const Source& source, const Learnt& learnt, bool for_test,
                    std::vector<std::string>& notices) {
-  Layout layout = find_layout(source, learnt.schema, for_test);
-  if (!layout.notice.empty()) notices.push_back(layout.notice);
+  Layout layout = find_layout(source, needed_columns(learnt), for_test);
+  if (!layout.notice.empty() && std::ranges::count(notices, layout.notice) == 0)
+    notices.push_back(layout.notice);
   if (layout.decimal != Decimal::unknown) return layout;
   const Notation& notation = learnt.notation;
   const bool like_first = notation.first_separator == layout.syntax.separator;
@@ -187,11 +200,14 @@ Problem reread_problem(Worker& worker, const Inputs& inputs, Learnt learnt, bool
   std::vector<std::string> notices = inputs.notices;
   std::unique_ptr<Dataset> train = read_training_files(worker, inputs, learnt, notices);
   if (new_rows) {
-    const RowStore sample = sample_rows(worker, *train);
+    RowStore sample = sample_rows(worker, *train);
     Labels labels(learnt.labels);
-    labels.widen(sample, learnt.schema.format);
+    if (labels.task() == Task::classification)
+      add_second_class(worker, *train, learnt.schema.format, sample);
+    labels.extend(sample, learnt.schema.format);
     learnt.labels = labels.state();
     compare_spelling(learnt.schema, learnt.encoding, sample, notices);
+    extend_columns(learnt.schema, sample, train->rows(), learnt.encoding, notices);
   }
   return assemble(std::move(learnt), std::move(train), std::move(notices));
 }

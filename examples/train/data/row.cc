@@ -21,9 +21,12 @@ Cells split_row(const Row& row, Format format, Splitter& splitter) {
   }
   if (cells.size() != layout.cell_count) {
     const std::string& separator = layout.syntax.separator;
-    row.fail(fmt::format("expected {}{} fields separated by {}, found {}",
-                         open_ended ? "at least " : "", layout.cell_count,
-                         separator == "\t" ? "tabs" : quote(separator), cells.size()));
+    row.fail(fmt::format(
+        "expected {}{} fields separated by {}, found {}{}", open_ended ? "at least " : "",
+        layout.cell_count, separator == "\t" ? "tabs" : quote(separator), cells.size(),
+        row.text.find(R"(\")") == std::string_view::npos
+            ? ""
+            : R"(; a quote in a cell must be written as "" and not as \", which in Spark takes the option escape='"')"));
   }
   return cells;
 }

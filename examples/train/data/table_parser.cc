@@ -23,7 +23,7 @@ class TableParser final : public Parser {
         columns_(encoding.columns),
         small_buckets_(columns_.size()) {
     for (const Column& column : columns_) {
-      has_lists_ = has_lists_ || !column.list_separator.empty();
+      has_lists_ = has_lists_ || !column.list_separators.empty();
       features_max_ += 1 + (column.linear ? 1 : 0) + (column.exact ? 1 : 0);
       SmallBuckets& buckets = small_buckets_[column.field];
       for (std::size_t i = 0; column.numeric && i < buckets.size(); ++i) {
@@ -72,12 +72,12 @@ class TableParser final : public Parser {
       };
       if (column.numeric) {
         visit_number(column, *column.numeric, cell, row, add);
-      } else if (!column.list_separator.empty()) {
-        for_each_item(cell, column.list_separator.front(), add_category);
+      } else if (!column.list_separators.empty()) {
+        for_each_item(cell, column.list_separators, add_category);
       } else if (format_ == Format::ratings && cell.empty()) {
         row.fail(column.feature == 0 ? "the user is missing" : "the item is missing");
       } else {
-        add_category(cell);
+        add_category(column.exact_digits ? without_zero_decimal(cell, row.layout->decimal) : cell);
       }
     }
   }

@@ -17,20 +17,38 @@ using Sink = std::function<void(std::string_view)>;
 
 constexpr std::size_t unpack_block_bytes = 256 << 10;
 
+/// gzread would take damage between two members for the end of the file.
 void unpack_gzip(const Source& source, const Sink& write) {
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(source.name().c_str(), "rbe"),
-                                                           gzclose);
-  if (!file) source.fail("cannot be opened");
-  gzbuffer(file.get(), unpack_block_bytes);
+  z_stream stream{};
+  constexpr int gzip_window = MAX_WBITS + 16;
+  if (inflateInit2(&stream, gzip_window) != Z_OK) throw std::bad_alloc();
+  const std::unique_ptr<z_stream, decltype(&inflateEnd)> owner(&stream, inflateEnd);
+  std::string packed;
   std::string text(unpack_block_bytes, '\0');
-  for (int count = 0; (count = gzread(file.get(), text.data(), unpack_block_bytes)) > 0;) {
-    write({text.data(), static_cast<std::size_t>(count)});
-  }
   int status = Z_OK;
-  const std::string_view cause = gzerror(file.get(), &status);
-  if (status != Z_OK) {
-    source.fail(fmt::format("is damaged or cut short:{}", cause.substr(cause.rfind(':') + 1)));
+  for (std::int64_t offset = 0; offset < source.size(); offset += std::ssize(packed)) {
+    packed.resize(std::min(unpack_block_bytes, static_cast<std::size_t>(source.size() - offset)));
+    source.read(offset, packed);
+    // A member's last bytes are its checksum, so all its text is out before they are taken.
+    for (std::size_t at = 0; at < packed.size(); at = packed.size() - stream.avail_in) {
+      if (status == Z_STREAM_END) {
+        // Zeros pad a member to a whole block.
+        at = packed.find_first_not_of('\0', at);
+        if (at == std::string::npos) break;
+        inflateReset(&stream);
+      }
+      stream.next_in = reinterpret_cast<Bytef*>(&packed[at]);
+      stream.avail_in = static_cast<uInt>(packed.size() - at);
+      stream.next_out = reinterpret_cast<Bytef*>(text.data());
+      stream.avail_out = unpack_block_bytes;
+      status = inflate(&stream, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END)
+        source.fail(
+            fmt::format("is damaged: {}", stream.msg != nullptr ? stream.msg : zError(status)));
+      write({text.data(), text.size() - stream.avail_out});
+    }
   }
+  if (status != Z_STREAM_END) source.fail("is damaged or cut short: unexpected end of file");
 }
 
 void unpack_zstd(const Source& source, const Sink& write) {
@@ -59,8 +77,9 @@ void unpack_zstd(const Source& source, const Sink& write) {
 void refuse_other_kinds(const Source& source, std::string_view top) {
   if (top.starts_with("PAR1\x15")) {
     source.fail(fmt::format(
-        "is a Parquet file; convert it with: python3 -c 'import sys, pyarrow.csv as c, "
-        "pyarrow.parquet as p; c.write_csv(p.read_table(sys.argv[1]), sys.argv[2])' {} {}",
+        "is a Parquet file; convert it with: python3 -c 'import csv, sys, pyarrow.parquet as p; "
+        "t = p.read_table(sys.argv[1]); w = csv.writer(sys.stdout); w.writerow(t.column_names); "
+        "[w.writerows(zip(*b.to_pydict().values())) for b in t.to_batches(65536)]' {} > {}",
         for_shell(source.name()), for_shell(source.name() + ".csv")));
   }
   struct Kind {
