@@ -76,12 +76,12 @@ def first_pass(setup: Setup) -> list[Comparison]:
         half = (program, *SETTINGS, "--train", write_rows(folder / "half.tsv", rows[::2]))
         (text := folder / "rows.vw").write_text("".join(map(for_vowpal_wabbit, rows)))
         del rows
-        wabbit = (sys.executable, "-m", "vowpalwabbit", "--loss_function=logistic", "-b22", text)
+        wabbit = (sys.executable, "-m", "vowpalwabbit", "--loss_function=logistic", "-b22")
         # Without its launcher's variables, a rank works alone.
         alone = ("env", "-i", f"LD_LIBRARY_PATH={os.environ.get('LD_LIBRARY_PATH', '')}")
         sides = {
             "gradsum": side(*whole),
-            "peer": side(*wabbit),
+            "peer": side(*wabbit, "--data", text),
             "one": side(*whole, "--threads=1"),
             "two": side(MPIRUN, "-np", 2, *whole, "--threads=1"),
             "halves": side(MPIRUN, "-np", 2, *alone, *half, "--threads=1", "--batch=512"),
