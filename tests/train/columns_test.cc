@@ -61,11 +61,11 @@ TEST(RatingsColumns, ThatNamesDoNotSettleNeedFlags) {
 }
 
 TEST(RatingsColumns, StartBelowProseAndSayWhere) {
-  for (const char* prose : {"These ratings were collected in 2024.\n",
-                            "Collected in spring, by the team, for research.\n",
-                            "Exported on March 3, 2024\nEach row has 1 to 5 stars\nCite us\n\n",
-                            "My ratings\n", "Ratings of movies\n",
-                            "Movie ratings, collected online, by us\n", "README\n"}) {
+  for (const char* prose :
+       {"These ratings were collected in 2024.\n",
+        "Collected in spring, by the team, for research.\n",
+        "Exported on March 3, 2024\nEach row has 1 to 5 stars\nCite us\n\n", "My ratings\n",
+        "Ratings of movies\n", "Movie ratings, collected online, by us\n", "README\n"}) {
     for (const char* rows : {"1,7,4.5\n2,8,3\n", "1 7 4.5\n2 8 3\n", "1::7::4.5\n2::8::3\n",
                              "1\t7\t4.5\t99\n2\t8\t3\t99\n"}) {
       expect_all_read_as(named_ratings, {std::string(prose) + rows});
