@@ -43,7 +43,7 @@ function(gradsum_target target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
-# For a target that includes ps/src/net/mpi_api.h.
+# For a target that includes ps/src/mpi/mpi_api.h.
 function(gradsum_use_mpi target)
   if(GRADSUM_LOAD_MPI)
     target_compile_definitions(${target} PRIVATE GRADSUM_LOAD_MPI)

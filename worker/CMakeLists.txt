@@ -19,12 +19,12 @@ gradsum_library(worker
   src/launch/launcher.cc
   src/launch/mesh.cc
   src/launch/participant.cc
-  src/launch/relay.cc
+  src/collectives/tcp_communicator.cc
   src/launch/standalone.cc
   src/launch/tcp_ranks.cc
   src/lookup.cc
   src/parameter.cc
-  src/replica.cc
+  src/replicated_parameter.cc
   src/row_list.cc
   src/run.cc
   src/step_gradient.cc
@@ -38,7 +38,7 @@ target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_worker
-    PRIVATE src/launch/hosted.cc src/launch/mpi.cc src/launch/parting.cc
+    PRIVATE src/launch/hosted.cc src/launch/mpi.cc src/launch/exit_plan.cc
             src/collectives/mpi_communicator.cc)
   gradsum_use_mpi(gradsum_worker)
 else()

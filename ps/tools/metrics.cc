@@ -90,10 +90,11 @@ ClientMetric step_histogram(const Reading& reading) {
 
 class Collector final : public prometheus::Collectable {
  public:
-  explicit Collector(std::shared_ptr<const Board> board) : board_(std::move(board)) {}
+  explicit Collector(std::shared_ptr<const CounterRegistry> registry)
+      : registry_(std::move(registry)) {}
 
   std::vector<MetricFamily> Collect() const override {
-    const std::vector<Reading> readings = board_->read();
+    const std::vector<Reading> readings = registry_->read();
     std::vector<MetricFamily> families;
     for (const Metric& metric : metrics) {
       families.push_back({fmt::format("gradsum_{}", metric.name),
@@ -112,12 +113,12 @@ class Collector final : public prometheus::Collectable {
   }
 
  private:
-  std::shared_ptr<const Board> board_;
+  std::shared_ptr<const CounterRegistry> registry_;
 };
 
 struct Exporter {
-  Exporter(const Address& address, const std::shared_ptr<const Board>& board)
-      : collector(std::make_shared<Collector>(board)), exposer(to_string(address)) {
+  Exporter(const Address& address, const std::shared_ptr<const CounterRegistry>& registry)
+      : collector(std::make_shared<Collector>(registry)), exposer(to_string(address)) {
     exposer.RegisterCollectable(collector);
   }
 
@@ -127,9 +128,10 @@ struct Exporter {
 
 }  // namespace
 
-MetricsEndpoint serve_metrics(const Address& address, const std::shared_ptr<const Board>& board) {
+MetricsEndpoint serve_metrics(const Address& address,
+                              const std::shared_ptr<const CounterRegistry>& registry) {
   try {
-    const auto exporter = std::make_shared<Exporter>(address, board);
+    const auto exporter = std::make_shared<Exporter>(address, registry);
     const auto port = static_cast<std::uint16_t>(exporter->exposer.GetListeningPorts().at(0));
     return {{address.host, port}, exporter};
   } catch (const std::runtime_error&) {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ps/src/server/board.h"
+#include "ps/src/metrics/counter_registry.h"
 #include "ps/src/tcp/address.h"
 
 namespace gradsum::ps {
@@ -13,7 +13,8 @@ struct MetricsEndpoint {
   std::shared_ptr<void> server{};
 };
 
-/// Serves the board to Prometheus at /metrics, on threads of its own. Throws Error.
-MetricsEndpoint serve_metrics(const Address& address, const std::shared_ptr<const Board>& board);
+/// Serves the counters to Prometheus at /metrics, on threads of its own. Throws Error.
+MetricsEndpoint serve_metrics(const Address& address,
+                              const std::shared_ptr<const CounterRegistry>& registry);
 
 }  // namespace gradsum::ps

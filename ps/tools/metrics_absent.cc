@@ -4,7 +4,7 @@
 namespace gradsum::ps {
 
 MetricsEndpoint serve_metrics(const Address& /*address*/,
-                              const std::shared_ptr<const Board>& /*board*/) {
+                              const std::shared_ptr<const CounterRegistry>& /*registry*/) {
   fail("--metrics: this gradsum-server was built with GRADSUM_WITH_PROMETHEUS=OFF");
 }
 

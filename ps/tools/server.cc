@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
-#include "ps/src/tcp/server.h"
+#include "ps/src/standalone/server.h"
 #include "ps/tools/metrics.h"
 
 namespace gradsum::ps {
@@ -114,8 +114,8 @@ int serve(Arguments arguments) {
 
   MetricsEndpoint metrics;
   if (arguments.metrics) {
-    options.board = std::make_shared<Board>();
-    metrics = serve_metrics(parse_address(*arguments.metrics, "--metrics"), options.board);
+    options.registry = std::make_shared<CounterRegistry>();
+    metrics = serve_metrics(parse_address(*arguments.metrics, "--metrics"), options.registry);
   }
   Server server(std::move(options));
   fmt::print("listening on {}\n", to_string(server.address()));

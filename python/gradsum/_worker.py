@@ -283,7 +283,7 @@ class Worker:
         return self._allreduce(value, reduce, of_step=False)
 
     def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, *, of_step: bool) -> Any:
-        """One that is part of every step leaves the tables' caches as they are."""
+        """One that is part of a step waits for no earlier step, and leaves the caches alone."""
         call = Call("allreduce")
         mean = _checks.is_mean(reduce, call.operation, "reduce")
         if isinstance(value, IndexedSlices):

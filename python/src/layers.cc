@@ -8,7 +8,7 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "kernels/src/cpu/segment_sum.h"
-#include "ps/src/server/first_values.h"
+#include "ps/src/storage/first_values.h"
 #include "worker/src/job.h"
 #include "worker/src/row_list.h"
 

@@ -87,9 +87,11 @@ class Session {
   }
   template <class Value>
   auto allreduce(const Value& value, bool mean, bool of_step) const {
-    return detail::allreduce(job(), value, mean ? Reduce::mean : Reduce::sum,
-                             of_step ? detail::Caches::keep : detail::Caches::empty);
+    return detail::allreduce(
+        job(), value, mean ? Reduce::mean : Reduce::sum,
+        of_step ? detail::Ordering::within_step : detail::Ordering::after_steps);
   }
+  void finish_steps() const { job().finish_steps(); }
   /// Whether there are pushes that no step has followed.
   bool has_pushes() const {
     return std::ranges::any_of(job().variables(), &detail::Variable::pushed);

@@ -118,6 +118,7 @@ void bind_session(nb::module_& module) {
   def("threads", [](const Session& self) { return self->pool().size(); });
   def("gpu", [](const Session& self) { return self->cuda().index(); });
   def("step", [](const Session& self) { self->step(); });
+  def("finish_steps", &Session::finish_steps);
   def("steps", [](const Session& self) { return self->steps(); });
   def("close", &Session::close);
   def("has_pushes", &Session::has_pushes);

@@ -1,7 +1,7 @@
 // What servers save by themselves when a job has ended. python/tests has the same on real
 // processes.
 
-#include "ps/src/checkpoint/final_save.h"
+#include "ps/src/standalone/final_save.h"
 
 #include "tests/checkpoint/memory_files.h"
 #include "tests/checkpoint/support.h"

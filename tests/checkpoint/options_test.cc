@@ -3,9 +3,10 @@
 #include <numeric>
 #include <random>
 
-#include "ps/src/checkpoint/final_save.h"
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/saver.h"
+#include "ps/src/standalone/final_save.h"
+#include "ps/src/tables/catch_up.h"
 #include "tests/checkpoint/memory_files.h"
 #include "tests/checkpoint/support.h"
 #include "tests/support/process.h"
@@ -193,8 +194,8 @@ TEST(TableOptions, AReplicaCountsAllThatItWasSentAsChanged) {
     catalog->assign({0, ps::Array(Ids{1}), ps::Array(Floats{1})});
     catalog->forget_changes();
   }
-  ps::Catalog::Cursor cursor;
-  while (const auto slice = source.copy_out(cursor, 1)) target.copy_in(*slice);
+  ps::CatchUp catch_up;
+  while (const auto slice = catch_up.next(source, 1)) take_slice(target, *slice);
   options.files->make_folder("/c");
   ps::Saver(options, target, {.folder = "/c", .incremental = true}, "/c", {}).advance(SIZE_MAX);
   const ps::TensorReader file(*options.files, "/c/shard-0.safetensors");

@@ -19,7 +19,7 @@ Cluster::Cluster(int shards, ps::ShardOptions options) {
     shards_.emplace_back(options);
     client.shard_names.push_back("server " + std::to_string(options.shard));
   }
-  node_.emplace(static_cast<ps::Transport&>(*this), client, std::nullopt, "");
+  node_.emplace(static_cast<ps::MessageTransport&>(*this), client, std::nullopt, "");
   worker_.emplace(std::make_shared<detail::Job>(detail::JobOptions{.shards = shards}, *node_, pool_,
                                                 options.buffers, nullptr));
 }
@@ -33,6 +33,7 @@ void Cluster::send(ps::Message message) {
   const int shard = std::exchange(request.peer, 0);
   ps::Shard::Outbox outbox;
   shards_[shard].handle(std::move(request), outbox);
+  if (const auto& failure = shards_[shard].failure()) outbox = {{.body = ps::Abort{*failure}}};
   for (ps::Envelope<ps::Reply>& reply : outbox) {
     reply.peer = shard;
     replies_.send(std::move(reply));

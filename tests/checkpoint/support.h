@@ -7,14 +7,14 @@
 #include <optional>
 #include <string>
 
-#include "ps/src/net/node.h"
+#include "ps/src/node/node.h"
 #include "tests/worker/rows.h"
 
 namespace gradsum::test {
 
 /// A job of one worker and several shards on one thread, with the shards' options in the test's
 /// hands.
-class Cluster final : private ps::Transport {
+class Cluster final : private ps::MessageTransport {
  public:
   Cluster(int shards, ps::ShardOptions options);
   ~Cluster() override;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ps/src/checkpoint/file_system.h"
-#include "ps/src/server/shard.h"
+#include "ps/src/shard/shard.h"
 
 namespace gradsum::fuzz {
 

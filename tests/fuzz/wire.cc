@@ -75,7 +75,7 @@ void serve(Replica& replica, int worker, const Frame& frame) {
                    : std::holds_alternative<Ack>(signal)  ? Replica::called
                                                           : worker;
   replica.handle(peer, std::move(signal));
-  for (const Replica::Output& output : replica.take_outputs()) {
+  for (const Replica::Output& output : std::exchange(replica.outputs(), {})) {
     if (output.signal) to_wire(encode_signal(*output.signal));
   }
 }
@@ -132,8 +132,8 @@ std::vector<std::string> seeds() {
     inputs.push_back(seed_of(4, 1, {job[0], loose, Flush{{push}}, ReadCounters{}, Leave{}}));
     inputs.push_back(seed_of(9, 2,
                              {job[0], Reserve{.ids = push.ids}, Stage{step}, Commit{},
-                              Assign{.ids = push.ids, .rows = push.gradients}, Meet{"sum"}, Post{},
-                              Collect{}, Probe{}, Expel{.worker = 1}, Dismiss{1, 1}}));
+                              Assign{.ids = push.ids, .rows = push.gradients}, Meet{"sum"}, Probe{},
+                              Expel{.worker = 1}, Dismiss{1, 1}}));
     inputs.push_back(seed_of(0, 1,
                              {job[0], step, Redefine{.optimizer = Adam{}}, ReadRows{.ids = one_id},
                               ListIds{.from = 1}, Pulls{{{.ids = one_id}}}}));
@@ -151,7 +151,7 @@ void consume(std::string_view input) {
   options.reserves = setup / 8 % 2 == 1;
   options.replica = setup / 16 % 2;
   Shard shard(options);
-  Replica replica({.shard = options, .timeout = std::chrono::minutes(1)}, {});
+  Replica replica({.shard = options, .replicas = 2, .timeout = std::chrono::minutes(1)}, {});
   for (int worker = 0; worker < options.workers; ++worker) replica.connected(worker, true);
   replica.connected(Replica::called, false);
   for (auto rest = std::as_bytes(std::span(input.substr(1))); !rest.empty();) {

@@ -108,15 +108,15 @@ TEST(Codec, APullHasTheDocumentedBytes) {
   std::vector<int> values;
   for (const std::byte byte : bytes) values.push_back(std::to_integer<int>(byte));
   values.erase(values.begin() + 24, values.begin() + 32);  // the checksum
-  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 2, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
+  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 3, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
                                       5,   0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
                                       2,   0,   0,   0,   0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0}));
 }
 
 TEST(Codec, AnotherVersionIsRefusedByNumber) {
   std::vector<std::byte> bytes = to_bytes(encode(request(Leave{})));
-  bytes[4] = std::byte{3};
-  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 2, got 3"));
+  bytes[4] = std::byte{9};
+  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 3, got 9"));
 }
 
 TEST(Codec, EveryTruncationAndEveryFlippedBitOfAHeadIsRefused) {

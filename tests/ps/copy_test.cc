@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
 
+#include "ps/src/tables/catch_up.h"
 #include "tests/ps/traffic.h"
 #include "tests/support/errors.h"
+
+#include <map>
 
 namespace gradsum::ps {
 namespace {
@@ -11,6 +14,7 @@ using testing::HasSubstr;
 
 /// Gives `target` the empty tables of `source`, as a new replica has them.
 void start_replica(const Catalog& source, Catalog& target) {
+  target.restart(source.clock());
   for (std::uint32_t table = 0; table < source.entries().size(); ++table) {
     const Catalog::Entry& entry = source.entries()[table];
     target.declare({table, entry.declaration});
@@ -19,9 +23,10 @@ void start_replica(const Catalog& source, Catalog& target) {
 }
 
 auto state_of(Catalog& catalog) {
-  const Usage usage = catalog.entries()[0].store->usage();
+  const Usage usage = catalog.entries()[0].usage();
   return std::tuple(pulled(catalog, ids_from(0, Traffic::ids_max)), pulled(catalog, {}, 1),
-                    usage.rows, usage.waiting_ids, usage.evicted_rows, usage.memory_bytes);
+                    usage.rows, usage.waiting_ids,
+                    static_cast<std::int64_t>(usage.totals.evicted_rows), usage.memory_bytes);
 }
 
 TEST(Copy, AReplicaThatCatchesUpDuringTrainingEndsEqual) {
@@ -49,9 +54,9 @@ TEST(Copy, AReplicaThatCatchesUpDuringTrainingEndsEqual) {
     train(40, {&source});
     start_replica(source, target);
     train(traffic.below(3), {&source, &target});
-    Catalog::Cursor cursor;
-    while (const std::optional<Slice> slice = source.copy_out(cursor, traffic.below(200))) {
-      target.copy_in(*slice);
+    CatchUp catch_up;
+    while (const std::optional<Slice> slice = catch_up.next(source, traffic.below(200))) {
+      take_slice(target, *slice);
       if (seed % 3 == 0 && traffic.below(10) == 0) {
         const Redefine change = {.optimizer = traffic.below(2) == 0 ? Optimizer(Sgd{}) : Adagrad{}};
         for (Catalog* catalog : {&source, &target}) catalog->redefine(change);
@@ -92,8 +97,7 @@ TEST(Redefine, RowsKeepTheirValuesAndTheirLifetimesAndTheStateStartsAfresh) {
     }
     const Ids all = ids_from(0, Traffic::ids_max);
     EXPECT_EQ(pulled(changed, all), pulled(steady, all));
-    EXPECT_EQ(changed.entries()[0].store->usage().memory_bytes,
-              steady.entries()[0].store->usage().memory_bytes);
+    EXPECT_EQ(changed.entries()[0].usage().memory_bytes, steady.entries()[0].usage().memory_bytes);
   }
 }
 
@@ -129,10 +133,10 @@ TEST(Copy, ItEndsThoughTheTableGrowsFasterAndTakesInALaterTable) {
   source.declare({0, TableOptions{.name = "t", .dim = 1}});
   start_replica(source, target);
   apply_steps(source, {push_of(ids_from(0, 5), Floats(5, 1))}, 1);
-  Catalog::Cursor cursor;
-  for (std::int64_t slices = 1; const auto slice = source.copy_out(cursor, 1); ++slices) {
+  CatchUp catch_up;
+  for (std::int64_t slices = 1; const auto slice = catch_up.next(source, 1); ++slices) {
     ASSERT_LT(slices, 30);
-    target.copy_in(*slice);
+    take_slice(target, *slice);
     for (Catalog* catalog : {&source, &target}) {
       if (slices == 3) catalog->declare({1, ParameterOptions{.name = "p", .shape = {2}}});
       apply_steps(*catalog, {push_of(ids_from(10 * slices, 10), Floats(10, 1))}, slices + 1);
@@ -141,19 +145,54 @@ TEST(Copy, ItEndsThoughTheTableGrowsFasterAndTakesInALaterTable) {
   EXPECT_EQ(state_of(source), state_of(target));
 }
 
-TEST(Copy, TheReplicaKnowsWhatIsReserved) {
-  const ShardOptions options = {.memory_bytes_max = 5000};
-  Catalog source(options);
-  Catalog target(options);
-  source.declare({0, TableOptions{.name = "t", .dim = 1}});
-  source.reserve(1, {0, 4, Array(ids_from(0, 100))});
-  start_replica(source, target);
-  Catalog::Cursor cursor;
-  while (const std::optional<Slice> slice = source.copy_out(cursor, 100)) target.copy_in(*slice);
-  const Reserve more = {0, 4, Array(ids_from(100, 100))};
-  EXPECT_THAT(error_of([&] { target.reserve(0, more); }), HasSubstr("no room"));
-  target.release(1, 5);
-  target.reserve(0, more);
+/// All that a snapshot has, by id: its stamp, and its row or count.
+std::map<std::int64_t, Floats> contents_of(const Snapshot& snapshot, std::size_t at_once) {
+  std::map<std::int64_t, Floats> all;
+  for (std::uint64_t place = 0; place < snapshot.end();) {
+    const RowBlock block = snapshot.next(place, at_once, Snapshot::Detail::everything);
+    for (std::size_t i = 0; i < block.ids.size(); ++i) {
+      const std::size_t floats = block.rows.size() / block.ids.size();
+      Floats& item = all[block.ids.data()[i]] = {block.rows.data() + i * floats,
+                                                 block.rows.data() + (i + 1) * floats};
+      if (block.counts.size() > 0) item.push_back(static_cast<float>(block.counts.data()[i]));
+      if (block.stamps.size() > 0)
+        item.push_back(static_cast<float>(block.stamps.data()[i] % 1000));
+    }
+  }
+  EXPECT_EQ(all.size(), snapshot.size());
+  return all;
+}
+
+TEST(Snapshot, ItStaysAsTheTableWasWhateverIsPushedAssignedOrEvicted) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    Traffic traffic(seed);
+    const ShardOptions options;
+    Catalog live(options);
+    Catalog stopped(options);
+    const TableOptions table = traffic.table();
+    for (Catalog* catalog : {&live, &stopped}) {
+      catalog->restart(traffic.clock());
+      catalog->declare({0, table});
+    }
+    for (int round = 0; round < 40; ++round) {
+      const Traffic::Call call = traffic.call();
+      for (Catalog* catalog : {&live, &stopped}) {
+        call.make(*catalog);
+        if (round == 35) catalog->forget_changes();
+      }
+    }
+    const RowStorage::Selection selection = {table.min_count > 1 && seed % 2 == 0, seed % 3 == 0};
+    const std::unique_ptr<Snapshot> snapshot = live.entry(0).rows->snapshot(selection);
+    const auto expected = contents_of(*stopped.entry(0).rows->snapshot(selection), 1000);
+    for (int round = 0; round < 30; ++round) {
+      traffic.call().make(live);
+      ASSERT_EQ(contents_of(*snapshot, 3), expected);
+    }
+    for (const auto& [id, row] : selection.counts ? decltype(expected)() : expected) {
+      EXPECT_EQ(Floats(row.begin(), row.begin() + Traffic::dim), pulled(stopped, {id}));
+    }
+  }
 }
 
 TEST(Copy, ASliceOfAnotherShapeIsRefused) {
@@ -168,11 +207,12 @@ TEST(Copy, ASliceOfAnotherShapeIsRefused) {
       source.declare({0, from});
       target.declare({0, to});
       apply_steps(source, {push_of(from.index() == 0 ? Ids{5} : Ids{}, {1, 2})}, 1);
-      Catalog::Cursor cursor;
+      CatchUp catch_up;
       EXPECT_THAT(error_of([&] {
-                    while (const auto slice = source.copy_out(cursor, 100)) target.copy_in(*slice);
+                    while (const auto slice = catch_up.next(source, 100))
+                      take_slice(target, *slice);
                   }),
-                  HasSubstr("does not fit"));
+                  HasSubstr("copy: "));
     }
   }
 }

@@ -1,9 +1,11 @@
-#include "ps/src/server/shard.h"
+#include "ps/src/shard/shard.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
+
+#include "tests/ps/slow_storage.h"
 
 namespace gradsum::ps {
 namespace {
@@ -20,7 +22,8 @@ Step push(std::vector<std::int64_t> ids, std::vector<float> gradients, std::uint
 
 /// A shard with one table of 10 rows of width 1.
 struct Harness {
-  explicit Harness(int workers) : shard({.workers = workers}) {
+  explicit Harness(int workers, MakeStorage storage = make_memory_storage)
+      : shard({.workers = workers, .make_storage = std::move(storage)}) {
     const TableOptions table = {.name = "t", .dim = 1, .rows = 10, .optimizer = Sgd{.lr = 1}};
     for (int worker = 0; worker < workers; ++worker) send(worker, Declare{.declaration = table});
   }
@@ -106,10 +109,38 @@ TEST(Shard, ItHoldsNoMoreStepsThanTheSlackAndAllMustHaveTheSame) {
   EXPECT_EQ(harness.send(1, Leave{stale(0)}).size(), 3U);
 }
 
+TEST(Shard, AMeetingMayFollowStepsThatAreNotApplied) {
+  Harness harness(2);
+  const Step stale = {0, {}, {.slack = 1}};
+  harness.send(0, stale);
+  EXPECT_TRUE(harness.send(0, Meet{"sum"}).empty());
+  EXPECT_EQ(harness.send(1, stale).size(), 2U);
+  const Met met = std::get<Met>(harness.send(1, Meet{"sum", 7}).at(0).body);
+  EXPECT_THAT(std::vector(met.counts.span().begin(), met.counts.span().end()), ElementsAre(0, 7));
+}
+
+TEST(Shard, APullOfFarRowsIsAnsweredWhenTheyComeOrBeforeTheyChange) {
+  bool come = false;
+  Harness harness(1, SlowStorage::maker([&] { return [&] { return come; }; }));
+  const Pull pull = {0, Array(std::vector<std::int64_t>{5})};
+  const auto value_in = [](const Shard::Outbox& outbox) {
+    return std::get<Rows>(outbox.at(0).body).values.data()[0];
+  };
+  EXPECT_TRUE(harness.send(0, pull).empty());
+  EXPECT_EQ(value_in(harness.send(0, push({5}, {1}))), 0);
+
+  Shard::Outbox outbox = harness.send(0, pull);
+  harness.shard.finish_pulls(false, outbox);
+  EXPECT_TRUE(outbox.empty());
+  come = true;
+  harness.shard.finish_pulls(false, outbox);
+  EXPECT_EQ(value_in(outbox), -1);
+}
+
 TEST(Shard, WorkersThatWaitForEachOtherFailAtOnce) {
   Harness harness(2);
   harness.send(0, Step{});
-  EXPECT_EQ(harness.send(1, Meet{"broadcast"}).size(), 2U);
+  harness.send(1, Meet{"broadcast"});
   EXPECT_THAT(harness.shard.failure().value_or(""),
               AllOf(HasSubstr("worker 0 called step"), HasSubstr("worker 1 called broadcast")));
 }

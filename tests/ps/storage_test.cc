@@ -8,9 +8,9 @@
 #include <unordered_map>
 
 #include "ps/src/protocol/placement.h"
-#include "ps/src/server/first_values.h"
-#include "ps/src/server/row_index.h"
-#include "ps/src/server/row_store.h"
+#include "ps/src/storage/first_values.h"
+#include "ps/src/storage/row_index.h"
+#include "ps/src/storage/row_store.h"
 
 namespace gradsum::ps {
 namespace {
@@ -61,17 +61,18 @@ TEST(HashIndex, AgreesWithAStandardMapAsItGrows) {
   for (std::size_t i = 0; i < ids.size(); ++i) ASSERT_EQ(slots[i], model[ids[i]]);
 }
 
-TEST(RowStore, RowsKeepTheirPlaceAcrossChunks) {
-  constexpr std::size_t floats = 3'000'000;
-  RowStore store(floats);
-  std::vector<float*> rows;
-  for (int i = 0; i < 20; ++i) {
-    rows.push_back(store.add(0));
-    rows.back()[0] = rows.back()[floats - 1] = static_cast<float>(i);
-  }
-  for (std::uint32_t i = 0; i < 20; ++i) {
-    EXPECT_EQ(store.row(i + 1), rows[i]);
-    EXPECT_EQ(rows[i][0] + rows[i][floats - 1], static_cast<float>(2 * i));
+TEST(RowStore, RowsKeepTheirValuesAsItGrowsAndAcrossChunks) {
+  for (const auto& [floats, count] :
+       {std::pair<std::size_t, std::uint32_t>{3'000'000, 20}, {2, 300'000}}) {
+    RowStore store(floats);
+    for (std::uint32_t i = 0; i < count; ++i) {
+      float* row = store.add(i);
+      row[0] = row[floats - 1] = static_cast<float>(i);
+    }
+    for (std::uint32_t i = 0; i < count; ++i) {
+      ASSERT_EQ(store.id(i + 1), i);
+      ASSERT_EQ(store.row(i + 1)[0] + store.row(i + 1)[floats - 1], static_cast<float>(2 * i));
+    }
   }
 }
 

@@ -120,8 +120,9 @@ class ShardedTable {
   Ids sizes() const {
     Ids sizes(3);
     for (const Catalog& catalog : catalogs_) {
-      const Usage usage = catalog.entries()[0].store->usage();
-      sizes = {sizes[0] + usage.rows, sizes[1] + usage.waiting_ids, sizes[2] + usage.evicted_rows};
+      const Usage usage = catalog.entries()[0].usage();
+      sizes = {sizes[0] + usage.rows, sizes[1] + usage.waiting_ids,
+               sizes[2] + static_cast<std::int64_t>(usage.totals.evicted_rows)};
     }
     return sizes;
   }
@@ -153,7 +154,7 @@ struct Single {
     catalog.release(0, ++clock);
     apply_steps(catalog, {push_of(ids, gradients)}, clock);
   }
-  Usage usage() const { return catalog.entries()[0].store->usage(); }
+  Usage usage() const { return catalog.entries()[0].usage(); }
 
   ShardOptions options;
   Catalog catalog{options};

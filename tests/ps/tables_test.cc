@@ -76,7 +76,7 @@ TEST(Eviction, EverNewIdsRunWithinALimitThatHoldsAFewStepsOfThem) {
     table.step(ids_from(step * 1000, 2000), Floats(2000, 1));
   }
   EXPECT_EQ(table.usage().rows, 4000);
-  EXPECT_EQ(table.usage().evicted_rows, 295'000);
+  EXPECT_EQ(table.usage().totals.evicted_rows, 295'000);
 }
 
 TableOptions bfloat16_table(std::int64_t width, std::uint64_t seed = 0) {
@@ -169,7 +169,7 @@ TEST(Bfloat16Rows, TheyTakeTwoBytesAValueAndStayFinite) {
   Single narrow(bfloat16_table(64));
   Single wide(TableOptions{.name = "t", .dim = 64});
   for (Single* table : {&narrow, &wide}) table->step(ids_from(0, 100), Floats(6400, -3.4e38F));
-  EXPECT_EQ(wide.usage().memory_bytes - narrow.usage().memory_bytes, 6400 * 2);
+  EXPECT_EQ(wide.usage().memory_bytes - narrow.usage().memory_bytes, 6400 * 2 * 5 / 4);
   EXPECT_THAT(pulled(narrow.catalog, ids_from(0, 100)), testing::Each(widen_bfloat16(0x7f7f)));
 }
 
@@ -213,13 +213,13 @@ TEST(Wire, AValueBeyondFloat16RefusesThePullByName) {
 }
 
 TEST(Reserve, WhatDoesNotFitIsRefusedAndRowsThatExistAlwaysFit) {
-  // A row takes 37.7 bytes, so 100 fit.
-  Single table(TableOptions{.name = "t", .dim = 1}, {.memory_bytes_max = 3780});
+  // A row takes 40.7 bytes, so 100 fit.
+  Single table(TableOptions{.name = "t", .dim = 1}, {.memory_bytes_max = 4080});
   const auto reserve = [&](int worker, std::int64_t first, std::size_t count) {
     return error_of([&] { table.catalog.reserve(worker, {0, 0, Array(ids_from(first, count))}); });
   };
   const auto accepted = HasSubstr("nothing was thrown");
-  EXPECT_THAT(reserve(0, 0, 101), AllOf(HasSubstr("table \"t\""), HasSubstr("limit is 3780")));
+  EXPECT_THAT(reserve(0, 0, 101), AllOf(HasSubstr("table \"t\""), HasSubstr("limit is 4080")));
   EXPECT_THAT(reserve(0, 0, 70), accepted);
   EXPECT_THAT(reserve(1, 30, 70), accepted);
   EXPECT_THAT(reserve(1, 100, 1), HasSubstr("no room"));

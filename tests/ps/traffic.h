@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "ps/src/server/catalog.h"
+#include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 

@@ -4,23 +4,33 @@
 #include <utility>
 
 #include "tests/checkpoint/memory_files.h"
+#include "tests/ps/slow_storage.h"
 #include "tests/simulation/process.h"
-#include "tests/simulation/unit.h"
 
 namespace gradsum::simulation {
 
 using ps::Replica;
 
-void Cluster::Line::open(bool first) {
-  const auto [own, other] =
-      cluster_.network_.connect(host_, cluster_.host_of(to_.shard, to_.replica));
-  own->handlers = {handlers_.signal, [this] {
-                     hang_up();
-                     handlers_.disconnected("its connection ended");
-                   }};
-  socket_ = own;
-  cluster_.unit(to_.shard, to_.replica).admit(peer_, other, first);
-  handlers_.connected();
+void Cluster::Exchanger::exchange(std::span<const detail::Transfer> sends,
+                                  std::span<const detail::Transfer> receives) {
+  Traffic& traffic = cluster_.traffic_;
+  for (const auto& [worker, data] : sends) {
+    cluster_.parcels_[{rank_, worker}].push_back(data.clone());
+    cluster_.processes_[worker]->wake();
+    ++traffic.messages;
+    (host_of(worker) == host_of(rank_) ? traffic.bytes_within_hosts
+                                       : traffic.bytes_between_hosts) +=
+        static_cast<std::int64_t>(size_bytes(data));
+  }
+  for (const detail::Transfer& wanted : receives) {
+    std::deque<Tensor>& parcels = cluster_.parcels_[{wanted.worker, rank_}];
+    node_.wait_until([&](Clock::duration waited) {
+      if (waited > timeout) node_.fail("collective: a worker has not come");
+      return !parcels.empty();
+    });
+    wanted.data.copy_from(parcels.front().reshape(wanted.data.shape()));
+    parcels.pop_front();
+  }
 }
 
 Cluster::Cluster(Network& network, Random& random, const ClusterOptions& options,
@@ -30,7 +40,7 @@ Cluster::Cluster(Network& network, Random& random, const ClusterOptions& options
       options_(options),
       files_(std::make_shared<test::MemoryFiles>()),
       up_(options.servers + options.workers, true),
-      units_(options.servers) {
+      sessions_(options.servers) {
   for (int rank = 0; rank < options.workers; ++rank) {
     processes_.push_back(std::make_unique<Process>(*this, rank, program));
   }
@@ -47,19 +57,71 @@ void Cluster::log(const std::string& event) const {
   fmt::print("{:8.3f}  {}\n", time.count(), event);
 }
 
-Cluster::Unit& Cluster::unit(int shard, int replica) {
-  std::unique_ptr<Unit>& place = units_[shard][replica];
-  if (!place) place = std::make_unique<Unit>(*this, shard, replica);
-  return *place;
+ps::control::Join Cluster::request_for(int shard, int replica, ps::control::Caller caller) const {
+  return {.id = 1,
+          .workers = static_cast<std::uint32_t>(options_.workers),
+          .shard = static_cast<std::uint32_t>(shard),
+          .shards = static_cast<std::uint32_t>(options_.servers),
+          .replicas = static_cast<std::uint32_t>(options_.replicas),
+          .drops_workers = options_.drop_workers ? 1U : 0U,
+          .timeout_ms = std::chrono::milliseconds(timeout).count(),
+          .caller = caller,
+          .replica = static_cast<std::uint32_t>(replica)};
+}
+
+ps::ShardOptions Cluster::shard_options(const ps::control::Join& request) {
+  ps::ShardOptions options = {
+      .shard = static_cast<int>(request.shard),
+      .shards = options_.servers,
+      .workers = options_.workers,
+      .pool = &pool_,
+      .buffers = buffers_,
+      .files = files_,
+      .memory_bytes_max = options_.limits_memory ? memory_bytes_max : SIZE_MAX,
+      .slice_bytes = 512,
+      .reserves = options_.limits_memory,
+      .replica = static_cast<int>(request.replica),
+      .run = request.id};
+  if (!options_.slow_storage) return options;
+  options.make_storage = ps::SlowStorage::maker([this]() -> ps::RowStorage::Ticket {
+    if (random_.one_in(2)) return {};
+    return [this, due = network_.now() + random_.up_to(500ms)] { return network_.now() >= due; };
+  });
+  return options;
+}
+
+ps::Session& Cluster::session_for(const ps::control::Join& request) {
+  const int server = host_of(static_cast<int>(request.shard), static_cast<int>(request.replica));
+  std::unique_ptr<ps::Session>& session = sessions_[server];
+  if (session) return *session;
+  const auto link = [this, server](const ps::control::Join& other) {
+    return std::make_unique<Line>(*this, server, 0, other);
+  };
+  session = std::make_unique<ps::Session>(
+      request, ps::Session::Options{.shard = std::bind_front(&Cluster::shard_options, this),
+                                    .link = link,
+                                    .log = std::bind_front(&Cluster::log, this),
+                                    .now = [this] { return network_.now(); },
+                                    .slice_bytes = std::size_t{32} << random_.between(0, 4)});
+  return *session;
+}
+
+Replica* Cluster::replica(int shard, int side) const {
+  const std::unique_ptr<ps::Session>& session = sessions_[host_of(shard, side)];
+  return session && side < options_.replicas ? session->replica(shard) : nullptr;
+}
+
+void Cluster::step() {
+  network_.step();
+  for (const std::unique_ptr<Process>& process : processes_) {
+    if (process->has_news()) process->resume();
+  }
 }
 
 void Cluster::tick() {
-  network_.after(pace_.tick, [this] { tick(); });
-  for (int shard = 0; shard < options_.servers; ++shard) {
-    for (const int side : {0, 1}) {
-      if (units_[shard][side] && !network_.frozen(host_of(shard, side)))
-        units_[shard][side]->tick();
-    }
+  network_.after(timeouts_.tick, [this] { tick(); });
+  for (int server = 0; server < options_.servers; ++server) {
+    if (sessions_[server] && !network_.frozen(server)) sessions_[server]->tick();
   }
   for (int worker = 0; worker < options_.workers; ++worker) {
     if (!network_.frozen(options_.servers + worker)) processes_[worker]->tick();
@@ -69,25 +131,19 @@ void Cluster::tick() {
 void Cluster::crash(int host) {
   up_[host] = false;
   if (host >= options_.servers) return processes_[host - options_.servers]->crash();
-  for (const int side : {0, 1}) {
-    const int shard = (host + options_.servers - side) % options_.servers;
-    if (const std::unique_ptr<Unit> lost = std::move(units_[shard][side])) lost->crash();
-  }
+  sessions_[host].reset();
 }
 
 void Cluster::retire(int server) {
-  for (const int side : {0, 1}) {
-    Unit* own = units_[(server + options_.servers - side) % options_.servers][side].get();
-    if (own != nullptr) own->drive([&] { own->replica().retire(); });
-  }
+  if (sessions_[server]) sessions_[server]->stop();
 }
 
 bool Cluster::healthy() const {
-  for (const auto& pair : units_) {
-    const auto backed = [](const auto& unit) { return unit && unit->replica().backed(); };
-    if (options_.replicas > 1 && !(pair[0] && pair[1] && std::ranges::any_of(pair, backed))) {
+  for (int shard = 0; options_.replicas > 1 && shard < options_.servers; ++shard) {
+    const Replica* first = replica(shard, 0);
+    const Replica* second = replica(shard, 1);
+    if (first == nullptr || second == nullptr || !(first->backed() || second->backed()))
       return false;
-    }
   }
   return std::ranges::all_of(
       processes_, [](const auto& process) { return !process->running() || process->connected(); });
@@ -99,8 +155,8 @@ std::uint64_t Cluster::elections() const { return processes_[0]->failovers(); }
 
 std::vector<ps::Shard*> Cluster::copies(int shard) const {
   std::vector<Replica*> replicas;
-  for (const std::unique_ptr<Unit>& each : units_[shard]) {
-    if (each && each->replica().role() != ps::Role::blank) replicas.push_back(&each->replica());
+  for (Replica* each : {replica(shard, 0), replica(shard, 1)}) {
+    if (each != nullptr && each->role() != ps::Role::blank) replicas.push_back(each);
   }
   std::ranges::sort(replicas, std::greater(),
                     [](const Replica* each) { return std::pair(each->epoch(), each->role()); });

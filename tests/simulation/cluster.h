@@ -8,27 +8,37 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/replication/replica.h"
+#include "ps/src/replication/session.h"
 #include "tests/simulation/network.h"
 
 namespace gradsum::simulation {
 
 constexpr auto timeout = 16s;
 
+constexpr std::size_t memory_bytes_max = 40'000;
+
 /// Bugs to plant, to show that the checks can fail.
 enum class Bug : std::uint8_t { none, early_acknowledgement, repeated_gradient, early_answer };
 
 struct ClusterOptions {
+  bool outlives_faults() const { return replicas > 1 || drop_workers; }
+
   int servers = 2;
   int workers = 1;
   int replicas = 2;
   bool drop_workers = false;
   Consistency consistency{};
+  /// Each shard then refuses what would take it past `memory_bytes_max`.
+  bool limits_memory = false;
+  /// Whether the rows of some pulls take a while to come from their storage.
+  bool slow_storage = false;
+  /// So many consecutive ranks count as one host in collectives.
+  int workers_on_host = 1;
   Bug bug = Bug::none;
   bool verbose = false;
 };
 
-/// The real replicas, routers, clients and workers, on a simulated network. Server s is host s, and
+/// The real sessions, routers, clients and workers, on a simulated network. Server s is host s, and
 /// has replica 0 of shard s and replica 1 of the shard before. The workers' hosts follow.
 class Cluster {
  public:
@@ -40,6 +50,9 @@ class Cluster {
 
   const ClusterOptions& options() const { return options_; }
   void log(const std::string& event) const;
+
+  /// Runs the next event, and the workers that it has brought a reply.
+  void step();
 
   bool up(int host) const { return up_[host]; }
   void crash(int host);
@@ -57,25 +70,41 @@ class Cluster {
   /// Those of the latest epoch that have the rows, the primary first.
   std::vector<ps::Shard*> copies(int shard) const;
 
+  /// What the workers have sent each other in collectives.
+  struct Traffic {
+    std::int64_t messages = 0;
+    std::int64_t bytes_within_hosts = 0;
+    std::int64_t bytes_between_hosts = 0;
+  };
+  const Traffic& traffic() const { return traffic_; }
+
  private:
   class Line;
-  class Unit;
+  class Exchanger;
   class Process;
 
   int host_of(int shard, int replica) const { return (shard + replica) % options_.servers; }
-  Unit& unit(int shard, int replica);
+  ps::control::Join request_for(int shard, int replica, ps::control::Caller caller) const;
+  /// Begins it, if the server has none.
+  ps::Session& session_for(const ps::control::Join& request);
+  ps::ShardOptions shard_options(const ps::control::Join& request);
+  /// Null if its server does not hold it.
+  ps::Replica* replica(int shard, int side) const;
   void tick();
 
   Network& network_;
   Random& random_;
   ClusterOptions options_;
-  ps::Pace pace_{timeout};
+  ps::Timeouts timeouts_{timeout};
   ThreadPool pool_{1};
   BufferPool buffers_;
   std::shared_ptr<ps::FileSystem> files_;
   std::vector<bool> up_;
-  /// By shard and replica; null where there is none.
-  std::vector<std::array<std::unique_ptr<Unit>, 2>> units_;
+  /// By server; null until it is called.
+  std::vector<std::unique_ptr<ps::Session>> sessions_;
+  /// The pieces of collectives that are on their way, by sender and receiver.
+  std::map<std::pair<int, int>, std::deque<Tensor>> parcels_;
+  Traffic traffic_;
   std::vector<std::unique_ptr<Process>> processes_;
 };
 

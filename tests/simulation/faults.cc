@@ -28,7 +28,7 @@ void Faults::consider() {
   --left_;
   const ClusterOptions& options = cluster_.options();
   const int kind = random_.between(0, 9);
-  if (kind < 2) {
+  if (kind < 2 && (wild_ || options.outlives_faults())) {
     network_.break_one();
     lasts("a connection breaks", 200ms, [] {});
   } else if (kind < 4 || (options.replicas == 1 && !wild_)) {

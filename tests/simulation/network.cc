@@ -19,8 +19,9 @@ ps::Frame copy(ps::Frame frame) {
 
 }  // namespace
 
-Network::Network(Random& random, int hosts)
+Network::Network(Random& random, int hosts, bool repeats)
     : random_(random),
+      repeats_(repeats),
       delay_max_(random.one_in(2) ? 80ms : 5ms),
       frozen_(hosts),
       cuts_(hosts, frozen_) {}
@@ -52,7 +53,7 @@ void Network::send(const Pointer& socket, const ps::Signal& signal) {
   const ps::Frame frame = ps::encode_signal(signal);
   post(receiver, copy(frame));
   if (socket->echo_ && random_.one_in(3)) post(receiver, std::exchange(socket->echo_, {}));
-  if (!socket->echo_ && random_.one_in(16)) socket->echo_ = copy(frame);
+  if (repeats_ && !socket->echo_ && random_.one_in(16)) socket->echo_ = copy(frame);
 }
 
 void Network::post(const Pointer& receiver, std::optional<ps::Frame> frame) {

@@ -12,9 +12,9 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/net/backoff.h"
 #include "ps/src/protocol/frame.h"
 #include "ps/src/protocol/signal.h"
+#include "ps/src/system/backoff.h"
 
 namespace gradsum::simulation {
 
@@ -71,7 +71,8 @@ class Network {
   };
   using Pointer = std::shared_ptr<Socket>;
 
-  Network(Random& random, int hosts);
+  /// Without `repeats` no message comes twice, as for a job that never sends one again.
+  Network(Random& random, int hosts, bool repeats);
 
   Clock::time_point now() const { return now_; }
   void after(Clock::duration delay, std::function<void()> event);
@@ -99,6 +100,7 @@ class Network {
   void deliver_all();
 
   Random& random_;
+  bool repeats_;
   Clock::duration delay_max_;
   Clock::time_point now_{1h};
   std::multimap<Clock::time_point, std::function<void()>> events_;

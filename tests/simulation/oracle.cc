@@ -115,6 +115,7 @@ std::vector<int> counted_steps(const Workload& workload, const ClusterOptions& c
 
 void check(const Workload& workload, const ClusterOptions& cluster,
            const std::optional<Sight>& end) {
+  if (workload.wrongly_accepted > 0) fail("a call past the memory limit was not refused");
   if (workload.wrong_sums > 0) fail("an allreduce gave a wrong sum");
   const Consistency consistency = cluster.consistency;
   const bool sync = consistency == Consistency{};

@@ -4,50 +4,80 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "core/src/layout.h"
+#include "ps/src/replication/router.h"
 #include "tests/simulation/fiber.h"
 #include "tests/simulation/line.h"
 #include "worker/src/job.h"
-#include "worker/src/launch/relay.h"
 
 namespace gradsum::simulation {
 
+/// Hands the tensors of collectives from worker to worker, with no faults.
+class Cluster::Exchanger final : public detail::Communicator {
+ public:
+  Exchanger(Cluster& cluster, int rank, ps::Node& node)
+      : cluster_(cluster), rank_(rank), node_(node) {}
+
+  std::size_t host_of(int worker) const override {
+    return worker / cluster_.options_.workers_on_host;
+  }
+  void exchange(std::span<const detail::Transfer> sends,
+                std::span<const detail::Transfer> receives) override;
+
+ private:
+  Cluster& cluster_;
+  int rank_;
+  ps::Node& node_;
+};
+
 /// A worker's process: its router, and the program on a fiber.
-class Cluster::Process final : public ps::Transport {
+class Cluster::Process final : public ps::MessageTransport {
  public:
   Process(Cluster& cluster, int rank, Program program)
       : cluster_(cluster),
         rank_(rank),
-        router_(routes(), now()),
+        router_(routes()),
         fiber_([this, program = std::move(program)] { run(program); }) {
     for (int shard = 0; shard < cluster.options_.servers; ++shard) {
-      for (int side = 0; side < cluster.options_.replicas; ++side) add_line({shard, side});
+      for (int side = 0; side < cluster.options_.replicas; ++side) {
+        auto line = std::make_unique<Line>(
+            cluster, host(), rank, cluster.request_for(shard, side, ps::control::Caller::worker));
+        lines_.push_back(line.get());
+        line->open();
+        router_.add_link({shard, side}, std::move(line));
+      }
     }
-    for (Line& line : lines_) line.open(true);
     wake();
   }
 
   bool running() const { return !fiber_.ended(); }
   const std::string& error() const { return error_; }
   bool connected() const { return std::ranges::all_of(lines_, &Line::connected); }
+  bool has_news() const { return running() && router_.has_reply(); }
 
   void tick() {
     if (!running()) return;
-    for (Line& line : lines_) {
-      if (router_.wants_links()) line.call();
-    }
-    drive([&] { router_.tick(); });
+    router_.tick();
     wake();
   }
 
   void crash() {
-    for (Line& line : lines_) line.hang_up(true);
+    for (Line* line : lines_) line->hang_up();
     if (running()) fiber_.resume();
+  }
+
+  void wake(Clock::duration delay = {}) {
+    cluster_.network_.after(delay, [this] { resume(); });
+  }
+
+  void resume() {
+    if (running() && !cluster_.network_.frozen(host())) fiber_.resume();
   }
 
   void send(ps::Message message) override {
     auto& request = std::get<ps::Envelope<ps::Request>>(message);
     if (const auto* step = std::get_if<ps::Step>(&request.body)) plant_bug(request, *step);
-    drive([&] { router_.request(std::move(request)); });
+    router_.request(std::move(request));
   }
   std::optional<ps::Message> receive() override {
     if (!cluster_.up(host())) fail("killed");
@@ -70,7 +100,11 @@ class Cluster::Process final : public ps::Transport {
   }
 
   ps::RouterOptions routes() {
-    ps::RouterOptions options = {.timeout = timeout, .log = logger()};
+    ps::RouterOptions options = {.timeout = timeout,
+                                 .outlives_faults = cluster_.options_.outlives_faults(),
+                                 .worker = rank_,
+                                 .now = [this] { return now(); },
+                                 .log = logger()};
     for (int shard = 0; shard < cluster_.options_.servers; ++shard) {
       std::vector<std::string>& names = options.servers.emplace_back();
       for (int side = 0; side < cluster_.options_.replicas; ++side) {
@@ -78,17 +112,6 @@ class Cluster::Process final : public ps::Transport {
       }
     }
     return options;
-  }
-
-  void add_line(ps::Router::Link link) {
-    lines_.emplace_back(cluster_, host(), rank_, link,
-                        Line::Handlers{[=, this] { drive([&] { router_.connected(link); }); },
-                                       [=, this](ps::Signal signal) {
-                                         drive([&] { router_.handle(link, std::move(signal)); });
-                                       },
-                                       [=, this](const std::string& why) {
-                                         drive([&] { router_.disconnected(link, why); });
-                                       }});
   }
 
   void plant_bug(const ps::Envelope<ps::Request>& request, const ps::Step& step) {
@@ -100,21 +123,6 @@ class Cluster::Process final : public ps::Transport {
         copy->handle({0, 0, ps::Flush{step.updates}}, ignored);
       }
     }
-  }
-
-  void drive(const std::function<void()>& event) {
-    router_.set_time(now());
-    event();
-    for (const auto& [link, signal] : router_.take_outputs()) {
-      lines_[link.shard * cluster_.options_.replicas + link.replica].send(signal);
-    }
-    if (router_.has_reply()) wake();
-  }
-
-  void wake(Clock::duration delay = {}) {
-    cluster_.network_.after(delay, [this] {
-      if (running() && !cluster_.network_.frozen(host())) fiber_.resume();
-    });
   }
 
   void run(const Program& program) {
@@ -129,15 +137,15 @@ class Cluster::Process final : public ps::Transport {
       node.wait_until([&](Clock::duration waited) { return waited >= time; });
     };
     try {
-      const auto job = std::make_shared<detail::Job>(
-          detail::JobOptions{.rank = rank_,
-                             .workers = options.workers,
-                             .shards = options.servers,
-                             .consistency = options.consistency,
-                             .standalone = true,
-                             .drop_workers = options.drop_workers},
-          node, cluster_.pool_, cluster_.buffers_,
-          detail::make_relay(node, cluster_.buffers_, rank_, options.servers));
+      const auto job =
+          std::make_shared<detail::Job>(detail::JobOptions{.rank = rank_,
+                                                           .workers = options.workers,
+                                                           .shards = options.servers,
+                                                           .consistency = options.consistency,
+                                                           .standalone = true,
+                                                           .drop_workers = options.drop_workers},
+                                        node, cluster_.pool_, cluster_.buffers_,
+                                        std::make_unique<Exchanger>(cluster_, rank_, node));
       Worker worker(job);
       program(worker, compute);
       // As a rank of mpirun does.
@@ -147,13 +155,14 @@ class Cluster::Process final : public ps::Transport {
       node.abort(error_);
     }
     logger()(error_.empty() ? "has finished" : error_);
-    for (Line& line : lines_) line.hang_up();
+    for (Line* line : lines_) line->hang_up();
   }
 
   Cluster& cluster_;
   int rank_;
   ps::Router router_;
-  std::deque<Line> lines_;
+  /// The router owns them.
+  std::vector<Line*> lines_;
   Fiber fiber_;
   std::string error_;
   std::optional<ps::Envelope<ps::Reply>> forged_;

@@ -14,7 +14,9 @@ namespace {
 ClusterOptions draw_cluster(Random& random) {
   ClusterOptions options = {.servers = random.between(2, 3), .workers = random.between(1, 4)};
   options.drop_workers = random.one_in(3);
-  options.replicas = options.drop_workers && random.one_in(4) ? 1 : 2;
+  options.replicas = random.one_in(4) ? 1 : 2;
+  options.limits_memory = random.one_in(3);
+  options.slow_storage = random.one_in(4);
   const int mode = random.between(0, 4);
   options.consistency.async = mode == 0;
   if (mode > 2) options.consistency.slack = random.between(1, 4);
@@ -55,7 +57,7 @@ Verdict simulate(std::uint64_t seed, Bug bug, bool verbose) {
   options.bug = bug;
   options.verbose = verbose;
   const bool wild = random.one_in(3);
-  Network network(random, options.servers + options.workers);
+  Network network(random, options.servers + options.workers, options.outlives_faults());
   Workload workload(random, options, wild);
   Cluster cluster(network, random, options, std::bind_front(&Workload::run, &workload));
   cluster.log(fmt::format("{} servers, {} replicas, {} workers, {}, drop_workers={}, wild={}",
@@ -66,11 +68,13 @@ Verdict simulate(std::uint64_t seed, Bug bug, bool verbose) {
   // Faults and the work itself take a few minutes at most.
   const Clock::time_point deadline = network.now() + 20min;
   for (int worker = 0; worker < options.workers; ++worker) {
-    while (cluster.running(worker) && network.now() < deadline) network.step();
+    while (cluster.running(worker) && network.now() < deadline) cluster.step();
     if (cluster.running(worker)) return {fmt::format("worker {} never ends", worker)};
   }
 
   Verdict verdict = {.elections = cluster.elections(), .digest = network.digest()};
+  verdict.refusals = workload.refusals;
+  verdict.is_plain = !options.outlives_faults();
   for (int worker = 0; worker < options.workers; ++worker) {
     const std::string& error = cluster.error(worker);
     verdict.finished = verdict.finished || error.empty();
@@ -85,6 +89,10 @@ Verdict simulate(std::uint64_t seed, Bug bug, bool verbose) {
     const Sight other = read_shards(cluster, true);
     if (other.ledger != end->ledger || other.weights != end->weights || other.tally != end->tally) {
       return {"the replicas differ"};
+    }
+    for (int shard = 0; shard < options.servers; ++shard) {
+      if (cluster.copies(shard)[0]->catalog().entry(3).usage().rows > 0)
+        return {"a refused call has left rows"};
     }
   } else if (verdict.finished && !wild) {
     return {"the job has finished, but some shard has not"};

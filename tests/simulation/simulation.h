@@ -14,6 +14,9 @@ struct Verdict {
   bool finished = false;
   std::uint64_t elections = 0;
   int dropped_workers = 0;
+  int refusals = 0;
+  /// It had one replica, and dropped no workers.
+  bool is_plain = false;
   /// Of all that was delivered, and when.
   std::uint64_t digest = 0;
 };

@@ -27,18 +27,26 @@ TEST_F(Simulation, NoFaultLosesOrRepeatsAStepOrBreaksTheBound) {
   std::uint64_t finished = 0;
   std::uint64_t elections = 0;
   std::uint64_t dropped = 0;
+  std::uint64_t refusals = 0;
+  std::uint64_t plain = 0;
   for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
     const Verdict verdict = simulate(seed, Bug::none, seeds == 1);
     EXPECT_FALSE(verdict.violation) << "GRADSUM_SEED=" << seed << ": " << *verdict.violation;
     finished += verdict.finished ? 1 : 0;
     elections += verdict.elections;
     dropped += verdict.dropped_workers;
+    refusals += verdict.refusals;
+    plain += verdict.finished && verdict.is_plain ? 1 : 0;
   }
-  fmt::print("{} seeds: {} jobs finished, with {} elections and {} dropped workers\n", seeds,
-             finished, elections, dropped);
+  fmt::print(
+      "{} seeds: {} jobs finished, {} of them plain; {} elections, {} dropped workers, {} "
+      "refusals\n",
+      seeds, finished, plain, elections, dropped, refusals);
   if (seeds < 500) return;
   EXPECT_GT(elections, seeds);
   EXPECT_GT(dropped, seeds / 50);
+  EXPECT_GT(refusals, seeds / 4);
+  EXPECT_GT(plain, seeds / 20);
 }
 
 TEST_F(Simulation, ASeedReplays) {

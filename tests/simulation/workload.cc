@@ -35,6 +35,7 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_fail)
               .optimizer = Sgd{.lr = 0.25, .momentum = 0.5},
               .init = Constant{3}},
       batches(cluster.workers),
+      limits_memory(cluster.limits_memory),
       begun(cluster.workers),
       returned(cluster.workers),
       left(cluster.workers) {
@@ -54,6 +55,22 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_fail)
   for (int i = random.between(0, 3); i > 0; --i)
     meetings.push_back(random.between(0, steps_min - 1));
   if (may_fail && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
+  if (reload_at > 0) save_at = random.between(-1, reload_at - 1);
+}
+
+void Workload::ask_too_much(Worker& worker, const Table& ballast, int kind) {
+  Ids ids(200);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::vector<float> rows(ids.size() * 256, 1);
+  try {
+    if (kind == 0) worker.parameter({.name = "wide", .shape = {40'000}});
+    if (kind == 1) ballast.push(ids, rows);
+    if (kind == 2) ballast.assign(ids, rows);
+    ++wrongly_accepted;
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::refused) throw;
+    ++refusals;
+  }
 }
 
 void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& compute) {
@@ -62,6 +79,7 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
   const Table model = worker.table(weights);
   const Parameter tally =
       worker.parameter({.name = "tally", .shape = {worker.size()}, .optimizer = Sgd{.lr = 1}});
+  const Table ballast = worker.table({.name = "ballast", .dim = 256});
   Ids all(ids_count);
   std::iota(all.begin(), all.end(), 0);
   std::vector<float> own_column(worker.size());
@@ -75,8 +93,11 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
       const int ones = ((1 << (5 * worker.size())) - 1) / 31;
       wrong_sums += sum == static_cast<float>(step * ones) ? 0 : 1;
     }
+    if (meets && limits_memory) ask_too_much(worker, ballast, 0);
+    if (limits_memory && random.one_in(12)) ask_too_much(worker, ballast, random.between(1, 2));
+    if (step == save_at) worker.save("/saved");
     if (step == reload_at) {
-      worker.save("/saved");
+      worker.save("/saved", {.incremental = true});
       worker.load("/saved");
     }
     const std::array pulls = {counts.pull_async(all), model.pull_async(all), tally.pull_async()};

@@ -44,6 +44,9 @@ struct Workload {
   /// A worker's program.
   void run(Worker& worker, const std::function<void(Clock::duration)>& compute);
 
+  /// Makes a call for which no shard has room. It must change nothing.
+  void ask_too_much(Worker& worker, const Table& ballast, int kind);
+
   Random& random;
   TableOptions ledger;
   TableOptions weights;
@@ -52,6 +55,10 @@ struct Workload {
   /// After how many steps all workers allreduce, and save and load; or negative.
   std::vector<int> meetings;
   int reload_at = -1;
+  /// The same for an earlier save, on which that one is an increment.
+  int save_at = -1;
+  /// Whether the shards have a limit, which the workers now and then try to pass.
+  bool limits_memory;
 
   std::vector<Sight> sights;
   /// How often each worker has called step(), and how often that has returned.
@@ -60,6 +67,9 @@ struct Workload {
   /// It has left, with all its steps acknowledged.
   std::vector<bool> left;
   int wrong_sums = 0;
+  /// Of the calls past the limit.
+  int refusals = 0;
+  int wrongly_accepted = 0;
 };
 
 }  // namespace gradsum::simulation

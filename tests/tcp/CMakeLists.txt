@@ -1,5 +1,5 @@
 gradsum_test(tcp
-  SOURCES counting.cc failover_test.cc guard_test.cc server_test.cc soak_test.cc support.cc
+  SOURCES counting.cc failover_test.cc growth_test.cc guard_test.cc server_test.cc soak_test.cc support.cc
           fork_test.cc launcher_test.cc peer_test.cc
   LIBRARIES gradsum::gradsum gradsum_test_support)
 target_compile_definitions(gradsum_tcp_test PRIVATE GRADSUM_SERVER="$<TARGET_FILE:gradsum-server>")

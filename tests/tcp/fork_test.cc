@@ -8,8 +8,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "ps/src/net/unshared_descriptor.h"
-#include "ps/src/tcp/server.h"
+#include "ps/src/standalone/server.h"
+#include "ps/src/system/unshared_descriptor.h"
 #include "tests/support/child.h"
 #include "tests/tcp/support.h"
 

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "ps/src/protocol/codec.h"
-#include "ps/src/tcp/control.h"
+#include "ps/src/protocol/control.h"
 #include "ps/src/tcp/handshake.h"
 #include "tests/tcp/support.h"
 
@@ -32,12 +32,12 @@ class RawClient {
   RawClient(const ServerProcess& server, Start start) {
     const ps::Address address = ps::parse_address(server.address(), "test");
     if (start == Start::proved) {
-      stream_ = dial(reactor_, address, {}, 0, 0, patience_).stream;
+      stream_ = dial(reactor_, address, {}, 0, 0, deadline_).stream;
       return;
     }
     const ps::Subscription call = reactor_.connect(
         address, [&](auto stream, auto& /*trouble*/) { stream_ = std::move(stream); });
-    patience_.wait(reactor_, "the server", [&] { return stream_ != nullptr; });
+    deadline_.wait(reactor_, "the server", [&] { return stream_ != nullptr; });
   }
 
   void write(std::span<const std::byte> bytes) {
@@ -49,7 +49,9 @@ class RawClient {
     write(encode_head(frame));
     for (const ps::Bytes& array : frame.arrays) write(array.span());
   }
-  void join() { write(ps::control::encode_join({.workers = 1, .shards = 1})); }
+  void join() {
+    write(ps::control::encode_join({.workers = 1, .shards = 1, .timeout_ms = 60'000}));
+  }
 
   /// All that the server sends until it hangs up, which it must.
   std::string read_to_end() {
@@ -62,14 +64,14 @@ class RawClient {
                            open = trouble.empty();
                            done = true;
                          });
-      patience_.wait(reactor_, "the server to hang up", [&] { return done; });
+      deadline_.wait(reactor_, "the server to hang up", [&] { return done; });
     }
     return text;
   }
 
  private:
   ps::Reactor reactor_;
-  ps::Patience patience_{20s, {}};
+  ps::Deadline deadline_{20s, {}};
   std::shared_ptr<ps::Stream> stream_;
   std::array<char, 4096> buffer_{};
 };
@@ -103,11 +105,11 @@ TEST(Guard, AWorkerNeitherRevealsTheTokenToAFalseServerNorTrustsIt) {
   std::string error;
   std::jthread worker(
       [&] { error = refusal_of({.servers = {to_string(listener.address)}, .token = token}); });
-  ps::Patience patience(20s, {});
-  patience.wait(reactor, "the worker", [&] { return caller != nullptr; });
+  ps::Deadline deadline(20s, {});
+  deadline.wait(reactor, "the worker", [&] { return caller != nullptr; });
   // A challenge as docs/wire.md has it, and then a made-up proof.
   const std::string lie =
-      std::string("GSTS\2\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
+      std::string("GSTS\3\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
   const std::span<const std::byte> bytes = std::as_bytes(std::span(lie));
   EXPECT_EQ(caller->try_write({&bytes, 1}), lie.size());
   worker.join();
@@ -117,7 +119,7 @@ TEST(Guard, AWorkerNeitherRevealsTheTokenToAFalseServerNorTrustsIt) {
   caller->read_some(
       std::as_writable_bytes(std::span(heard)),
       [&](const std::string& /*trouble*/, std::size_t count) { heard.resize(count); });
-  patience.wait(reactor, "its bytes", [&] { return heard.size() < 1000; });
+  deadline.wait(reactor, "its bytes", [&] { return heard.size() < 1000; });
   EXPECT_EQ(heard.size(), 48 + 32);
   EXPECT_THAT(heard, testing::Not(HasSubstr(token)));
 }
@@ -168,7 +170,11 @@ TEST(Guard, ATlsJobTrainsAndOnlyWithACertificateForThatHost) {
               HasSubstr("No such file"));
   EXPECT_THAT(refusal_of({.servers = {ServerProcess().address()}, .tls_ca_file = own}),
               HasSubstr("does not offer TLS"));
-  run_job({.servers = servers, .size = 2, .tls_ca_file = own}, train);
+  run_job({.servers = servers, .size = 2, .tls_ca_file = own}, [](Worker& each) {
+    train(each);
+    EXPECT_EQ(each.allreduce(Tensor::from(Floats(300'000, 2))).to_vector<float>(),
+              Floats(300'000, 4));
+  });
 
   Fleet trusting(2, {"--tls-certificate", own, "--tls-key", own + ".key", "--tls-ca-file", own});
   EXPECT_THAT(
@@ -197,7 +203,7 @@ TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {
   EXPECT_EQ(foreign.read_to_end(), "");
   RawClient newer(server, connected);
   newer.write("GSTC\x09" + std::string(43, '\0'));
-  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\2"));
+  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\3"));
   RawClient garbage(server, proved);
   garbage.write(std::string(100, 'x'));
   EXPECT_THAT(garbage.read_to_end(), HasSubstr("not from gradsum"));
@@ -237,9 +243,9 @@ TEST(Guard, AClientThatTakesNoRepliesCostsLittleMemory) {
     RawClient deaf(server, RawClient::Start::proved);
     deaf.join();
     const ParameterOptions mebibyte = {.name = "p", .shape = {1 << 18}};
-    deaf.write(ps::encode(ps::Envelope<ps::Request>{.body = ps::Declare{0, mebibyte}}));
+    deaf.write(ps::encode_signal(ps::Ask{.request = ps::Declare{0, mebibyte}}));
     for (int i = 0; i < 300; ++i) {
-      deaf.write(ps::encode(ps::Envelope<ps::Request>{.body = ps::Pull{}}));
+      deaf.write(ps::encode_signal(ps::Ask{.request = ps::Pull{}}));
     }
     std::this_thread::sleep_for(300ms);
   }
@@ -348,6 +354,8 @@ TEST(Guard, AJobRunsAcrossThreeNetworkNamespaces) {
   in_namespace([&] {
     const ServerProcess server(
         {"--listen", "0.0.0.0:0", "--shards", "2", "--token-file", scratch.write("token", "t")});
+    // It routes between the workers, whose collectives go straight to each other.
+    ASSERT_TRUE(shell("echo 1 > /proc/sys/net/ipv4/ip_forward"));
     const std::string hub = std::to_string(gettid());
     std::vector<std::jthread> workers;
     for (int rank = 0; rank < 2; ++rank) {
@@ -355,7 +363,8 @@ TEST(Guard, AJobRunsAcrossThreeNetworkNamespaces) {
         ASSERT_TRUE(
             shell(fmt::format("ip link add own type veth peer name to{0} netns {1}; ip address add "
                               "10.9.{0}.2/24 dev own;"
-                              "ip link set own up; hub='nsenter --net=/proc/{1}/ns/net ip';"
+                              "ip link set own up; ip route add default via 10.9.{0}.1;"
+                              "hub='nsenter --net=/proc/{1}/ns/net ip';"
                               "$hub address add 10.9.{0}.1/24 dev to{0}; $hub link set to{0} up",
                               rank, hub)));
         ConnectOptions options = {.servers = {fmt::format("10.9.{}.1:{}", rank, server.port())},

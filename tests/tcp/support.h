@@ -45,6 +45,7 @@ class ServerProcess {
   int stop();
   /// Waits for a few seconds until its stderr has `text`, so many `times`.
   testing::AssertionResult logs(const std::string& text, int times = 1) const;
+  int pid() const { return pid_; }
   std::int64_t peak_mib() const;
   double processor_seconds() const;
 

@@ -1,4 +1,4 @@
-#include "ps/src/net/mpi_transport.h"
+#include "ps/src/mpi/mpi_transport.h"
 
 #include <array>
 

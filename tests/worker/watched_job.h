@@ -22,7 +22,7 @@ struct Traffic {
 };
 
 /// Counts the messages that it passes on within the process.
-class Tap final : public ps::Transport {
+class Tap final : public ps::MessageTransport {
  public:
   std::optional<ps::Message> receive() override { return local_.receive(); }
   bool busy() const override { return local_.busy(); }

@@ -7,7 +7,7 @@
 #include "ps/src/checkpoint/folder.h"
 #include "worker/src/checkpoint_leader.h"
 #include "worker/src/collectives/collectives.h"
-#include "worker/src/replica.h"
+#include "worker/src/replicated_parameter.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -90,22 +90,22 @@ ps::SaveOpened open_save(Job& job, Leader& leader, ps::OpenSave request) {
 }
 
 /// Rates that are set but not yet sent, and the replicated parameters. Collective.
-std::vector<ps::Supplement> gather_supplements(const Group& group) {
+std::vector<ps::HeldByWorkers> gather_held(const Group& group) {
   const std::span<const std::shared_ptr<Variable>> variables = group.job().variables();
   std::vector<std::optional<double>> rates;
   for (const std::shared_ptr<Variable>& variable : variables) rates.push_back(variable->lr());
-  rates = agreed_lrs(group, rates);
-  std::vector<ps::Supplement> supplements;
+  rates = agreed_lrs(group.job(), rates);
+  std::vector<ps::HeldByWorkers> held_by_workers;
   for (std::uint32_t table = 0; table < variables.size() && group.self() == 0; ++table) {
-    if (const Replica* replica = variables[table]->replica()) {
+    if (const ReplicatedParameter* replica = variables[table]->replica()) {
       const double lr = ps::lr_of(replica->options.optimizer);
-      supplements.push_back({table, rates[table].value_or(lr), replica->optimizer_steps,
-                             share(replica->storage.to(Device()))});
+      held_by_workers.push_back({table, rates[table].value_or(lr), replica->optimizer_steps,
+                                 share(replica->storage.to(Device()))});
     } else if (rates[table]) {
-      supplements.push_back({table, rates[table]});
+      held_by_workers.push_back({table, rates[table]});
     }
   }
-  return supplements;
+  return held_by_workers;
 }
 
 void require_fit(Job& job, const Located& checkpoint) {
@@ -123,7 +123,7 @@ void require_fit(Job& job, const Located& checkpoint) {
 void restore_replicas(Job& job, const ps::Manifest& manifest, int leader,
                       std::span<const ps::Array<float>> values) {
   for (const std::shared_ptr<Variable>& variable : job.variables()) {
-    Replica* replica = variable->replica();
+    ReplicatedParameter* replica = variable->replica();
     if (replica == nullptr) continue;
     const Shape shape = replica->storage.shape();
     Tensor storage;
@@ -157,12 +157,12 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
                         options.keep),
             static_cast<std::int64_t>(job.steps())};
   });
-  const std::vector<ps::Supplement> supplements = gather_supplements(group);
+  const std::vector<ps::HeldByWorkers> held_by_workers = gather_held(group);
   Leader::run(group, "save", [&](Leader& leader) {
     const auto opened = open_save(
         job, leader, {path, options.incremental, static_cast<std::uint32_t>(options.keep)});
     try {
-      leader.drive(ps::WritePart{path, opened.number, opened.incremental, supplements},
+      leader.drive(ps::WritePart{path, opened.number, opened.incremental, held_by_workers},
                    ps::WritePart{path, opened.number, opened.incremental});
       const auto published = leader.ask<ps::Progress>(ps::PublishSave{
           static_cast<std::uint64_t>(std::ranges::max(group.counts())),

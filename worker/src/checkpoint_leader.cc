@@ -38,7 +38,7 @@ void Leader::run(const Group& group, const char* operation,
       fail("{}: worker {}, which led it, was dropped", operation, group.workers().front());
     }
     const auto state = static_cast<State>(met.counts().front());
-    if (state == State::failed) throw Error(met.note());
+    if (state == State::failed) throw Error(std::string(met.note(0)));
     if (state == State::done) return;
   }
 }

@@ -1,7 +1,7 @@
 #include "worker/src/counters.h"
 
 #include "core/src/fail.h"
-#include "ps/src/server/meter_layout.h"
+#include "ps/src/protocol/counter_layout.h"
 #include "worker/src/job.h"
 #include "worker/src/variable.h"
 

@@ -6,7 +6,7 @@
 #include "core/src/fail.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/collectives/device_links.h"
-#include "worker/src/replica.h"
+#include "worker/src/replicated_parameter.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -27,13 +27,11 @@ Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffer
       buffers_(std::move(buffers)),
       communicator_(std::move(communicator)) {}
 
-Communicator& Job::communicator(const Group& group, const Device& device) {
-  if (!device.is_cuda()) return *communicator_;
-  if (!gpu_communicator_) {
-    gpu_communicator_ = link_gpus(group, device, *communicator_);
-    linked_gpu_ = device.index();
-  }
-  return *gpu_communicator_;
+void Job::connect(const Group& group, const Device& device) {
+  if (!std::exchange(connected_, true)) communicator_->connect(group);
+  if (!device.is_cuda() || gpu_communicator_) return;
+  gpu_communicator_ = link_gpus(group, device, *communicator_);
+  linked_gpu_ = device.index();
 }
 
 void Job::require_linkable(const Device& device) const {
@@ -198,12 +196,12 @@ void Job::end_step(bool leaving) {
   if (leaving) finish_steps();
   outgoing_.assign(static_cast<std::size_t>(shards()),
                    {.number = steps_, .consistency = options_.consistency});
-  std::vector<Replica*> replicas;
+  std::vector<ReplicatedParameter*> replicas;
   std::size_t bytes = 0;
   // From here on the pushes are spent, so a step that throws cannot be tried again.
   try {
     for (const std::shared_ptr<Variable>& variable : variables_) {
-      if (Replica* replica = variable->replica()) replicas.push_back(replica);
+      if (ReplicatedParameter* replica = variable->replica()) replicas.push_back(replica);
       updates_.clear();
       variable->end_step(*this, updates_);
       for (std::size_t shard = 0; shard < updates_.size(); ++shard) {

@@ -10,7 +10,7 @@
 
 #include <gradsum/ps/consistency.h>
 #include "core/src/memory.h"
-#include "ps/src/net/node.h"
+#include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/lookup.h"
 
@@ -51,8 +51,11 @@ class Job : public std::enable_shared_from_this<Job> {
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }
-  /// The first call for a GPU is made by all members of `group` together.
-  Communicator& communicator(const Group& group, const Device& device);
+  /// Collective. Makes the communicator for `device` ready, unless it is.
+  void connect(const Group& group, const Device& device);
+  Communicator& communicator(const Device& device) const {
+    return device.is_cuda() ? *gpu_communicator_ : *communicator_;
+  }
   /// Throws Error if earlier collectives have used another GPU.
   void require_linkable(const Device& device) const;
   const BufferPool& buffers() const { return buffers_; }
@@ -108,6 +111,7 @@ class Job : public std::enable_shared_from_this<Job> {
   BufferPool buffers_;
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Communicator> gpu_communicator_;
+  bool connected_ = false;
   int linked_gpu_ = 0;
   LookupPool lookups_;
   std::vector<std::shared_ptr<Variable>> variables_;

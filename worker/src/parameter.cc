@@ -12,7 +12,7 @@
 #include "ps/src/protocol/narrow.h"
 #include "worker/src/future.h"
 #include "worker/src/job.h"
-#include "worker/src/replica.h"
+#include "worker/src/replicated_parameter.h"
 #include "worker/src/variable.h"
 
 namespace gradsum {
@@ -83,7 +83,7 @@ class ParameterState final : public Variable {
 
   const ParameterOptions& options() const { return std::get<ParameterOptions>(declaration()); }
   bool pushed() const override { return gradient_.defined(); }
-  Replica* replica() override { return replica_ ? &*replica_ : nullptr; }
+  ReplicatedParameter* replica() override { return replica_ ? &*replica_ : nullptr; }
 
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
@@ -174,7 +174,7 @@ class ParameterState final : public Variable {
   void discard_gradient() override { gradient_ = {}; }
 
   std::size_t elements_;
-  std::optional<Replica> replica_;
+  std::optional<ReplicatedParameter> replica_;
   Tensor gradient_;
 };
 

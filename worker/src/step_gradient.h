@@ -9,7 +9,7 @@
 
 #include "core/src/memory.h"
 #include "ps/src/protocol/message.h"
-#include "ps/src/server/row_index.h"
+#include "ps/src/storage/row_index.h"
 #include "worker/src/lookup.h"
 
 namespace gradsum::detail {

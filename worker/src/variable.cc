@@ -11,7 +11,7 @@
 #include "ps/src/checkpoint/manifest.h"
 #include "ps/src/protocol/narrow.h"
 #include "worker/src/job.h"
-#include "worker/src/replica.h"
+#include "worker/src/replicated_parameter.h"
 
 namespace gradsum::detail {
 
@@ -58,7 +58,7 @@ void Variable::redeclare(const ps::Declaration& declaration) {
     }
   }
   if (!inherited_) return;
-  if (Replica* copy = replica()) {
+  if (ReplicatedParameter* copy = replica()) {
     const Device& device = std::get<ParameterOptions>(declaration).device;
     copy->storage = copy->storage.to(device);
     copy->options.device = device;

@@ -15,7 +15,7 @@
 namespace gradsum::detail {
 
 class Job;
-struct Replica;
+struct ReplicatedParameter;
 
 /// What one worker has done with a table so far.
 struct Tally {
@@ -73,7 +73,7 @@ class Variable {
   virtual bool pushed() const = 0;
   bool changed() const { return pushed() || lr_ || has_new_optimizer_; }
   /// Null if it is on the servers.
-  virtual Replica* replica() { return nullptr; }
+  virtual ReplicatedParameter* replica() { return nullptr; }
   /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
   /// say. A replica is handed its own.
   void end_step(Job& job, std::vector<ps::Update>& updates);

@@ -84,15 +84,16 @@ std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {
 }
 
 Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
-  return detail::allreduce(job(), std::span(&tensor, 1), reduce, detail::Caches::empty).front();
+  return detail::allreduce(job(), std::span(&tensor, 1), reduce, detail::Ordering::after_steps)
+      .front();
 }
 
 std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
-  return detail::allreduce(job(), tensors, reduce, detail::Caches::empty);
+  return detail::allreduce(job(), tensors, reduce, detail::Ordering::after_steps);
 }
 
 IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {
-  return detail::allreduce(job(), slices, reduce, detail::Caches::empty);
+  return detail::allreduce(job(), slices, reduce, detail::Ordering::after_steps);
 }
 
 void Worker::broadcast(const Tensor& tensor, int root) {

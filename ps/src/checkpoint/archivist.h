@@ -8,7 +8,7 @@
 
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/manifest.h"
-#include "ps/src/server/catalog.h"
+#include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 

@@ -27,12 +27,12 @@ std::span<float> as_floats(std::byte* bytes, std::size_t count) {
 std::vector<Place> sort_rows(const std::vector<SavedRows>& parts, std::uint64_t clock) {
   constexpr std::size_t batch_rows = 65'536;
   std::vector<Place> places;
-  SavedIds::Batch batch;
   for (std::uint32_t file = 0; file < parts.size(); ++file) {
     for (std::size_t first = 0; first < parts[file].size(); first += batch_rows) {
-      parts[file].read_ids(first, std::min(first + batch_rows, parts[file].size()), {clock}, batch);
+      const SavedRows::Selected batch =
+          parts[file].select(first, std::min(first + batch_rows, parts[file].size()), {clock});
       for (std::size_t i = 0; i < batch.ids.size(); ++i) {
-        places.push_back({batch.ids[i], file, static_cast<std::uint32_t>(first + batch.places[i])});
+        places.push_back({batch.ids[i], file, static_cast<std::uint32_t>(batch.places[i])});
       }
     }
   }
@@ -57,7 +57,7 @@ std::vector<TensorSource> sources(const TableOptions& table, const std::deque<Te
   const auto copy_rows = [places, parts, width](std::size_t begin, std::size_t end,
                                                 std::byte* out) {
     for (std::size_t i = begin; i < end; ++i, out += width * sizeof(float)) {
-      parts[(*places)[i].file].read_rows((*places)[i].row, as_floats(out, width));
+      parts[(*places)[i].file].read_values((*places)[i].row, as_floats(out, width));
     }
   };
   return {{"ids", Element::int64, {places->size()}, copy_ids},

@@ -14,7 +14,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/hash.h"
-#include "ps/src/net/unshared_descriptor.h"
+#include "ps/src/system/unshared_descriptor.h"
 
 namespace gradsum::ps {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ps/src/checkpoint/folder.h"
-#include "ps/src/server/position.h"
+#include "ps/src/protocol/position.h"
 
 namespace gradsum::ps {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ps/src/checkpoint/part.h"
-#include "ps/src/server/catalog.h"
+#include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 
@@ -19,7 +19,7 @@ class Loader {
   /// Reads about `bytes`, and returns whether verifying or restoring is done.
   bool advance(std::size_t bytes) { return work_.advance(bytes); }
   /// Throws Error if an even share of the checkpoint is past the shard's memory limit.
-  void require_room(const Catalog& catalog) const;
+  void require_room(Catalog& catalog) const;
   /// Throws Error unless verifying is done and the catalog has the checkpoint's tables.
   void require_ready(const Catalog& catalog);
   /// Empties the catalog's tables, and starts restoring.
@@ -31,28 +31,25 @@ class Loader {
   /// other things than the files, and no increment can rest on those.
   bool keeps_rules() const { return keeps_rules_; }
   /// On the first shard, in the catalog's order.
-  const std::vector<Array<float>>& replicas() const { return replicas_; }
+  std::vector<Array<float>> replicas() const;
 
  private:
+  /// Where one table or parameter goes.
   struct Target {
-    const Declaration* declaration = nullptr;
+    const Catalog::Entry* entry = nullptr;
     const Declaration* saved = nullptr;
-    TableStore* table = nullptr;
-    ParameterPart part{};
-    /// How many elements of `part` the files have had.
+    /// The elements of a parameter that this shard restores.
+    Range range{};
+    /// How many of those the files have had.
     std::size_t found = 0;
+    /// A replicated parameter's values and state, which the first shard reads for the workers.
+    std::shared_ptr<std::vector<float>> replica{};
   };
 
-  Target make_target(const Catalog::Entry& entry);
+  Target make_target(const Catalog::Entry& entry, const Declaration& saved) const;
   /// Plans the reading of the first file from `index` on that can hold something of this shard's.
   void plan_file(std::size_t index, Catalog& catalog);
-  void plan_table(const Target& target);
-  /// Makes this shard's records among those from `begin` to `end`, which batch_ then lists.
-  std::span<float* const> place(const SavedIds& saved, bool are_rows, std::size_t begin,
-                                std::size_t end, const Target& target);
-  void copy_rows(const SavedRows& saved, std::size_t begin, std::size_t end, const Target& target);
-  void copy_counts(const SavedCounts& saved, std::size_t begin, std::size_t end,
-                   const Target& target);
+  void plan_table(std::uint32_t table, Catalog& catalog);
   void plan_elements(const SavedElements& saved, Target& target);
 
   const ShardOptions& options_;
@@ -60,11 +57,9 @@ class Loader {
   Manifest manifest_;
   Work work_;
   std::vector<Target> targets_;
-  std::vector<Array<float>> replicas_;
+  std::shared_ptr<void> cache_hold_;
   std::optional<TensorReader> file_;
   bool keeps_rules_ = true;
-  SavedIds::Batch batch_;
-  std::vector<float> floats_;
 };
 
 }  // namespace gradsum::ps

@@ -288,14 +288,6 @@ std::string checkpoint_name(std::uint64_t number) {
 }
 std::string shard_name(int shard) { return fmt::format("shard-{}", shard); }
 
-void require_utf8(std::string_view text, const std::string& what) {
-  try {
-    Json(text).dump();
-  } catch (const Json::exception&) {
-    fail("{} is not UTF-8 text", what);
-  }
-}
-
 Declaration restored(const Declaration& declared, const Declaration& saved) {
   return std::visit(
       [&]<class Options>(Options options) -> Declaration {

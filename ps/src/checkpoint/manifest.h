@@ -77,9 +77,6 @@ std::string checkpoint_name(std::uint64_t number);
 /// "shard-3", to which an extension is added.
 std::string shard_name(int shard);
 
-/// Throws Error, starting with `what`, unless JSON can hold `text`.
-void require_utf8(std::string_view text, const std::string& what);
-
 /// What `declared` becomes when `saved` is loaded into it: it takes the optimizer, the init and the
 /// seed. Throws Error showing both if their sizes differ.
 Declaration restored(const Declaration& declared, const Declaration& saved);

@@ -4,111 +4,123 @@
 
 #include "core/src/fail.h"
 #include "kernels/src/update_rule.h"
-#include "ps/src/server/table_store.h"
+#include "ps/src/storage/expiry.h"
 
 namespace gradsum::ps {
 namespace {
 
-/// Adds tensors that have an item for each record: for all, or for the changed ones.
-struct RecordTensors {
-  /// `copy(slot, out)` writes an item, which is one element if there are no `columns`.
-  template <class Copy>
-  void add(const char* suffix, Element element, std::optional<std::size_t> columns,
-           Copy copy) const {
-    const std::size_t bytes = columns.value_or(1) * (element == Element::int64 ? 8 : 4);
-    if (bytes == 0) return;
-    tensors.push_back(
-        {name + suffix, element, columns ? Sizes{count, *columns} : Sizes{count},
-         [store = &records.store(), only_changed = only_changed, bytes, copy,
-          slot = std::uint32_t{0}](std::size_t begin, std::size_t end, std::byte* out) mutable {
-           for (std::size_t i = begin; i < end; ++i, out += bytes) {
-             slot = store->next(slot, only_changed);
-             copy(slot, out);
-           }
-         }});
-  }
+/// What the names of a table's tensors end in.
+const char* ids_suffix(bool counts) { return counts ? ".waiting_ids" : ".ids"; }
+const char* stamps_suffix(bool counts) { return counts ? ".counted_at" : ".pushed_at"; }
 
-  void add_ids(const char* ids, const char* stamps) const {
-    add(ids, Element::int64, {}, [&store = records.store()](std::uint32_t slot, std::byte* out) {
-      const std::int64_t id = store.id(slot);
-      std::memcpy(out, &id, sizeof id);
-    });
-    if (!records.expire()) return;
-    add(stamps, Element::int64, {}, [&all = records](std::uint32_t slot, std::byte* out) {
-      const std::uint64_t stamp = all.stamp(slot);
-      std::memcpy(out, &stamp, sizeof stamp);
-    });
-  }
+/// A tensor with an item for each id of `snapshot`, which `copy` takes out of a block.
+template <class Copy>
+TensorSource tensor_of(const std::shared_ptr<const Snapshot>& snapshot, std::string name,
+                       Element element, Sizes columns, Snapshot::Detail detail, Copy copy) {
+  columns.insert(columns.begin(), snapshot->size());
+  return {
+      std::move(name), element, std::move(columns),
+      [=, place = std::uint64_t{0}](std::size_t begin, std::size_t end, std::byte* out) mutable {
+        copy(snapshot->next(place, end - begin, detail), out);
+      }};
+}
 
-  const std::string& name;
-  const Records& records;
-  bool only_changed;
-  std::vector<TensorSource>& tensors;
-  std::uint64_t count = records.store().count(only_changed);
-};
-
-TensorSource floats_at(const float* first, std::string name, Sizes shape) {
-  return {std::move(name), Element::float32, std::move(shape),
-          [first](std::size_t begin, std::size_t end, std::byte* out) {
-            std::memcpy(out, first + begin, (end - begin) * sizeof(float));
-          },
-          true};
+/// A `copy` for the whole of one of a block's arrays.
+template <class T>
+auto whole(Array<T> RowBlock::*array) {
+  return [array](const RowBlock& block, std::byte* out) {
+    std::ranges::copy(std::as_bytes((block.*array).span()), out);
+  };
 }
 
 }  // namespace
 
-void add_table(const TableOptions& table, const TableStore& store, bool only_changed,
+void add_table(const TableOptions& table, RowStorage& storage, bool only_changed,
                std::vector<TensorSource>& tensors) {
-  const RecordTensors rows = {table.name, store.rows(), only_changed, tensors};
+  using enum Snapshot::Detail;
+  const auto add_ids = [&](bool counts) {
+    std::shared_ptr<const Snapshot> all = storage.snapshot({counts, only_changed});
+    tensors.push_back(tensor_of(all, table.name + ids_suffix(counts), Element::int64, {}, ids,
+                                whole(&RowBlock::ids)));
+    if (table.evict_after_steps) {
+      tensors.push_back(tensor_of(all, table.name + stamps_suffix(counts), Element::int64, {}, ids,
+                                  whole(&RowBlock::stamps)));
+    }
+    return all;
+  };
+  const std::shared_ptr<const Snapshot> rows = add_ids(false);
   const auto width = static_cast<std::size_t>(table.dim);
-  const std::size_t state = state_width(table.optimizer, width);
-  rows.add_ids(".ids", ".pushed_at");
-  rows.add(".rows", Element::float32, width, [&store](std::uint32_t slot, std::byte* out) {
-    store.read_values(store.rows().store().row(slot), reinterpret_cast<float*>(out));
-  });
-  rows.add(".state", Element::float32, state, [&store, state](std::uint32_t slot, std::byte* out) {
-    std::memcpy(out, store.rows().store().row(slot) + store.value_floats(), state * sizeof(float));
-  });
-  if (store.counts() == nullptr) return;
-  const RecordTensors counts = {table.name, *store.counts(), only_changed, tensors};
-  counts.add_ids(".waiting_ids", ".counted_at");
-  counts.add(".counts", Element::int32, {}, [&store](std::uint32_t slot, std::byte* out) {
-    std::memcpy(out, store.counts()->store().row(slot), sizeof(std::int32_t));
-  });
+  tensors.push_back(tensor_of(rows, table.name + ".rows", Element::float32, {width}, values,
+                              whole(&RowBlock::rows)));
+  if (const std::size_t state = state_width(table.optimizer, width); state > 0) {
+    const auto copy_state = [=](const RowBlock& block, std::byte* out) {
+      for (std::size_t i = 0; i < block.ids.size(); ++i, out += state * sizeof(float))
+        std::memcpy(out, block.rows.data() + i * (width + state) + width, state * sizeof(float));
+    };
+    tensors.push_back(
+        tensor_of(rows, table.name + ".state", Element::float32, {state}, everything, copy_state));
+  }
+  if (table.min_count == 1) return;
+  const std::shared_ptr<const Snapshot> counts = add_ids(true);
+  tensors.push_back(
+      tensor_of(counts, table.name + ".counts", Element::int32, {}, ids, whole(&RowBlock::counts)));
 }
 
-void add_parameter(const ParameterOptions& parameter, Range range, const float* values,
-                   const float* state, std::vector<TensorSource>& tensors) {
-  if (range.size() == 0) return;
+void add_parameter(const ParameterOptions& parameter, Range range, const ReadPlane& read,
+                   std::vector<TensorSource>& tensors) {
+  const std::size_t size = range.size();
+  if (size == 0) return;
   tensors.push_back({parameter.name + ".start", Element::int64, Sizes{1},
                      [start = range.begin](std::size_t, std::size_t, std::byte* out) {
                        std::memcpy(out, &start, sizeof start);
                      }});
-  tensors.push_back(floats_at(values, parameter.name + ".values", {range.size()}));
+  const auto planes_from = [&](std::size_t first_plane) {
+    return [=](std::size_t begin, std::size_t end, std::byte* out) {
+      for (std::size_t count = 0; begin < end; begin += count, out += count * sizeof(float)) {
+        count = std::min(end - begin, size - begin % size);
+        read(first_plane + begin / size, begin % size, {reinterpret_cast<float*>(out), count});
+      }
+    };
+  };
+  tensors.push_back({parameter.name + ".values", Element::float32, {size}, planes_from(0), true});
   if (const std::size_t planes = planes_of(parameter) - 1; planes > 0) {
-    tensors.push_back(floats_at(state, parameter.name + ".state", {planes, range.size()}));
+    tensors.push_back(
+        {parameter.name + ".state", Element::float32, {planes, size}, planes_from(1), true});
   }
 }
 
-SavedIds::SavedIds(const TensorReader& file, const TableOptions& table, const char* ids,
-                   const char* stamps)
-    : file_(&file), lifetime_(table.evict_after_steps) {
-  if (!file.has(table.name + ids)) return;
-  size_ = file.length(table.name + ids);
-  ids_ = file.locate(table.name + ids, Element::int64, {size_});
-  if (lifetime_) stamps_ = file.locate(table.name + stamps, Element::int64, {size_});
+SavedRows::SavedRows(const TensorReader& file, const TableOptions& table, Kind kind)
+    : file_(&file),
+      kind_(kind),
+      lifetime_(table.evict_after_steps),
+      width_(static_cast<std::size_t>(table.dim)),
+      state_width_(state_width(table.optimizer, width_)) {
+  const bool counts = kind == Kind::counts;
+  const std::string ids = table.name + ids_suffix(counts);
+  if (!file.has(ids)) return;
+  size_ = file.length(ids);
+  ids_ = file.locate(ids, Element::int64, {size_});
+  if (lifetime_) stamps_ = file.locate(table.name + stamps_suffix(counts), Element::int64, {size_});
+  if (size_ == 0) return;
+  values_ = counts ? file.locate(table.name + ".counts", Element::int32, {size_})
+                   : file.locate(table.name + ".rows", Element::float32, {size_, width_});
+  if (!counts && state_width_ > 0)
+    state_ = file.locate(table.name + ".state", Element::float32, {size_, state_width_});
+}
+
+std::size_t SavedRows::id_bytes() const {
+  return 8 + 4 * (kind_ == Kind::counts ? 1 : width_ + state_width_);
 }
 
 // An increment does not list what was evicted: its earlier saves have expired by the same rule.
-void SavedIds::read_ids(std::size_t begin, std::size_t end, const Filter& filter,
-                        Batch& out) const {
-  out.ids.resize(end - begin);
-  out.stamps.resize(lifetime_ ? end - begin : 0);
+SavedRows::Selected SavedRows::select(std::size_t begin, std::size_t end,
+                                      const Filter& filter) const {
+  Selected out = {std::vector<std::int64_t>(end - begin),
+                  std::vector<std::uint64_t>(lifetime_ ? end - begin : 0)};
   file_->read(ids_, begin, std::span(out.ids));
   if (lifetime_) file_->read(stamps_, begin, std::span(out.stamps));
   const auto lifetime = static_cast<std::uint64_t>(
       std::min(lifetime_.value_or(INT64_MAX), filter.lifetime.value_or(INT64_MAX)));
-  out.places.clear();
   for (std::size_t i = 0; i < end - begin; ++i) {
     if (shard_of(out.ids[i], filter.shards) != filter.shard) continue;
     if (lifetime_) {
@@ -116,37 +128,37 @@ void SavedIds::read_ids(std::size_t begin, std::size_t end, const Filter& filter
       out.stamps[out.places.size()] = out.stamps[i];
     }
     out.ids[out.places.size()] = out.ids[i];
-    out.places.push_back(i);
+    out.places.push_back(begin + i);
   }
   out.ids.resize(out.places.size());
   if (lifetime_) out.stamps.resize(out.places.size());
+  return out;
 }
 
-SavedRows::SavedRows(const TensorReader& file, const TableOptions& table)
-    : SavedIds(file, table, ".ids", ".pushed_at"),
-      width_(static_cast<std::size_t>(table.dim)),
-      state_width_(gradsum::state_width(table.optimizer, width_)) {
-  if (size() == 0) return;
-  rows_ = file.locate(table.name + ".rows", Element::float32, {size(), width_});
-  if (state_width_ == 0) return;
-  state_ = file.locate(table.name + ".state", Element::float32, {size(), state_width_});
-}
-
-void SavedRows::read_rows(std::size_t first, std::span<float> out) const {
-  file().read(rows_, first * width_, out);
-}
-
-void SavedRows::read_state(std::size_t first, std::span<float> out) const {
-  file().read(state_, first * state_width_, out);
-}
-
-SavedCounts::SavedCounts(const TensorReader& file, const TableOptions& table)
-    : SavedIds(file, table, ".waiting_ids", ".counted_at") {
-  if (size() > 0) counts_ = file.locate(table.name + ".counts", Element::int32, {size()});
-}
-
-void SavedCounts::read_counts(std::size_t first, std::span<std::int32_t> out) const {
-  file().read(counts_, first, out);
+RowBlock SavedRows::read(std::size_t begin, std::size_t end, const Filter& filter) const {
+  Selected selected = select(begin, end, filter);
+  const std::vector<std::size_t>& places = selected.places;
+  if (places.empty()) return {};
+  // Copies the selected items of the tensor at `start` to `out`, each `stride` after the last.
+  const auto pick = [&]<class T>(std::uint64_t start, std::size_t item, T* out,
+                                 std::size_t stride) {
+    std::vector<T> all((end - begin) * item);
+    file_->read(start, begin * item, std::span(all));
+    for (std::size_t i = 0; i < places.size(); ++i)
+      std::copy_n(all.data() + (places[i] - begin) * item, item, out + i * stride);
+  };
+  const bool has_rows = kind_ == Kind::rows;
+  const std::size_t floats = has_rows ? width_ + state_width_ : 0;
+  std::vector<float> rows(places.size() * floats);
+  std::vector<std::int32_t> counts(has_rows ? 0 : places.size());
+  if (has_rows) {
+    pick(values_, width_, rows.data(), floats);
+    pick(state_, state_width_, rows.data() + width_, floats);
+  } else {
+    pick(values_, 1, counts.data(), 1);
+  }
+  return {Array(std::move(selected.ids)), Array(std::move(rows)), true,
+          Array(std::move(selected.stamps)), Array(std::move(counts))};
 }
 
 SavedElements::SavedElements(const TensorReader& file, const ParameterOptions& parameter)

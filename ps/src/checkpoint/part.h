@@ -7,32 +7,27 @@
 
 #include "ps/src/checkpoint/manifest.h"
 #include "ps/src/checkpoint/safetensors.h"
-#include "ps/src/server/parameter_store.h"
+#include "ps/src/storage/parameter_store.h"
 
 // The tensors of a shard's file.
 
 namespace gradsum::ps {
 
-class TableStore;
-
-/// Adds the tensors of a table's rows and counts: all, or the changed ones. `store` must outlive
-/// them unchanged.
-void add_table(const TableOptions& table, const TableStore& store, bool only_changed,
+/// Adds the tensors of a table's rows and counts as they are now: all, or the changed ones.
+/// `storage` must outlive them.
+void add_table(const TableOptions& table, RowStorage& storage, bool only_changed,
                std::vector<TensorSource>& tensors);
-void add_parameter(const ParameterOptions& parameter, Range range, const float* values,
-                   const float* state, std::vector<TensorSource>& tensors);
 
-/// The ids of a table's rows, or of its counts, in one file. `file` outlives it.
-class SavedIds {
+/// Fills `out` from a parameter's floats in `range`: all values, and then each plane of state.
+using ReadPlane = std::function<void(std::size_t plane, std::size_t first, std::span<float> out)>;
+void add_parameter(const ParameterOptions& parameter, Range range, const ReadPlane& read,
+                   std::vector<TensorSource>& tensors);
+
+/// A table's rows, or its counts, in one file.
+class SavedRows {
  public:
-  /// Some of them, which have not expired.
-  struct Batch {
-    std::vector<std::int64_t> ids;
-    /// Their places in the file, less the first place that was read.
-    std::vector<std::size_t> places;
-    /// The steps of their last pushes, if the table was saved with eviction.
-    std::vector<std::uint64_t> stamps;
-  };
+  enum class Kind : std::uint8_t { rows, counts };
+  /// Which ids to read, of those that have not expired by `clock`.
   struct Filter {
     std::uint64_t clock = 0;
     /// Applies besides the lifetime that they were saved with.
@@ -40,52 +35,41 @@ class SavedIds {
     int shard = 0;
     int shards = 1;
   };
+  struct Selected {
+    std::vector<std::int64_t> ids;
+    /// The steps of their last pushes, if the table was saved with eviction.
+    std::vector<std::uint64_t> stamps;
+    /// Their places in the file.
+    std::vector<std::size_t> places{};
+  };
+
+  /// `file` outlives it, and `table` is as it was saved. A table that the file lacks, having been
+  /// declared after it was written, has none there.
+  SavedRows(const TensorReader& file, const TableOptions& table, Kind kind = Kind::rows);
 
   std::size_t size() const { return size_; }
-  void read_ids(std::size_t begin, std::size_t end, const Filter& filter, Batch& out) const;
-
- protected:
-  /// A table that the file lacks, having been declared after it was written, has none there.
-  SavedIds(const TensorReader& file, const TableOptions& table, const char* ids,
-           const char* stamps);
-
-  const TensorReader& file() const { return *file_; }
+  /// What an id takes in the file.
+  std::size_t id_bytes() const;
+  /// Both look at the places from `begin` to `end`.
+  Selected select(std::size_t begin, std::size_t end, const Filter& filter) const;
+  RowBlock read(std::size_t begin, std::size_t end, const Filter& filter) const;
+  /// The values of the row at `place`.
+  void read_values(std::size_t place, std::span<float> out) const {
+    file_->read(values_, place * width_, out);
+  }
 
  private:
   const TensorReader* file_;
+  Kind kind_;
   std::optional<std::int64_t> lifetime_;
-  std::size_t size_ = 0;
-  std::uint64_t ids_ = 0;
-  std::uint64_t stamps_ = 0;
-};
-
-/// `table` is as it was saved.
-class SavedRows : public SavedIds {
- public:
-  SavedRows(const TensorReader& file, const TableOptions& table);
-
-  std::size_t width() const { return width_; }
-  std::size_t state_width() const { return state_width_; }
-
-  // Each fills `out`, starting at row `first`.
-  void read_rows(std::size_t first, std::span<float> out) const;
-  void read_state(std::size_t first, std::span<float> out) const;
-
- private:
   std::size_t width_;
   std::size_t state_width_;
-  std::uint64_t rows_ = 0;
+  std::size_t size_ = 0;
+  // Where the tensors start. For counts, `values_` is theirs.
+  std::uint64_t ids_ = 0;
+  std::uint64_t stamps_ = 0;
+  std::uint64_t values_ = 0;
   std::uint64_t state_ = 0;
-};
-
-class SavedCounts : public SavedIds {
- public:
-  SavedCounts(const TensorReader& file, const TableOptions& table);
-
-  void read_counts(std::size_t first, std::span<std::int32_t> out) const;
-
- private:
-  std::uint64_t counts_ = 0;
 };
 
 /// A parameter's elements in one file, which may have none. `file` outlives it.

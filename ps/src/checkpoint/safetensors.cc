@@ -73,8 +73,8 @@ void TensorWriter::append(std::span<const std::byte> bytes) {
   bytes_ += bytes.size();
 }
 
-TensorReader::TensorReader(FileSystem& files, std::string path)
-    : path_(std::move(path)), file_(files.open(path_)) {
+TensorReader::TensorReader(std::unique_ptr<InputFile> file, std::string path)
+    : path_(std::move(path)), file_(std::move(file)) {
   try {
     read_header();
   } catch (const std::exception& error) {

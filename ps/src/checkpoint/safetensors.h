@@ -52,7 +52,8 @@ class TensorWriter {
 /// Throws Error naming the file if it is not as expected.
 class TensorReader {
  public:
-  TensorReader(FileSystem& files, std::string path);
+  TensorReader(FileSystem& files, const std::string& path) : TensorReader(files.open(path), path) {}
+  TensorReader(std::unique_ptr<InputFile> file, std::string path);
 
   const std::string& path() const { return path_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }

@@ -5,7 +5,6 @@
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/part.h"
 #include "ps/src/checkpoint/receipt.h"
-#include "ps/src/server/table_store.h"
 
 namespace gradsum::ps {
 namespace {
@@ -17,7 +16,10 @@ void add_replica(const ParameterOptions& parameter, const Array<float>& replica,
     fail("expected {} values of {}, got {}", elements * planes_of(parameter), title_of(parameter),
          replica.size());
   }
-  add_parameter(parameter, {0, elements}, replica.data(), replica.data() + elements, tensors);
+  const auto read = [=](std::size_t plane, std::size_t first, std::span<float> out) {
+    std::copy_n(replica.data() + plane * elements + first, out.size(), out.begin());
+  };
+  add_parameter(parameter, {0, elements}, read, tensors);
 }
 
 }  // namespace
@@ -34,8 +36,8 @@ Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, s
   std::vector<TensorSource> tensors;
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
     const Catalog::Entry& entry = catalog.entries()[table];
-    const auto extra = std::ranges::find(request_.supplements, table, &Supplement::table);
-    const bool has_extra = extra != request_.supplements.end();
+    const auto extra = std::ranges::find(request_.held_by_workers, table, &HeldByWorkers::table);
+    const bool has_extra = extra != request_.held_by_workers.end();
     if (is_replicated(entry.declaration) && !has_extra) continue;
     SavedVariable& saved =
         receipt_.variables.emplace_back(SavedVariable{entry.declaration, entry.optimizer_steps});
@@ -44,16 +46,15 @@ Saver::Saver(const ShardOptions& options, Catalog& catalog, WritePart request, s
 
     const auto* parameter = std::get_if<ParameterOptions>(&entry.declaration);
     if (parameter == nullptr) {
-      const auto& store = static_cast<const TableStore&>(*entry.store);
-      saved.stored_rows = static_cast<std::uint64_t>(store.usage().rows);
-      saved.waiting_ids = static_cast<std::uint64_t>(store.usage().waiting_ids);
-      add_table(std::get<TableOptions>(entry.declaration), store, request_.incremental, tensors);
+      saved.stored_rows = static_cast<std::uint64_t>(entry.usage().rows);
+      saved.waiting_ids = static_cast<std::uint64_t>(entry.usage().waiting_ids);
+      add_table(*entry.table(), *entry.rows, request_.incremental, tensors);
     } else if (parameter->replicated) {
       saved.optimizer_steps = extra->optimizer_steps;
       add_replica(*parameter, extra->replica, tensors);
     } else {
-      const ParameterPart part = static_cast<ParameterStore&>(*entry.store).part();
-      add_parameter(*parameter, part.range, part.values, part.state, tensors);
+      add_parameter(*parameter, entry.elements->range(),
+                    std::bind_front(&ParameterStore::read, entry.elements.get()), tensors);
     }
   }
   if (!options.files->exists(draft_)) {

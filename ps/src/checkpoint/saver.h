@@ -6,7 +6,7 @@
 
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/safetensors.h"
-#include "ps/src/server/catalog.h"
+#include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 

@@ -48,11 +48,10 @@ struct Holdings {
 };
 
 /// A load skips an id that is in another shard's file, and fails at one that an array lacks.
-void plan_ids(const std::shared_ptr<const TensorReader>& reader, const SavedIds& saved,
+void plan_ids(const std::shared_ptr<const TensorReader>& reader, const SavedRows& saved,
               const TableOptions& table, const SavedFile& file, Work& work) {
   work.add(saved.size(), sizeof(std::int64_t), [=, &table](std::size_t begin, std::size_t end) {
-    SavedIds::Batch batch;
-    saved.read_ids(begin, end, {}, batch);
+    const SavedRows::Selected batch = saved.select(begin, end, {});
     for (const std::int64_t id : batch.ids) {
       if (shard_of(id, file.shards) != file.shard ||
           (table.rows && (id < 0 || id >= *table.rows))) {
@@ -69,7 +68,7 @@ void plan_tensors(FileSystem& files, const std::string& path, const Manifest& ma
   for (const SavedVariable& variable : manifest.variables) {
     if (const auto* table = std::get_if<TableOptions>(&variable.declaration)) {
       plan_ids(reader, SavedRows(*reader, *table), *table, file, work);
-      plan_ids(reader, SavedCounts(*reader, *table), *table, file, work);
+      plan_ids(reader, SavedRows(*reader, *table, SavedRows::Kind::counts), *table, file, work);
     }
   }
 }

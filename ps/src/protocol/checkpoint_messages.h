@@ -26,7 +26,7 @@ struct OpenSave {
 };
 
 /// What only the workers know of a table or parameter.
-struct Supplement {
+struct HeldByWorkers {
   std::uint32_t table = 0;
   std::optional<double> lr{};
   /// These two are for a replicated parameter: its values, and then their state.
@@ -34,12 +34,12 @@ struct Supplement {
   Array<float> replica{};
 };
 
-/// Starts writing a shard's file. The first shard gets the supplements.
+/// Starts writing a shard's file. Only the first shard gets what the workers hold.
 struct WritePart {
   std::string folder{};
   std::uint64_t number = 0;
   bool incremental = false;
-  std::vector<Supplement> supplements{};
+  std::vector<HeldByWorkers> held_by_workers{};
 };
 
 /// To the first shard, when all files are written. Answered by Progress.

@@ -15,85 +15,57 @@ constexpr std::uint16_t first_signal_kind = 512;
 template <class T, class Wanted>
 concept Is = std::is_same_v<std::remove_const_t<T>, Wanted>;
 
-// The fields of each structure in wire order: one list serves both directions.
-// clang-format off
-auto fields(Is<Sgd> auto& v) { return std::tie(v.lr, v.momentum, v.weight_decay, v.nesterov); }
-template <class T> requires Is<T, Adagrad> || Is<T, RowwiseAdagrad>
-auto fields(T& v) { return std::tie(v.lr, v.lr_decay, v.weight_decay, v.initial_accumulator_value, v.eps); }
-auto fields(Is<Adam> auto& v) { return std::tie(v.lr, v.betas[0], v.betas[1], v.eps, v.weight_decay, v.decoupled_weight_decay); }
-auto fields(Is<Ftrl> auto& v) { return std::tie(v.lr, v.beta, v.l1, v.l2, v.initial_accumulator_value); }
-auto fields(Is<Constant> auto& v) { return std::tie(v.value); }
-auto fields(Is<Uniform> auto& v) { return std::tie(v.low, v.high); }
-auto fields(Is<Normal> auto& v) { return std::tie(v.mean, v.std); }
-auto fields(Is<TableOptions> auto& v) { return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed, v.min_count, v.evict_after_steps, v.cache_rows, v.wire, v.storage); }
-auto fields(Is<ParameterOptions> auto& v) { return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire); }
-auto fields(Is<Declare> auto& v) { return std::tie(v.table, v.declaration); }
-auto fields(Is<Pull> auto& v) { return std::tie(v.table, v.ids, v.stored_only); }
-auto fields(Is<ListIds> auto& v) { return std::tie(v.table, v.from); }
-auto fields(Is<Assign> auto& v) { return std::tie(v.table, v.ids, v.rows, v.last, v.with_state); }
-auto fields(Is<Pulls> auto& v) { return std::tie(v.pulls); }
-auto fields(Is<ReadRows> auto& v) { return std::tie(v.table, v.ids); }
-auto fields(Is<Redefine> auto& v) { return std::tie(v.table, v.optimizer, v.optimizer_steps, v.init, v.trial, v.seed); }
-auto fields(Is<Update> auto& v) { return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts, v.optimizer); }
-auto fields(Is<Consistency> auto& v) { return std::tie(v.async, v.slack); }
-auto fields(Is<Step> auto& v) { return std::tie(v.number, v.updates, v.consistency); }
-auto fields(Is<Leave> auto& v) { return std::tie(v.last); }
-auto fields(Is<Meet> auto& v) { return std::tie(v.purpose, v.count, v.note); }
-auto fields(Is<Abort> auto& v) { return std::tie(v.reason); }
-auto fields(Is<Reserve> auto& v) { return std::tie(v.table, v.step, v.ids, v.ticket); }
-auto fields(Is<Release> auto& v) { return std::tie(v.ticket); }
-auto fields(Is<Retract> auto& v) { return std::tie(v.table); }
-auto fields(Is<Saved> auto& v) { return std::tie(v.has_metadata); }
-auto fields(Is<Flush> auto& v) { return std::tie(v.updates, v.when); }
-auto fields(Is<Stage> auto& v) { return std::tie(v.step, v.leaving); }
-auto fields(Is<Expel> auto& v) { return std::tie(v.worker, v.reason); }
-auto fields(Is<Dismiss> auto& v) { return std::tie(v.worker, v.steps); }
-auto fields(Is<Post> auto& v) { return std::tie(v.to, v.bytes); }
-auto fields(Is<Collect> auto& v) { return std::tie(v.from); }
-auto fields(Is<Done> auto& v) { return std::tie(v.rates); }
-auto fields(Is<Declared> auto& v) { return std::tie(v.reserves, v.saves_at_end); }
-auto fields(Is<Counted> auto& v) { return std::tie(v.shard, v.tables, v.workers); }
-auto fields(Is<Lost> auto& v) { return std::tie(v.worker, v.reason); }
-auto fields(Is<Expelled> auto& v) { return std::tie(v.steps); }
-auto fields(Is<Parcel> auto& v) { return std::tie(v.bytes); }
-auto fields(Is<Rows> auto& v) { return std::tie(v.values, v.narrow); }
-auto fields(Is<RowSets> auto& v) { return std::tie(v.sets); }
-auto fields(Is<ListedIds> auto& v) { return std::tie(v.ids, v.next); }
-auto fields(Is<StoredRows> auto& v) { return std::tie(v.rows, v.optimizer_steps); }
-auto fields(Is<Met> auto& v) { return std::tie(v.workers, v.counts, v.note); }
-auto fields(Is<Refused> auto& v) { return std::tie(v.reason); }
-auto fields(Is<Waiting> auto& v) { return std::tie(v.workers, v.messages); }
-auto fields(Is<FindCheckpoint> auto& v) { return std::tie(v.folder); }
-auto fields(Is<OpenSave> auto& v) { return std::tie(v.folder, v.incremental, v.keep); }
-auto fields(Is<CheckFolder> auto& v) { return std::tie(v.phase); }
-auto fields(Is<Supplement> auto& v) { return std::tie(v.table, v.lr, v.optimizer_steps, v.replica); }
-auto fields(Is<WritePart> auto& v) { return std::tie(v.folder, v.number, v.incremental, v.supplements); }
-auto fields(Is<PublishSave> auto& v) { return std::tie(v.step, v.metadata); }
-auto fields(Is<VerifyPart> auto& v) { return std::tie(v.path, v.checksum); }
-auto fields(Is<Found> auto& v) { return std::tie(v.path, v.manifest, v.passed_over); }
-auto fields(Is<SaveOpened> auto& v) { return std::tie(v.number, v.incremental, v.base, v.busy); }
-auto fields(Is<Progress> auto& v) { return std::tie(v.done, v.warning, v.replicas); }
-auto fields(Is<Ancestor> auto& v) { return std::tie(v.run, v.step); }
-auto fields(Is<Lineage> auto& v) { return std::tie(v.run, v.resumed); }
-auto fields(Is<History> auto& v) { return std::tie(v.lineage, v.revision, v.loaded_revision, v.saved_revision, v.loads, v.has_saved, v.has_metadata); }
-auto fields(Is<ShardImage> auto& v) { return std::tie(v.steps_applied, v.consistency, v.first_to_step, v.contributors, v.history); }
-auto fields(Is<TableImage> auto& v) { return std::tie(v.declare, v.optimizer_steps); }
-auto fields(Is<Standing> auto& v) { return std::tie(v.left, v.steps, v.last, v.staged, v.expulsion, v.dismissed, v.flushed, v.assigns, v.assigning); }
-auto fields(Is<WorkerImage> auto& v) { return std::tie(v.worker, v.standing); }
-auto fields(Is<HeldImage> auto& v) { return std::tie(v.worker, v.call, v.request); }
-auto fields(Is<Slice> auto& v) { return std::tie(v.table, v.place, v.arrays); }
-auto fields(Is<Ask> auto& v) { return std::tie(v.call, v.open, v.request); }
-auto fields(Is<Answer> auto& v) { return std::tie(v.call, v.reply); }
-auto fields(Is<Report> auto& v) { return std::tie(v.epoch, v.suspects); }
-auto fields(Is<Vote> auto& v) { return std::tie(v.epoch); }
-auto fields(Is<View> auto& v) { return std::tie(v.epoch, v.role, v.candidate, v.finished); }
-auto fields(Is<Entry> auto& v) { return std::tie(v.worker, v.ask, v.outcome, v.digest); }
-auto fields(Is<Receipt> auto& v) { return std::tie(v.worker, v.latest, v.answer); }
-auto fields(Is<Record> auto& v) { return std::tie(v.epoch, v.index, v.content); }
-auto fields(Is<Ack> auto& v) { return std::tie(v.index); }
-template <class T> requires std::is_empty_v<T>
-auto fields(T& /*nothing*/) { return std::tie(); }
-// clang-format on
+/// Converts to any type, so that the members of an aggregate can be counted by initialising it.
+struct AnyMember {
+  template <class T>
+  operator T() const;  // NOLINT(google-explicit-constructor): converting is its purpose.
+};
+
+template <class T, class... Members>
+constexpr std::size_t count_members() {
+  if constexpr (requires { T{Members()..., AnyMember()}; }) {
+    return count_members<T, Members..., AnyMember>();
+  } else {
+    return sizeof...(Members);
+  }
+}
+
+/// What travels of a structure: all its members, in order. So a new message or option needs nothing
+/// here.
+template <class T>
+auto members_of(T& value) {
+  constexpr std::size_t count = count_members<std::remove_const_t<T>>();
+  static_assert(count <= 12, "add a line below");
+  // clang-format off
+  if constexpr (count == 0) { return std::tie(); }
+  if constexpr (count == 1) { auto& [a] = value; return std::tie(a); }
+  if constexpr (count == 2) { auto& [a, b] = value; return std::tie(a, b); }
+  if constexpr (count == 3) { auto& [a, b, c] = value; return std::tie(a, b, c); }
+  if constexpr (count == 4) { auto& [a, b, c, d] = value; return std::tie(a, b, c, d); }
+  if constexpr (count == 5) { auto& [a, b, c, d, e] = value; return std::tie(a, b, c, d, e); }
+  if constexpr (count == 6) { auto& [a, b, c, d, e, f] = value; return std::tie(a, b, c, d, e, f); }
+  if constexpr (count == 7) { auto& [a, b, c, d, e, f, g] = value; return std::tie(a, b, c, d, e, f, g); }
+  if constexpr (count == 8) { auto& [a, b, c, d, e, f, g, h] = value; return std::tie(a, b, c, d, e, f, g, h); }
+  if constexpr (count == 9) { auto& [a, b, c, d, e, f, g, h, i] = value; return std::tie(a, b, c, d, e, f, g, h, i); }
+  if constexpr (count == 10) { auto& [a, b, c, d, e, f, g, h, i, j] = value; return std::tie(a, b, c, d, e, f, g, h, i, j); }
+  if constexpr (count == 11) { auto& [a, b, c, d, e, f, g, h, i, j, k] = value; return std::tie(a, b, c, d, e, f, g, h, i, j, k); }
+  if constexpr (count == 12) { auto& [a, b, c, d, e, f, g, h, i, j, k, l] = value; return std::tie(a, b, c, d, e, f, g, h, i, j, k, l); }
+  // clang-format on
+}
+
+/// The exceptions are members that mean something only within one process.
+template <class T>
+auto fields(T& v) {
+  if constexpr (Is<T, ParameterOptions>) {
+    return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire);
+  } else if constexpr (Is<T, Abort>) {
+    return std::tie(v.reason);
+  } else if constexpr (Is<T, Rows>) {
+    return std::tie(v.values, v.narrow);
+  } else {
+    return members_of(v);
+  }
+}
 
 class Writer {
  public:
@@ -189,7 +161,7 @@ class Reader {
   }
   template <class T>
   void read(std::vector<T>& values) {
-    for (std::size_t i = count<std::uint32_t>(tables_max); i > 0; --i) read(values.emplace_back());
+    for (std::size_t i = count<std::uint32_t>(arrays_max); i > 0; --i) read(values.emplace_back());
   }
   template <class... T>
   void read(std::variant<T...>& choice) {

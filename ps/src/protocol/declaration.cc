@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "core/src/fail.h"
 #include "core/src/overloaded.h"
@@ -171,6 +172,14 @@ std::string overflow_in(const Declaration& declaration) {
       "the update of {} by {} would make a value or its state overflow float32; lower the rate or "
       "clip the gradients",
       title_of(declaration), to_string(optimizer_of(declaration)));
+}
+
+void require_utf8(std::string_view text, const std::string& what) {
+  try {
+    nlohmann::json(text).dump();
+  } catch (const nlohmann::json::exception&) {
+    fail("{} is not UTF-8 text", what);
+  }
 }
 
 void validate(const Declaration& declaration) {

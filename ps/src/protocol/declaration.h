@@ -38,6 +38,9 @@ std::string describe(const Declaration& declaration);
 /// The reason to give when an update would have left a value or its state infinite or NaN.
 std::string overflow_in(const Declaration& declaration);
 
+/// Throws Error, starting with `what`, unless a checkpoint's JSON can hold `text`.
+void require_utf8(std::string_view text, const std::string& what);
+
 /// Throws Error naming the first option that is out of range.
 void validate(const Declaration& declaration);
 

@@ -9,7 +9,7 @@
 
 namespace gradsum::ps {
 
-constexpr std::uint16_t wire_version = 2;
+constexpr std::uint16_t wire_version = 3;
 constexpr std::size_t header_bytes = 32;
 constexpr std::size_t fields_bytes_max = std::size_t{1} << 20;
 constexpr std::size_t arrays_max = 65'536;

@@ -12,13 +12,23 @@
 
 namespace gradsum::ps {
 
-struct ShardImage {
-  std::uint64_t steps_applied = 0;
-  /// That of the first step, and whose that was.
+/// How far a shard's steps have come.
+struct StepsState {
+  /// Under async, those of the worker that is furthest.
+  std::uint64_t applied = 0;
+  /// The consistency that the first Step asked for, and its sender, to name both if another worker
+  /// differs.
   std::optional<Consistency> consistency{};
   std::int32_t first_to_step = 0;
+  /// How many workers took part in the latest step. A flush's mean divides by it.
   std::int32_t contributors = 1;
+};
+
+struct ShardImage {
+  StepsState steps{};
   History history{};
+  /// How many steps have ended, as far as eviction goes.
+  std::uint64_t clock = 0;
 };
 
 struct TableImage {
@@ -26,12 +36,12 @@ struct TableImage {
   std::int64_t optimizer_steps = 0;
 };
 
-/// Where one worker stands.
-struct Standing {
+/// What a shard knows of one worker.
+struct WorkerState {
   bool left = false;
-  /// How many it has sent.
+  /// How many steps it has sent.
   std::uint64_t steps = 0;
-  /// What it left with, until the next step.
+  /// The gradients that it left with, until the others' next step takes them.
   Step last{};
   std::optional<Stage> staged{};
   /// Why it was expelled, if it was.
@@ -47,7 +57,7 @@ struct Standing {
 
 struct WorkerImage {
   std::int32_t worker = 0;
-  Standing standing{};
+  WorkerState state{};
 };
 
 /// A request that waits for other workers.

@@ -10,20 +10,23 @@
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/checkpoint_messages.h"
 #include "ps/src/protocol/declaration.h"
+#include "ps/src/protocol/handling.h"
 
 // What workers and shards say to each other. Between one worker and one shard, messages arrive in
-// the order sent. docs/internals.md has their bytes.
+// the order sent. codec.cc turns their members into bytes.
 
 namespace gradsum::ps {
 
 /// Answered by Declared or Refused, once every worker has sent one.
 struct Declare {
+  static constexpr Handling handling = Handling::logged;
   std::uint32_t table = 0;
   Declaration declaration{};
 };
 
 /// Answered at once by Rows. For a parameter there are no ids, and the shard's part comes back.
 struct Pull {
+  static constexpr Handling handling = Handling::read;
   std::uint32_t table = 0;
   Array<std::int64_t> ids{};
   /// Whether an id that has no row gets zeros, and not its first value.
@@ -32,6 +35,7 @@ struct Pull {
 
 /// Answered at once by ListedIds.
 struct ListIds {
+  static constexpr Handling handling = Handling::read;
   std::uint32_t table = 0;
   /// 0, or the `next` of the reply before.
   std::uint64_t from = 0;
@@ -39,17 +43,20 @@ struct ListIds {
 
 /// Several pulls in one message. Answered at once by RowSets.
 struct Pulls {
+  static constexpr Handling handling = Handling::read;
   std::vector<Pull> pulls{};
 };
 
 /// Answered at once by StoredRows.
 struct ReadRows {
+  static constexpr Handling handling = Handling::read;
   std::uint32_t table = 0;
   Array<std::int64_t> ids{};
 };
 
 /// Answered at once by Done.
 struct Assign {
+  static constexpr Handling handling = Handling::logged_if_done;
   std::uint32_t table = 0;
   Array<std::int64_t> ids{};
   Array<float> rows{};
@@ -62,6 +69,7 @@ struct Assign {
 /// Gives a table another optimizer, whose state starts afresh. Answered at once by Done, or by
 /// Refused if that state does not fit.
 struct Redefine {
+  static constexpr Handling handling = Handling::logged_if_done;
   std::uint32_t table = 0;
   Optimizer optimizer{};
   std::int64_t optimizer_steps = 0;
@@ -92,14 +100,16 @@ struct Update {
 /// Answered by Done, once that step of every worker is applied; under async, at once. Tables
 /// ascend.
 struct Step {
+  static constexpr Handling handling = Handling::logged;
   std::uint64_t number = 0;
   std::vector<Update> updates{};
   Consistency consistency{};
 };
 
 /// Opens a collective. Once every worker has sent one, it is answered by Met if all purposes are
-/// the same, and otherwise by Refused.
+/// the same, and otherwise by Refused. It may follow steps that are not answered yet.
 struct Meet {
+  static constexpr Handling handling = Handling::logged;
   std::string purpose{};
   std::int64_t count = 0;
   std::string note{};
@@ -108,23 +118,30 @@ struct Meet {
 /// Answered at once by Done. Nothing waits for this worker from then on. Its last updates join the
 /// others' next step.
 struct Leave {
+  static constexpr Handling handling = Handling::logged;
   Step last{};
 };
 
 /// Answered at once by Waiting.
-struct Probe {};
+struct Probe {
+  static constexpr Handling handling = Handling::read;
+};
 
 /// Shows that the worker is alive. It is not answered.
-struct Heartbeat {};
+struct Heartbeat {
+  static constexpr Handling handling = Handling::read;
+};
 
 /// Takes back the declarations from `table` on, because some shard has refused one of them.
 /// Answered at once by Done.
 struct Retract {
+  static constexpr Handling handling = Handling::logged;
   std::uint32_t table = 0;
 };
 
 /// The tables as they are have been saved. Answered at once by Done.
 struct Saved {
+  static constexpr Handling handling = Handling::logged;
   bool has_metadata = false;
 };
 
@@ -132,6 +149,7 @@ constexpr std::size_t reason_bytes_max = 16'384;
 
 /// The job has failed. A shard passes it on to every worker.
 struct Abort {
+  static constexpr Handling handling = Handling::logged;
   std::string reason{};
   /// A shard's rows are gone, so a checkpoint is what remains. Never so after the wire.
   bool rows_lost = false;
@@ -140,6 +158,7 @@ struct Abort {
 /// Sets memory aside for the rows that a push will make, until that step is applied. Answered at
 /// once by Done, or by Refused if they do not fit.
 struct Reserve {
+  static constexpr Handling handling = Handling::local;
   /// The `step` for an assign. No step is numbered so high, so none frees that room.
   static constexpr std::uint64_t for_assign = UINT64_MAX - 1;
 
@@ -152,11 +171,13 @@ struct Reserve {
 
 /// Gives back what this worker has reserved with that ticket. Answered at once by Done.
 struct Release {
+  static constexpr Handling handling = Handling::local;
   std::uint64_t ticket = 0;
 };
 
 /// Gradients that a cache has held back, from steps that are applied. Answered by Done.
 struct Flush {
+  static constexpr Handling handling = Handling::logged;
   enum class When : std::uint8_t {
     /// At once and by themselves, which suits only an optimizer that is linear in them.
     now,
@@ -171,7 +192,9 @@ struct Flush {
 };
 
 /// Answered at once by Counted.
-struct ReadCounters {};
+struct ReadCounters {
+  static constexpr Handling handling = Handling::read;
+};
 
 // Where workers may be dropped, or servers save what a job leaves, a step must count on all shards
 // or on none, though its worker dies halfway through sending it. So it goes in two rounds. Once any
@@ -179,15 +202,19 @@ struct ReadCounters {};
 
 /// Answered at once by Done.
 struct Stage {
+  static constexpr Handling handling = Handling::logged;
   Step step{};
   bool leaving = false;
 };
 
 /// Answered as the staged Step or Leave would be.
-struct Commit {};
+struct Commit {
+  static constexpr Handling handling = Handling::logged;
+};
 
 /// The shard listens to that worker no longer. Answered at once by Expelled.
 struct Expel {
+  static constexpr Handling handling = Handling::logged;
   std::int32_t worker = 0;
   std::string reason{};
 };
@@ -195,23 +222,9 @@ struct Expel {
 /// Takes an expelled worker out of the job, with the most `steps` that any shard had of it.
 /// Answered at once by Done.
 struct Dismiss {
+  static constexpr Handling handling = Handling::logged;
   std::int32_t worker = 0;
   std::uint64_t steps = 0;
-};
-
-constexpr std::size_t post_bytes_max = std::size_t{512} << 10;
-/// How many Posts a worker may have unanswered, and how many Collects for each other worker.
-constexpr std::size_t posts_max = 8;
-
-/// A piece of a collective, where there is no MPI. Answered by Done when it has been collected.
-struct Post {
-  std::int32_t to = 0;
-  Bytes bytes{};
-};
-
-/// Answered by a Parcel with that worker's next Post.
-struct Collect {
-  std::int32_t from = 0;
 };
 
 struct Done {
@@ -253,11 +266,14 @@ struct ListedIds {
   std::uint64_t next = 0;
 };
 
-/// The workers that met, ascending, each one's count, and the first one's note.
+/// The outcome of a meeting. Its members are all workers but the absent ones, in rank order. It
+/// goes to each of them, so it is kept short.
 struct Met {
-  Array<std::int32_t> workers{};
+  /// The workers that have left, ascending.
+  Array<std::int32_t> absent{};
+  /// Each member's count and note, up to the last that is not 0 or empty.
   Array<std::int64_t> counts{};
-  std::string note{};
+  std::vector<Array<char>> notes{};
 };
 
 /// The request changed nothing.
@@ -272,7 +288,7 @@ struct Waiting {
   Array<std::uint64_t> messages{};
 };
 
-/// ps/src/server/meter.h has their layout.
+/// A shard's counters, as counter_layout.h has them.
 struct Counted {
   Array<std::int64_t> shard{};
   Array<std::int64_t> tables{};
@@ -291,18 +307,25 @@ struct Expelled {
   std::uint64_t steps = 0;
 };
 
-struct Parcel {
-  Bytes bytes{};
-};
-
 /// A type's place in these lists is its number on the wire.
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
-                 Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Post, Collect, Heartbeat,
-                 Retract, Release, Saved, Pulls, ReadRows, Redefine, ListIds>;
-using Reply =
-    std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress, Declared,
-                 Counted, Lost, Expelled, Parcel, RowSets, StoredRows, ListedIds>;
+                 Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
+                 Saved, Pulls, ReadRows, Redefine, ListIds>;
+using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
+                           Declared, Counted, Lost, Expelled, RowSets, StoredRows, ListedIds>;
+
+inline Handling handling_of(const Request& request) {
+  return std::visit(
+      []<class Body>(const Body& /*body*/) {
+        if constexpr (std::is_same_v<Body, CheckpointRequest>) {
+          return Handling::local;
+        } else {
+          return Body::handling;
+        }
+      },
+      request);
+}
 
 /// `peer` is the receiver on the way out and the sender on the way in: a shard's number or a
 /// worker's rank. A reply repeats the `call` of its request.

@@ -40,17 +40,17 @@ void Feed::unlink() {
   leaders_.clear();
   unsent_.clear();
   begun_at_.reset();
-  cursor_.reset();
+  catch_up_.reset();
   slices_.clear();
 }
 
 void Feed::restart(StateMachine& machine) {
   if (!backed_ && !linked_) return;
-  const int leader = machine.shard().leader();
+  const int leader = machine.shard().coordinator().leader();
   add(Begin{}, leader);
   begun_at_ = index_;
   for (Record::Content& content : machine.describe()) add(std::move(content), leader);
-  cursor_.emplace();
+  catch_up_.emplace();
 }
 
 void Feed::acknowledge(std::uint64_t index) {
@@ -65,15 +65,15 @@ void Feed::acknowledge(std::uint64_t index) {
 
 void Feed::fill(StateMachine& machine) {
   Shard& shard = machine.shard();
-  while (cursor_ && !begun_at_ && !shard.restoring() && slices_.size() < slices_max) {
-    if (std::optional<Slice> slice = shard.catalog().copy_out(*cursor_, slice_bytes_)) {
-      add(std::move(*slice), shard.leader());
+  while (catch_up_ && !begun_at_ && !shard.restoring() && slices_.size() < slices_max) {
+    if (std::optional<Slice> slice = catch_up_->next(shard.catalog(), slice_bytes_)) {
+      add(std::move(*slice), shard.coordinator().leader());
       slices_.push_back(index_);
     } else {
-      add(Whole{}, shard.leader());
+      add(Whole{}, shard.coordinator().leader());
       whole_at_ = index_;
       backed_ = true;
-      cursor_.reset();
+      catch_up_.reset();
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ps/src/replication/state_machine.h"
+#include "ps/src/tables/catch_up.h"
 
 namespace gradsum::ps {
 
@@ -59,7 +60,7 @@ class Feed {
   /// A Begin that is not acknowledged yet, and the latest Whole.
   std::optional<std::uint64_t> begun_at_;
   std::uint64_t whole_at_ = 0;
-  std::optional<Catalog::Cursor> cursor_;
+  std::optional<CatchUp> catch_up_;
   /// The indices of the slices that are on their way.
   std::deque<std::uint64_t> slices_;
 };

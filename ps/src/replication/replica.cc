@@ -10,7 +10,7 @@ namespace gradsum::ps {
 
 Replica::Replica(ReplicaOptions options, Clock::time_point now)
     : options_(std::move(options)),
-      pace_(options_.timeout),
+      timeouts_(options_.timeout),
       now_(now),
       role_(options_.shard.replica == 0 ? Role::primary : Role::backup),
       machine_(options_.shard),
@@ -22,7 +22,7 @@ Replica::Replica(ReplicaOptions options, Clock::time_point now)
 
 void Replica::set_time(Clock::time_point now) {
   // It has been frozen or busy itself, so the others' silence proves nothing.
-  if (now - now_ > pace_.grace / 2) {
+  if (now - now_ > timeouts_.grace / 2) {
     heard_ += now - now_;
     for (Seat& seat : seats_) seat.lost_at += now - now_;
   }
@@ -55,6 +55,7 @@ void Replica::disconnected(int peer, const std::string& trouble) {
   seat.connected = false;
   seat.lost_at = now_;
   seat.trouble = trouble;
+  if (!outlives_faults() && !shard().state_of(peer).left) fail(trouble);
 }
 
 void Replica::handle(int peer, Signal signal) {
@@ -79,48 +80,61 @@ void Replica::answer(int worker, Ask ask) {
   if (role_ != Role::primary) return;
   Shard& own = shard();
   if (const auto* failed = std::get_if<Abort>(&ask.request)) {
-    if (!own.standing(worker).expulsion) fail(failed->reason);
+    if (!own.state_of(worker).expulsion) fail(failed->reason);
     return;
   }
-  if (!is_read(ask.request) && machine_->has_seen(worker, ask.call)) {
-    if (const Reply* reply = machine_->receipt(worker, ask.call)) {
-      waiters_.push_back({feed_->index(), worker, {ask.call, *reply}});
-    }
-    return;
-  }
-  replies_.clear();
+  const bool changes = handling_of(ask.request) != Handling::read;
+  const bool was_finished = own.finished();
   try {
-    if (is_read(ask.request)) return read(worker, std::move(ask));
-    const int leader = own.leader();
-    const std::uint64_t loads = own.history().loads;
-    const bool was_finished = own.finished();
-    const bool expels = std::holds_alternative<Expel>(ask.request);
-    Entry entry = machine_->lead(worker, std::move(ask), replies_);
-    if (own.failure()) return fail(*own.failure());
-    own.history().loads == loads ? feed_->append(std::move(entry), leader)
-                                 : feed_->restart(*machine_);
-    if (expels) judge_workers();
-    if (own.finished() && !was_finished) announce();
+    if (changes) finish_pulls(true);
+    if (changes && outlives_faults()) {
+      lead(worker, std::move(ask));
+    } else {
+      own.handle({worker, ask.call, std::move(ask.request)}, replies_);
+    }
   } catch (const std::exception& error) {
-    own.abort(error.what(), replies_);
-    return fail(error.what());
+    own.fail(error.what());
   }
-  for (Envelope<Reply>& reply : replies_) {
+  if (own.failure()) fail(*own.failure());
+  if (own.finished() && !was_finished && !failure_) announce();
+  send_replies();
+}
+
+void Replica::lead(int worker, Ask ask) {
+  if (machine_->has_seen(worker, ask.call)) {
+    if (const Reply* reply = machine_->receipt(worker, ask.call))
+      waiters_.push_back({feed_->index(), worker, {ask.call, *reply}});
+    return;
+  }
+  Shard& own = shard();
+  const int leader = own.coordinator().leader();
+  const std::uint64_t loads = own.history().loads;
+  const bool expels = std::holds_alternative<Expel>(ask.request);
+  Entry entry = machine_->lead(worker, std::move(ask), replies_);
+  if (own.failure()) return;
+  own.history().loads == loads ? feed_->append(std::move(entry), leader)
+                               : feed_->restart(*machine_);
+  for (Envelope<Reply>& reply : replies_)
     waiters_.push_back({feed_->index(), reply.peer, {reply.call, std::move(reply.body)}});
-  }
   replies_.clear();
+  if (expels) judge_workers();
   count_votes();
 }
 
-void Replica::read(int worker, Ask ask) {
-  shard().handle({worker, ask.call, std::move(ask.request)}, replies_);
+void Replica::finish_pulls(bool wait) {
+  if (role_ != Role::primary) return;
+  shard().finish_pulls(wait, replies_);
+  send_replies();
+}
+
+void Replica::send_replies() {
   for (Envelope<Reply>& reply : replies_) {
     if (auto* waiting = std::get_if<Waiting>(&reply.body)) {
       std::vector<std::int32_t> workers;
       for (int each = 0; each < std::ssize(seats_); ++each) {
         if (awaits(each)) workers.push_back(each);
       }
-      if (!workers.empty()) *waiting = shard().waiting_for(std::move(workers));
+      if (!workers.empty()) *waiting = shard().coordinator().waiting_for(std::move(workers));
     }
     if (!failure_) send(reply.peer, Answer{reply.call, std::move(reply.body)});
   }
@@ -128,8 +142,8 @@ void Replica::read(int worker, Ask ask) {
 }
 
 bool Replica::awaits(int worker) const {
-  const Standing& standing = machine_->shard().standing(worker);
-  if (standing.left || standing.expulsion) return false;
+  const WorkerState& state = machine_->shard().state_of(worker);
+  if (state.left || state.expulsion) return false;
   return !seats_[worker].confirmed || (options_.replicas > 1 && !filled_ && !seats_[worker].came);
 }
 
@@ -151,8 +165,6 @@ void Replica::send(int peer, Signal signal) {
   if (peer < 0 || seats_[peer].connected) outputs_.push_back({peer, std::move(signal)});
 }
 
-std::vector<Replica::Output> Replica::take_outputs() { return std::exchange(outputs_, {}); }
-
 void Replica::announce() {
   announced_ = now_;
   for (int worker = 0; worker < std::ssize(seats_); ++worker) {
@@ -161,35 +173,37 @@ void Replica::announce() {
 }
 
 void Replica::tick() {
-  if (now_ - announced_ >= pace_.heartbeat) announce();
+  finish_pulls();
+  if (!outlives_faults()) return;
+  if (now_ - announced_ >= timeouts_.heartbeat) announce();
   if (role_ != Role::primary || failure_) return;
-  if (retiring_since_ && now_ - *retiring_since_ >= 2 * pace_.grace) {
+  if (retiring_since_ && now_ - *retiring_since_ >= 2 * timeouts_.grace) {
     return fail("a server was told to stop");
   }
   if (!founded()) heard_ = now_;
-  if (now_ - heard_ >= pace_.patience) lose_other("it is silent");
+  if (now_ - heard_ >= timeouts_.silence) lose_other("it is silent");
   judge_workers();
   advance();
 }
 
 void Replica::judge_workers() {
   const auto can_drop = [&](int worker) {
-    return seats_[worker].connected && !shard().standing(worker).expulsion;
+    return seats_[worker].connected && !shard().state_of(worker).expulsion;
   };
   for (int worker = 0; worker < std::ssize(seats_) && !failure_; ++worker) {
     const Seat& seat = seats_[worker];
-    const Standing& standing = shard().standing(worker);
+    const WorkerState& state = shard().state_of(worker);
     const bool lost =
-        !seat.connected && (seat.came || filled_) && now_ - seat.lost_at >= pace_.grace;
-    if (standing.expulsion ? standing.dismissed : standing.left || !lost) continue;
-    const std::string reason = standing.expulsion.value_or(
+        !seat.connected && (seat.came || filled_) && now_ - seat.lost_at >= timeouts_.grace;
+    if (state.expulsion ? state.dismissed : state.left || !lost) continue;
+    const std::string reason = state.expulsion.value_or(
         seat.trouble.empty() ? fmt::format("lost worker {}: it did not come back", worker)
                              : seat.trouble);
     bool hope = false;
     for (int other = 0; options_.drops_workers && other < std::ssize(seats_); ++other) {
       if (can_drop(other)) send(other, Answer{0, Lost{worker, reason}});
       hope = hope || can_drop(other) ||
-             (!seats_[other].connected && now_ - seats_[other].lost_at < pace_.grace);
+             (!seats_[other].connected && now_ - seats_[other].lost_at < timeouts_.grace);
     }
     if (!hope) fail(reason);
   }

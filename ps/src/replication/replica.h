@@ -8,23 +8,23 @@
 #include <vector>
 
 #include "ps/src/replication/feed.h"
-#include "ps/src/replication/pace.h"
+#include "ps/src/replication/timeouts.h"
 
 namespace gradsum::ps {
 
 struct ReplicaOptions {
   /// Its `replica` is 0 for the one that starts as the primary.
   ShardOptions shard{};
-  /// With 1 there is no other, and it only outlives broken connections and dropped workers.
-  int replicas = 2;
+  /// With 1 there is no other. Unless the job then drops workers, any lost connection ends it.
+  int replicas = 1;
   bool drops_workers = false;
   Clock::duration timeout{};
   std::size_t slice_bytes = std::size_t{1} << 20;
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
 };
 
-/// One of the two replicas of a shard, with no I/O and no clock: signals, news of connections and
-/// the time go in, and signals come out.
+/// The host of every shard, as the only replica or as one of two. It has no I/O and no clock:
+/// signals, news of connections and the time go in, and signals come out.
 ///
 /// The primary takes the workers' calls in the order in which they come, passes them to the backup,
 /// and answers once that has them. So neither can go on alone unnoticed, except by an election, in
@@ -55,7 +55,7 @@ class Replica {
   void handle(int peer, Signal signal);
   /// Bytes are moving on the link that it has called.
   void heard() { heard_ = now_; }
-  /// Acts on its timers. It is due every Pace::tick.
+  /// Acts on its timers. It is due every Timeouts::tick.
   void tick();
   /// The server is stopping. A primary hands over if it can, and otherwise fails the job. A backup
   /// stops following, and keeps its rows until it hears that the job has gone on without it.
@@ -63,7 +63,12 @@ class Replica {
   /// A primary tells the workers, and goes on applying what they had already sent.
   void fail(const std::string& reason);
 
-  std::vector<Output> take_outputs();
+  /// Answers the pulls whose rows the storage has fetched meanwhile. tick() does so too.
+  void finish_pulls(bool wait = false);
+  /// What is to be sent. The caller empties it.
+  std::vector<Output>& outputs() { return outputs_; }
+  /// Whether a worker may call again, so that its calls must be remembered.
+  bool outlives_faults() const { return options_.replicas > 1 || options_.drops_workers; }
   /// Whether it wants a link to the other replica and has none.
   bool wants_link() const;
 
@@ -98,7 +103,10 @@ class Replica {
 
   // In replica.cc: the workers' calls, and their loss.
   void answer(int worker, Ask ask);
-  void read(int worker, Ask ask);
+  /// Carries out a call that the backup must follow, and that counts once however often it comes.
+  void lead(int worker, Ask ask);
+  /// Sends replies_, which rest on no record.
+  void send_replies();
   /// Whether nothing can be answered until this worker has been heard from.
   bool awaits(int worker) const;
   /// Sends the records and answers that may leave.
@@ -121,7 +129,7 @@ class Replica {
   void log(const std::string& event) const;
 
   ReplicaOptions options_;
-  Pace pace_;
+  Timeouts timeouts_;
   Clock::time_point now_;
   Role role_;
   std::uint64_t epoch_ = 0;

@@ -10,17 +10,27 @@
 
 namespace gradsum::ps {
 
-Router::Router(RouterOptions options, Clock::time_point now)
-    : options_(std::move(options)), pace_(options_.timeout), now_(now) {
+Router::Router(RouterOptions options)
+    : options_(std::move(options)), timeouts_(options_.timeout), now_(options_.now()) {
   for (const std::vector<std::string>& servers : options_.servers) {
-    routes_.push_back({.heard = now, .hoped = now, .led = now});
+    routes_.push_back({.heard = now_, .hoped = now_, .led = now_});
     routes_.back().sides[1].viable = servers.size() > 1;
   }
 }
 
-void Router::set_time(Clock::time_point now) {
+void Router::add_link(Place place, std::unique_ptr<Link> link) {
+  link->listen({[=, this] { on_connected(place); },
+                std::bind_front(&Router::on_signal, this, place),
+                std::bind_front(&Router::on_ended, this, place)});
+  routes_[place.shard].links[place.replica] = std::move(link);
+  on_connected(place);
+}
+
+void Router::read_clock() {
+  if (!options_.outlives_faults) return;
+  const Clock::time_point now = options_.now();
   // It has been frozen or busy itself, so the servers' silence proves nothing.
-  if (now - now_ > pace_.grace / 2) {
+  if (now - now_ > timeouts_.grace / 2) {
     for (Route& route : routes_) {
       route.heard += now - now_;
       route.hoped += now - now_;
@@ -38,7 +48,7 @@ void Router::request(Envelope<Request> request) {
     return;
   }
   const bool aborts = std::holds_alternative<Abort>(request.body);
-  if (!aborts && !std::holds_alternative<Probe>(request.body)) {
+  if (options_.outlives_faults && !aborts && !std::holds_alternative<Probe>(request.body)) {
     route.open.push_back({request.call, std::move(request.body)});
     return flush(request.peer);
   }
@@ -54,7 +64,7 @@ void Router::flush(int shard, bool all) {
   std::vector<std::uint64_t> earlier;
   bool reading = false;
   for (Open& open : route.open) {
-    const bool reads = is_read(open.request);
+    const bool reads = handling_of(open.request) == Handling::read;
     // If a pull had to be asked again after this, it would see what it should not.
     if (!open.sent && !reads && reading && !all) return;
     if (!std::exchange(open.sent, true)) {
@@ -66,24 +76,29 @@ void Router::flush(int shard, bool all) {
   }
 }
 
-void Router::connected(Link link) {
-  Route& route = routes_[link.shard];
-  route.sides[link.replica].connected = true;
-  heard(link);
-  send(link, Report{route.epoch});
+void Router::on_connected(Place place) {
+  read_clock();
+  Route& route = routes_[place.shard];
+  route.sides[place.replica].connected = true;
+  if (place.replica == route.primary) route.heard = now_;
+  send(place, Report{route.epoch});
 }
 
-void Router::disconnected(Link link, const std::string& trouble) {
-  Route& route = routes_[link.shard];
-  route.sides[link.replica] = {.viable = false, .trouble = trouble};
-  if (link.replica != route.primary) return;
+void Router::on_ended(Place place, const std::string& trouble, Link::Cause cause) {
+  read_clock();
+  if (cause == Link::Cause::out_of_memory) {
+    const Abort failure = {starvation(fmt::format("worker {}", options_.worker), trouble,
+                                      options_.servers[place.shard][place.replica])};
+    request({.peer = place.shard, .body = failure});
+    replies_.push_back({.peer = place.shard, .body = failure});
+  }
+  Route& route = routes_[place.shard];
+  route.sides[place.replica] = {.viable = false,
+                                .trouble = trouble.empty() ? "it has hung up" : trouble};
+  if (place.replica != route.primary) return;
+  if (!options_.outlives_faults && !route.finished) return give_up(place.shard);
   interrupt(route);
-  suspect(link.shard);
-}
-
-void Router::fail_at(int shard, const std::string& reason) {
-  request({.peer = shard, .body = Abort{reason}});
-  replies_.push_back({.peer = shard, .body = Abort{reason}});
+  suspect(place.shard);
 }
 
 void Router::interrupt(Route& route) {
@@ -91,22 +106,19 @@ void Router::interrupt(Route& route) {
   for (Open& open : route.open) open.sent = false;
 }
 
-void Router::heard(Link link) {
-  Route& route = routes_[link.shard];
-  if (link.replica == route.primary) route.heard = now_;
-}
-
-void Router::handle(Link link, Signal signal) {
-  heard(link);
-  if (const auto* view = std::get_if<View>(&signal)) return on_view(link, *view);
+void Router::on_signal(Place place, Signal signal) {
+  read_clock();
+  Route& route = routes_[place.shard];
+  if (place.replica == route.primary) route.heard = now_;
+  if (const auto* view = std::get_if<View>(&signal)) return on_view(place, *view);
   auto* answer = std::get_if<Answer>(&signal);
   if (answer == nullptr) fail("message: signal {} is not for a worker", signal.index());
-  const Route& route = routes_[link.shard];
-  if (link.replica == route.primary && route.ready) on_answer(link.shard, std::move(*answer));
+  if (place.replica == route.primary && route.ready) on_answer(place.shard, std::move(*answer));
 }
 
 void Router::on_answer(int shard, Answer answer) {
-  if (answer.call != 0 && !std::holds_alternative<Waiting>(answer.reply)) {
+  if (options_.outlives_faults && answer.call != 0 &&
+      !std::holds_alternative<Waiting>(answer.reply)) {
     std::deque<Open>& open = routes_[shard].open;
     const auto asked = std::ranges::find(open, answer.call, &Open::call);
     if (asked == open.end()) return;
@@ -117,32 +129,32 @@ void Router::on_answer(int shard, Answer answer) {
   replies_.push_back({shard, answer.call, std::move(answer.reply)});
 }
 
-void Router::on_view(Link link, const View& view) {
-  Route& route = routes_[link.shard];
-  Side& side = route.sides[link.replica];
-  const std::string& server = options_.servers[link.shard][link.replica];
-  if (view.epoch < route.epoch) return send(link, Report{route.epoch});
+void Router::on_view(Place place, const View& view) {
+  Route& route = routes_[place.shard];
+  Side& side = route.sides[place.replica];
+  const std::string& server = options_.servers[place.shard][place.replica];
+  if (view.epoch < route.epoch) return send(place, Report{route.epoch});
   side.silent = false;
   if (view.role == Role::blank) {
     if (std::exchange(side.viable, false)) side.trouble = "it is out of date";
-    if (link.replica == route.primary) interrupt(route);
+    if (place.replica == route.primary) interrupt(route);
     return;
   }
   if (view.epoch > route.epoch) {
-    enter_epoch(link.shard, view.epoch,
-                view.role == Role::primary ? link.replica : 1 - link.replica);
+    enter_epoch(place.shard, view.epoch,
+                view.role == Role::primary ? place.replica : 1 - place.replica);
   }
   if (!std::exchange(side.viable, true) && view.role == Role::backup) {
-    options_.log(fmt::format("shard {} has a backup again, on {}", link.shard, server));
+    options_.log(fmt::format("shard {} has a backup again, on {}", place.shard, server));
   }
   side.trouble.clear();
   route.finished = route.finished || view.finished;
   if (view.role == Role::primary) route.contested = view.candidate;
-  if (view.candidate && route.vote.value_or(link.replica) == link.replica) {
-    route.vote = link.replica;
-    send(link, Vote{route.epoch});
+  if (view.candidate && route.vote.value_or(place.replica) == place.replica) {
+    route.vote = place.replica;
+    send(place, Vote{route.epoch});
   }
-  if (view.role == Role::primary && !std::exchange(route.ready, true)) flush(link.shard);
+  if (view.role == Role::primary && !std::exchange(route.ready, true)) flush(place.shard);
 }
 
 void Router::enter_epoch(int shard, std::uint64_t epoch, int primary) {
@@ -164,25 +176,42 @@ void Router::enter_epoch(int shard, std::uint64_t epoch, int primary) {
 }
 
 void Router::tick() {
-  for (int shard = 0; shard < std::ssize(routes_) && !failed_; ++shard) {
-    Route& route = routes_[shard];
-    Side& primary = route.sides[route.primary];
-    const bool silent = now_ - route.heard >= pace_.patience;
-    if (silent && primary.trouble.empty()) primary.trouble = "it is silent";
-    if (silent || !primary.viable) suspect(shard);
-    if (route.sides[0].viable || route.sides[1].viable) route.hoped = now_;
-    if (route.ready && !silent && !route.contested) route.led = now_;
-    if (route.finished && route.open.empty()) continue;
-    if (now_ - route.hoped >= pace_.grace) {
-      give_up(shard);
-    } else if (now_ - route.led >= 2 * options_.timeout) {
-      // A call times out sooner, but a worker that has left waits for the others without one.
-      failed_ = true;
-      const std::string reason = fmt::format("shard {} has long been without a primary, on {}",
-                                             shard, fmt::join(options_.servers[shard], " or "));
-      replies_.push_back({.peer = shard, .body = Abort{reason, true}});
+  read_clock();
+  tend_links();
+  for (int shard = 0; shard < std::ssize(routes_) && options_.outlives_faults && !failed_; ++shard)
+    judge_servers(shard);
+}
+
+void Router::tend_links() {
+  const auto is_open = [](const Route& route) { return !route.finished || !route.open.empty(); };
+  const bool wanted = options_.outlives_faults && !failed_ && std::ranges::any_of(routes_, is_open);
+  for (Route& route : routes_) {
+    for (const std::unique_ptr<Link>& link : route.links) {
+      if (!link) continue;
+      if (link->moved() && link == route.links[route.primary]) route.heard = now_;
+      if (wanted) link->call();
+      // The program may keep its Worker, and the servers are wanted for the next job.
+      if (failed_ && !has_reply() && !link->writing()) link->hang_up();
     }
   }
+}
+
+void Router::judge_servers(int shard) {
+  Route& route = routes_[shard];
+  Side& primary = route.sides[route.primary];
+  const bool silent = now_ - route.heard >= timeouts_.silence;
+  if (silent && primary.trouble.empty()) primary.trouble = "it is silent";
+  if (silent || !primary.viable) suspect(shard);
+  if (route.sides[0].viable || route.sides[1].viable) route.hoped = now_;
+  if (route.ready && !silent && !route.contested) route.led = now_;
+  if (route.finished && route.open.empty()) return;
+  if (now_ - route.hoped >= timeouts_.grace) return give_up(shard);
+  if (now_ - route.led < 2 * options_.timeout) return;
+  // A call times out sooner, but a worker that has left waits for the others without one.
+  failed_ = true;
+  const std::string reason = fmt::format("shard {} has long been without a primary, on {}", shard,
+                                         fmt::join(options_.servers[shard], " or "));
+  replies_.push_back({.peer = shard, .body = Abort{reason, true}});
 }
 
 void Router::suspect(int shard) {
@@ -202,13 +231,10 @@ void Router::give_up(int shard) {
   replies_.push_back({.peer = shard, .body = Abort{reason, true}});
 }
 
-void Router::send(Link link, Signal signal) {
-  if (routes_[link.shard].sides[link.replica].connected) {
-    outputs_.push_back({link, std::move(signal)});
-  }
+void Router::send(Place place, const Signal& signal) {
+  if (const std::unique_ptr<Link>& link = routes_[place.shard].links[place.replica])
+    link->send(signal);
 }
-
-std::vector<Router::Output> Router::take_outputs() { return std::exchange(outputs_, {}); }
 
 std::optional<Envelope<Reply>> Router::take_reply() {
   if (replies_.empty()) return std::nullopt;
@@ -228,10 +254,10 @@ bool Router::has_silent_server() const {
       routes_, [](const Route& route) { return route.sides[0].silent || route.sides[1].silent; });
 }
 
-bool Router::wants_links() const {
-  return !failed_ && std::ranges::any_of(routes_, [](const Route& route) {
-    return !route.finished || !route.open.empty();
-  });
+bool Router::writing() const {
+  const auto writes = [](const std::unique_ptr<Link>& link) { return link && link->writing(); };
+  return std::ranges::any_of(
+      routes_, [&](const Route& route) { return std::ranges::any_of(route.links, writes); });
 }
 
 bool Router::finished() const { return std::ranges::all_of(routes_, &Route::finished); }

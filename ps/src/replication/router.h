@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "ps/src/protocol/signal.h"
-#include "ps/src/replication/pace.h"
+#include "ps/src/replication/link.h"
+#include "ps/src/replication/timeouts.h"
 
 namespace gradsum::ps {
 
@@ -17,46 +18,38 @@ struct RouterOptions {
   /// For each shard, what messages call the servers of its one or two replicas.
   std::vector<std::vector<std::string>> servers{};
   Clock::duration timeout{};
+  /// Without it, no request is sent twice and a lost link fails the job.
+  bool outlives_faults = false;
+  /// This worker's rank.
+  int worker = 0;
+  std::function<Clock::time_point()> now = Clock::now;
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
 };
 
-/// Between a Client and the replicas, with no I/O and no clock. It sends each request to its
-/// shard's primary, and keeps it, to send again, until it is answered. It also votes.
+/// A worker's transport to standalone servers, over one Link to each replica. It sends each request
+/// to its shard's primary, and keeps it, to send again, until it is answered. It also votes.
 class Router {
  public:
-  struct Link {
+  struct Place {
     int shard = 0;
     int replica = 0;
   };
-  struct Output {
-    Link link;
-    Signal signal;
-  };
 
-  Router(RouterOptions options, Clock::time_point now);
+  explicit Router(RouterOptions options);
+  Router(const Router&) = delete;
+  Router& operator=(const Router&) = delete;
 
-  /// Comes before the calls below, with the time at which they happen.
-  void set_time(Clock::time_point now);
+  /// `link` has just been connected.
+  void add_link(Place place, std::unique_ptr<Link> link);
   void request(Envelope<Request> request);
-  void connected(Link link);
-  void disconnected(Link link, const std::string& trouble);
-  /// Fails the job for a reason of this worker's own, telling `shard` first.
-  void fail_at(int shard, const std::string& reason);
-  /// Throws Error if the signal is not for a worker.
-  void handle(Link link, Signal signal);
-  /// Bytes are moving on the link.
-  void heard(Link link);
-  /// Acts on its timers. It is due every Pace::tick.
-  void tick();
-
-  std::vector<Output> take_outputs();
   std::optional<Envelope<Reply>> take_reply();
   bool has_reply() const { return !replies_.empty(); }
+  /// Acts on its timers, and calls lost replicas again. It is due every Timeouts::tick.
+  void tick();
+
+  /// Whether something has yet to leave.
+  bool writing() const;
   std::uint64_t elections() const;
-  /// Whether the job has failed, or has dropped this worker. Its links can then be closed.
-  bool failed() const { return failed_; }
-  /// Whether a link that has ended should be made again.
-  bool wants_links() const;
   /// Whether all workers have left all shards.
   bool finished() const;
   /// Whether some server is connected and says nothing, as a frozen one does.
@@ -88,6 +81,7 @@ class Router {
     bool contested = false;
     bool finished = false;
     std::array<Side, 2> sides{};
+    std::array<std::unique_ptr<Link>, 2> links{};
     Clock::time_point heard{};
     /// When some replica was last viable.
     Clock::time_point hoped{};
@@ -96,22 +90,29 @@ class Router {
     std::deque<Open> open{};
   };
 
-  void on_view(Link link, const View& view);
+  void read_clock();
+  void on_connected(Place place);
+  void on_ended(Place place, const std::string& trouble, Link::Cause cause);
+  /// Throws Error if the signal is not for a worker.
+  void on_signal(Place place, Signal signal);
+  void on_view(Place place, const View& view);
   void on_answer(int shard, Answer answer);
   void enter_epoch(int shard, std::uint64_t epoch, int primary);
   static void interrupt(Route& route);
   /// Sends the open requests that may go, or `all` of them.
   void flush(int shard, bool all = false);
+  void tend_links();
+  void judge_servers(int shard);
   void suspect(int shard);
   void give_up(int shard);
-  void send(Link link, Signal signal);
+  void send(Place place, const Signal& signal);
 
   RouterOptions options_;
-  Pace pace_;
+  Timeouts timeouts_;
   Clock::time_point now_;
   std::vector<Route> routes_;
+  /// The job has failed, or has dropped this worker.
   bool failed_ = false;
-  std::vector<Output> outputs_;
   std::deque<Envelope<Reply>> replies_;
 };
 

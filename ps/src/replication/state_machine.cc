@@ -5,6 +5,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/hash.h"
+#include "ps/src/shard/imager.h"
 
 namespace gradsum::ps {
 namespace {
@@ -12,13 +13,11 @@ namespace {
 /// Far more than a worker has: the steps of stale:N, and the pieces of a collective.
 constexpr std::size_t open_calls_max = 65'536;
 
-/// Whether its result depends on the server's disk or free memory, and no later step on it.
+/// Whether the backup is only told the answer.
 bool is_local(const Request& request, const Reply& reply) {
-  const auto* redefine = std::get_if<Redefine>(&request);
-  return (redefine != nullptr && redefine->trial) ||
-         std::holds_alternative<CheckpointRequest>(request) ||
-         std::holds_alternative<Reserve>(request) || std::holds_alternative<Release>(request) ||
-         (std::holds_alternative<Assign>(request) && std::holds_alternative<Refused>(reply));
+  const Handling handling = handling_of(request);
+  return handling == Handling::local ||
+         (handling == Handling::logged_if_done && std::holds_alternative<Refused>(reply));
 }
 
 }  // namespace
@@ -83,7 +82,7 @@ void StateMachine::follow(Entry entry) {
 
 std::vector<Record::Content> StateMachine::describe() const {
   std::vector<Record::Content> contents;
-  for (Image& image : shard_.describe()) contents.emplace_back(std::move(image));
+  for (Image& image : ShardImager::describe(shard_)) contents.emplace_back(std::move(image));
   for (int worker = 0; worker < std::ssize(accounts_); ++worker) {
     const Account& own = accounts_[worker];
     contents.emplace_back(Receipt{worker, own.latest});

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ps/src/protocol/signal.h"
-#include "ps/src/server/shard.h"
+#include "ps/src/shard/shard.h"
 
 namespace gradsum::ps {
 

@@ -5,6 +5,7 @@
 #include "core/src/fail.h"
 #include "core/src/overloaded.h"
 #include "ps/src/replication/replica.h"
+#include "ps/src/shard/imager.h"
 
 // How a replica's role changes.
 
@@ -27,7 +28,7 @@ void Replica::on_report(int worker, const Report& report) {
   if (report.epoch != epoch_) return;
   if (worker >= 0) seats_[worker].confirmed = true;
   if (report.suspects && role_ == Role::backup && founded() &&
-      (worker < 0 || !shard().standing(worker).expulsion)) {
+      (worker < 0 || !shard().state_of(worker).expulsion)) {
     stand();
   }
 }
@@ -56,14 +57,17 @@ void Replica::follow(Record::Content content) {
   const auto whole = [&](Whole /*last*/) {
     role_ = Role::backup;
     filled_ = true;
+    shard().catalog().lift_limit(false);
     log("has caught up");
     announce();
   };
   std::visit(Overloaded{[&](Entry& entry) { machine_->follow(std::move(entry)); },
-                        [&](Begin /*first*/) { machine_.emplace(options_.shard); },
-                        [&](Image& image) { shard().take(std::move(image)); },
+                        [&](Begin /*first*/) {
+                          machine_.emplace(options_.shard).shard().catalog().lift_limit(true);
+                        },
+                        [&](Image& image) { ShardImager::take(shard(), std::move(image)); },
                         [&](Receipt& receipt) { machine_->take(receipt); },
-                        [&](Slice& slice) { shard().catalog().copy_in(slice); }, whole},
+                        [&](Slice& slice) { take_slice(shard().catalog(), slice); }, whole},
              content);
 }
 
@@ -86,7 +90,7 @@ void Replica::lose_other(const std::string& trouble) {
   }
   if (std::exchange(call_trouble_, trouble) != trouble) log("has no backup: " + trouble);
   // Another try costs a whole copy.
-  if (was_linked) next_call_ = now_ + pace_.patience;
+  if (was_linked) next_call_ = now_ + timeouts_.silence;
   feed_->unlink();
 }
 
@@ -101,7 +105,7 @@ void Replica::stand() {
 void Replica::count_votes() {
   if (!candidate_ || failure_) return;
   std::vector<int> voters = feed_ ? feed_->leaders() : std::vector<int>();
-  voters.push_back(shard().leader());
+  voters.push_back(shard().coordinator().leader());
   if (std::ranges::any_of(voters, [&](int voter) { return voter >= 0 && !seats_[voter].voted; })) {
     return;
   }

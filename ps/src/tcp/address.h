@@ -16,6 +16,9 @@ struct Address {
 Address parse_address(std::string_view text, std::string_view operation);
 std::string to_string(const Address& address);
 
+/// For a host that is a number.
+inline bool is_loopback(std::string_view host) { return host.starts_with("127.") || host == "::1"; }
+
 /// The IPv4 address of a network interface. With no name, of the first that is running and is not
 /// loopback. Throws Error, listing the interfaces, if there is none.
 std::string interface_host(const std::string& name);

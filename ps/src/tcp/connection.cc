@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
-#include "ps/src/tcp/control.h"
+#include "ps/src/protocol/control.h"
 
 namespace gradsum::ps {
 namespace {
@@ -204,6 +204,15 @@ void Connection::end(const std::string& trouble) {
   if (closing_) return;
   std::shared_ptr(handlers_)->end(trouble);
   close();
+}
+
+void hang_up(Reactor& reactor, std::vector<std::shared_ptr<Connection>> connections) {
+  std::erase(connections, nullptr);
+  for (const auto& connection : connections) connection->close();
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(1000);
+  while (!std::ranges::all_of(connections, &Connection::closed) && Clock::now() < deadline) {
+    reactor.wait(std::chrono::milliseconds(10));
+  }
 }
 
 }  // namespace gradsum::ps

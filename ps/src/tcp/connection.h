@@ -48,6 +48,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// is called again.
   void close();
 
+  /// Closes it at once, so that it reads the memory of no queued frame again.
+  void cut() { stream_->close(); }
   /// Ends the connection, as broken, if nothing arrives for about `timeout`. Time in which this
   /// thread is frozen or busy does not count.
   void expect_life(Clock::duration timeout);
@@ -64,6 +66,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Of those, the ones that show the peer to be alive: all that were read, and those written after
   /// the socket had been full. A frozen peer's system takes small writes as before.
   std::uint64_t peer_traffic() const { return peer_traffic_; }
+  std::string own_host() const { return stream_->own_host(); }
   std::string peer() const { return stream_->peer(); }
 
  private:
@@ -117,5 +120,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Since bytes last arrived.
   int silent_checks_ = 0;
 };
+
+/// Says goodbye on those that are not null, and waits up to a second for what is queued to arrive.
+void hang_up(Reactor& reactor, std::vector<std::shared_ptr<Connection>> connections);
 
 }  // namespace gradsum::ps

@@ -72,7 +72,7 @@ Stream::Done then(std::function<void()> next) {
   };
 }
 
-std::shared_ptr<Stream> open(Reactor& reactor, const Address& address, Patience& patience) {
+std::shared_ptr<Stream> open(Reactor& reactor, const Address& address, Deadline& deadline) {
   for (std::string awaited = to_string(address);;) {
     std::optional<std::shared_ptr<Stream>> result;
     std::string why;
@@ -81,11 +81,11 @@ std::shared_ptr<Stream> open(Reactor& reactor, const Address& address, Patience&
           result = std::move(stream);
           why = trouble;
         });
-    patience.wait(reactor, awaited, [&] { return result.has_value(); });
+    deadline.wait(reactor, awaited, [&] { return result.has_value(); });
     if (*result) return *result;
     awaited = fmt::format("{} ({})", to_string(address), why);
     const Clock::time_point again = Clock::now() + milliseconds(50);
-    patience.wait(reactor, awaited, [&] { return Clock::now() >= again; });
+    deadline.wait(reactor, awaited, [&] { return Clock::now() >= again; });
   }
 }
 
@@ -173,10 +173,10 @@ struct Handshake : Transcript, std::enable_shared_from_this<Handshake> {
 
 }  // namespace
 
-Patience::Patience(milliseconds timeout, std::function<bool()> interrupted)
+Deadline::Deadline(milliseconds timeout, std::function<bool()> interrupted)
     : timeout_(timeout), interrupted_(std::move(interrupted)) {}
 
-void Patience::wait(Reactor& reactor, const std::string& awaited,
+void Deadline::wait(Reactor& reactor, const std::string& awaited,
                     const std::function<bool()>& done) {
   for (; !done(); reactor.wait(milliseconds(10))) {
     const Clock::time_point now = Clock::now();
@@ -210,16 +210,16 @@ Subscription shake_hands(std::shared_ptr<Stream> stream, const Address& address,
 }
 
 Dialled dial(Reactor& reactor, const Address& address, const Credentials& credentials, int shard,
-             int worker, Patience& patience) {
+             int worker, Deadline& deadline) {
   std::optional<Dialled> result;
   std::string why;
   const Subscription handshake =
-      shake_hands(open(reactor, address, patience), address, credentials, shard, worker,
+      shake_hands(open(reactor, address, deadline), address, credentials, shard, worker,
                   [&](const Dialled& dialled, const std::string& trouble) {
                     result = dialled;
                     why = trouble;
                   });
-  patience.wait(reactor, to_string(address) + " to answer", [&] { return result.has_value(); });
+  deadline.wait(reactor, to_string(address) + " to answer", [&] { return result.has_value(); });
   if (!why.empty()) fail("connect: {}", why);
   return *result;
 }
@@ -250,6 +250,23 @@ std::shared_ptr<Gate::Caller> Gate::enter(std::shared_ptr<Stream> stream) {
                        options_.server, random_digest()};
   callers_.push_back(caller);
   return caller;
+}
+
+Reactor::Listener Gate::listen(const Address& address, const Knocked& admitted) {
+  const Knocked knocked = [=, this](std::shared_ptr<Stream> stream, const Knock& knock) {
+    challenge(std::move(stream), knock, admitted);
+  };
+  return reactor_.listen(
+      address, options_.server.has_token != 0,
+      [=, this](std::shared_ptr<Stream> stream) { read_knock(std::move(stream), knocked); });
+}
+
+void Gate::close() {
+  for (const std::weak_ptr<Caller>& each : callers_) {
+    if (const std::shared_ptr<Caller> caller = each.lock()) caller->stream->close();
+  }
+  // A transfer that had ended before may still call back.
+  reactor_.poll();
 }
 
 void Gate::read_knock(std::shared_ptr<Stream> stream, Knocked knocked) {

@@ -42,9 +42,9 @@ struct ServerFacts {
 };
 
 /// How long the steps of joining a job may take, together.
-class Patience {
+class Deadline {
  public:
-  Patience(std::chrono::milliseconds timeout, std::function<bool()> interrupted);
+  Deadline(std::chrono::milliseconds timeout, std::function<bool()> interrupted);
 
   /// Runs the reactor until `done`. Throws Error, naming what was `awaited`, when the time is up or
   /// the caller is interrupted.
@@ -72,7 +72,7 @@ struct Dialled {
 
 /// Calls a shard, again and again until something listens there, and shakes hands. Throws Error.
 Dialled dial(Reactor& reactor, const Address& address, const Credentials& credentials, int shard,
-             int worker, Patience& patience);
+             int worker, Deadline& deadline);
 
 struct GateOptions {
   Credentials credentials{};
@@ -90,6 +90,10 @@ class Gate {
 
   Gate(Reactor& reactor, GateOptions options);
 
+  /// Listens, and takes every caller through both stages. Throws Error.
+  Reactor::Listener listen(const Address& address, const Knocked& admitted);
+  /// Drops the callers that are halfway, so that the reactor may go on without the gate.
+  void close();
   /// Calls `knocked` if the caller speaks this protocol and asks for a shard that exists.
   void read_knock(std::shared_ptr<Stream> stream, Knocked knocked);
   /// Calls `admitted` if the caller proves the token or, where there is none, is of this user.

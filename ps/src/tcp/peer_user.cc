@@ -15,7 +15,7 @@
 #include <sstream>
 #include <string>
 
-#include "ps/src/net/unshared_descriptor.h"
+#include "ps/src/system/unshared_descriptor.h"
 
 namespace gradsum::ps {
 namespace {

@@ -19,8 +19,9 @@
 #include <thread>
 
 #include "core/src/fail.h"
-#include "ps/src/net/unshared_descriptor.h"
+#include "ps/src/system/unshared_descriptor.h"
 #include "ps/src/tcp/peer_user.h"
+#include "ps/src/tcp/secrets.h"
 
 namespace gradsum::ps {
 
@@ -29,6 +30,8 @@ namespace asio = boost::asio;
 struct Tls {
   explicit Tls(asio::ssl::context::method method) : context(method) {}
   asio::ssl::context context;
+  /// Only for secret_tls.
+  Digest key{};
 };
 
 namespace {
@@ -155,7 +158,29 @@ std::shared_ptr<Tls> client_tls(const std::string& ca_file) {
   error_code error;
   tls->context.load_verify_file(ca_file, error);
   require_usable(error, "authority", ca_file);
-  tls->context.set_verify_mode(asio::ssl::verify_peer);
+  return tls;
+}
+
+std::shared_ptr<Tls> secret_tls(const std::string& secret) {
+  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13);
+  tls->key = sign(secret, std::as_bytes(std::span("TLS")));
+  SSL_CTX* context = tls->context.native_handle();
+  static const int place = SSL_CTX_get_ex_new_index(0, nullptr, nullptr, nullptr, nullptr);
+  SSL_CTX_set_ex_data(context, place, &tls->key);
+  // OpenSSL has room for 256 bytes or more.
+  static constexpr auto give_key = [](SSL* ssl, const char* /*name*/, unsigned char* out,
+                                      unsigned /*room*/) -> unsigned {
+    std::memcpy(out, SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), place), sizeof(Digest));
+    return sizeof(Digest);
+  };
+  SSL_CTX_set_psk_server_callback(context, give_key);
+  SSL_CTX_set_psk_client_callback(context,
+                                  [](SSL* ssl, const char* hint, char* name, unsigned /*name_room*/,
+                                     unsigned char* out, unsigned room) {
+                                    std::memcpy(name, "worker", sizeof "worker");
+                                    return give_key(ssl, hint, out, room);
+                                  });
+  SSL_CTX_set_num_tickets(context, 0);
   return tls;
 }
 
@@ -208,6 +233,8 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
 
   void secure(Tls& tls, const std::string& host, Done done) override {
     tls_.emplace(socket_, tls.context);
+    // With secret_tls it trusts no authority, so no certificate can stand in for the key.
+    if (!host.empty()) tls_->set_verify_mode(asio::ssl::verify_peer);
     if (!host.empty() && SSL_set1_host(tls_->native_handle(), host.c_str()) != 1) {
       fail("cannot check a certificate for the host {:?}", host);
     }
@@ -231,6 +258,11 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
   }
 
   void close() override { socket_.give_up(); }
+
+  std::string own_host() const override {
+    error_code ignored;
+    return address_of(socket_.local_endpoint(ignored)).host;
+  }
 
   std::string peer() const override { return to_string(address_of(peer_)); }
   std::optional<uid_t> peer_user() override { return ps::peer_user(socket_.native_handle()); }

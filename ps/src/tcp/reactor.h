@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "ps/src/net/backoff.h"
+#include "ps/src/system/backoff.h"
 #include "ps/src/tcp/address.h"
 
 // Sockets, TLS and timers. Asio, which is slow to compile, is included by reactor.cc alone.
@@ -25,6 +25,8 @@ struct Tls;
 /// These take PEM files, and throw Error naming one that is of no use.
 std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::string& key_file);
 std::shared_ptr<Tls> client_tls(const std::string& ca_file);
+/// For either side of a connection between two that know `secret`, and have no certificates.
+std::shared_ptr<Tls> secret_tls(const std::string& secret);
 
 /// A TCP connection, with at most one read and one write under way. Each ends with its callback,
 /// even after close(), and the callback must keep its memory alive. A forked child does not keep it
@@ -56,6 +58,8 @@ class Stream {
   virtual void end_writing() = 0;
   virtual void close() = 0;
   virtual std::string peer() const = 0;
+  /// The address of this end.
+  virtual std::string own_host() const = 0;
   /// The user whose process holds the other end, if that is on this host and still open.
   virtual std::optional<uid_t> peer_user() = 0;
 };

@@ -43,6 +43,10 @@ Digest random_digest() {
 
 std::uint64_t random_id() { return first_word(random_digest()) | 1; }
 
+std::string random_secret() {
+  return fmt::format("{:x}{:x}{:x}", random_id(), random_id(), random_id());
+}
+
 Digest sign(std::string_view key, std::span<const std::byte> message) {
   Digest digest{};
   if (HMAC(EVP_sha256(), key.empty() ? "" : key.data(), static_cast<int>(key.size()),

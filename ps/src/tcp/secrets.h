@@ -16,6 +16,9 @@ Digest random_digest();
 /// Unpredictable, and never 0.
 std::uint64_t random_id();
 
+/// Unpredictable text without spaces, for a token.
+std::string random_secret();
+
 /// HMAC-SHA256.
 Digest sign(std::string_view key, std::span<const std::byte> message);
 /// In constant time.

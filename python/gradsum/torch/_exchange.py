@@ -15,7 +15,7 @@ _TENSORS_MAX = 4096
 
 
 class Exchange:
-    """They leave the tables' caches as they are. It does not keep its worker alive."""
+    """They wait for no step, and leave the caches alone. It does not keep its worker alive."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = weakref.ref(worker)
@@ -34,6 +34,10 @@ class Exchange:
         return [
             each for some in pieces for each in self.worker._allreduce(some, reduce, of_step=True)
         ]
+
+    def finish_steps(self) -> None:
+        """Waits until this worker's steps are applied, so that the next collective follows them."""
+        self.worker._call(self.worker._core.finish_steps)
 
     def gather(self, numbers: Sequence[int]) -> list[list[int]]:
         """Each worker's, by rank. One that has left has zeros."""

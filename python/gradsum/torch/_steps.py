@@ -166,6 +166,8 @@ class Driver:
             )
             ends, waits = roll.any("ends_step") or waits, waits and not roll.any("ends_step")
         sends = roll is None or roll.leader == team.exchange.rank
+        if roll is not None and roll.any("replaces_state"):
+            team.barrier()
         try:
             for rows, entry, rule in replaced:
                 states.install_entry(rows, optimizer, entry, rule, sends)

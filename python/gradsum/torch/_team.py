@@ -176,6 +176,7 @@ class Team:
         return roll, self._serve_step(roll, settings)
 
     def barrier(self) -> None:
+        self.exchange.finish_steps()
         self.exchange.gather([0])
 
     @contextmanager
@@ -212,6 +213,8 @@ class Team:
                 "those calls"
             )
         while True:
+            if purpose in (Purpose.WRITE, Purpose.COLLECTIVE):
+                self.exchange.finish_steps()
             has_gradients = purpose in (Purpose.REDUCE, Purpose.SHARE)
             if has_gradients:
                 fields["digest"] = digest(self.replica.survey().numpy().tobytes())
@@ -289,6 +292,8 @@ class Team:
         if roll.any("refuses"):
             return
         if roll.any("replaces_state"):
+            # The leader replaces it between these two.
+            self.barrier()
             self.barrier()
         for slot in self.replica.slots:
             slot.last_push = None

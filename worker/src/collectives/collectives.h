@@ -12,14 +12,19 @@ namespace gradsum::detail {
 
 class Job;
 
-/// A collective that is part of every step keeps the tables' caches, which would otherwise never
-/// serve a row.
-enum class Caches : std::uint8_t { empty, keep };
+/// What a collective means for the tables.
+enum class Ordering : std::uint8_t {
+  /// It begins when all steps and what the caches hold are applied, so it is a barrier for them.
+  after_steps,
+  /// It only moves a step's dense gradients. It waits for no server to apply a step, and leaves the
+  /// caches alone, which would otherwise never serve a row.
+  within_step,
+};
 
 // Worker's collectives; their contracts are there.
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
-                              Caches caches);
-IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Caches caches);
+                              Ordering ordering);
+IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Ordering ordering);
 void broadcast(Job& job, const Tensor& tensor, int root);
 
 }  // namespace gradsum::detail

@@ -6,6 +6,8 @@
 
 namespace gradsum::detail {
 
+class Group;
+
 struct Transfer {
   int worker = 0;
   /// Contiguous.
@@ -17,6 +19,11 @@ struct Transfer {
 class Communicator {
  public:
   virtual ~Communicator() = default;
+
+  /// Collective. It comes once, in the job's first collective and before any exchange.
+  virtual void connect(const Group& /*group*/) {}
+  /// A number that the workers of one host share.
+  virtual std::size_t host_of(int /*worker*/) const { return 0; }
 
   /// Runs all transfers at once. Between two workers, sends and receives pair up in order, and each
   /// pair has one size. The timeout fails the job. It never returns, or throws, while a

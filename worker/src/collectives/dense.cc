@@ -1,6 +1,7 @@
 #include "worker/src/collectives/dense.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "core/src/fail.h"
@@ -11,8 +12,11 @@
 namespace gradsum::detail {
 namespace {
 
-/// Up to this many bytes from all members together, one round of messages beats two smaller ones.
-constexpr std::size_t direct_bytes_max = std::size_t{32} << 10;
+/// A tensor of up to this size costs more in messages than in bytes, so it is not cut into shares.
+constexpr std::size_t small_bytes_max = std::size_t{16} << 10;
+/// Up to so many members send such a tensor straight to each other. More use a tree.
+constexpr int direct_members_max = 4;
+constexpr int tree_radix = 16;
 /// What a member reduces in one round. It bounds the scratch memory, and keeps it in the cache.
 constexpr std::int64_t share_bytes_max = std::int64_t{1} << 20;
 constexpr std::int64_t gpu_share_bytes_max = std::int64_t{32} << 20;
@@ -39,13 +43,50 @@ void reduce_at_members(const Group& group, const Group::Select& parts, int divis
   reduce_terms(group.job(), terms, divisor, out);
 }
 
+/// The terms go up a tree unsummed, so that member 0 adds them in rank order, and the sum comes
+/// back down. A member's subtree is itself and those that follow it, up to the largest power of the
+/// radix that divides its number. That takes two messages for each member.
+void reduce_through_tree(const Group& group, const Tensor& flat, int divisor, const Tensor& out) {
+  const int self = group.self();
+  int reach = 1;
+  while (reach < group.size() && self % (reach * tree_radix) == 0) reach *= tree_radix;
+  const int end = std::min(self + reach, group.size());
+  const Tensor all =
+      group.job().allocate({(end - self) * flat.size()}, flat.dtype(), flat.device());
+  const auto terms_of = [&](int first, int count) {
+    return all.slice(0, (first - self) * flat.size(),
+                     (std::min(first + count, end) - self) * flat.size());
+  };
+  terms_of(self, 1).copy_from(flat);
+
+  std::vector<Transfer> up;
+  std::vector<Transfer> down;
+  for (int stride = 1; stride < reach; stride *= tree_radix) {
+    for (int child = self + stride; child < std::min(end, self + stride * tree_radix);
+         child += stride) {
+      up.push_back({child, terms_of(child, stride)});
+      down.push_back({child, out});
+    }
+  }
+  group.exchange({}, std::move(up));
+  if (const int parent = self - self % (reach * tree_radix); self > 0) {
+    group.exchange({{parent, all}}, {{parent, out}});
+  } else {
+    std::vector<Tensor> terms(static_cast<std::size_t>(end));
+    for (int member = 0; member < end; ++member) terms[member] = terms_of(member, 1);
+    reduce_terms(group.job(), terms, divisor, out);
+  }
+  group.exchange(std::move(down), {});
+}
+
 /// Each member reduces one share of the elements and sends the result to the others. That moves as
 /// few bytes as a ring, but every element is added at one place and in rank order.
 Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
   Tensor out = group.job().allocate(flat.shape(), flat.dtype(), flat.device());
-  if (size_bytes(flat) * static_cast<std::size_t>(group.size()) <= direct_bytes_max) {
-    reduce_at_members(
-        group, [&](int /*member*/) { return flat; }, divisor, out);
+  if (size_bytes(flat) <= small_bytes_max) {
+    const auto whole = [&](int /*member*/) { return flat; };
+    group.size() <= direct_members_max ? reduce_at_members(group, whole, divisor, out)
+                                       : reduce_through_tree(group, flat, divisor, out);
     return out;
   }
   const std::int64_t round = (flat.device().is_cuda() ? gpu_share_bytes_max : share_bytes_max) /
@@ -57,11 +98,10 @@ Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
       return whole.slice(0, begin + std::min(length, each * member),
                          begin + std::min(length, each * (member + 1)));
     };
-    Tensor own = share(out, group.self());
+    const Tensor own = share(out, group.self());
     reduce_at_members(
         group, [&](int member) { return share(flat, member); }, divisor, own);
-    group.exchange([&](int /*member*/) { return own; },
-                   [&](int member) { return share(out, member); });
+    group.allgather([&](int member) { return share(out, member); });
   }
   return out;
 }
@@ -84,10 +124,10 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
 }  // namespace
 
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
-                              Caches caches) {
+                              Ordering ordering) {
   const ps::Span span = job.node().span("allreduce");
   const auto prepare = [&] { return prepare_allreduce(tensors, reduce); };
-  const Group group(job, "allreduce", prepare, caches);
+  const Group group(job, "allreduce", prepare, ordering);
   return allreduce_among(group, tensors, reduce == Reduce::mean ? group.size() : 1);
 }
 
@@ -134,18 +174,17 @@ void broadcast(Job& job, const Tensor& tensor, int root) {
   const auto source = std::ranges::find(group.workers(), root) - group.workers().begin();
   if (source == group.size()) fail("broadcast: its root, worker {}, has left", root);
 
-  // A binomial tree: the number of members that have the data doubles in each round.
-  const auto distance = [&](int member) { return (member + group.size() - source) % group.size(); };
+  // A binomial tree: the number of members that have the data doubles in each round. The long
+  // jumps come first, so that few of them cross between hosts.
   const Tensor packed = tensor.contiguous();
-  const std::int64_t own = distance(group.self());
-  for (std::int64_t have = 1; have < group.size(); have *= 2) {
-    group.exchange(
-        [&](int member) {
-          return own < have && distance(member) == own + have ? packed : Tensor();
-        },
-        [&](int member) {
-          return distance(member) < have && distance(member) + have == own ? packed : Tensor();
-        });
+  const int size = group.size();
+  const auto own = static_cast<int>((group.self() + size - source) % size);
+  for (auto jump = static_cast<int>(std::bit_floor(static_cast<unsigned>(size))); jump > 0;
+       jump /= 2) {
+    if (own % (2 * jump) == jump)
+      group.exchange({}, {{(group.self() + size - jump) % size, packed}});
+    if (own % (2 * jump) == 0 && own + jump < size)
+      group.exchange({{(group.self() + jump) % size, packed}}, {});
   }
   if (job.rank() != root) tensor.copy_from(packed);
 }

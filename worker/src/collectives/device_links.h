@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/net/node.h"
+#include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
 
 namespace gradsum::detail {

@@ -1,6 +1,7 @@
 #include "worker/src/collectives/group.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -17,10 +18,10 @@ void Group::Intent::use(const Device& device, const char* operation) {
   gpu = device;
 }
 
-Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare, Caches caches)
+Group::Group(Job& job, const char* operation, const std::function<Intent()>& prepare,
+             Ordering ordering)
     : job_(job) {
-  job.finish_steps();
-  if (caches == Caches::empty) job.settle();
+  if (ordering == Ordering::after_steps) job.settle();
   Intent intent;
   std::optional<Error> mistake;
   try {
@@ -38,13 +39,23 @@ Group::Group(Job& job, const char* operation, const std::function<Intent()>& pre
   job.complete(*call);
   if (mistake) throw Error(*mistake);
 
-  if (const auto* met = std::get_if<ps::Met>(&call->replies.front())) met_ = *met;
-  self_ = static_cast<int>(std::ranges::find(workers(), job.rank()) - workers().begin());
-  if (self_ == size() || counts().size() != workers().size()) {
-    fail("{}: server 0 sent a list of workers without this one", operation);
+  const auto* met = std::get_if<ps::Met>(&call->replies.front());
+  for (int worker = 0; met != nullptr && worker < job.workers(); ++worker) {
+    if (!std::ranges::binary_search(met->absent.span(), worker)) workers_.push_back(worker);
   }
+  self_ = static_cast<int>(std::ranges::find(workers_, job.rank()) - workers_.begin());
+  if (self_ == size()) fail("{}: server 0 sent a list of workers without this one", operation);
+  counts_.assign(met->counts.span().begin(), met->counts.span().end());
+  counts_.resize(workers_.size());
+  notes_ = met->notes;
   // Here, where every member comes, and not in an exchange that some may have no part in.
-  if (size() > 1) job.communicator(*this, intent.gpu);
+  if (size() > 1) job.connect(*this, intent.gpu);
+}
+
+std::string_view Group::note(int member) const {
+  return member < std::ssize(notes_)
+             ? std::string_view(notes_[member].data(), notes_[member].size())
+             : "";
 }
 
 void Group::exchange(const Select& send, const Select& receive) const {
@@ -53,13 +64,49 @@ void Group::exchange(const Select& send, const Select& receive) const {
   // Each member starts with its successor, so that they do not all turn to member 0 first.
   for (int distance = 1; distance < size(); ++distance) {
     const int member = (self_ + distance) % size();
-    if (Tensor data = send(member); data.size() > 0) sends.push_back({workers()[member], data});
-    if (Tensor data = receive(member); data.size() > 0)
-      receives.push_back({workers()[member], data});
+    sends.push_back({member, send(member)});
+    receives.push_back({member, receive(member)});
+  }
+  exchange(std::move(sends), std::move(receives));
+}
+
+void Group::exchange(std::vector<Transfer> sends, std::vector<Transfer> receives) const {
+  for (std::vector<Transfer>* transfers : {&sends, &receives}) {
+    std::erase_if(*transfers, [](const Transfer& each) { return each.data.size() == 0; });
+    for (Transfer& each : *transfers) each.worker = workers_[each.worker];
   }
   if (sends.empty() && receives.empty()) return;
-  const Device device = (sends.empty() ? receives : sends).front().data.device();
-  job_.communicator(*this, device).exchange(sends, receives);
+  job_.communicator((sends.empty() ? receives : sends).front().data.device())
+      .exchange(sends, receives);
+}
+
+void Group::allgather(const Select& share) const {
+  if (size() == 1) return;
+  const auto host_of = [&](int member) { return job_.communicator({}).host_of(workers_[member]); };
+  std::map<std::size_t, std::vector<int>> hosts;
+  for (int member = 0; member < size(); ++member) hosts[host_of(member)].push_back(member);
+  // The member from which `member` gets the share of `owner`.
+  const auto source = [&](int owner, int member) {
+    const std::vector<int>& neighbours = hosts[host_of(member)];
+    const int first = neighbours[owner % neighbours.size()];
+    return first == member || host_of(owner) == host_of(member) ? owner : first;
+  };
+  exchange([&](int member) { return source(self_, member) == self_ ? share(self_) : Tensor(); },
+           [&](int owner) { return source(owner, self_) == owner ? share(owner) : Tensor(); });
+
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
+  for (int owner = 0; owner < size(); ++owner) {
+    if (host_of(owner) == host_of(self_)) continue;
+    if (const int from = source(owner, self_); from != owner) {
+      receives.push_back({from, share(owner)});
+      continue;
+    }
+    for (const int neighbour : hosts[host_of(self_)]) {
+      if (neighbour != self_) sends.push_back({neighbour, share(owner)});
+    }
+  }
+  exchange(std::move(sends), std::move(receives));
 }
 
 }  // namespace gradsum::detail

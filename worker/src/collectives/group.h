@@ -23,35 +23,42 @@ class Group {
     std::int64_t count = 0;
     /// The GPU that its tensors are on, if any are.
     Device gpu{};
-    /// The first member's reaches all.
+    /// Every member learns the count and the note of every other.
     std::string note{};
 
     /// Notes where a tensor is. Throws Error if that makes two GPUs.
     void use(const Device& device, const char* operation);
   };
 
-  /// Waits for this worker's steps, and meets the other workers at the first shard, which knows who
-  /// has left and who is late. If their purposes differ, or `prepare` throws Error on any of them,
-  /// it throws on all, and no data has moved.
+  /// Meets the other workers at the first shard, which knows who has left and who is late. If their
+  /// purposes differ, or `prepare` throws Error on any of them, it throws on all, and no data has
+  /// moved.
   Group(Job& job, const char* operation, const std::function<Intent()>& prepare,
-        Caches caches = Caches::empty);
+        Ordering ordering = Ordering::after_steps);
 
   Job& job() const { return job_; }
-  int size() const { return static_cast<int>(met_.workers.size()); }
+  int size() const { return static_cast<int>(workers_.size()); }
   /// This worker's member number.
   int self() const { return self_; }
-  std::span<const std::int32_t> workers() const { return met_.workers.span(); }
-  std::span<const std::int64_t> counts() const { return met_.counts.span(); }
-  const std::string& note() const { return met_.note; }
+  std::span<const std::int32_t> workers() const { return workers_; }
+  std::span<const std::int64_t> counts() const { return counts_; }
+  std::string_view note(int member) const;
 
   /// Tensors by member; absent ones stand for no transfer. Those of one exchange have one device.
   using Select = std::function<Tensor(int member)>;
   /// Sends `send(member)` to every other member and receives `receive(member)` from it.
   void exchange(const Select& send, const Select& receive) const;
+  /// The same for lists, whose transfers name members and not workers.
+  void exchange(std::vector<Transfer> sends, std::vector<Transfer> receives) const;
+  /// Every member has filled `share(self())`, and gets all other shares. Each of them crosses to
+  /// another host only once, and is passed on there.
+  void allgather(const Select& share) const;
 
  private:
   Job& job_;
-  ps::Met met_;
+  std::vector<std::int32_t> workers_;
+  std::vector<std::int64_t> counts_;
+  std::vector<ps::Array<char>> notes_;
   int self_ = 0;
 };
 

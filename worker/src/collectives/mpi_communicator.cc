@@ -12,8 +12,10 @@ namespace {
 
 class MpiCommunicator final : public Communicator {
  public:
-  MpiCommunicator(ps::MpiChannel channel, ps::Node& node, std::chrono::milliseconds timeout)
-      : channel_(channel), node_(node), timeout_(timeout), stopping_(node, channel.comm) {}
+  MpiCommunicator(ps::MpiChannel channel, ps::Node& node, std::vector<std::size_t> hosts)
+      : channel_(channel), node_(node), hosts_(std::move(hosts)), stopping_(node, channel.comm) {}
+
+  std::size_t host_of(int worker) const override { return hosts_[worker]; }
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     const auto held = node_.hold();
@@ -55,15 +57,16 @@ class MpiCommunicator final : public Communicator {
 
   ps::MpiChannel channel_;
   ps::Node& node_;
-  std::chrono::milliseconds timeout_;
+  std::vector<std::size_t> hosts_;
+  std::chrono::milliseconds timeout_ = node_.timeout();
   Stopping stopping_;
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> make_mpi_communicator(ps::MpiChannel channel, ps::Node& node,
-                                                    std::chrono::milliseconds timeout) {
-  return std::make_unique<MpiCommunicator>(channel, node, timeout);
+                                                    std::vector<std::size_t> hosts) {
+  return std::make_unique<MpiCommunicator>(channel, node, std::move(hosts));
 }
 
 }  // namespace gradsum::detail

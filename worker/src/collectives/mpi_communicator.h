@@ -3,13 +3,14 @@
 #include <chrono>
 #include <memory>
 
-#include "ps/src/net/mpi_requests.h"
-#include "ps/src/net/node.h"
+#include "ps/src/mpi/mpi_requests.h"
+#include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
 
 namespace gradsum::detail {
 
+/// `hosts` has Communicator::host_of for each rank.
 std::unique_ptr<Communicator> make_mpi_communicator(ps::MpiChannel channel, ps::Node& node,
-                                                    std::chrono::milliseconds timeout);
+                                                    std::vector<std::size_t> hosts);
 
 }  // namespace gradsum::detail

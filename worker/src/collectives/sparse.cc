@@ -41,9 +41,8 @@ IndexedSlices share(const IndexedSlices& whole, const Edges& edges, int member) 
 
 /// Every member's `own` gets to its place in `whole` on every member.
 void allgather(const Group& group, const Tensor& own, const Edges& edges, const Tensor& whole) {
-  group.exchange([&](int /*member*/) { return own; },
-                 [&](int member) { return share(whole, edges, member); });
   share(whole, edges, group.self()).copy_from(own);
+  group.allgather([&](int member) { return share(whole, edges, member); });
 }
 
 /// Tells each member `count_for(member)`, and returns what each has told this one, as edges.
@@ -163,7 +162,7 @@ IndexedSlices reduce_densely(const Group& group, const IndexedSlices& own, int d
 
 }  // namespace
 
-IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Caches caches) {
+IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Ordering ordering) {
   const ps::Span span = job.node().span("allreduce");
   const DType dtype = slices.values().dtype();
   IndexedSlices own = slices;
@@ -177,7 +176,7 @@ IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Ca
                         own.rows() ? std::to_string(*own.rows()) : "any number of"),
             own.ids().size(), own.device()};
   };
-  const Group group(job, "allreduce", prepare, caches);
+  const Group group(job, "allreduce", prepare, ordering);
   if (group.size() == 1) return {own.ids(), own.values().astype(dtype), slices.rows()};
   const IndexedSlices result = (dense_is_cheaper(group, own) ? reduce_densely : reduce_at_owners)(
       group, own, reduce == Reduce::mean ? group.size() : 1, dtype);

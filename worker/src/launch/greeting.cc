@@ -64,6 +64,7 @@ Locality compare_greetings(std::span<const Greeting> greetings, ps::Roles roles)
     }
     locality.one_host =
         locality.one_host && other.host == own.host && other.loopback == own.loopback;
+    locality.hosts.push_back(other.host);
     if (other.host != own.host) continue;
     locality.local_rank += rank < roles.rank ? 1 : 0;
     locality.neighbours += other.processors == own.processors ? 1 : 0;

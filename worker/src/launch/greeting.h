@@ -5,8 +5,9 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <vector>
 
-#include "ps/src/net/roles.h"
+#include "ps/src/node/roles.h"
 
 namespace gradsum::detail {
 
@@ -31,6 +32,8 @@ struct Locality {
   int neighbours = 0;
   /// Whether all ranks can reach each other over loopback.
   bool one_host = true;
+  /// For each rank, a hash of its host's name.
+  std::vector<std::size_t> hosts{};
 };
 
 /// Takes the greetings in rank order. Throws Error if their options differ, or leave no worker.

@@ -11,7 +11,7 @@ Hosted::Hosted(const RunOptions& options, ps::Roles roles, const std::string& ho
                .threads = threads,
                .files = ps::real_files(),
                .frame_bytes_max = UINT64_MAX,
-               .board = timeline_board(options, roles.rank),
+               .registry = timeline_registry(options, roles.rank),
                .connections_max = 1 << 20,
                .ended = [this](const std::optional<std::string>& failure) {
                  const std::lock_guard lock(mutex_);

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "ps/src/net/roles.h"
-#include "ps/src/tcp/server.h"
+#include "ps/src/node/roles.h"
+#include "ps/src/standalone/server.h"
 
 namespace gradsum::detail {
 

@@ -5,10 +5,7 @@
 namespace gradsum::detail {
 
 std::string share_secret(const Gather& gather) {
-  const auto make = [] {
-    return fmt::format("{:x}{:x}{:x}", ps::random_id(), ps::random_id(), ps::random_id());
-  };
-  return gather(make, [] {}).front();
+  return gather(ps::random_secret, [] {}).front();
 }
 
 std::string listening_host(const RunOptions& options, bool one_host) {
@@ -32,13 +29,13 @@ std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::R
   const std::vector<std::string> addresses = gather(listen, admit);
 
   const auto call = [&] {
-    ps::Patience patience(std::chrono::milliseconds(options.timeout_ms), options.interrupted);
+    ps::Deadline deadline(std::chrono::milliseconds(options.timeout_ms), options.interrupted);
     for (int i = 0; worker >= 0 && i < roles.shards(); ++i) {
       // Each begins with another shard, so that they do not all wait for the first.
       const int shard = (worker + i) % roles.shards();
       if (shard == own_shard) continue;
       const ps::Address address = ps::parse_address(addresses[roles.rank_of_shard(shard)], "run");
-      const ps::Dialled dialled = dial(transport->reactor(), address, {token}, 0, worker, patience);
+      const ps::Dialled dialled = dial(transport->reactor(), address, {token}, 0, worker, deadline);
       transport->add_shard(shard, transport->wrap(dialled.stream), roles.name_shard(shard));
     }
     return std::string();

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/tcp/tcp_transport.h"
+#include "ps/src/node/tcp_transport.h"
 #include "worker/src/launch/ranks.h"
 
 namespace gradsum::detail {

@@ -8,13 +8,13 @@
 
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
-#include "ps/src/net/mpi_api.h"
-#include "ps/src/net/mpi_transport.h"
+#include "ps/src/mpi/mpi_api.h"
+#include "ps/src/mpi/mpi_transport.h"
 #include "worker/src/collectives/mpi_communicator.h"
+#include "worker/src/launch/exit_plan.h"
 #include "worker/src/launch/greeting.h"
 #include "worker/src/launch/hosted.h"
 #include "worker/src/launch/mesh.h"
-#include "worker/src/launch/parting.h"
 #include "worker/src/launch/standalone.h"
 #include "worker/src/launch/stopping.h"
 
@@ -79,7 +79,7 @@ class MpiRanks final : public Ranks {
 
   ps::Roles roles() const override { return roles_; }
   int neighbours() const override { return locality_.neighbours; }
-  ps::Transport& transport() override {
+  ps::MessageTransport& transport() override {
     return standalone_ ? standalone_->transport() : *transport_;
   }
 
@@ -95,7 +95,7 @@ class MpiRanks final : public Ranks {
   }
 
   std::unique_ptr<Communicator> communicator(ps::Node& node) override {
-    return make_mpi_communicator(channel_, node, timeout_);
+    return make_mpi_communicator(channel_, node, locality_.hosts);
   }
 
   void finish(ps::Node& node) override {
@@ -140,15 +140,15 @@ class MpiRanks final : public Ranks {
     --jobs_running;
     const std::vector<int> dropped = node.dropped();
     if (std::ranges::binary_search(dropped, roles_.rank)) return;
-    Parting parting = {.comm = channel_.comm,
-                       .rank = roles_.rank,
-                       .stuck = router.has_silent_server() || !dropped.empty(),
-                       .failed = node.failure().has_value(),
-                       .timeout = timeout_};
+    ExitPlan plan = {.comm = channel_.comm,
+                     .rank = roles_.rank,
+                     .stuck = router.has_silent_server() || !dropped.empty(),
+                     .failed = node.failure().has_value(),
+                     .timeout = timeout_};
     for (int worker = 0; worker < roles_.workers(); ++worker) {
-      if (!std::ranges::binary_search(dropped, worker)) parting.survivors.push_back(worker);
+      if (!std::ranges::binary_search(dropped, worker)) plan.survivors.push_back(worker);
     }
-    plan_parting(std::move(parting));
+    plan_exit(std::move(plan));
   }
 
   void await(ps::MpiRequests& requests, MPI_Comm comm, milliseconds limit, const char* deed,
@@ -250,7 +250,7 @@ class MpiRanks final : public Ranks {
   bool over_tcp_ = false;
   std::optional<Hosted> hosted_;
   /// One of these two is there, except on a rank that only has `hosted_`.
-  std::unique_ptr<ps::Transport> transport_;
+  std::unique_ptr<ps::MessageTransport> transport_;
   std::optional<Standalone> standalone_;
 };
 

@@ -9,7 +9,7 @@
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
 #include "ps/src/checkpoint/file_system.h"
-#include "ps/src/server/board.h"
+#include "ps/src/metrics/counter_registry.h"
 #include "ps/src/tcp/secrets.h"
 
 namespace gradsum::detail {
@@ -37,7 +37,7 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
 
 std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& pool,
                                               const BufferPool& buffers,
-                                              std::shared_ptr<ps::Board> board) {
+                                              std::shared_ptr<ps::CounterRegistry> registry) {
   const ps::Roles roles = ranks.roles();
   const int shard = roles.shard_of_rank(roles.rank);
   if (shard < 0 || !ranks.remote_shards().empty()) return std::nullopt;
@@ -47,7 +47,7 @@ std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& po
                           .pool = &pool,
                           .buffers = buffers,
                           .files = ps::real_files(),
-                          .board = std::move(board),
+                          .registry = std::move(registry),
                           .run = ps::random_id()};
 }
 
@@ -75,9 +75,10 @@ void validate(const RunOptions& options, const char* operation) {
   if (!options.timeline.empty()) ps::Timeline::require_writable(options.timeline, operation);
 }
 
-std::shared_ptr<ps::Board> timeline_board(const RunOptions& options, int rank) {
+std::shared_ptr<ps::CounterRegistry> timeline_registry(const RunOptions& options, int rank) {
   if (options.timeline.empty()) return nullptr;
-  return std::make_shared<ps::Board>(std::make_shared<ps::Timeline>(options.timeline, rank));
+  return std::make_shared<ps::CounterRegistry>(
+      std::make_shared<ps::Timeline>(options.timeline, rank));
 }
 
 Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks,
@@ -90,12 +91,12 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       buffers_(std::move(buffers)),
       pool_(options.threads > 0 ? options.threads
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
-      board_(timeline_board(options, roles_.rank)),
+      registry_(timeline_registry(options, roles_.rank)),
       node_(ranks_->transport(), client_options(options, *ranks_),
-            shard_options(*ranks_, pool_, buffers_, board_), label_of(roles_)) {
+            shard_options(*ranks_, pool_, buffers_, registry_), label_of(roles_)) {
   node_.set_interrupted(options.interrupted);
   if (roles_.ranks > 1) node_.set_origin(fmt::format(" (on rank {})", roles_.rank));
-  if (board_) node_.set_timeline(board_->timeline());
+  if (registry_) node_.set_timeline(registry_->timeline());
 }
 
 int Participant::run(const std::function<void(Worker&)>& function) {

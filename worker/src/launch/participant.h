@@ -15,7 +15,7 @@ namespace gradsum::detail {
 void validate(const RunOptions& options, const char* operation);
 
 /// What carries `rank`'s spans into the options' timeline, or null if there is none. Throws Error.
-std::shared_ptr<ps::Board> timeline_board(const RunOptions& options, int rank);
+std::shared_ptr<ps::CounterRegistry> timeline_registry(const RunOptions& options, int rank);
 
 /// All that one process holds for one job: its threads, its node and, on a worker, the Job.
 class Participant {
@@ -52,7 +52,7 @@ class Participant {
   bool standalone_;
   BufferPool buffers_;
   ThreadPool pool_;
-  std::shared_ptr<ps::Board> board_;
+  std::shared_ptr<ps::CounterRegistry> registry_;
   ps::Node node_;
   /// It lasts until all ranks have finished, because the others' NCCL may route through this one's.
   std::shared_ptr<Job> job_;

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "core/src/memory.h"
-#include "ps/src/net/node.h"
-#include "ps/src/net/roles.h"
+#include "ps/src/node/node.h"
+#include "ps/src/node/roles.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/launch/launcher.h"
 
@@ -34,7 +34,7 @@ class Ranks {
   /// and returns the exit status.
   virtual std::optional<int> serve_alone() { return std::nullopt; }
 
-  virtual ps::Transport& transport() = 0;
+  virtual ps::MessageTransport& transport() = 0;
   /// It serves `node` while it waits.
   virtual std::unique_ptr<Communicator> communicator(ps::Node& node) = 0;
 
@@ -49,7 +49,7 @@ class Alone final : public Ranks {
   ps::Roles roles() const override { return {}; }
   int neighbours() const override { return 1; }
   bool allows_threads() const override { return false; }
-  ps::Transport& transport() override { return transport_; }
+  ps::MessageTransport& transport() override { return transport_; }
   std::unique_ptr<Communicator> communicator(ps::Node& /*node*/) override { return nullptr; }
   void finish(ps::Node& /*node*/) override {}
 

@@ -1,7 +1,6 @@
 #include "worker/src/launch/standalone.h"
 
-#include "ps/src/tcp/join.h"
-#include "worker/src/launch/relay.h"
+#include "worker/src/collectives/tcp_communicator.h"
 
 namespace gradsum::detail {
 
@@ -16,31 +15,17 @@ Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::st
       .worker = roles.rank,
       .workers = roles.workers(),
       .consistency = parse_consistency(options.consistency, "connect"),
-      .replicas = outlives_faults(options) ? options.replicas : 0,
+      .replicas = options.replicas,
       .drops_workers = options.drop_workers,
       .timeout = std::chrono::milliseconds(options.timeout_ms)};
-  ps::Patience patience(join.timeout, options.interrupted);
-  if (outlives_faults(options)) {
-    shards_ = routed_.emplace(buffers, join, patience, log_of(roles)).shard_names();
-    return;
-  }
-  ps::Reactor& reactor = plain_.emplace(buffers, roles.rank, -1).reactor();
-  std::vector<ps::Destination> destinations = ps::find_destinations(reactor, join, patience);
-  const auto seated = [&](const ps::Destination& destination,
-                          std::shared_ptr<ps::Connection> connection) {
-    plain_->add_shard(static_cast<int>(shards_.size()), std::move(connection), destination.name);
-    shards_.push_back(destination.name);
-  };
-  ps::take_seats(reactor, buffers, *plain_, join, destinations, patience, seated);
-}
-
-ps::Transport& Standalone::transport() {
-  if (routed_) return *routed_;
-  return *plain_;
+  ps::Deadline deadline(join.timeout, options.interrupted);
+  transport_ = std::make_unique<ps::ServerTransport>(buffers, join, deadline, log_of(roles));
+  peers_ = {roles.rank, transport_->own_host(), join.credentials.token,
+            join.credentials.tls != nullptr};
 }
 
 std::unique_ptr<Communicator> Standalone::communicator(ps::Node& node) {
-  return make_relay(node, buffers_, roles_.rank, static_cast<int>(shards_.size()));
+  return make_tcp_communicator(node, transport_->reactor(), buffers_, peers_);
 }
 
 }  // namespace gradsum::detail

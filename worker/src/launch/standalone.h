@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/tcp/routed_transport.h"
-#include "ps/src/tcp/tcp_transport.h"
+#include "ps/src/node/peer_links.h"
+#include "ps/src/standalone/server_transport.h"
 #include "worker/src/launch/ranks.h"
 
 namespace gradsum::detail {
@@ -20,20 +20,17 @@ class Standalone final : public Ranks {
   ps::Roles roles() const override { return roles_; }
   int neighbours() const override { return 1; }
   bool allows_threads() const override { return true; }
-  std::vector<std::string> remote_shards() const override { return shards_; }
-  ps::Transport& transport() override;
+  std::vector<std::string> remote_shards() const override { return transport_->shard_names(); }
+  ps::MessageTransport& transport() override { return *transport_; }
   std::unique_ptr<Communicator> communicator(ps::Node& node) override;
   void finish(ps::Node& /*node*/) override {}
-  /// Only in a job that outlives faults.
-  const ps::Router& router() const { return routed_->router(); }
+  const ps::Router& router() const { return transport_->router(); }
 
  private:
   ps::Roles roles_;
   BufferPool buffers_;
-  /// One of these two is there.
-  std::optional<ps::TcpTransport> plain_;
-  std::optional<ps::RoutedTransport> routed_;
-  std::vector<std::string> shards_;
+  std::unique_ptr<ps::ServerTransport> transport_;
+  ps::PeerLinks::Options peers_;
 };
 
 }  // namespace gradsum::detail

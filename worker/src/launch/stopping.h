@@ -6,8 +6,8 @@
 #include <functional>
 #include <optional>
 
-#include "ps/src/net/mpi_api.h"
-#include "ps/src/net/node.h"
+#include "ps/src/mpi/mpi_api.h"
+#include "ps/src/node/node.h"
 
 namespace gradsum::detail {
 

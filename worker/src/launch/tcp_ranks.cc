@@ -4,9 +4,9 @@
 #include <exception>
 
 #include "core/src/fail.h"
+#include "worker/src/collectives/tcp_communicator.h"
 #include "worker/src/launch/greeting.h"
 #include "worker/src/launch/mesh.h"
-#include "worker/src/launch/relay.h"
 
 namespace gradsum::detail {
 namespace {
@@ -64,6 +64,7 @@ class TcpRanks final : public Ranks {
             "Set GRADSUM_TOKEN to the same random text on every host, such as the output of "
             "`openssl rand -hex 32`");
       }
+      peers_ = {roles_.rank, listening_host(options, locality_.one_host), token};
       return std::string();
     };
     gather(require_token, [] {});
@@ -75,10 +76,10 @@ class TcpRanks final : public Ranks {
   ps::Roles roles() const override { return roles_; }
   int neighbours() const override { return locality_.neighbours; }
   bool allows_threads() const override { return true; }
-  ps::Transport& transport() override { return *transport_; }
+  ps::MessageTransport& transport() override { return *transport_; }
 
   std::unique_ptr<Communicator> communicator(ps::Node& node) override {
-    return make_relay(node, buffers_, roles_.rank, roles_.shards());
+    return make_tcp_communicator(node, transport_->reactor(), buffers_, peers_);
   }
 
   /// A shard says goodbye when all workers have left it, and sends any failure before that. So a
@@ -102,6 +103,7 @@ class TcpRanks final : public Ranks {
   std::chrono::milliseconds timeout_;
   BufferPool buffers_;
   Locality locality_;
+  ps::PeerLinks::Options peers_;
   std::unique_ptr<ps::TcpTransport> transport_;
 };
 

@@ -1,0 +1,127 @@
+#include "ps/src/storage/records.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gradsum::ps {
+
+// An array table starts with a hash index too, so that its memory follows its rows and not its
+// height. One that evicts keeps it, since its rows are spread ever more thinly.
+Records::Records(const Options& options)
+    : floats_(options.floats),
+      expiry_(options.lifetime),
+      store_(floats_ + (expiry_ ? 1 : 0)),
+      array_entries_(static_cast<std::size_t>(options.height.value_or(0) / options.shards + 1)),
+      array_from_(options.height && !expiry_ ? array_entries_ / 32 + 1 : SIZE_MAX),
+      shards_(options.shards),
+      lean_(options.lean),
+      clock_(options.clock) {
+  if (lean_) {
+    index_ = std::make_unique<LeanIndex>(store_);
+  } else {
+    index_ = std::make_unique<HashIndex>();
+  }
+}
+
+std::size_t Records::bytes_if(std::size_t more, std::size_t floats) const {
+  const std::size_t count = std::max<std::size_t>(totals_.peak, size() + more);
+  const std::size_t index = count >= array_from_ ? ArrayIndex::bytes_for(array_entries_)
+                            : lean_              ? LeanIndex::bytes_for(count)
+                                                 : HashIndex::bytes_for(count);
+  return RowStore::bytes_for(count, floats + (expiry_ ? 1 : 0)) + index +
+         (expiry_ ? count * Expiry::slot_bytes : 0);
+}
+
+void Records::switch_to_array() {
+  auto array = std::make_unique<ArrayIndex>(array_entries_, shards_);
+  for (std::uint32_t slot = store_.slots(); slot > 0; --slot) array->insert(store_.id(slot), slot);
+  index_ = std::move(array);
+}
+
+void Records::resize(std::size_t kept, std::span<const float> rest) {
+  const std::size_t floats = kept + rest.size();
+  const std::size_t stamp_floats = expiry_ ? 1 : 0;
+  std::optional<RowStore> other;
+  if (floats != floats_) other = store_.with_row_floats(floats + stamp_floats);
+  for (std::uint32_t slot = store_.slots(); slot > 0; --slot) {
+    float* row = store_.row(slot);
+    if (other) {
+      std::memcpy(other->row(slot), row, kept * sizeof(float));
+      std::memcpy(other->row(slot) + floats, row + floats_, stamp_floats * sizeof(float));
+      row = other->row(slot);
+    }
+    std::ranges::copy(rest, row + kept);
+  }
+  if (other) store_ = std::move(*other);
+  floats_ = floats;
+}
+
+std::uint32_t Records::insert(std::int64_t id, std::uint64_t stamp) {
+  const std::uint32_t vacant = store_.prepare();
+  const std::uint32_t slot = index_->insert(id, vacant);
+  if (slot != vacant) return slot;
+  announce(slot);
+  store_.add(id);
+  totals_.peak = std::max<std::uint64_t>(totals_.peak, size());
+  if (size() == array_from_) switch_to_array();
+  if (expiry_) {
+    expiry_->file(slot, stamp, stamp < clock_);
+    touch({&slot, 1}, stamp);
+  }
+  return slot;
+}
+
+void Records::erase(std::int64_t id) {
+  const std::uint32_t slot = index_->erase(id);
+  if (slot == 0) return;
+  announce(slot);
+  store_.remove(slot);
+}
+
+std::shared_ptr<void> Records::watch(std::function<void(std::uint32_t)> watcher) {
+  const auto place = watchers_.insert(watchers_.end(), std::move(watcher));
+  return {this, [this, place](void* /*same*/) { watchers_.erase(place); }};
+}
+
+// A lifetime is below 2^31, so the low bits of a stamp and the clock give the rest.
+void Records::touch(std::span<const std::uint32_t> slots, std::uint64_t stamp) {
+  for (std::size_t i = 0; !watchers_.empty() && i < slots.size(); ++i) announce(slots[i]);
+  store_.mark_changed(slots);
+  if (!expiry_) return;
+  const auto low = static_cast<std::uint32_t>(stamp);
+  for (const std::uint32_t slot : slots) std::memcpy(store_.row(slot) + floats_, &low, sizeof low);
+}
+
+std::uint64_t Records::stamp(std::uint32_t slot) const {
+  std::uint32_t low = 0;
+  std::memcpy(&low, store_.row(slot) + floats_, sizeof low);
+  return clock_ - static_cast<std::int32_t>(static_cast<std::uint32_t>(clock_) - low);
+}
+
+float* Records::open(std::int64_t id, std::uint32_t slot, std::uint64_t stamp) {
+  if (slot == 0) slot = insert(id, stamp);
+  touch({&slot, 1}, stamp);
+  return store_.row(slot);
+}
+
+bool Records::advance(std::uint64_t clock) {
+  if (clock <= clock_) return false;
+  const std::size_t before = size();
+  if (expiry_) {
+    const auto stamp_of = [&](std::uint32_t slot) {
+      return store_.holds(slot) ? std::optional(stamp(slot)) : std::nullopt;
+    };
+    expiry_->advance(clock, stamp_of, [&](std::span<const std::uint32_t> slots) {
+      constexpr std::size_t ahead = 16;
+      for (std::size_t i = 0; i < slots.size(); ++i) {
+        if (i + ahead < slots.size()) index_->prefetch(store_.id(slots[i + ahead]));
+        if (store_.holds(slots[i])) erase(store_.id(slots[i]));
+      }
+    });
+  }
+  clock_ = clock;
+  totals_.expired += before - size();
+  return size() != before;
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <gradsum/core/thread_pool.h>
+#include <gradsum/ps/table_options.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/src/memory.h"
+#include "ps/src/protocol/row_block.h"
+#include "ps/src/storage/memory_budget.h"
+
+namespace gradsum::ps {
+
+/// What the tables of one shard share.
+struct StorageContext {
+  int shards = 1;
+  /// Whether the job has one worker, whose push then usually repeats the ids of its pull.
+  bool lone_worker = true;
+  ThreadPool* pool = nullptr;
+  BufferPool buffers{};
+  MemoryBudget budget{SIZE_MAX};
+  /// Room for one call's work, so that no table keeps memory for the size of its batches.
+  std::vector<std::uint32_t> slots{};
+  std::vector<float*> addresses{};
+};
+
+/// One step's gradient of a table, summed over the workers.
+struct RowGradients {
+  /// Distinct.
+  std::span<const std::int64_t> ids;
+  const float* values = nullptr;
+  /// With a min_count, how often each id was pushed. Empty stands for once each.
+  std::span<const std::uint16_t> counts{};
+};
+
+/// How a gradient is to be applied.
+struct UpdateRule {
+  const Optimizer& optimizer;
+  /// The optimizer's t.
+  std::int64_t step;
+  /// How many steps of the job have ended with this one.
+  std::uint64_t clock;
+};
+
+struct Usage {
+  std::int64_t rows = 0;
+  /// Ids that are being counted and have no row yet.
+  std::int64_t waiting_ids = 0;
+  std::int64_t memory_bytes = 0;
+  TableTotals totals{};
+};
+
+/// A table's rows, or its counts, as they were when it was taken. It keeps a row's old value on the
+/// first later write, so it costs what changes and not a second table.
+///
+/// Each row has a place, which stays the same for as long as the row exists. So a walk may also go
+/// on through a later snapshot: it then meets every row that has existed throughout.
+class Snapshot {
+ public:
+  enum class Detail : std::uint8_t { ids, values, everything };
+
+  virtual ~Snapshot() = default;
+
+  /// How many ids it has.
+  virtual std::size_t size() const = 0;
+  /// Places are from 0 up to this.
+  virtual std::uint64_t end() const = 0;
+  /// The next `count` ids from `place` on, or all that are left. It moves `place` past them.
+  virtual RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) const = 0;
+};
+
+/// Where one shard keeps one table. Calls take a batch of ids that the table can have, and no
+/// pointer to a row leaves it. An id has a row, a count or neither. Calls that would pass the
+/// context's budget throw Error.
+class RowStorage {
+ public:
+  /// Says whether the rows that were asked for are at hand. It is empty if they were at once.
+  using Ticket = std::function<bool()>;
+  enum class Absent : std::uint8_t { first_values, zeros };
+  struct Selection {
+    /// The counts, and not the rows.
+    bool counts = false;
+    /// Only what was made or written since forget_changes().
+    bool only_changed = false;
+  };
+
+  virtual ~RowStorage() = default;
+
+  /// Starts to bring rows near, if they can be far. The other calls wait for any that are not.
+  virtual Ticket prefetch(std::span<const std::int64_t> /*ids*/) { return {}; }
+  /// Writes each id's values to `out`, and stores nothing.
+  virtual void read(std::span<const std::int64_t> ids, Absent absent, float* out) = 0;
+  /// The same with the state, which for an absent row is the first of `optimizer`.
+  virtual RowBlock get(const Array<std::int64_t>& ids, const Optimizer& optimizer) = 0;
+  /// Counts, admits and updates. Returns false if it has left some value as it was, because the
+  /// value or its state would not have been finite.
+  virtual bool update(const RowGradients& gradients, const UpdateRule& rule) = 0;
+  /// Overwrites or makes what `block` has. A new row without state gets the first of `optimizer`.
+  virtual void put(const RowBlock& block, const Optimizer& optimizer) = 0;
+  /// Evicts what has expired when so many steps have ended.
+  virtual void advance(std::uint64_t clock) = 0;
+
+  /// It must end before this storage does, and before the next of the two calls below.
+  virtual std::unique_ptr<Snapshot> snapshot(Selection selection) = 0;
+  virtual void forget_changes() = 0;
+  /// Gives every row the first state of `optimizer`.
+  virtual void restart_state(const Optimizer& optimizer) = 0;
+
+  /// Takes constant time.
+  virtual Usage usage() const = 0;
+  /// For a replica that has caught up.
+  virtual void set_totals(const TableTotals& totals) = 0;
+  /// By how many bytes it would grow with so many more rows and counts.
+  virtual std::size_t growth_for(std::size_t rows, std::size_t counts) const = 0;
+  /// The most by which it can grow through pushes of these distinct ids, in any later steps.
+  virtual std::size_t growth_for(std::span<const std::int64_t> ids) const = 0;
+  /// By how much it would grow with the state of `optimizer`.
+  virtual std::size_t growth_for(const Optimizer& optimizer) const = 0;
+};
+
+/// Makes an empty storage, for a table that begins when `clock` steps have ended. The context
+/// outlives it.
+using MakeStorage = std::function<std::unique_ptr<RowStorage>(
+    const TableOptions& table, std::uint64_t clock, StorageContext& context)>;
+
+}  // namespace gradsum::ps

@@ -1,0 +1,335 @@
+#include "ps/src/tables/catalog.h"
+
+#include <algorithm>
+#include <forward_list>
+
+#include "core/src/fail.h"
+#include "core/src/ids.h"
+#include "kernels/src/update_rule.h"
+#include "ps/src/tables/wire.h"
+
+namespace gradsum::ps {
+
+Catalog::Catalog(const ShardOptions& options)
+    : options_(options),
+      context_{options.shards, options.workers == 1, options.pool, options.buffers,
+               MemoryBudget(options.memory_bytes_max)} {}
+
+const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
+  if (table >= entries_.size()) fail("shard: table number {} was not declared", table);
+  return entries_[table];
+}
+
+const Catalog::Entry& Catalog::table_of(std::uint32_t table, std::string_view operation,
+                                        std::span<const std::int64_t> ids) const {
+  const Entry& found = entry(table);
+  const TableOptions* options = found.table();
+  if (options == nullptr) fail("{}: {} is not a table", operation, found.title);
+  if (options->rows) require_ids_below(ids, *options->rows, operation);
+  return found;
+}
+
+Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& declaration) {
+  Entry made = {declaration, title_of(declaration)};
+  if (const auto* parameter = std::get_if<ParameterOptions>(&declaration)) {
+    const auto count =
+        static_cast<std::size_t>(parameter->replicated ? 0 : parameter->shape.elements());
+    made.elements = std::make_unique<ParameterStore>(
+        *parameter, part_of(count, table, options_.shard, options_.shards), context_);
+  } else {
+    made.rows = options_.make_storage(*made.table(), clock_, context_);
+  }
+  return made;
+}
+
+std::size_t Catalog::bytes_for(const TableOptions& table, std::size_t rows, std::size_t counts) {
+  return options_.make_storage(table, 0, context_)->growth_for(rows, counts);
+}
+
+void Catalog::declare(const Declare& request) {
+  validate(request.declaration);
+  require_utf8(name_of(request.declaration), title_of(request.declaration) + ": its name");
+  if (request.table >= tables_max) {
+    fail("{}: a job has at most {} tables and parameters", title_of(request.declaration),
+         tables_max);
+  }
+  if (request.table != entries_.size()) {
+    fail("declare: expected table number {}, got {}", entries_.size(), request.table);
+  }
+  Entry made = make_entry(request.table, request.declaration);
+  require_room("declare", made.title);
+  entries_.push_back(std::move(made));
+}
+
+void Catalog::retract(std::uint32_t table) {
+  while (entries_.size() > table) {
+    entries_.pop_back();
+    reservations_.release_table(static_cast<std::uint32_t>(entries_.size()));
+  }
+}
+
+void Catalog::restart(std::uint64_t clock) {
+  clock_ = clock;
+  reservations_ = {};
+  rates_ = {};
+}
+
+void Catalog::reset(std::uint32_t table, const Declaration& declaration,
+                    std::int64_t optimizer_steps) {
+  reservations_.forget_growth();
+  entries_[table].rows.reset();
+  entries_[table].elements.reset();
+  entries_[table] = make_entry(table, declaration);
+  entries_[table].optimizer_steps = optimizer_steps;
+}
+
+void Catalog::forget_changes() {
+  for (const Entry& each : entries_) {
+    if (each.rows) each.rows->forget_changes();
+  }
+}
+
+RowStorage::Ticket Catalog::prefetch(const Pull& request) {
+  const Entry& source = entry(request.table);
+  return source.rows ? source.rows->prefetch(request.ids.span()) : nullptr;
+}
+
+Rows Catalog::pull(const Pull& request) {
+  const Entry& source = entry(request.table);
+  const std::span<const std::int64_t> ids = request.ids.span();
+  Rows rows;
+  if (source.elements) {
+    if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
+    rows = {.values = source.elements->lend(), .lent = true};
+    require_reply_fits(rows.values.size(), options_);
+  } else {
+    const std::size_t floats = ids.size() * table_of(request.table, "pull", ids).table()->dim;
+    require_reply_fits(floats, options_);
+    std::shared_ptr<std::byte> memory = options_.buffers.allocate(floats * sizeof(float));
+    auto* out = reinterpret_cast<float*>(memory.get());
+    using enum RowStorage::Absent;
+    source.rows->read(ids, request.stored_only ? zeros : first_values, out);
+    rows.values = {std::move(memory), {out, floats}};
+  }
+  if (wire_of(source.declaration) == DType::float32) return rows;
+  return narrowed(rows, source.declaration, ids,
+                  source.elements ? source.elements->range().begin : 0, options_.buffers);
+}
+
+RowSets Catalog::pull(const Pulls& request) {
+  RowSets reply;
+  reply.sets.reserve(request.pulls.size());
+  std::size_t floats = 0;
+  for (const Pull& each : request.pulls) {
+    table_of(each.table, "pull");
+    const Rows& rows = reply.sets.emplace_back(pull(each));
+    floats += rows.values.size() + rows.narrow.size();
+    require_reply_fits(floats, options_);
+  }
+  return reply;
+}
+
+ListedIds Catalog::list_ids(const ListIds& request) {
+  constexpr std::size_t ids_in_reply = 1 << 16;
+  const std::unique_ptr<Snapshot> rows = table_of(request.table, "stored_ids").rows->snapshot({});
+  std::uint64_t place = request.from;
+  const RowBlock block = rows->next(place, ids_in_reply, Snapshot::Detail::ids);
+  return {block.ids, place < rows->end() ? place : 0};
+}
+
+StoredRows Catalog::read_rows(const ReadRows& request) {
+  const Entry& source = table_of(request.table, "read", request.ids.span());
+  const Optimizer& optimizer = optimizer_of(source.declaration);
+  const auto width = static_cast<std::size_t>(source.table()->dim);
+  require_reply_fits(request.ids.size() * (width + state_width(optimizer, width)), options_);
+  return {source.rows->get(request.ids, optimizer).rows, source.optimizer_steps};
+}
+
+void Catalog::redefine(const Redefine& request) {
+  RowStorage& table = *table_of(request.table, "optimizer").rows;
+  Entry& target = entries_[request.table];
+  auto options = std::get<TableOptions>(target.declaration);
+  options.optimizer = request.optimizer;
+  if (request.init) {
+    options.init = *request.init;
+    options.seed = request.seed;
+  }
+  validate(options);
+  if (request.optimizer_steps < 0 || request.optimizer_steps > INT64_MAX / 2)
+    fail("optimizer: a count of {} steps is out of range", request.optimizer_steps);
+  if (const std::size_t growth = request.init ? 0 : table.growth_for(request.optimizer);
+      growth > context_.budget.room()) {
+    fail(
+        "optimizer: no room for the state of {} on shard {}, whose memory limit is {} bytes: its "
+        "tables use {}, and {} needs {} more",
+        target.title, options_.shard, context_.budget.bytes_max(), context_.budget.used(),
+        to_string(request.optimizer), growth);
+  }
+  if (request.trial) return;
+  if (request.init) {
+    reset(request.table, options, request.optimizer_steps);
+  } else {
+    reservations_.forget_growth();
+    table.restart_state(request.optimizer);
+    target.declaration = options;
+    target.optimizer_steps = request.optimizer_steps;
+  }
+  list_rates();
+}
+
+void Catalog::assign(const Assign& request) {
+  if (!reservations_.empty()) {
+    hold(0, {.table = request.table, .ids = request.ids}, "assign");
+    reservations_.undo(request.table);
+  }
+  put(request.table, {request.ids, request.rows, request.with_state}, "assign");
+}
+
+void Catalog::put(std::uint32_t table, const RowBlock& block, std::string_view operation) {
+  const Entry& target = table_of(table, operation, block.ids.span());
+  const TableOptions& options = *target.table();
+  const std::size_t ids = block.ids.size();
+  const auto width = static_cast<std::size_t>(options.dim);
+  const std::size_t floats = width + (block.with_state ? state_width(options.optimizer, width) : 0);
+  const bool fits = block.counts.size() > 0 ? block.counts.size() == ids && options.min_count > 1
+                                            : block.rows.size() == ids * floats;
+  if (!fits || (block.stamps.size() != 0 && block.stamps.size() != ids)) {
+    fail("{}: expected {} rows of {} values, got {} values", operation, ids, floats,
+         block.rows.size());
+  }
+  target.rows->put(block, options.optimizer);
+}
+
+void Catalog::reserve(int worker, const Reserve& request) {
+  hold(worker, request, request.step == Reserve::for_assign ? "assign" : "push");
+}
+
+void Catalog::release(int worker, std::uint64_t step) { reservations_.release(worker, step); }
+
+void Catalog::hold(int worker, const Reserve& request, std::string_view operation) {
+  table_of(request.table, operation, request.ids.span());
+  reservations_.add(worker, request);
+  try {
+    require_room(operation, entries_[request.table].title);
+  } catch (...) {
+    reservations_.undo(request.table);
+    throw;
+  }
+}
+
+void Catalog::require_room(std::string_view operation, const std::string& title) {
+  const std::size_t growth = reservations_.growth(
+      context_.budget.room(),
+      [&](std::uint32_t table) -> const RowStorage& { return *table_of(table, operation).rows; });
+  if (growth <= context_.budget.room()) return;
+  fail(
+      "{}: no room for {} on shard {}, whose memory limit is {} bytes: its tables use {}, and the "
+      "pushes that are not yet applied may need {} more",
+      operation, title, options_.shard, context_.budget.bytes_max(), context_.budget.used(),
+      growth);
+}
+
+void Catalog::advance(std::uint64_t clock) {
+  if (clock <= clock_) return;
+  clock_ = clock;
+  for (const Entry& each : entries_) {
+    if (each.rows) each.rows->advance(clock);
+  }
+}
+
+void Catalog::check_sizes(const Update& update) const {
+  const Entry& target = entries_[update.table];
+  const std::size_t ids = update.ids.size();
+  const std::size_t values = update.gradients.size() + update.narrow.size();
+  if (target.elements) {
+    const std::size_t expected = update.pushed ? target.elements->range().size() : 0;
+    if (ids == 0 && values == expected) return;
+    fail("push: expected no ids and {} values, got {} and {}", expected, ids, values);
+  }
+  const auto width =
+      static_cast<std::size_t>(table_of(update.table, "push", update.ids.span()).table()->dim);
+  if (values != ids * width)
+    fail("push: expected {} rows of {} values, got {} values", ids, width, values);
+  if (update.counts.size() != 0 && update.counts.size() != ids)
+    fail("push: expected {} counts or none, got {}", ids, update.counts.size());
+}
+
+void Catalog::check(const Step& step) const {
+  std::uint32_t least = 0;
+  for (const Update& update : step.updates) {
+    const Entry& target = entry(update.table);
+    if (update.table < least) fail("step: table number {} is out of order", update.table);
+    least = update.table + 1;
+    check_wire(update, target.declaration);
+    check_sizes(update);
+    if (update.lr) with_lr(optimizer_of(target.declaration), *update.lr, "set_lr");
+    if (!update.optimizer) continue;
+    gradsum::validate(*update.optimizer, "step");
+    if (!have_same_state(*update.optimizer, optimizer_of(target.declaration))) {
+      fail("step: {} has the state of {}, and cannot go on with {}", target.title,
+           to_string(optimizer_of(target.declaration)), to_string(*update.optimizer));
+    }
+  }
+}
+
+void Catalog::set_rates(std::span<const Step* const> steps) {
+  bool changed = false;
+  // Backwards, so that the lowest rank's learning rate is the one that stays.
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    for (const Update& update : steps[i]->updates) {
+      Optimizer& optimizer = optimizer_of(entries_[update.table].declaration);
+      // A Redefine may have come between the step's check and now.
+      if (update.optimizer && have_same_state(*update.optimizer, optimizer))
+        optimizer = *update.optimizer;
+      if (update.lr) optimizer = with_lr(optimizer, *update.lr, "set_lr");
+      changed = changed || update.lr || update.optimizer;
+    }
+  }
+  if (changed) list_rates();
+}
+
+void Catalog::list_rates() {
+  std::vector<double> rates;
+  rates.reserve(entries_.size());
+  for (const Entry& each : entries_) rates.push_back(lr_of(optimizer_of(each.declaration)));
+  rates_ = Array(std::move(rates));
+}
+
+void Catalog::apply(std::span<const Step* const> steps, int workers,
+                    std::optional<std::uint64_t> clock) {
+  reservations_.forget_growth();
+  // A push in the last step of a row's life still finds it.
+  if (clock > 0) advance(*clock - 1);
+  set_rates(steps);
+  for (Entry& target : entries_) target.pushes.clear();
+  for (const Step* step : steps) {
+    for (const Update& update : step->updates) {
+      if (update.pushed) entries_[update.table].pushes.push_back(&update);
+    }
+  }
+  for (Entry& target : entries_) {
+    if (!target.pushes.empty()) apply_pushes(target, workers, clock);
+  }
+  advance(clock.value_or(0));
+}
+
+void Catalog::apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock) {
+  std::forward_list<Update> wide;
+  for (const Update*& push : target.pushes) {
+    if (push->narrow.size() == 0) continue;
+    push = &wide.emplace_front(widened(*push, target.declaration, options_.buffers));
+  }
+  target.optimizer_steps = std::max<std::int64_t>(target.optimizer_steps + (clock ? 1 : 0), 1);
+  const Pushes pushes = {target.pushes, reduce_of(target.declaration) == Reduce::mean ? workers : 1,
+                         target.title};
+  const UpdateRule rule = {optimizer_of(target.declaration), target.optimizer_steps,
+                           std::max(clock.value_or(0), clock_)};
+  const bool finite = target.rows
+                          ? target.rows->update(sum_.of_rows(pushes, *target.table()), rule)
+                          : target.elements->update(
+                                sum_.of_elements(pushes, target.elements->range().size()), rule);
+  sum_.release();
+  if (!finite) fail("{}", overflow_in(target.declaration));
+}
+
+}  // namespace gradsum::ps

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ps/src/storage/parameter_store.h"
+#include "ps/src/tables/push_sum.h"
+#include "ps/src/tables/reservations.h"
+#include "ps/src/tables/shard_options.h"
+
+namespace gradsum::ps {
+
+/// A shard's tables and parameters, by number. Calls that throw Error have changed nothing, except
+/// apply() and reset(), which can run out of memory or find that a sum or an update overflows.
+class Catalog {
+ public:
+  struct Entry {
+    /// Null for a parameter.
+    const TableOptions* table() const { return std::get_if<TableOptions>(&declaration); }
+    Usage usage() const { return rows ? rows->usage() : elements ? elements->usage() : Usage{}; }
+
+    /// With the learning rate of the moment.
+    Declaration declaration;
+    std::string title;
+    /// A table has the first, and a parameter the second; a replicated one's is empty. A load that
+    /// has run out of memory may leave neither.
+    std::unique_ptr<RowStorage> rows{};
+    std::unique_ptr<ParameterStore> elements{};
+    std::int64_t optimizer_steps = 0;
+    std::vector<const Update*> pushes{};
+  };
+
+  /// `options` outlives the catalog.
+  explicit Catalog(const ShardOptions& options);
+
+  void declare(const Declare& request);
+  /// Drops the variables from `table` on, if there are any.
+  void retract(std::uint32_t table);
+  /// See RowStorage::prefetch.
+  RowStorage::Ticket prefetch(const Pull& request);
+  Rows pull(const Pull& request);
+  RowSets pull(const Pulls& request);
+  ListedIds list_ids(const ListIds& request);
+  StoredRows read_rows(const ReadRows& request);
+  void assign(const Assign& request);
+  /// Throws Error, starting with `operation`, if the block does not fit the table.
+  void put(std::uint32_t table, const RowBlock& block, std::string_view operation);
+  void redefine(const Redefine& request);
+  void check(const Step& step) const;
+  /// Checked steps in rank order. A mean divides by `workers`. `clock` is how many steps the job
+  /// has ended with these; it is the same on all shards in sync. Without one they are late
+  /// gradients of earlier steps, and the optimizers do not count another.
+  void apply(std::span<const Step* const> steps, int workers, std::optional<std::uint64_t> clock);
+  /// The learning rates by table, as of the last step that set one. Empty before that.
+  const Array<double>& rates() const { return rates_; }
+
+  /// See Reserve.
+  void reserve(int worker, const Reserve& request);
+  /// Gives back what `worker` has reserved for the steps before `step`.
+  void release(int worker, std::uint64_t step);
+  void release_ticket(int worker, std::uint64_t ticket) {
+    reservations_.release_ticket(worker, ticket);
+  }
+
+  std::span<const Entry> entries() const { return entries_; }
+  /// Throws Error if there is none.
+  const Entry& entry(std::uint32_t table) const;
+  /// While a replica catches up, it holds things that its source does not, so it has no limit.
+  void lift_limit(bool lifted) { context_.budget.lift(lifted); }
+  /// The memory of such a table with so many rows and counts.
+  std::size_t bytes_for(const TableOptions& table, std::size_t rows, std::size_t counts);
+  /// How many steps have ended, as far as eviction goes.
+  std::uint64_t clock() const { return clock_; }
+  /// For a load, before every table is reset. The pushes that had reserved memory are discarded.
+  void restart(std::uint64_t clock);
+  /// Starts a table afresh, letting go of its memory first.
+  void reset(std::uint32_t table, const Declaration& declaration, std::int64_t optimizer_steps);
+  /// See RowStorage.
+  void forget_changes();
+
+ private:
+  Entry make_entry(std::uint32_t table, const Declaration& declaration);
+  /// Throws Error, starting with `operation`, unless it is a table that can have these ids.
+  const Entry& table_of(std::uint32_t table, std::string_view operation,
+                        std::span<const std::int64_t> ids = {}) const;
+  void check_sizes(const Update& update) const;
+  void apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock);
+  void advance(std::uint64_t clock);
+  void list_rates();
+  void set_rates(std::span<const Step* const> steps);
+  /// Throws Error, starting with `operation`, unless all that is reserved fits.
+  void require_room(std::string_view operation, const std::string& title);
+  void hold(int worker, const Reserve& request, std::string_view operation);
+
+  const ShardOptions& options_;
+  StorageContext context_;
+  PushSum sum_{context_};
+  std::vector<Entry> entries_;
+  Reservations reservations_;
+  Array<double> rates_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace gradsum::ps
