@@ -10,7 +10,6 @@ gradsum_library(worker
   src/collectives/group.cc
   src/collectives/reduce.cc
   src/collectives/sparse.cc
-  src/counters.cc
   src/future.cc
   src/job.cc
   src/joint_pull.cc
@@ -38,7 +37,7 @@ target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_worker
-    PRIVATE src/launch/hosted.cc src/launch/mpi.cc src/launch/exit_plan.cc
+    PRIVATE src/launch/mpi.cc src/launch/exit_plan.cc
             src/collectives/mpi_communicator.cc)
   gradsum_use_mpi(gradsum_worker)
 else()

@@ -5,6 +5,7 @@
 
 #include <limits>
 #include <utility>
+#include <variant>
 
 #include "core/src/fail.h"
 
@@ -17,12 +18,11 @@ using prometheus::MetricType;
 
 constexpr double ns_per_second = 1e9;
 
-enum class Of : std::uint8_t { shard, table, worker };
-
 /// A name that ends in _total is a counter's, and any other a gauge's.
 struct Metric {
-  Of of;
-  std::size_t place;
+  std::variant<std::int64_t ShardCounters::*, std::int64_t PartCounters::*,
+               std::int64_t WaitCounters::*>
+      member;
   std::string_view name;
   const char* help;
   double divisor = 1;
@@ -30,18 +30,18 @@ struct Metric {
 
 // clang-format off
 constexpr std::array metrics = std::to_array<Metric>({
-    {Of::table, table_count::rows, "rows", "Rows stored"},
-    {Of::table, table_count::waiting_ids, "waiting_ids", "Ids that are short of min_count"},
-    {Of::table, table_count::evicted_rows, "evicted_rows_total", "Rows evicted"},
-    {Of::table, table_count::memory_bytes, "memory_bytes", "Memory held"},
-    {Of::table, table_count::pulled_rows, "pulled_rows_total", "Rows sent to workers"},
-    {Of::table, table_count::pushed_rows, "pushed_rows_total", "Gradient rows received"},
-    {Of::table, table_count::pulled_bytes, "pulled_bytes_total", "Ids and values of pulls"},
-    {Of::table, table_count::pushed_bytes, "pushed_bytes_total", "Ids and values of pushes"},
-    {Of::worker, worker_count::steps_last, "steps_last_total", "Steps that a worker ended last"},
-    {Of::worker, worker_count::waited_for_ns, "waited_for_seconds_total",
+    {&PartCounters::rows, "rows", "Rows stored"},
+    {&PartCounters::waiting_ids, "waiting_ids", "Ids that are short of min_count"},
+    {&PartCounters::evicted_rows, "evicted_rows_total", "Rows evicted"},
+    {&PartCounters::memory_bytes, "memory_bytes", "Memory held"},
+    {&PartCounters::pulled_rows, "pulled_rows_total", "Rows sent to workers"},
+    {&PartCounters::pushed_rows, "pushed_rows_total", "Gradient rows received"},
+    {&PartCounters::pulled_bytes, "pulled_bytes_total", "Ids and values of pulls"},
+    {&PartCounters::pushed_bytes, "pushed_bytes_total", "Ids and values of pushes"},
+    {&WaitCounters::steps_last, "steps_last_total", "Steps that a worker ended last"},
+    {&WaitCounters::waited_for_ns, "waited_for_seconds_total",
      "Time during which another worker had ended a step and this one had not", ns_per_second},
-    {Of::shard, shard_count::apply_ns, "apply_seconds_total",
+    {&ShardCounters::apply_ns, "apply_seconds_total",
      "Time spent summing gradients and running optimizers", ns_per_second}});
 // clang-format on
 
@@ -53,33 +53,26 @@ ClientMetric sample_of(const Reading& reading) {
 }
 
 void add_samples(const Metric& metric, const Reading& reading, MetricFamily& family) {
-  const auto add = [&](const Array<std::int64_t>& counts, std::size_t first) -> ClientMetric& {
+  const auto add = [&](std::int64_t count) -> ClientMetric& {
     ClientMetric& sample = family.metric.emplace_back(sample_of(reading));
-    sample.counter.value = sample.gauge.value =
-        static_cast<double>(counts.data()[first + metric.place]) / metric.divisor;
+    sample.counter.value = sample.gauge.value = static_cast<double>(count) / metric.divisor;
     return sample;
   };
-  const Counted& counts = reading.counts;
-  if (metric.of == Of::shard) add(counts.shard, 0);
-  if (metric.of == Of::table) {
-    for (std::size_t i = 0; i < reading.names.size(); ++i) {
-      add(counts.tables, i * table_count::size).label.push_back({"table", reading.names[i]});
-    }
-  }
-  if (metric.of == Of::worker) {
-    for (std::size_t i = 0; i < counts.workers.size() / worker_count::size; ++i) {
-      add(counts.workers, i * worker_count::size).label.push_back({"worker", std::to_string(i)});
-    }
-  }
+  const ShardCounters& counts = reading.counts;
+  if (const auto* member = std::get_if<0>(&metric.member)) add(counts.**member);
+  for (std::size_t i = 0; metric.member.index() == 1 && i < counts.tables.size(); ++i)
+    add(counts.tables[i].*std::get<1>(metric.member)).label.push_back({"table", reading.names[i]});
+  for (std::size_t i = 0; metric.member.index() == 2 && i < counts.workers.size(); ++i)
+    add(counts.workers[i].*std::get<2>(metric.member))
+        .label.push_back({"worker", std::to_string(i)});
 }
 
 ClientMetric step_histogram(const Reading& reading) {
   ClientMetric sample = sample_of(reading);
   ClientMetric::Histogram& histogram = sample.histogram;
-  const std::int64_t* counts = reading.counts.shard.data();
-  histogram.sample_sum = static_cast<double>(counts[shard_count::step_ns]) / ns_per_second;
+  histogram.sample_sum = static_cast<double>(reading.counts.step_ns) / ns_per_second;
   for (std::size_t i = 0; i <= step_ns_bounds.size(); ++i) {
-    histogram.sample_count += static_cast<std::uint64_t>(counts[shard_count::buckets + i]);
+    histogram.sample_count += static_cast<std::uint64_t>(reading.step_buckets[i]);
     const double bound = i < step_ns_bounds.size()
                              ? static_cast<double>(step_ns_bounds[i]) / ns_per_second
                              : std::numeric_limits<double>::infinity();

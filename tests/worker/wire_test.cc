@@ -134,7 +134,7 @@ TEST(Tally, CountsIdsAsGivenAndAsDistinctButNotThoseOfARefusedPush) {
   rows(table, {2, 3, 3, 3});
   table.push({5, 5}, {1, 1});
   EXPECT_THROW(table.push({6}, {NAN}), Error);
-  const detail::Tally& tally = job.shared->variables()[0]->tally();
+  const TableCounters& tally = job.shared->variables()[0]->tally();
   EXPECT_THAT((Ids{tally.pulled_ids, tally.pulled_distinct, tally.cache_hits, tally.pushed_ids,
                    tally.pushed_distinct}),
               ElementsAre(7, 4, 1, 2, 1));

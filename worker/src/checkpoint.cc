@@ -36,7 +36,7 @@ std::string for_servers(const Job& job, const std::string& folder, const char* o
 ps::Found find(Job& job, const std::string& folder, const char* operation) {
   const ps::FindCheckpoint request = {for_servers(job, folder, operation)};
   try {
-    return ask_first_shard<ps::Found>(job, operation, request);
+    return job.ask_one<ps::Found>(operation, 0, request);
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", operation, error.what()), error.kind());
   }
@@ -174,8 +174,7 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
       job.node().wait(*job.node().start("save", {{.peer = 0, .body = abandon}}, 0));
       throw;
     }
-    job.complete(
-        *job.node().start("save", job.to_all_shards(ps::Saved{!options.metadata.empty()}), 0));
+    job.ask_all("save", ps::Saved{!options.metadata.empty()});
   });
   job.node().note_checkpoint(
       fmt::format("that of step {} in {:?}", std::ranges::max(group.counts()), folder));

@@ -45,17 +45,13 @@ void Leader::run(const Group& group, const char* operation,
 
 ps::Progress Leader::drive(const ps::CheckpointRequest& first,
                            const ps::CheckpointRequest& others) {
-  ps::Client::Outbox requests;
-  requests.reserve(static_cast<std::size_t>(job_.shards()));
-  for (int shard = 0; shard < job_.shards(); ++shard) {
-    requests.push_back({.peer = shard, .body = shard == 0 ? first : others});
-  }
+  ps::Client::Outbox requests =
+      job_.to_each_shard([&](int shard) { return shard == 0 ? first : others; });
   ps::Progress last;
   while (!requests.empty()) {
-    const std::shared_ptr<const ps::Call> call = job_.node().start(operation_, requests, 0);
-    job_.complete(*call);
+    const std::shared_ptr<const ps::Call> call = job_.ask(operation_, requests);
     std::erase_if(requests, [&](const ps::Envelope<ps::Request>& request) {
-      const auto progress = answer_of<ps::Progress>(*call, request.peer);
+      const auto& progress = answer_of<ps::Progress>(*call, request.peer);
       if (request.peer == 0) last = progress;
       return progress.done;
     });

@@ -27,10 +27,9 @@ void require_values(const ps::Rows& rows, int shard, std::size_t count, DType wi
 const ps::Rows& rows_from(const ps::Call& call, int shard, std::size_t count, DType wire) {
   static const ps::Rows none;
   if (count == 0) return none;
-  const auto* rows = std::get_if<ps::Rows>(&call.replies[shard]);
-  if (rows == nullptr) fail("pull: expected {} values from server {}, got none", count, shard);
-  require_values(*rows, shard, count, wire);
-  return *rows;
+  const auto& rows = answer_of<ps::Rows>(call, shard);
+  require_values(rows, shard, count, wire);
+  return rows;
 }
 
 }  // namespace detail

@@ -59,12 +59,11 @@ void Job::complete(const ps::Call& call) const {
   }
 }
 
-ps::Client::Outbox Job::to_all_shards(const ps::Request& request) const {
-  ps::Client::Outbox requests;
-  requests.reserve(static_cast<std::size_t>(shards()));
-  for (int shard = 0; shard < shards(); ++shard)
-    requests.push_back({.peer = shard, .body = request});
-  return requests;
+std::shared_ptr<const ps::Call> Job::ask(const char* operation, ps::Client::Outbox requests,
+                                         std::size_t bytes) const {
+  std::shared_ptr<const ps::Call> call = node_.start(operation, std::move(requests), bytes);
+  complete(*call);
+  return call;
 }
 
 std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
@@ -119,7 +118,7 @@ void Job::inherit(ps::Declaration declaration) {
 
 void Job::retract(std::uint32_t table) {
   variables_.resize(table);
-  complete(*node_.start("declare", to_all_shards(ps::Retract{table}), 0));
+  ask_all("declare", ps::Retract{table});
 }
 
 void Job::finish_steps(std::size_t open_max) {
@@ -176,19 +175,13 @@ void Job::send_flushes(std::span<ps::Flush> flushes) {
 
 std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
   const char* operation = leaving ? "leave" : "step";
-  ps::Client::Outbox requests(outgoing_.size());
-  for (int shard = 0; shard < shards(); ++shard) {
+  ps::Client::Outbox requests = to_each_shard([&](int shard) -> ps::Request {
     ps::Step& step = outgoing_[shard];
-    requests[shard].peer = shard;
-    if (two_rounds_) {
-      requests[shard].body = ps::Stage{std::move(step), leaving};
-    } else {
-      requests[shard].body = leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step);
-    }
-  }
-  std::shared_ptr<const ps::Call> call = node_.start(operation, std::move(requests), bytes);
-  if (!two_rounds_) return call;
-  complete(*call);
+    if (two_rounds_) return ps::Stage{std::move(step), leaving};
+    return leaving ? ps::Request(ps::Leave{std::move(step)}) : std::move(step);
+  });
+  if (!two_rounds_) return node_.start(operation, std::move(requests), bytes);
+  ask(operation, std::move(requests), bytes);
   return node_.start(operation, to_all_shards(ps::Commit{}), bytes);
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <gradsum/ps/consistency.h>
+#include "core/src/fail.h"
 #include "core/src/memory.h"
 #include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
@@ -33,6 +34,14 @@ struct JobOptions {
   /// Whether the job goes on without a worker that dies.
   bool drop_workers = false;
 };
+
+/// One shard's answer to a call that is complete. Throws Error if it is of another kind.
+template <class Answer>
+const Answer& answer_of(const ps::Call& call, int shard) {
+  const auto* answer = std::get_if<Answer>(&call.replies[shard]);
+  if (answer == nullptr) fail("{}: server {} gave the wrong kind of answer", call.operation, shard);
+  return *answer;
+}
 
 /// What a worker and its handles share. Handles hold it weakly, so it ends with the worker.
 class Job : public std::enable_shared_from_this<Job> {
@@ -64,9 +73,28 @@ class Job : public std::enable_shared_from_this<Job> {
   /// A tensor from the pool of buffers.
   Tensor allocate(const Shape& shape, DType dtype = DType::float32,
                   const Device& device = {}) const;
-  ps::Client::Outbox to_all_shards(const ps::Request& request) const;
+  /// A request for each shard, which `make(shard)` gives.
+  template <class Make>
+  ps::Client::Outbox to_each_shard(const Make& make) const {
+    ps::Client::Outbox requests(static_cast<std::size_t>(shards()));
+    for (int shard = 0; shard < shards(); ++shard) requests[shard] = {shard, 0, make(shard)};
+    return requests;
+  }
+  ps::Client::Outbox to_all_shards(const ps::Request& request) const {
+    return to_each_shard([&](int /*shard*/) { return request; });
+  }
   /// Waits for `call`, and throws Error if a shard refused it.
   void complete(const ps::Call& call) const;
+  /// These start a call and complete it.
+  std::shared_ptr<const ps::Call> ask(const char* operation, ps::Client::Outbox requests,
+                                      std::size_t bytes = 0) const;
+  std::shared_ptr<const ps::Call> ask_all(const char* operation, const ps::Request& request) const {
+    return ask(operation, to_all_shards(request));
+  }
+  template <class Answer>
+  Answer ask_one(const char* operation, int shard, ps::Request request) const {
+    return answer_of<Answer>(*ask(operation, {{shard, 0, std::move(request)}}), shard);
+  }
 
   std::shared_ptr<Variable> declare(const ps::Declaration& declaration);
   /// Declares a table of a checkpoint, unless its name is taken.

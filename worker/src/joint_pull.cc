@@ -33,8 +33,7 @@ JointPull::JointPull(Job& job, std::vector<Part> parts) : job_(job), parts_(std:
     if (std::ranges::any_of(pulls[shard].pulls, has_ids))
       requests.push_back({.peer = shard, .body = std::move(pulls[shard])});
   }
-  call_ = job.node().start("pull", std::move(requests), bytes);
-  job.complete(*call_);
+  call_ = job.ask("pull", std::move(requests), bytes);
 }
 
 std::span<const float*> JointPull::rows(std::size_t part) {

@@ -14,10 +14,6 @@ std::size_t rows_in_piece(std::size_t width) {
   return (std::size_t{16} << 20) / (sizeof(std::int64_t) + width * sizeof(float));
 }
 
-void release(Job& job, const char* operation, std::uint64_t ticket) {
-  job.complete(*job.node().start(operation, job.to_all_shards(ps::Release{ticket}), 0));
-}
-
 /// Calls `send` with each shard's part of one piece after another, so that no message grows with
 /// the table, and with whether the piece is the last.
 template <class Send>
@@ -37,9 +33,9 @@ void for_each_piece(const Job& job, const RowsView& rows, std::size_t piece, std
 void reserve(Job& job, const char* operation, std::uint64_t ticket, ps::Client::Outbox requests,
              std::size_t bytes) {
   try {
-    job.complete(*job.node().start(operation, std::move(requests), bytes));
+    job.ask(operation, std::move(requests), bytes);
   } catch (const Error& error) {
-    if (error.kind() == Error::Kind::refused) release(job, operation, ticket);
+    if (error.kind() == Error::Kind::refused) job.ask_all(operation, ps::Release{ticket});
     throw;
   }
 }
@@ -49,26 +45,19 @@ void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_
   const std::size_t piece = rows_in_piece(width);
   const std::uint64_t ticket = job.new_ticket();
   for_each_piece(job, rows, piece, 0, [&](std::span<const ps::Update> dealt, bool /*last*/) {
-    ps::Client::Outbox requests;
-    for (int shard = 0; shard < job.shards(); ++shard) {
-      requests.push_back(
-          {.peer = shard,
-           .body = ps::Reserve{table, ps::Reserve::for_assign, dealt[shard].ids, ticket}});
-    }
-    reserve(job, "assign", ticket, std::move(requests), 0);
+    const auto room = [&](int shard) {
+      return ps::Reserve{table, ps::Reserve::for_assign, dealt[shard].ids, ticket};
+    };
+    reserve(job, "assign", ticket, job.to_each_shard(room), 0);
   });
   try {
     for_each_piece(job, rows, piece, width, [&](std::span<const ps::Update> dealt, bool last) {
-      ps::Client::Outbox requests;
-      for (int shard = 0; shard < job.shards(); ++shard) {
-        // Even with no rows, so that all shards know that the table has changed.
-        requests.push_back({.peer = shard,
-                            .body = ps::Assign{table, dealt[shard].ids, dealt[shard].gradients,
-                                               last, with_state}});
-      }
-      job.complete(*job.node().start("assign", std::move(requests), 0));
+      // Even with no rows, so that all shards know that the table has changed.
+      job.ask("assign", job.to_each_shard([&](int shard) {
+        return ps::Assign{table, dealt[shard].ids, dealt[shard].gradients, last, with_state};
+      }));
     });
-    release(job, "assign", ticket);
+    job.ask_all("assign", ps::Release{ticket});
   } catch (const std::exception& error) {
     // Some rows are overwritten and some are not.
     job.node().fail(error.what());
@@ -92,14 +81,9 @@ std::int64_t read_rows(Job& job, std::uint32_t table, std::span<const std::int64
       origins[place] = i;
     }
     const ps::Array<std::int64_t> all(std::move(dealt));
-    ps::Client::Outbox requests;
-    for (int shard = 0; shard < job.shards(); ++shard) {
-      requests.push_back({.peer = shard,
-                          .body = ps::ReadRows{table, all.part(partition.offsets[shard],
-                                                               partition.offsets[shard + 1])}});
-    }
-    const std::shared_ptr<const ps::Call> call = job.node().start("read", std::move(requests), 0);
-    job.complete(*call);
+    const auto call = job.ask("read", job.to_each_shard([&](int shard) {
+      return ps::ReadRows{table, all.part(partition.offsets[shard], partition.offsets[shard + 1])};
+    }));
     for (int shard = 0; shard < job.shards(); ++shard) {
       const ps::Range range = {partition.offsets[shard], partition.offsets[shard + 1]};
       const auto* stored = std::get_if<ps::StoredRows>(&call->replies[shard]);
@@ -116,10 +100,10 @@ std::int64_t read_rows(Job& job, std::uint32_t table, std::span<const std::int64
 
 void redefine_table(Job& job, ps::Redefine change) {
   change.trial = true;
-  job.complete(*job.node().start("optimizer", job.to_all_shards(change), 0));
+  job.ask_all("optimizer", change);
   change.trial = false;
   try {
-    job.complete(*job.node().start("optimizer", job.to_all_shards(change), 0));
+    job.ask_all("optimizer", change);
   } catch (const std::exception& error) {
     // Some shards have the new optimizer and some do not.
     job.node().fail(error.what());

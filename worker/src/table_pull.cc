@@ -114,13 +114,9 @@ std::vector<std::int64_t> list_ids(Job& job, std::uint32_t table) {
   for (int shard = 0; shard < job.shards(); ++shard) {
     std::uint64_t from = 0;
     do {
-      const std::shared_ptr<const ps::Call> call =
-          job.node().start("stored_ids", {{.peer = shard, .body = ps::ListIds{table, from}}}, 0);
-      job.complete(*call);
-      const auto* listed = std::get_if<ps::ListedIds>(&call->replies[shard]);
-      if (listed == nullptr) fail("stored_ids: expected ids from server {}", shard);
-      ids.insert(ids.end(), listed->ids.span().begin(), listed->ids.span().end());
-      from = listed->next;
+      const auto listed = job.ask_one<ps::ListedIds>("stored_ids", shard, ps::ListIds{table, from});
+      ids.insert(ids.end(), listed.ids.span().begin(), listed.ids.span().end());
+      from = listed.next;
     } while (from != 0);
   }
   // A replica that has taken over keeps its rows in another order.

@@ -31,7 +31,8 @@ Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_
       number_(number),
       job_(std::move(job)),
       push_title_("push to " + ps::title_of(declaration_)),
-      pull_title_("pull from " + ps::title_of(declaration_)) {}
+      pull_title_("pull from " + ps::title_of(declaration_)),
+      tally_{name()} {}
 
 std::shared_ptr<Job> Variable::job() const {
   std::shared_ptr<Job> job = job_.lock();
@@ -122,8 +123,7 @@ void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
     if (pushed()) take_gradient(job, updates);
   }
   filter(job, updates);
-  const DType wire = std::visit([](const auto& options) { return options.wire; }, declaration_);
-  narrow_updates(updates, wire, job.buffers());
+  narrow_updates(updates, ps::wire_of(declaration_), job.buffers());
 }
 
 float Variable::gradient_limit() const {

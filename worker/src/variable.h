@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gradsum/core/tensor.h>
+#include <gradsum/worker/counters.h>
 #include <gradsum/worker/views.h>
 
 #include <memory>
@@ -17,17 +18,6 @@ namespace gradsum::detail {
 class Job;
 struct ReplicatedParameter;
 
-/// What one worker has done with a table so far.
-struct Tally {
-  /// As the caller gave them, and after deduplication.
-  std::int64_t pulled_ids = 0;
-  std::int64_t pulled_distinct = 0;
-  std::int64_t pushed_ids = 0;
-  std::int64_t pushed_distinct = 0;
-  /// Of pulled_distinct, those that needed no message.
-  std::int64_t cache_hits = 0;
-};
-
 /// A worker's side of a table or parameter. Pushes are summed here and leave with the step, so a
 /// step is one message for each shard, and memory follows the distinct rows, not the pushes.
 class Variable {
@@ -39,8 +29,8 @@ class Variable {
   const ps::Declaration& declaration() const { return declaration_; }
   const std::string& name() const { return ps::name_of(declaration_); }
   std::uint32_t number() const { return number_; }
-  Tally& tally() { return tally_; }
-  const Tally& tally() const { return tally_; }
+  TableCounters& tally() { return tally_; }
+  const TableCounters& tally() const { return tally_; }
   /// Throws Error if the job has ended.
   std::shared_ptr<Job> job() const;
 
@@ -126,7 +116,7 @@ class Variable {
   bool any_optimizer_ = false;
   bool inherited_ = false;
   bool limited_ = false;
-  Tally tally_;
+  TableCounters tally_;
 };
 
 std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32_t number,

@@ -6,7 +6,6 @@
 #include "core/src/gpu/runtime.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/collectives/collectives.h"
-#include "worker/src/counters.h"
 #include "worker/src/job.h"
 #include "worker/src/joint_pull.h"
 
@@ -67,7 +66,18 @@ void Worker::step() {
 }
 
 std::int64_t Worker::steps() const { return static_cast<std::int64_t>(job().steps()); }
-Counters Worker::counters() const { return detail::read_counters(job()); }
+Counters Worker::counters() const {
+  Counters counters;
+  for (const auto& variable : job().variables()) counters.tables.push_back(variable->tally());
+  const auto call = job().ask_all("counters", ps::ReadCounters{});
+  for (int shard = 0; shard < job().shards(); ++shard) {
+    ShardCounters& own =
+        counters.shards.emplace_back(detail::answer_of<ShardCounters>(*call, shard));
+    // Another worker may be declaring one more already.
+    own.tables.resize(counters.tables.size());
+  }
+  return counters;
+}
 
 void Worker::save(const std::string& folder, const SaveOptions& options) {
   const ps::Span span = job().node().span("save");

@@ -1,58 +1,39 @@
 #pragma once
 
+#include <gradsum/ps/shard_counters.h>
+
 #include <array>
-#include <atomic>
 #include <cstdint>
-#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
-
-#include "ps/src/protocol/counter_layout.h"
-#include "ps/src/protocol/message.h"
 
 namespace gradsum::ps {
 
 class Timeline;
 
-/// Written by one thread and read by any, so it needs no locked instruction.
-class Count {
- public:
-  std::int64_t get() const { return value_.load(std::memory_order_relaxed); }
-  void set(std::int64_t value) { value_.store(value, std::memory_order_relaxed); }
-  void add(std::int64_t more) { set(get() + more); }
+constexpr std::array<std::int64_t, 12> step_ns_bounds = {
+    30'000,     100'000,     300'000,     1'000'000,     3'000'000,     10'000'000,
+    30'000'000, 100'000'000, 300'000'000, 1'000'000'000, 3'000'000'000, 10'000'000'000};
 
- private:
-  std::atomic<std::int64_t> value_ = 0;
-};
-
-/// A copy of one shard's counters.
+/// All that is counted of one replica of a shard.
 struct Reading {
   int shard = 0;
   int replica = 0;
   /// Of its tables.
   std::vector<std::string> names{};
-  Counted counts{};
+  ShardCounters counts{};
+  /// The steps that took up to each bound and more than the one before, and then the longer ones.
+  std::array<std::int64_t, step_ns_bounds.size() + 1> step_buckets{};
 };
 
-/// One shard's counters, which only its Meter writes.
+/// A Reading that the shard's Meter keeps current, and that other threads may copy.
 struct LiveCounters {
-  struct Table {
-    std::string name;
-    std::array<Count, table_count::size> counts;
-  };
-
-  /// For any thread.
-  Reading read() const;
-
-  int shard = 0;
-  int replica = 0;
-  std::array<Count, shard_count::size> counts;
-  std::vector<std::array<Count, worker_count::size>> workers;
-  /// The writer takes it only to add or rename a table.
   mutable std::mutex mutex;
-  std::deque<Table> tables;
+  Reading reading;
 };
 
 /// The counters of all shards in a process, and its timeline. For any thread.
@@ -64,15 +45,29 @@ class CounterRegistry {
   /// May be null.
   Timeline* timeline() const { return timeline_.get(); }
 
-  /// They are listed for as long as they exist.
-  void post(std::weak_ptr<const LiveCounters> counters);
-  /// By shard and replica. Where two jobs' shards have the same numbers, it is the later one's.
-  std::vector<Reading> read() const;
+  /// They are listed for as long as they exist, or until a later job's take their place.
+  void post(const std::shared_ptr<const LiveCounters>& counters) {
+    const std::lock_guard lock(mutex_);
+    shards_[{counters->reading.shard, counters->reading.replica}] = counters;
+  }
+
+  /// By shard and replica.
+  std::vector<Reading> read() const {
+    const std::lock_guard lock(mutex_);
+    std::vector<Reading> readings;
+    for (const auto& [place, each] : shards_) {
+      const std::shared_ptr<const LiveCounters> counters = each.lock();
+      if (!counters) continue;
+      const std::lock_guard own(counters->mutex);
+      readings.push_back(counters->reading);
+    }
+    return readings;
+  }
 
  private:
   std::shared_ptr<Timeline> timeline_;
   mutable std::mutex mutex_;
-  std::vector<std::weak_ptr<const LiveCounters>> shards_;
+  std::map<std::pair<int, int>, std::weak_ptr<const LiveCounters>> shards_;
 };
 
 }  // namespace gradsum::ps

@@ -1,9 +1,9 @@
 #include "ps/src/metrics/meter.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
-#include "ps/src/metrics/counter_registry.h"
 #include "ps/src/metrics/timeline.h"
 
 namespace gradsum::ps {
@@ -19,14 +19,10 @@ std::int64_t in_ns(std::chrono::nanoseconds time) { return time.count(); }
 }  // namespace
 
 Meter::Meter(const ShardOptions& options, const Catalog& catalog)
-    : options_(options),
-      catalog_(catalog),
-      counters_(std::make_shared<LiveCounters>()),
-      arrivals_(static_cast<std::size_t>(options.workers)) {
-  counters_->shard = options.shard;
-  counters_->replica = options.replica;
-  counters_->workers = decltype(counters_->workers)(arrivals_.size());
-  if (options.registry) options.registry->post(counters_);
+    : options_(options), catalog_(catalog), arrivals_(static_cast<std::size_t>(options.workers)) {
+  live_->reading = {options.shard, options.replica};
+  counts_.workers.resize(arrivals_.size());
+  if (options.registry) options.registry->post(live_);
 }
 
 Meter::Time Meter::now() {
@@ -34,21 +30,24 @@ Meter::Time Meter::now() {
   return *now_;
 }
 
+PartCounters& Meter::table(std::uint32_t number) {
+  if (number >= counts_.tables.size()) count_usage();
+  return counts_.tables[number];
+}
+
 void Meter::pulled(const Pull& request, const Rows& rows) {
-  if (request.table >= counters_->tables.size()) list_tables();
-  auto& counts = counters_->tables[request.table].counts;
-  counts[table_count::pulled_rows].add(std::ssize(request.ids));
-  counts[table_count::pulled_bytes].add(bytes_of(request.ids, rows.values, rows.narrow));
+  const std::lock_guard lock(live_->mutex);
+  table(request.table).pulled_rows += std::ssize(request.ids);
+  table(request.table).pulled_bytes += bytes_of(request.ids, rows.values, rows.narrow);
   pulling_ = true;
 }
 
 void Meter::count_pushes(const Step& step) {
+  const std::lock_guard lock(live_->mutex);
   for (const Update& update : step.updates) {
-    if (update.table >= counters_->tables.size()) list_tables();
-    auto& counts = counters_->tables[update.table].counts;
-    counts[table_count::pushed_rows].add(std::ssize(update.ids));
-    counts[table_count::pushed_bytes].add(
-        bytes_of(update.ids, update.gradients, update.narrow, update.counts));
+    table(update.table).pushed_rows += std::ssize(update.ids);
+    table(update.table).pushed_bytes +=
+        bytes_of(update.ids, update.gradients, update.narrow, update.counts);
   }
 }
 
@@ -60,78 +59,67 @@ void Meter::received(int worker, const Step& step) {
   const auto open = std::ranges::lower_bound(open_, step.number, {}, &Open::number);
   if (open == open_.end()) return open_.push_back({step.number, now(), worker});
   open->alone = false;
+  const std::lock_guard lock(live_->mutex);
   // Under stale:N the waits for a worker's steps overlap, and no moment may count twice.
-  counters_->workers[worker][worker_count::waited_for_ns].add(
-      in_ns(now() - std::max(open->since, previous)));
+  counts_.workers[worker].waited_for_ns += in_ns(now() - std::max(open->since, previous));
 }
 
 void Meter::left(int worker) {
   if (!open_.empty() && open_.back().alone && open_.back().first_worker == worker) open_.pop_back();
 }
 
-void Meter::applying(bool flush) {
-  flushing_ = flush;
-  now();
-  if (!flushing_ && !open_.empty() && open_.front().first_worker != latest_) {
-    counters_->workers[latest_][worker_count::steps_last].add(1);
-  }
-}
-
-void Meter::applied() {
-  const Time start = now();
+void Meter::applied(Time start, bool flush) {
   now_.reset();
-  auto& counts = counters_->counts;
-  counts[shard_count::apply_ns].add(in_ns(now() - start));
   if (Timeline* timeline = options_.registry ? options_.registry->timeline() : nullptr) {
-    timeline->add_shard_span(options_.shard, options_.replica, flushing_ ? "flush" : "apply", start,
+    timeline->add_shard_span(options_.shard, options_.replica, flush ? "flush" : "apply", start,
                              now());
   }
-  if (std::exchange(flushing_, false)) return;
-
+  const std::lock_guard lock(live_->mutex);
+  counts_.apply_ns += in_ns(now() - start);
+  if (flush) return;
   const std::int64_t step_ns = in_ns(now() - (open_.empty() ? start : open_.front().since));
-  if (!open_.empty()) open_.pop_front();
-  counts[shard_count::steps].add(1);
-  counts[shard_count::step_ns].add(step_ns);
-  counts[shard_count::step_ns_max].set(std::max(step_ns, counts[shard_count::step_ns_max].get()));
-  const auto bucket = std::ranges::lower_bound(step_ns_bounds, step_ns) - step_ns_bounds.begin();
-  counts[shard_count::buckets + bucket].add(1);
+  if (!open_.empty()) {
+    counts_.workers[latest_].steps_last += open_.front().first_worker != latest_ ? 1 : 0;
+    open_.pop_front();
+  }
+  ++counts_.steps;
+  counts_.step_ns += step_ns;
+  counts_.step_ns_max = std::max(step_ns, counts_.step_ns_max);
+  ++live_->reading
+        .step_buckets[std::ranges::lower_bound(step_ns_bounds, step_ns) - step_ns_bounds.begin()];
 }
 
 void Meter::handled() {
   now_.reset();
   // Other threads may not ask the storage, so its sizes are copied for them.
-  if (!std::exchange(pulling_, false) && options_.registry) count_usage();
-}
-
-Counted Meter::read() {
+  if (std::exchange(pulling_, false) || !options_.registry) return;
+  const std::lock_guard lock(live_->mutex);
   count_usage();
-  return counters_->read().counts;
 }
 
-void Meter::list_tables() {
-  const std::span<const Catalog::Entry> entries = catalog_.entries();
-  std::deque<LiveCounters::Table>& tables = counters_->tables;
-  // The last ones may have been retracted, and others declared in their place.
-  std::size_t same = std::min(tables.size(), entries.size());
-  while (same > 0 && tables[same - 1].name != name_of(entries[same - 1].declaration)) --same;
-  if (same == tables.size() && same == entries.size()) return;
-  const std::lock_guard lock(counters_->mutex);
-  while (tables.size() > same) tables.pop_back();
-  for (const Catalog::Entry& entry : entries.subspan(same)) {
-    tables.emplace_back().name = name_of(entry.declaration);
-  }
+ShardCounters Meter::read() {
+  const std::lock_guard lock(live_->mutex);
+  count_usage();
+  return counts_;
 }
 
 void Meter::count_usage() {
-  list_tables();
-  auto table = counters_->tables.begin();
-  for (const Catalog::Entry& entry : catalog_.entries()) {
-    const Usage usage = entry.usage();
-    auto& counts = table++->counts;
-    counts[table_count::rows].set(usage.rows);
-    counts[table_count::waiting_ids].set(usage.waiting_ids);
-    counts[table_count::evicted_rows].set(static_cast<std::int64_t>(usage.totals.evicted_rows));
-    counts[table_count::memory_bytes].set(usage.memory_bytes);
+  const std::span<const Catalog::Entry> entries = catalog_.entries();
+  std::vector<std::string>& names = live_->reading.names;
+  names.resize(entries.size());
+  counts_.tables.resize(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    PartCounters& counts = counts_.tables[i];
+    // The last tables may have been retracted, and others declared in their place.
+    if (names[i] != name_of(entries[i].declaration)) {
+      names[i] = name_of(entries[i].declaration);
+      counts = {};
+    }
+    const Usage usage = entries[i].usage();
+    counts.rows = usage.rows;
+    counts.waiting_ids = usage.waiting_ids;
+    counts.evicted_rows = static_cast<std::int64_t>(usage.totals.evicted_rows);
+    counts.memory_bytes = usage.memory_bytes;
   }
 }
 

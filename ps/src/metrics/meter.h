@@ -8,15 +8,16 @@
 #include <span>
 #include <vector>
 
+#include "ps/src/metrics/counter_registry.h"
 #include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 
-struct LiveCounters;
-
 /// A shard's counters. Nothing that the shard does depends on them, so it reads the real clock.
 class Meter {
  public:
+  using Time = std::chrono::steady_clock::time_point;
+
   /// Both outlive it.
   Meter(const ShardOptions& options, const Catalog& catalog);
 
@@ -27,17 +28,16 @@ class Meter {
   void count_pushes(const Step& step);
   /// The worker has left, so it does not wait for the step that it left with.
   void left(int worker);
-  /// A step, or else a flush, is about to be applied.
-  void applying(bool flush);
-  void applied();
+  /// Reads the clock at most once between the start of a request and an apply.
+  Time now();
+  /// A step, or else a flush, has been applied since `start`.
+  void applied(Time start, bool flush);
   /// After every request.
   void handled();
 
-  Counted read();
+  ShardCounters read();
 
  private:
-  using Time = std::chrono::steady_clock::time_point;
-
   /// A step that some worker has ended and that is not applied yet.
   struct Open {
     std::uint64_t number = 0;
@@ -46,22 +46,21 @@ class Meter {
     bool alone = true;
   };
 
-  /// Reads the clock at most once between the start of a request and an apply.
-  Time now();
-  /// Makes a row of counters for each of the catalog's tables.
-  void list_tables();
+  /// Lists the catalog's tables and their sizes. The caller holds the lock.
   void count_usage();
+  /// The same holds for this.
+  PartCounters& table(std::uint32_t number);
 
   const ShardOptions& options_;
   const Catalog& catalog_;
-  std::shared_ptr<LiveCounters> counters_;
+  std::shared_ptr<LiveCounters> live_ = std::make_shared<LiveCounters>();
+  ShardCounters& counts_ = live_->reading.counts;
   std::optional<Time> now_;
   std::deque<Open> open_;
   /// When each worker's latest step came.
   std::vector<Time> arrivals_;
   /// The worker whose step came last.
   int latest_ = 0;
-  bool flushing_ = false;
   bool pulling_ = false;
 };
 

@@ -17,7 +17,7 @@ constexpr std::int64_t dim_max = 65'536;
 constexpr std::int64_t height_max = std::int64_t{1} << 40;
 constexpr std::int64_t parameter_elements_max = std::int64_t{1} << 36;
 
-std::string describe(const Initializer& init) {
+std::string describe_init(const Initializer& init) {
   return std::visit(
       Overloaded{
           [](const Zeros&) { return std::string("Zeros"); },
@@ -41,7 +41,7 @@ void validate(const Initializer& init, const std::string& title) {
       init);
   if (!valid) {
     fail("{}: expected an init with finite float32 values, low <= high and std >= 0, got {}", title,
-         describe(init));
+         describe_init(init));
   }
 }
 
@@ -161,7 +161,7 @@ std::string describe(const Declaration& declaration) {
       [&](const auto& options) {
         return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={}{})",
                            title_of(declaration), describe_geometry(options),
-                           to_string(options.optimizer), describe(options.init),
+                           to_string(options.optimizer), describe_init(options.init),
                            to_string(options.reduce), options.seed, describe_extras(options));
       },
       declaration);

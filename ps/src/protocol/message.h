@@ -7,15 +7,27 @@
 #include <vector>
 
 #include <gradsum/ps/consistency.h>
+#include <gradsum/ps/shard_counters.h>
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/checkpoint_messages.h"
 #include "ps/src/protocol/declaration.h"
-#include "ps/src/protocol/handling.h"
 
 // What workers and shards say to each other. Between one worker and one shard, messages arrive in
 // the order sent. codec.cc turns their members into bytes.
 
 namespace gradsum::ps {
+
+/// How a shard and its replicas treat a request. Each request states its own, beside its fields.
+enum class Handling : std::uint8_t {
+  /// It changes nothing, so it is not logged for the backup, and may be answered twice.
+  read,
+  /// Both replicas carry it out, exactly once.
+  logged,
+  /// The same, unless the primary refuses it for want of memory: then the backup only learns that.
+  logged_if_done,
+  /// It depends on the primary's disk or free memory, so the backup only learns the answer.
+  local,
+};
 
 /// Answered by Declared or Refused, once every worker has sent one.
 struct Declare {
@@ -191,7 +203,7 @@ struct Flush {
   When when = When::now;
 };
 
-/// Answered at once by Counted.
+/// Answered at once by ShardCounters.
 struct ReadCounters {
   static constexpr Handling handling = Handling::read;
 };
@@ -288,13 +300,6 @@ struct Waiting {
   Array<std::uint64_t> messages{};
 };
 
-/// A shard's counters, as counter_layout.h has them.
-struct Counted {
-  Array<std::int64_t> shard{};
-  Array<std::int64_t> tables{};
-  Array<std::int64_t> workers{};
-};
-
 /// With call number 0: a worker is gone, and should be dropped. As the answer to a request: its
 /// sender has been.
 struct Lost {
@@ -313,7 +318,7 @@ using Request =
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
                  Saved, Pulls, ReadRows, Redefine, ListIds>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
-                           Declared, Counted, Lost, Expelled, RowSets, StoredRows, ListedIds>;
+                           Declared, ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds>;
 
 inline Handling handling_of(const Request& request) {
   return std::visit(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "ps/src/protocol/array.h"
 
@@ -25,6 +26,17 @@ struct TableTotals {
   std::uint64_t peak_rows = 0;
   std::uint64_t peak_counts = 0;
   std::uint64_t evicted_rows = 0;
+};
+
+/// A part of a table or parameter, on its way to a replica that is catching up.
+struct Slice {
+  std::uint32_t table = 0;
+  /// For a parameter, `rows` has the values of some elements and then each plane of their state.
+  RowBlock block{};
+  /// The first of those elements, within the shard's part.
+  std::uint64_t first = 0;
+  /// A table's last slice has these.
+  std::optional<TableTotals> totals{};
 };
 
 }  // namespace gradsum::ps

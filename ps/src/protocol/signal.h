@@ -6,7 +6,7 @@
 
 #include "ps/src/protocol/image.h"
 #include "ps/src/protocol/message.h"
-#include "ps/src/protocol/slice.h"
+#include "ps/src/protocol/row_block.h"
 
 // What workers and replicas say to each other in a job that outlives faults. An epoch has one
 // primary, and ends with an election. docs/replication.md has the reasoning.

@@ -140,9 +140,9 @@ void Steps::apply(std::span<const Step* const> steps, int workers,
                   std::optional<std::uint64_t> clock) {
   try {
     archivist_.note_change();
-    meter_.applying(!clock);
+    const Meter::Time start = meter_.now();
     catalog_.apply(steps, workers, clock);
-    meter_.applied();
+    meter_.applied(start, !clock);
   } catch (const std::exception& error) {
     torn_step_ = torn_step_.value_or(state_.applied);
     coordinator_.fail(fmt::format("server {} could not apply step {}: {}", options_.shard,

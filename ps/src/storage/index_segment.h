@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "core/src/hash.h"
@@ -95,6 +96,12 @@ class SegmentedTable {
 
   void prefetch(std::uint64_t hash) const {
     __builtin_prefetch(&of(hash).entries[of(hash).home(hash)]);
+  }
+
+  void clear() {
+    for (Segment& segment : segments_) {
+      if (std::exchange(segment.used, 0) > 0) segment.entries.assign(segment.entries.size(), {});
+    }
   }
 
   /// The segment of `hash`, with room for one more.

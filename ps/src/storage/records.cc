@@ -17,7 +17,7 @@ Records::Records(const Options& options)
       lean_(options.lean),
       clock_(options.clock) {
   if (lean_) {
-    index_ = std::make_unique<LeanIndex>(store_);
+    index_ = std::make_unique<LeanIndex>(&store_);
   } else {
     index_ = std::make_unique<HashIndex>();
   }

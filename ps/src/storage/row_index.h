@@ -5,10 +5,9 @@
 #include <span>
 
 #include "ps/src/storage/index_segment.h"
+#include "ps/src/storage/row_store.h"
 
 namespace gradsum::ps {
-
-class RowStore;
 
 /// Maps ids to slots. Slots count from 1, and 0 means that the id has none.
 class RowIndex {
@@ -42,50 +41,62 @@ class ArrayIndex final : public RowIndex {
   std::shared_ptr<std::byte> memory_;
 };
 
-/// For any ids: a hash table with linear probing.
-class HashIndex final : public RowIndex {
+/// For any ids: a hash table with linear probing. An Entry has a `slot`, says whether it `is` an
+/// id's, and gives its `key`.
+template <class Entry>
+class HashedIndex final : public RowIndex {
  public:
-  void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
-  std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
-  std::uint32_t erase(std::int64_t id) override;
-  void prefetch(std::int64_t id) const override;
-  static std::size_t bytes_for(std::size_t ids) { return Segment::bytes_for(ids); }
-
- private:
-  struct __attribute__((packed, aligned(4))) Entry {
-    std::int64_t id;
-    std::uint32_t slot;
-  };
-  using Segment = IndexSegment<Entry>;
-
-  static std::size_t probe(const Segment& segment, std::int64_t id, std::uint64_t hash);
-
-  SegmentedTable<Entry> segments_;
-};
-
-/// The same in 5 bytes an entry and not 12, for one more cache miss: it keeps a byte of each id's
-/// hash, and looks the id up in `store`, which must hold it by the next call.
-class LeanIndex final : public RowIndex {
- public:
-  explicit LeanIndex(const RowStore& store) : store_(store) {}
+  /// Only a LeanEntry needs the `store`, which must hold each id by the next call.
+  explicit HashedIndex(const RowStore* store = nullptr) : store_(store) {}
 
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const override;
   std::uint32_t insert(std::int64_t id, std::uint32_t slot) override;
   std::uint32_t erase(std::int64_t id) override;
-  void prefetch(std::int64_t id) const override;
+  void prefetch(std::int64_t id) const override { segments_.prefetch(index_hash(id)); }
+  /// Empties it, and keeps its memory.
+  void clear() { segments_.clear(); }
   static std::size_t bytes_for(std::size_t ids) { return Segment::bytes_for(ids); }
 
  private:
-  struct __attribute__((packed)) Entry {
-    std::uint32_t slot;
-    std::uint8_t tag;
-  };
   using Segment = IndexSegment<Entry>;
 
   std::size_t probe(const Segment& segment, std::int64_t id, std::uint64_t hash) const;
+  auto hash_of() const {
+    return [this](const Entry& entry) { return index_hash(entry.key(store_)); };
+  }
 
-  const RowStore& store_;
+  const RowStore* store_;
   SegmentedTable<Entry> segments_;
 };
+
+struct __attribute__((packed, aligned(4))) FullEntry {
+  static FullEntry of(std::int64_t id, std::uint64_t /*hash*/, std::uint32_t slot) {
+    return {id, slot};
+  }
+  bool is(std::int64_t other, std::uint64_t /*hash*/, const RowStore* /*store*/) const {
+    return id == other;
+  }
+  std::int64_t key(const RowStore* /*store*/) const { return id; }
+
+  std::int64_t id;
+  std::uint32_t slot;
+};
+
+/// 5 bytes and not 12, for one more cache miss: it keeps a byte of the hash, and the store the id.
+struct __attribute__((packed)) LeanEntry {
+  static LeanEntry of(std::int64_t /*id*/, std::uint64_t hash, std::uint32_t slot) {
+    return {slot, static_cast<std::uint8_t>(hash >> 6)};
+  }
+  bool is(std::int64_t other, std::uint64_t hash, const RowStore* store) const {
+    return tag == of(other, hash, slot).tag && key(store) == other;
+  }
+  std::int64_t key(const RowStore* store) const { return store->id(slot); }
+
+  std::uint32_t slot;
+  std::uint8_t tag;
+};
+
+using HashIndex = HashedIndex<FullEntry>;
+using LeanIndex = HashedIndex<LeanEntry>;
 
 }  // namespace gradsum::ps

@@ -6,7 +6,7 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "kernels/src/update_rule.h"
-#include "ps/src/tables/wire.h"
+#include "ps/src/protocol/narrow.h"
 
 namespace gradsum::ps {
 
@@ -111,9 +111,17 @@ Rows Catalog::pull(const Pull& request) {
     source.rows->read(ids, request.stored_only ? zeros : first_values, out);
     rows.values = {std::move(memory), {out, floats}};
   }
-  if (wire_of(source.declaration) == DType::float32) return rows;
-  return narrowed(rows, source.declaration, ids,
-                  source.elements ? source.elements->range().begin : 0, options_.buffers);
+  const DType wire = wire_of(source.declaration);
+  if (wire == DType::float32) return rows;
+  const std::span<const float> values = rows.values.span();
+  if (const std::optional<std::size_t> place = first_overflow(values, wire)) {
+    const std::string where =
+        source.elements ? fmt::format("element {}", source.elements->range().begin + *place)
+                        : fmt::format("id {}", ids[*place / source.table()->dim]);
+    fail("pull: {} of {} has the value {}, which a {} wire cannot carry", where, source.title,
+         values[*place], to_string(wire));
+  }
+  return {.narrow = narrow(values, wire, options_.buffers)};
 }
 
 RowSets Catalog::pull(const Pulls& request) {
@@ -241,6 +249,11 @@ void Catalog::check_sizes(const Update& update) const {
   const Entry& target = entries_[update.table];
   const std::size_t ids = update.ids.size();
   const std::size_t values = update.gradients.size() + update.narrow.size();
+  if (update.narrow.size() != 0 &&
+      (wire_of(target.declaration) == DType::float32 || update.gradients.size() != 0)) {
+    fail("push: {} got 16-bit gradients, with a float32 wire or next to float32 ones",
+         target.title);
+  }
   if (target.elements) {
     const std::size_t expected = update.pushed ? target.elements->range().size() : 0;
     if (ids == 0 && values == expected) return;
@@ -260,7 +273,6 @@ void Catalog::check(const Step& step) const {
     const Entry& target = entry(update.table);
     if (update.table < least) fail("step: table number {} is out of order", update.table);
     least = update.table + 1;
-    check_wire(update, target.declaration);
     check_sizes(update);
     if (update.lr) with_lr(optimizer_of(target.declaration), *update.lr, "set_lr");
     if (!update.optimizer) continue;
@@ -317,7 +329,9 @@ void Catalog::apply_pushes(Entry& target, int workers, std::optional<std::uint64
   std::forward_list<Update> wide;
   for (const Update*& push : target.pushes) {
     if (push->narrow.size() == 0) continue;
-    push = &wide.emplace_front(widened(*push, target.declaration, options_.buffers));
+    push = &wide.emplace_front(*push);
+    wide.front().gradients =
+        widen(push->narrow.span(), wire_of(target.declaration), options_.buffers);
   }
   target.optimizer_steps = std::max<std::int64_t>(target.optimizer_steps + (clock ? 1 : 0), 1);
   const Pushes pushes = {target.pushes, reduce_of(target.declaration) == Reduce::mean ? workers : 1,

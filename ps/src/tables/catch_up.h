@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "ps/src/protocol/slice.h"
 #include "ps/src/tables/catalog.h"
 
 // A replica catches up while the job goes on. It starts with empty tables and from then on gets

@@ -21,18 +21,10 @@
 #include "core/src/fail.h"
 #include "ps/src/system/unshared_descriptor.h"
 #include "ps/src/tcp/peer_user.h"
-#include "ps/src/tcp/secrets.h"
 
 namespace gradsum::ps {
 
 namespace asio = boost::asio;
-
-struct Tls {
-  explicit Tls(asio::ssl::context::method method) : context(method) {}
-  asio::ssl::context context;
-  /// Only for secret_tls.
-  Digest key{};
-};
 
 namespace {
 
@@ -62,13 +54,6 @@ struct Handler {
   std::shared_ptr<void> held;
   Stream::Done done;
 };
-
-void require_usable(const error_code& error, const char* what, const std::string& path) {
-  if (!error) return;
-  const bool readable = access(path.c_str(), R_OK) == 0;
-  fail("cannot use {:?} as a TLS {}: {}", path, what,
-       readable ? error.message() : std::generic_category().message(errno));
-}
 
 std::string unknown_host(const Address& address, const error_code& error) {
   return fmt::format("cannot find the host of {}: {}", to_string(address), error.message());
@@ -140,50 +125,6 @@ class Buffers {
 
 }  // namespace
 
-std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::string& key_file) {
-  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13_server);
-  error_code error;
-  tls->context.use_certificate_chain_file(certificate_file, error);
-  require_usable(error, "certificate", certificate_file);
-  tls->context.use_private_key_file(key_file, asio::ssl::context::pem, error);
-  require_usable(error, "key", key_file);
-  if (SSL_CTX_check_private_key(tls->context.native_handle()) != 1) {
-    fail("the TLS key {:?} does not belong to the certificate {:?}", key_file, certificate_file);
-  }
-  return tls;
-}
-
-std::shared_ptr<Tls> client_tls(const std::string& ca_file) {
-  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13_client);
-  error_code error;
-  tls->context.load_verify_file(ca_file, error);
-  require_usable(error, "authority", ca_file);
-  return tls;
-}
-
-std::shared_ptr<Tls> secret_tls(const std::string& secret) {
-  auto tls = std::make_shared<Tls>(asio::ssl::context::tlsv13);
-  tls->key = sign(secret, std::as_bytes(std::span("TLS")));
-  SSL_CTX* context = tls->context.native_handle();
-  static const int place = SSL_CTX_get_ex_new_index(0, nullptr, nullptr, nullptr, nullptr);
-  SSL_CTX_set_ex_data(context, place, &tls->key);
-  // OpenSSL has room for 256 bytes or more.
-  static constexpr auto give_key = [](SSL* ssl, const char* /*name*/, unsigned char* out,
-                                      unsigned /*room*/) -> unsigned {
-    std::memcpy(out, SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), place), sizeof(Digest));
-    return sizeof(Digest);
-  };
-  SSL_CTX_set_psk_server_callback(context, give_key);
-  SSL_CTX_set_psk_client_callback(context,
-                                  [](SSL* ssl, const char* hint, char* name, unsigned /*name_room*/,
-                                     unsigned char* out, unsigned room) {
-                                    std::memcpy(name, "worker", sizeof "worker");
-                                    return give_key(ssl, hint, out, room);
-                                  });
-  SSL_CTX_set_num_tickets(context, 0);
-  return tls;
-}
-
 struct Reactor::Context {
   asio::io_context io{1};
   asio::executor_work_guard<Executor> work{io.get_executor()};
@@ -232,7 +173,9 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
   }
 
   void secure(Tls& tls, const std::string& host, Done done) override {
-    tls_.emplace(socket_, tls.context);
+    SSL_CTX_up_ref(&tls);
+    asio::ssl::context context(&tls);
+    tls_.emplace(socket_, context);
     // With secret_tls it trusts no authority, so no certificate can stand in for the key.
     if (!host.empty()) tls_->set_verify_mode(asio::ssl::verify_peer);
     if (!host.empty() && SSL_set1_host(tls_->native_handle(), host.c_str()) != 1) {

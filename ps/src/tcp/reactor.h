@@ -13,20 +13,13 @@
 
 #include "ps/src/system/backoff.h"
 #include "ps/src/tcp/address.h"
+#include "ps/src/tcp/tls.h"
 
 // Sockets, TLS and timers. Asio, which is slow to compile, is included by reactor.cc alone.
 
 namespace gradsum::ps {
 
 class Reactor;
-
-/// Certificates for one side of TLS 1.3. Threads may share them.
-struct Tls;
-/// These take PEM files, and throw Error naming one that is of no use.
-std::shared_ptr<Tls> server_tls(const std::string& certificate_file, const std::string& key_file);
-std::shared_ptr<Tls> client_tls(const std::string& ca_file);
-/// For either side of a connection between two that know `secret`, and have no certificates.
-std::shared_ptr<Tls> secret_tls(const std::string& secret);
 
 /// A TCP connection, with at most one read and one write under way. Each ends with its callback,
 /// even after close(), and the callback must keep its memory alive. A forked child does not keep it

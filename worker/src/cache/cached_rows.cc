@@ -54,7 +54,7 @@ class CachedPull final : public FutureState {
 }  // namespace
 
 std::shared_ptr<FutureState> CachedRows::pull(Job& job, std::shared_ptr<LookupState> lookup,
-                                              Tally& tally) {
+                                              TableCounters& tally) {
   const Window window(job);
   if (std::exchange(window_first_, window.first) != window.first) forget();
   // Also for ids that this worker never caches: another may have held their gradients back.

@@ -17,7 +17,8 @@ class CachedRows {
 
   /// As pull_rows, asking only for the rows that are not here. The first of a window waits until
   /// the windows before it are applied.
-  std::shared_ptr<FutureState> pull(Job& job, std::shared_ptr<LookupState> lookup, Tally& tally);
+  std::shared_ptr<FutureState> pull(Job& job, std::shared_ptr<LookupState> lookup,
+                                    TableCounters& tally);
   void forget();
 
  private:

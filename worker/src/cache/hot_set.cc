@@ -2,41 +2,18 @@
 
 #include <algorithm>
 
-#include "core/src/hash.h"
-
 namespace gradsum::detail {
 
-std::size_t HotSet::home(std::int64_t id) const {
-  return mix(static_cast<std::uint64_t>(id)) & (entries_.size() - 1);
-}
-
-std::size_t HotSet::probe(std::int64_t id) const {
-  std::size_t place = home(id);
-  while (entries_[place].slot != none && entries_[place].id != id) {
-    place = (place + 1) & (entries_.size() - 1);
-  }
-  return place;
-}
-
-// Each later entry of the run moves back into the gap, unless that is before its home.
-void HotSet::erase(std::int64_t id) {
-  const std::size_t mask = entries_.size() - 1;
-  std::size_t gap = probe(id);
-  for (std::size_t next = (gap + 1) & mask; entries_[next].slot != none; next = (next + 1) & mask) {
-    if (((next - home(entries_[next].id)) & mask) < ((next - gap) & mask)) continue;
-    entries_[gap] = entries_[next];
-    gap = next;
-  }
-  entries_[gap] = {};
+std::uint32_t HotSet::find(std::int64_t id) const {
+  std::uint32_t slot = 0;
+  index_.find({&id, 1}, &slot);
+  return slot - 1;
 }
 
 std::span<const std::uint32_t> HotSet::use(std::span<const std::int64_t> ids) {
-  constexpr std::size_t ahead = 16;
   found_.resize(ids.size());
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    if (i + ahead < ids.size()) __builtin_prefetch(&entries_[home(ids[i + ahead])]);
-    found_[i] = find(ids[i]);
-  }
+  index_.find(ids, found_.data());
+  for (std::uint32_t& slot : found_) --slot;
   if (size() + static_cast<std::size_t>(std::ranges::count(found_, none)) > capacity_) {
     if (frequencies_.reserve(std::max(capacity_, ids.size()))) ranks_.clear();
   }
@@ -47,10 +24,6 @@ std::span<const std::uint32_t> HotSet::use(std::span<const std::int64_t> ids) {
 std::uint32_t HotSet::admit(std::int64_t id) {
   auto slot = static_cast<std::uint32_t>(size());
   if (size() < capacity_) {
-    if (2 * size() >= entries_.size()) {
-      entries_.assign(2 * entries_.size(), {});
-      for (std::uint32_t old = 0; old < slot; ++old) entries_[probe(ids_[old])] = {ids_[old], old};
-    }
     ids_.push_back(id);
   } else {
     if (!frequencies_.active()) return none;
@@ -58,10 +31,10 @@ std::uint32_t HotSet::admit(std::int64_t id) {
     slot = take_rarest(frequency);
     if (slot == none) return none;
     ranks_[frequency].push_back(slot);
-    erase(ids_[slot]);
+    index_.erase(ids_[slot]);
     ids_[slot] = id;
   }
-  entries_[probe(id)] = {id, slot};
+  index_.insert(id, slot + 1);
   return slot;
 }
 
@@ -85,7 +58,7 @@ std::uint32_t HotSet::take_rarest(std::uint8_t limit) {
 }
 
 void HotSet::clear() {
-  if (!ids_.empty()) std::ranges::fill(entries_, Entry{});
+  index_.clear();
   ids_.clear();
   ranks_.clear();
 }

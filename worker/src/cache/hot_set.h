@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "ps/src/storage/row_index.h"
 #include "worker/src/cache/frequencies.h"
 
 namespace gradsum::detail {
@@ -20,7 +21,7 @@ class HotSet {
 
   std::size_t size() const { return ids_.size(); }
   /// The slot of `id`, or none.
-  std::uint32_t find(std::int64_t id) const { return entries_[probe(id)].slot; }
+  std::uint32_t find(std::int64_t id) const;
   /// The same for distinct ids, which counts as a use of each. It holds until the next call.
   std::span<const std::uint32_t> use(std::span<const std::int64_t> ids);
   /// For an id without a slot: a new one, which is the former size(), another id's, or none.
@@ -29,23 +30,14 @@ class HotSet {
   void clear();
 
  private:
-  struct __attribute__((packed, aligned(4))) Entry {
-    std::int64_t id = 0;
-    std::uint32_t slot = none;
-  };
-
-  std::size_t home(std::int64_t id) const;
-  /// The entry of `id`, or the free one where it would go.
-  std::size_t probe(std::int64_t id) const;
-  void erase(std::int64_t id);
   /// Takes the least frequent slot out of the ranks, or returns none unless it is below `limit`.
   std::uint32_t take_rarest(std::uint8_t limit);
 
   std::size_t capacity_;
   /// By slot.
   std::vector<std::int64_t> ids_;
-  /// Linear probing, at most half full.
-  std::vector<Entry> entries_ = std::vector<Entry>(16);
+  /// It counts slots from 1, so that its 0 less 1 is `none`.
+  ps::HashIndex index_;
   /// Idle until the ids outnumber the slots.
   Frequencies frequencies_;
   /// The slots by the frequency that they had when last looked at. Empty until one is needed.

@@ -12,10 +12,11 @@
 namespace gradsum::detail {
 namespace {
 
-/// A tensor of up to this size costs more in messages than in bytes, so it is not cut into shares.
-constexpr std::size_t small_bytes_max = std::size_t{16} << 10;
-/// Up to so many members send such a tensor straight to each other. More use a tree.
+/// A small tensor costs more in messages than in bytes, so it is not cut into shares. A few members
+/// send it straight to each other, and more use a tree.
 constexpr int direct_members_max = 4;
+constexpr std::size_t direct_bytes_max = std::size_t{32} << 10;
+constexpr std::size_t tree_bytes_max = std::size_t{16} << 10;
 constexpr int tree_radix = 16;
 /// What a member reduces in one round. It bounds the scratch memory, and keeps it in the cache.
 constexpr std::int64_t share_bytes_max = std::int64_t{1} << 20;
@@ -83,10 +84,11 @@ void reduce_through_tree(const Group& group, const Tensor& flat, int divisor, co
 /// few bytes as a ring, but every element is added at one place and in rank order.
 Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
   Tensor out = group.job().allocate(flat.shape(), flat.dtype(), flat.device());
-  if (size_bytes(flat) <= small_bytes_max) {
+  const bool few = group.size() <= direct_members_max;
+  if (size_bytes(flat) <= (few ? direct_bytes_max / group.size() : tree_bytes_max)) {
     const auto whole = [&](int /*member*/) { return flat; };
-    group.size() <= direct_members_max ? reduce_at_members(group, whole, divisor, out)
-                                       : reduce_through_tree(group, flat, divisor, out);
+    few ? reduce_at_members(group, whole, divisor, out)
+        : reduce_through_tree(group, flat, divisor, out);
     return out;
   }
   const std::int64_t round = (flat.device().is_cuda() ? gpu_share_bytes_max : share_bytes_max) /

@@ -31,23 +31,17 @@ Group::Group(Job& job, const char* operation, const std::function<Intent()>& pre
     mistake = error;
     intent.purpose = fmt::format("{} wrongly ({})", operation, error.what());
   }
-  const std::shared_ptr<const ps::Call> call = job.node().start(
-      operation,
-      {{.peer = 0,
-        .body = ps::Meet{std::move(intent.purpose), intent.count, std::move(intent.note)}}},
-      0);
-  job.complete(*call);
+  const auto met = job.ask_one<ps::Met>(
+      operation, 0, ps::Meet{std::move(intent.purpose), intent.count, std::move(intent.note)});
   if (mistake) throw Error(*mistake);
-
-  const auto* met = std::get_if<ps::Met>(&call->replies.front());
-  for (int worker = 0; met != nullptr && worker < job.workers(); ++worker) {
-    if (!std::ranges::binary_search(met->absent.span(), worker)) workers_.push_back(worker);
+  for (int worker = 0; worker < job.workers(); ++worker) {
+    if (!std::ranges::binary_search(met.absent.span(), worker)) workers_.push_back(worker);
   }
   self_ = static_cast<int>(std::ranges::find(workers_, job.rank()) - workers_.begin());
   if (self_ == size()) fail("{}: server 0 sent a list of workers without this one", operation);
-  counts_.assign(met->counts.span().begin(), met->counts.span().end());
+  counts_.assign(met.counts.span().begin(), met.counts.span().end());
   counts_.resize(workers_.size());
-  notes_ = met->notes;
+  notes_ = met.notes;
   // Here, where every member comes, and not in an exchange that some may have no part in.
   if (size() > 1) job.connect(*this, intent.gpu);
 }

@@ -1,9 +1,8 @@
-#include "worker/src/launch/greeting.h"
-
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -11,10 +10,21 @@
 
 #include <gradsum/ps/consistency.h>
 #include "core/src/fail.h"
-#include "worker/src/launch/ranks.h"
+#include "worker/src/launch/mesh.h"
 
 namespace gradsum::detail {
 namespace {
+
+/// What each rank tells the others at the start. It travels as its bytes.
+struct Greeting {
+  /// The options that all ranks must share.
+  std::array<char, 176> options;
+  // Hashes of the host's name, of what tells its loopback from all others, and of the affinity
+  // mask.
+  std::uint64_t host;
+  std::uint64_t loopback;
+  std::uint64_t processors;
+};
 
 template <class T>
 std::uint64_t hash_bytes(const T& value) {
@@ -29,8 +39,6 @@ std::string loopback_name() {
   std::error_code ignored;
   return boot + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
 }
-
-}  // namespace
 
 Greeting own_greeting(const RunOptions& options) {
   std::array<char, 256> host{};
@@ -53,7 +61,19 @@ Greeting own_greeting(const RunOptions& options) {
   return greeting;
 }
 
-Locality compare_greetings(std::span<const Greeting> greetings, ps::Roles roles) {
+}  // namespace
+
+Locality greet(const RunOptions& options, ps::Roles roles, const Allgather& allgather) {
+  const Greeting mine = own_greeting(options);
+  std::vector<Greeting> greetings;
+  for (const std::string& bytes :
+       allgather({reinterpret_cast<const char*>(&mine), sizeof mine}, [] {})) {
+    if (bytes.size() != sizeof mine)
+      fail("run: rank {} has another version of gradsum; install the same on every host",
+           greetings.size());
+    std::memcpy(&greetings.emplace_back(), bytes.data(), bytes.size());
+    greetings.back().options.back() = 0;
+  }
   Locality locality;
   const Greeting& own = greetings[roles.rank];
   for (int rank = 0; rank < roles.ranks; ++rank) {

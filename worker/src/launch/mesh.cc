@@ -2,10 +2,27 @@
 
 #include <fmt/format.h>
 
+#include "core/src/fail.h"
+
 namespace gradsum::detail {
 
-std::string share_secret(const Gather& gather) {
-  return gather(ps::random_secret, [] {}).front();
+// The first byte of what a rank sends tells a result from an error's text.
+std::vector<std::string> gather(const Allgather& allgather,
+                                const std::function<std::string()>& work,
+                                const std::function<void()>& meanwhile) {
+  std::string own;
+  try {
+    own = fmt::format("+{}", work());
+  } catch (const std::exception& error) {
+    own = fmt::format("-{}", error.what());
+  }
+  std::vector<std::string> results;
+  for (const std::string& each : allgather(own, meanwhile)) {
+    const std::string text = each.substr(each.empty() ? 0 : 1);
+    if (!each.starts_with('+')) fail("{} (on rank {})", text, results.size());
+    results.push_back(text);
+  }
+  return results;
 }
 
 std::string listening_host(const RunOptions& options, bool one_host) {
@@ -15,7 +32,8 @@ std::string listening_host(const RunOptions& options, bool one_host) {
 
 std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::Roles roles,
                                                 bool one_host, const std::string& token,
-                                                const BufferPool& buffers, const Gather& gather) {
+                                                const BufferPool& buffers,
+                                                const Allgather& allgather) {
   const int worker = roles.rank < roles.workers() ? roles.rank : -1;
   const int own_shard = roles.shard_of_rank(roles.rank);
   auto transport = std::make_unique<ps::TcpTransport>(buffers, worker, own_shard);
@@ -26,7 +44,7 @@ std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::R
     const std::string host = listening_host(options, one_host);
     return to_string(transport->listen(host, token, roles.workers()));
   };
-  const std::vector<std::string> addresses = gather(listen, admit);
+  const std::vector<std::string> addresses = gather(allgather, listen, admit);
 
   const auto call = [&] {
     ps::Deadline deadline(std::chrono::milliseconds(options.timeout_ms), options.interrupted);
@@ -40,7 +58,7 @@ std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::R
     }
     return std::string();
   };
-  gather(call, admit);
+  gather(allgather, call, admit);
   return transport;
 }
 

@@ -12,7 +12,6 @@
 #include "ps/src/mpi/mpi_transport.h"
 #include "worker/src/collectives/mpi_communicator.h"
 #include "worker/src/launch/exit_plan.h"
-#include "worker/src/launch/greeting.h"
 #include "worker/src/launch/hosted.h"
 #include "worker/src/launch/mesh.h"
 #include "worker/src/launch/standalone.h"
@@ -35,12 +34,6 @@ void finalize_at_exit() {
   if (finalized == 0 && jobs_running == 0) MPI_Finalize();
 }
 
-/// A rank's result of one step of connecting.
-struct Note {
-  bool failed;
-  std::array<char, 511> text;
-};
-
 class MpiRanks final : public Ranks {
  public:
   MpiRanks(MPI_Comm parent, const RunOptions& options, const BufferPool& buffers)
@@ -50,9 +43,12 @@ class MpiRanks final : public Ranks {
     check_mpi(MPI_Comm_rank(parent, &roles_.rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(parent, &roles_.ranks), "MPI_Comm_size");
     channel_.chunk_bytes_max = static_cast<std::size_t>(options.chunk_bytes_max);
-    const std::vector<Greeting> greetings = greet(parent, options);
+    ps::MpiRequests requests;
+    check_mpi(MPI_Comm_idup(parent, &channel_.comm, requests.add()), "MPI_Comm_idup");
+    await(requests, parent, timeout_, "call it", [] {});
+    check_mpi(MPI_Comm_set_errhandler(channel_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
     try {
-      locality_ = compare_greetings(greetings, roles_);
+      locality_ = greet(options, roles_, together_);
       roles_.local_rank = locality_.local_rank;
       open_transport(options, buffers);
     } catch (...) {
@@ -164,83 +160,66 @@ class MpiRanks final : public Ranks {
     }
   }
 
-  template <class T>
-  std::vector<T> allgather(const T& own, milliseconds limit, const char* deed,
-                           const std::function<void()>& meanwhile) const {
-    std::vector<T> all(static_cast<std::size_t>(roles_.ranks));
+  /// As Allgather says, for up to 510 bytes.
+  std::vector<std::string> allgather(const std::string& own,
+                                     const std::function<void()>& meanwhile) const {
+    struct Note {
+      std::uint16_t size;
+      std::array<char, 510> text;
+    } note{};
+    note.size = static_cast<std::uint16_t>(own.copy(note.text.data(), note.text.size()));
+    std::vector<Note> notes(static_cast<std::size_t>(roles_.ranks));
     ps::MpiRequests requests;
-    check_mpi(MPI_Iallgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE,
+    check_mpi(MPI_Iallgather(&note, sizeof note, MPI_BYTE, notes.data(), sizeof note, MPI_BYTE,
                              channel_.comm, requests.add()),
               "MPI_Iallgather");
-    await(requests, channel_.comm, limit, deed, meanwhile);
+    // A little longer than another rank may take, because its own error says more.
+    await(requests, channel_.comm, timeout_ + milliseconds(2000), "connect", meanwhile);
+    std::vector<std::string> all;
+    all.reserve(notes.size());
+    for (const Note& each : notes) all.emplace_back(each.text.data(), each.size);
     return all;
   }
 
-  std::vector<Greeting> greet(MPI_Comm parent, const RunOptions& options) {
-    ps::MpiRequests requests;
-    check_mpi(MPI_Comm_idup(parent, &channel_.comm, requests.add()), "MPI_Comm_idup");
-    await(requests, parent, timeout_, "call it", [] {});
-    check_mpi(MPI_Comm_set_errhandler(channel_.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-    return allgather(own_greeting(options), timeout_, "call it", [] {});
-  }
-
-  /// As Gather says.
-  std::vector<std::string> gather(const std::function<std::string()>& work,
-                                  const std::function<void()>& meanwhile) const {
-    Note own{};
-    try {
-      work().copy(own.text.data(), own.text.size() - 1);
-    } catch (const std::exception& error) {
-      own.failed = true;
-      std::string_view(error.what()).copy(own.text.data(), own.text.size() - 1);
-    }
-    // A little longer than `work` may take, because its own error says more.
-    const milliseconds limit = timeout_ + milliseconds(2000);
-    std::vector<std::string> results;
-    for (const Note& note : allgather(own, limit, "connect", meanwhile)) {
-      if (note.failed) fail("{} (on rank {})", note.text.data(), results.size());
-      results.emplace_back(note.text.data());
-    }
-    return results;
-  }
+  /// Collective. A secret that rank 0 makes for this job.
+  std::string share_secret() const { return gather(together_, ps::random_secret).front(); }
 
   void open_transport(const RunOptions& options, const BufferPool& buffers) {
-    const Gather together = std::bind_front(&MpiRanks::gather, this);
     over_tcp_ = !options.connect.empty() || options.transport == Transport::tcp;
     if (!over_tcp_) {
       transport_ = std::make_unique<ps::MpiTransport>(channel_, roles_, buffers);
     } else if (options.connect.empty() && !outlives_faults_) {
-      transport_ = connect_ranks(options, roles_, locality_.one_host, share_secret(together),
-                                 buffers, together);
+      transport_ =
+          connect_ranks(options, roles_, locality_.one_host, share_secret(), buffers, together_);
     } else {
-      const RunOptions served = options.connect.empty() ? host_servers(options, together) : options;
-      const std::string name = share_secret(together);
+      const RunOptions served = options.connect.empty() ? host_servers(options) : options;
+      const std::string name = share_secret();
       const auto join = [&] {
         if (roles_.rank < roles_.workers()) standalone_.emplace(served, roles_, name, buffers);
         return std::string();
       };
-      gather(join, [] {});
+      gather(together_, join);
     }
   }
 
   /// Starts the ranks' own servers, and returns options that lead to them.
-  RunOptions host_servers(RunOptions options, const Gather& together) {
-    options.token = share_secret(together);
+  RunOptions host_servers(RunOptions options) {
+    options.token = share_secret();
     options.tls_ca_file.clear();
     const auto start = [&]() -> std::string {
       if (roles_.shard_of_rank(roles_.rank) < 0) return {};
       const int threads = options.threads > 0
                               ? options.threads
                               : std::max(1, allowed_processors() / locality_.neighbours);
-      hosted_.emplace(options, roles_, listening_host(options, locality_.one_host), options.token,
-                      threads);
+      hosted_.emplace(options, roles_, listening_host(options, locality_.one_host), threads);
       return hosted_->address();
     };
-    options.connect = gather(start, [] {});
+    options.connect = gather(together_, start);
     std::erase(options.connect, std::string());
     return options;
   }
 
+  Allgather together_ = std::bind_front(&MpiRanks::allgather, this);
   milliseconds timeout_;
   bool outlives_faults_;
   bool finished_ = false;

@@ -1,7 +1,5 @@
 #include "worker/src/launch/standalone.h"
 
-#include "worker/src/collectives/tcp_communicator.h"
-
 namespace gradsum::detail {
 
 Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::string& name,

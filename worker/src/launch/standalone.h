@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/node/peer_links.h"
 #include "ps/src/standalone/server_transport.h"
+#include "worker/src/collectives/tcp_communicator.h"
 #include "worker/src/launch/ranks.h"
 
 namespace gradsum::detail {
@@ -30,7 +30,7 @@ class Standalone final : public Ranks {
   ps::Roles roles_;
   BufferPool buffers_;
   std::unique_ptr<ps::ServerTransport> transport_;
-  ps::PeerLinks::Options peers_;
+  PeerOptions peers_;
 };
 
 }  // namespace gradsum::detail

@@ -1,51 +1,12 @@
 #include "worker/src/launch/tcp_ranks.h"
 
-#include <cstring>
 #include <exception>
 
 #include "core/src/fail.h"
 #include "worker/src/collectives/tcp_communicator.h"
-#include "worker/src/launch/greeting.h"
-#include "worker/src/launch/mesh.h"
 
 namespace gradsum::detail {
 namespace {
-
-/// As Gather says. The first byte of what a rank sends tells a result from an error's text.
-std::vector<std::string> gather_at(const Rendezvous& rendezvous,
-                                   const std::function<std::string()>& work,
-                                   const std::function<void()>& meanwhile) {
-  std::string own;
-  try {
-    own = fmt::format("+{}", work());
-  } catch (const std::exception& error) {
-    own = fmt::format("-{}", error.what());
-  }
-  std::vector<std::string> results;
-  for (const std::string& each : rendezvous.allgather(own, meanwhile)) {
-    const std::string text = each.substr(each.empty() ? 0 : 1);
-    if (!each.starts_with('+')) fail("{} (on rank {})", text, results.size());
-    results.push_back(text);
-  }
-  return results;
-}
-
-std::vector<Greeting> gather_greetings(const RunOptions& options, const Gather& gather) {
-  const auto greet = [&] {
-    const Greeting own = own_greeting(options);
-    return std::string(reinterpret_cast<const char*>(&own), sizeof own);
-  };
-  std::vector<Greeting> greetings;
-  for (const std::string& bytes : gather(greet, [] {})) {
-    if (bytes.size() != sizeof(Greeting)) {
-      fail("run: rank {} has another version of gradsum; install the same on every host",
-           greetings.size());
-    }
-    std::memcpy(&greetings.emplace_back(), bytes.data(), bytes.size());
-    greetings.back().options.back() = 0;
-  }
-  return greetings;
-}
 
 class TcpRanks final : public Ranks {
  public:
@@ -53,8 +14,7 @@ class TcpRanks final : public Ranks {
       : roles_{.rank = rendezvous.rank, .ranks = rendezvous.size, .servers = options.servers},
         timeout_(options.timeout_ms),
         buffers_(buffers) {
-    const Gather gather = std::bind_front(gather_at, std::cref(rendezvous));
-    locality_ = compare_greetings(gather_greetings(options, gather), roles_);
+    locality_ = greet(options, roles_, rendezvous.allgather);
     roles_.local_rank = locality_.local_rank;
     const std::string token = ps::choose_token(options.token);
     const auto require_token = [&] {
@@ -67,8 +27,9 @@ class TcpRanks final : public Ranks {
       peers_ = {roles_.rank, listening_host(options, locality_.one_host), token};
       return std::string();
     };
-    gather(require_token, [] {});
-    transport_ = connect_ranks(options, roles_, locality_.one_host, token, buffers, gather);
+    gather(rendezvous.allgather, require_token);
+    transport_ =
+        connect_ranks(options, roles_, locality_.one_host, token, buffers, rendezvous.allgather);
     // A rank that only serves makes no call that could time out.
     if (!is_worker()) transport_->expect_heartbeats(timeout_);
   }
@@ -103,7 +64,7 @@ class TcpRanks final : public Ranks {
   std::chrono::milliseconds timeout_;
   BufferPool buffers_;
   Locality locality_;
-  ps::PeerLinks::Options peers_;
+  PeerOptions peers_;
   std::unique_ptr<ps::TcpTransport> transport_;
 };
 

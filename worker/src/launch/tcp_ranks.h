@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/src/launch/ranks.h"
+#include "worker/src/launch/mesh.h"
 
 namespace gradsum::detail {
 
@@ -14,11 +14,7 @@ namespace gradsum::detail {
 struct Rendezvous {
   int rank = 0;
   int size = 1;
-  /// Collective: gives every rank's bytes, in rank order, and calls `meanwhile` while it waits.
-  /// Throws Error.
-  std::function<std::vector<std::string>(const std::string& own,
-                                         const std::function<void()>& meanwhile)>
-      allgather{};
+  Allgather allgather{};
 };
 
 /// Collective. Makes one job of the rendezvous's processes, in which pulls, pushes and collectives
