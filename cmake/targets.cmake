@@ -78,3 +78,9 @@ function(gradsum_program target)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   gradsum_target(${target})
 endfunction()
+
+# A source that parses arguments runs once, and CLI11 takes several times as long to optimise.
+function(gradsum_argument_parser source)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O0
+    SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()

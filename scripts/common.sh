@@ -30,9 +30,12 @@ configure() {
   cmake -S "$root" --log-level=WARNING "$@" >/dev/null
 }
 
-# build CMAKE_OPTION... builds the chosen preset. The user's options win over these.
+# build CMAKE_OPTION... builds the chosen preset, or only its `targets`. The user's options win over
+# these.
+targets=()
 build() {
   cd "$root"
   configure --preset "$preset" "$@" "${cmake_options[@]}"
-  cmake --build --preset "$preset" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+  cmake --build --preset "$preset" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+    "${targets[@]/#/--target=}"
 }

@@ -1,38 +1,6 @@
-gradsum_library(worker
-  src/cache/cached_rows.cc
-  src/cache/frequencies.cc
-  src/cache/held_gradients.cc
-  src/cache/hot_set.cc
-  src/checkpoint.cc
-  src/checkpoint_leader.cc
-  src/collectives/dense.cc
-  src/collectives/device_links.cc
-  src/collectives/group.cc
-  src/collectives/reduce.cc
-  src/collectives/sparse.cc
-  src/future.cc
-  src/job.cc
-  src/joint_pull.cc
-  src/launch/advice.cc
-  src/launch/greeting.cc
-  src/launch/launcher.cc
-  src/launch/mesh.cc
-  src/launch/participant.cc
-  src/collectives/tcp_communicator.cc
-  src/launch/standalone.cc
-  src/launch/tcp_ranks.cc
-  src/lookup.cc
-  src/parameter.cc
-  src/replicated_parameter.cc
-  src/row_list.cc
-  src/run.cc
-  src/step_gradient.cc
-  src/table.cc
-  src/table_assign.cc
-  src/table_pull.cc
-  src/table_state.cc
-  src/variable.cc
-  src/worker.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER sources EXCLUDE REGEX "/(cuda/[^/]*|[^/]*mpi[^/]*|exit_plan.cc)$")
+gradsum_library(worker ${sources})
 target_link_libraries(gradsum_worker PUBLIC gradsum::ps)
 
 if(GRADSUM_WITH_MPI)

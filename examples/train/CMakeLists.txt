@@ -72,6 +72,7 @@ target_link_libraries(gradsum_train PUBLIC gradsum_train_data
 # Apart from the program, so that the tests can link it to their GPU emulator too.
 add_library(gradsum_train_main OBJECT main.cc options.cc report.cc)
 gradsum_target(gradsum_train_main)
+gradsum_argument_parser(options.cc)
 target_link_libraries(gradsum_train_main
   PRIVATE gradsum_train CLI11::CLI11 nlohmann_json::nlohmann_json)
 

@@ -14,7 +14,8 @@ add_library(gradsum_gpu_cases OBJECT dense_test.cc sparse_test.cc support.cc wor
 gradsum_target(gradsum_gpu_cases)
 target_link_libraries(gradsum_gpu_cases PUBLIC gradsum::gradsum GTest::gmock)
 
-gradsum_test(gpu SOURCES device_test.cc LIBRARIES gradsum_gpu_cases)
+gradsum_test(gpu LIBRARIES gradsum_gpu_cases)
+gradsum_test(no_gpu SOURCES device_test.cc LIBRARIES gradsum::gradsum)
 if(GRADSUM_WITH_CUDA AND GRADSUM_WITH_NCCL)
   target_sources(gradsum_gpu_test PRIVATE libraries_test.cc)
   target_include_directories(gradsum_gpu_test SYSTEM PRIVATE ${GRADSUM_NCCL_INCLUDE_DIR})

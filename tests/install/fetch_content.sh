@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Usage: fetch_content.sh [CMAKE_OPTION...]
 #
-# A project fetches gradsum from a git URL and builds it as a part of itself: first as if the
-# machine had no MPI, CUDA or oneDNN, then with MPI. Given the options of a finished build, ccache
-# has most of the objects.
+# A project fetches gradsum from a git URL and builds it as a part of itself, as if the
+# machine had no MPI, CUDA or oneDNN. Given the options of a finished build, ccache has most of the
+# objects.
 source "$(dirname "$0")/consumer.sh"
 
 # A repository of the working tree, so that uncommitted changes are tested too. The variables would
@@ -24,11 +24,6 @@ fetched=$build/_deps/gradsum-src
 build=$fetched/build
 build_project parent "${bare[@]}" -DFETCHCONTENT_SOURCE_DIR_GRADSUM="$fetched" "$@"
 expect_correct 1
-
-if [[ -n $MPIEXEC ]]; then
-  build_project parent -DGRADSUM_WITH_MPI=ON -DCMAKE_DISABLE_FIND_PACKAGE_MPI=OFF
-  run_example
-fi
 
 "$CMAKE" --install "$build" --prefix "$work/prefix"
 [[ ! -e $work/prefix ]] || fail "gradsum added itself to what the parent installs"

@@ -3,12 +3,11 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <barrier>
-#include <filesystem>
-#include <fstream>
 
 #include <array>
+#include <barrier>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,23 +18,6 @@
 
 namespace gradsum::test {
 namespace {
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool is_sanitized = true;
-#else
-constexpr bool is_sanitized = false;
-#endif
-
-/// The number after `key` in a file of /proc/PID.
-std::int64_t fact_of(const ServerProcess& server, const std::string& file, const std::string& key) {
-  std::ifstream text(fmt::format("/proc/{}/{}", server.pid(), file));
-  std::int64_t value = -1;
-  for (std::string word; text >> word;) {
-    if (word == key) text >> value;
-  }
-  EXPECT_GE(value, 0) << key;
-  return value;
-}
 
 Ids first_ids(std::size_t count, std::int64_t stride = 1) {
   Ids ids(count);
@@ -81,7 +63,7 @@ TEST(Growth, APullTakesNoMemoryAndTheLimitCountsAllThatATableTakes) {
   const auto taken_mib = [&] {
     return is_sanitized
                ? 0
-               : server.peak_mib() + fact_of(server, "status", "VmPTE:") / 1024 - before_mib;
+               : server.peak_mib() + fact_of(server.pid(), "status", "VmPTE:") / 1024 - before_mib;
   };
   EXPECT_EQ(table.pull(first_ids(300'000, 3'000'017)).size(), 1'200'000);
   EXPECT_LE(taken_mib(), 8);
@@ -115,9 +97,9 @@ TEST(Growth, AServerOfManyShardsReadsACheckpointOfOneAtMostThreeTimes) {
 
   const ServerProcess server({"--shards", "32", "--checkpoint", scratch.path("store")});
   Worker worker = connect({.servers = {server.address()}});
-  const std::int64_t before = fact_of(server, "io", "rchar:");
+  const std::int64_t before = fact_of(server.pid(), "io", "rchar:");
   worker.load("model");
-  const std::int64_t read = fact_of(server, "io", "rchar:") - before;
+  const std::int64_t read = fact_of(server.pid(), "io", "rchar:") - before;
   EXPECT_GE(read, bytes);
   EXPECT_LE(read, 3 * bytes);
   EXPECT_TRUE(rows(worker.table(options), ids) == values);

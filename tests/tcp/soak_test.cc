@@ -1,14 +1,16 @@
 // scripts/soak runs this for longer.
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <random>
+#include <span>
 #include <thread>
 
 #include "tests/tcp/counting.h"
@@ -26,6 +28,40 @@ struct Progress {
   std::atomic<int> stop = 0;
   std::atomic<bool> ended = false;
 };
+
+/// What a leak would add to.
+struct Gauge {
+  const char* name;
+  /// How much its least value may rise from the second quarter of the run to the last. The least
+  /// value leaves out the buffers and connections that a failover holds for a moment.
+  std::int64_t rise_max;
+  std::function<std::int64_t()> read;
+  std::vector<std::int64_t> samples{};
+
+  std::int64_t least_in_quarter(std::size_t quarter) const {
+    const std::size_t length = samples.size() / 4;
+    return std::ranges::min(std::span(samples).last((4 - quarter) * length).first(length));
+  }
+};
+
+std::int64_t open_descriptors(int pid) {
+  return std::ranges::distance(
+      std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", pid)));
+}
+
+/// For this process, which holds the workers, and for one server.
+std::vector<Gauge> gauges_of(int server, std::int64_t kib_max) {
+  const auto heap_kib = [] {
+    const struct mallinfo2 heap = mallinfo2();
+    return static_cast<std::int64_t>((heap.uordblks + heap.hblkhd) / 1024);
+  };
+  // A sanitizer keeps freed memory, and looks for leaks itself.
+  const auto server_kib = [=] { return is_sanitized ? 0 : fact_of(server, "status", "VmRSS:"); };
+  return {{"workers' heap KiB", kib_max, heap_kib},
+          {"workers' descriptors", 2, [] { return open_descriptors(getpid()); }},
+          {"server's resident KiB", kib_max, server_kib},
+          {"server's descriptors", 2, [=] { return open_descriptors(server); }}};
+}
 
 void count(Worker& worker, Progress& progress) {
   Counting counting(worker, 200'000, 4096);
@@ -64,8 +100,10 @@ TEST(Soak, RandomServersAreKilledFrozenAndReplacedAndNoUpdateIsLost) {
 
   std::mt19937 random(1);
   const Clock::time_point start = Clock::now();
-  std::vector<std::array<std::int64_t, 2>> memory;
-  while (Clock::now() < start + length && !progress.ended && !HasFailure()) {
+  // In a short run the table is still filling.
+  std::vector<Gauge> gauges = gauges_of(fleet[3].pid(), length < 60s ? 64 << 10 : 1024);
+  int losses = 0;
+  while ((Clock::now() < start + length || losses < 8) && !progress.ended && !HasFailure()) {
     const auto server = static_cast<int>(random() % 3);
     const bool freezes = random() % 4 == 0;
     progress.slowest_ms = 0;
@@ -74,19 +112,22 @@ TEST(Soak, RandomServersAreKilledFrozenAndReplacedAndNoUpdateIsLost) {
     const std::int64_t pause_ms = progress.slowest_ms;
     fleet.replace(server);
     std::this_thread::sleep_for(std::chrono::milliseconds(random() % (length / 300ms)));
-    memory.push_back({peak_mib(getpid()), fleet[3].peak_mib()});
-    fmt::print(
-        "{:4} s, step {:6}: {} server {}, pause {:4} ms; peak MiB: workers {}, server 3 {}\n",
-        (Clock::now() - start) / 1s, progress.steps.load(), freezes ? "froze " : "killed", server,
-        pause_ms, memory.back()[0], memory.back()[1]);
+    ++losses;
+    fmt::print("{:4} s, step {:6}: {} server {}, pause {:4} ms", (Clock::now() - start) / 1s,
+               progress.steps.load(), freezes ? "froze " : "killed", server, pause_ms);
+    for (Gauge& gauge : gauges) {
+      fmt::print(", {} {}", gauge.name, gauge.samples.emplace_back(gauge.read()));
+    }
+    fmt::print("\n");
   }
   progress.stop = 1;
   job.join();
-  fmt::print("{} servers lost in {} steps\n", memory.size(), progress.steps.load());
-  ASSERT_FALSE(memory.empty());
-  for (const int process : {0, 1}) {
-    // In a short run the table is still filling.
-    EXPECT_LE(memory.back()[process], memory[memory.size() / 4][process] + (length < 60s ? 64 : 8));
+  fmt::print("{} servers lost in {} steps\n", losses, progress.steps.load());
+  ASSERT_GE(losses, 8);
+  for (const Gauge& gauge : gauges) {
+    const std::int64_t rise = gauge.least_in_quarter(3) - gauge.least_in_quarter(1);
+    fmt::print("{} rose by {}\n", gauge.name, rise);
+    EXPECT_LE(rise, gauge.rise_max) << gauge.name;
   }
 }
 

@@ -103,20 +103,18 @@ testing::AssertionResult ServerProcess::logs(const std::string& text, int times)
   return testing::AssertionResult(occurrences(log, text) >= times) << log;
 }
 
-std::int64_t ServerProcess::peak_mib() const { return test::peak_mib(pid_); }
+std::int64_t ServerProcess::peak_mib() const {
+  return is_sanitized ? 0 : fact_of(pid_, "status", "VmHWM:") / 1024;
+}
 
-std::int64_t peak_mib(int pid) {
-  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
-  std::int64_t kib = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kib;
+std::int64_t fact_of(int pid, const std::string& file, const std::string& key) {
+  std::ifstream text("/proc/" + std::to_string(pid) + "/" + file);
+  std::int64_t value = -1;
+  for (std::string word; text >> word;) {
+    if (word == key) text >> value;
   }
-  EXPECT_GT(kib, 0);
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  // Sanitizers keep freed memory and shadow the rest.
-  kib = 0;
-#endif
-  return kib / 1024;
+  EXPECT_GE(value, 0) << key;
+  return value;
 }
 
 double ServerProcess::processor_seconds() const {

@@ -46,6 +46,7 @@ class ServerProcess {
   /// Waits for a few seconds until its stderr has `text`, so many `times`.
   testing::AssertionResult logs(const std::string& text, int times = 1) const;
   int pid() const { return pid_; }
+  /// Of resident memory. It is 0 under a sanitizer, which keeps freed memory and shadows the rest.
   std::int64_t peak_mib() const;
   double processor_seconds() const;
 
@@ -73,8 +74,14 @@ class Fleet {
   std::deque<std::optional<ServerProcess>> servers_;
 };
 
-/// The peak of a process's resident memory, or 0 under a sanitizer.
-std::int64_t peak_mib(int pid);
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool is_sanitized = true;
+#else
+constexpr bool is_sanitized = false;
+#endif
+
+/// The number after `key` in a file of /proc/PID.
+std::int64_t fact_of(int pid, const std::string& file, const std::string& key);
 
 /// Runs `function` as each rank of a job, on threads. Returns what each threw, or empty strings.
 Words try_job(ConnectOptions options, const std::function<void(Worker&)>& function);

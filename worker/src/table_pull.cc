@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/src/fail.h"
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
 #include "ps/src/protocol/narrow.h"

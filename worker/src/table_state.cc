@@ -1,6 +1,5 @@
 #include "worker/src/table_state.h"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>

@@ -3,8 +3,6 @@
 #include <gradsum/worker/table.h>
 
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
 #include <vector>
 

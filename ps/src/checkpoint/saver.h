@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/safetensors.h"

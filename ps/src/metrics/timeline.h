@@ -1,9 +1,15 @@
 #pragma once
 
 #include <chrono>
-#include <memory>
+#include <map>
+#include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <vector>
+
+#include "ps/src/metrics/timeline_file.h"
 
 namespace gradsum::ps {
 
@@ -22,17 +28,54 @@ class Timeline {
 
   /// Throws Error.
   Timeline(const std::string& path, int rank);
-  ~Timeline();
 
   /// Names are literals. A subject is a table's name or an operation.
-  void add_worker_span(const char* name, std::string_view subject, Time start, Time end);
-  void add_shard_span(int shard, int replica, const char* name, Time start, Time end);
+  void add_worker_span(const char* name, std::string_view subject, Time start, Time end) {
+    add({.name = name, .start = start, .end = end}, subject);
+  }
+  void add_shard_span(int shard, int replica, const char* name, Time start, Time end) {
+    add({name, worker_track + 1 + replica, shard, start, end}, {});
+  }
   /// Writes now, for a process that may be about to be killed.
   void flush();
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  static constexpr int worker_track = 0;
+  /// The worker, and a shard of each replica.
+  static constexpr int tracks_max = 3;
+
+  struct Event {
+    const char* name = "";
+    int track = worker_track;
+    int shard = 0;
+    Time start{};
+    Time end{};
+    /// As JSON, or null.
+    const std::string* subject = nullptr;
+  };
+
+  void add(Event event, std::string_view subject);
+  // Perfetto takes these for Linux's numbers: 0 is special, and no two threads share one.
+  int thread_of(int track) const { return (rank_ * tracks_max) + track + 1; }
+  int process() const { return thread_of(worker_track); }
+  void name_track(const char* kind, int track, const std::string& name);
+  void format(const Event& event);
+
+  std::mutex events_mutex_;
+  std::vector<Event> events_;
+  std::map<std::string, std::string, std::less<>> subjects_;
+  int added_ = 0;
+
+  std::mutex file_mutex_;
+  TimelineFile file_;
+  int rank_;
+  std::chrono::nanoseconds to_unix_ = std::chrono::system_clock::now().time_since_epoch() -
+                                      std::chrono::steady_clock::now().time_since_epoch();
+  std::set<int> named_;
+  /// What is not in the file yet.
+  std::string text_;
+  bool broken_ = false;
+  std::jthread writer_;
 };
 
 /// Puts its own lifetime on the worker's track, if there is a timeline.

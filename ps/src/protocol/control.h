@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #include "core/src/fail.h"
 #include "ps/src/protocol/frame.h"

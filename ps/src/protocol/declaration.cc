@@ -45,17 +45,25 @@ void validate(const Initializer& init, const std::string& title) {
   }
 }
 
-void validate_geometry(const TableOptions& table, const std::string& title) {
-  if (table.dim < 1 || table.dim > dim_max) {
-    fail("{}: expected a dim from 1 to {}, got {}", title, dim_max, table.dim);
-  }
+void validate_own(const TableOptions& table, const std::string& title) {
+  const auto require_range = [&](const char* name, std::int64_t value, int low, std::int64_t high) {
+    if (value >= low && value <= high) return;
+    fail("{}: expected {} from {} to {}, got {}", title, name, low, high, value);
+  };
+  require_range("a dim", table.dim, 1, dim_max);
   if (table.rows && (*table.rows < 0 || *table.rows > height_max)) {
     fail("{}: expected 0 to 2^40 rows, got {}; leave rows out for a table that takes any id", title,
          *table.rows);
   }
+  require_range("a min_count", table.min_count, 1, UINT16_MAX);
+  require_range("evict_after_steps", table.evict_after_steps.value_or(1), 1, INT32_MAX);
+  require_range("cache_rows", table.cache_rows, 0, INT32_MAX);
+  if (table.storage != DType::float32 && table.storage != DType::bfloat16) {
+    fail("{}: expected a storage of float32 or bfloat16, got {}", title, to_string(table.storage));
+  }
 }
 
-void validate_geometry(const ParameterOptions& parameter, const std::string& title) {
+void validate_own(const ParameterOptions& parameter, const std::string& title) {
   if (parameter.shape.elements() > parameter_elements_max) {
     fail("{}: expected at most 2^36 elements, got shape {}", title, to_string(parameter.shape));
   }
@@ -64,37 +72,15 @@ void validate_geometry(const ParameterOptions& parameter, const std::string& tit
   }
 }
 
-void validate_wire(DType wire, const std::string& title) {
-  if (wire != DType::float32 && wire != DType::bfloat16 && wire != DType::float16) {
-    fail("{}: expected a wire of float32, bfloat16 or float16, got {}", title, to_string(wire));
-  }
-}
-
-void validate_extras(const TableOptions& table, const std::string& title) {
-  const auto require_range = [&](const char* name, std::int64_t value, int low, std::int64_t high) {
-    if (value >= low && value <= high) return;
-    fail("{}: expected {} from {} to {}, got {}", title, name, low, high, value);
-  };
-  require_range("a min_count", table.min_count, 1, UINT16_MAX);
-  require_range("evict_after_steps", table.evict_after_steps.value_or(1), 1, INT32_MAX);
-  require_range("cache_rows", table.cache_rows, 0, INT32_MAX);
-  validate_wire(table.wire, title);
-  if (table.storage != DType::float32 && table.storage != DType::bfloat16) {
-    fail("{}: expected a storage of float32 or bfloat16, got {}", title, to_string(table.storage));
-  }
-}
-
-void validate_extras(const ParameterOptions& parameter, const std::string& title) {
-  validate_wire(parameter.wire, title);
-}
-
 std::string describe_dtype(const char* option, DType dtype) {
   return dtype == DType::float32 ? "" : fmt::format(", {}={}", option, to_string(dtype));
 }
 
-/// Those that are not the default.
-std::string describe_extras(const TableOptions& table) {
-  std::string text;
+/// `shared` describes the options that parameters have too. The rarer ones are left out at their
+/// defaults.
+std::string describe_own(const TableOptions& table, const std::string& shared) {
+  std::string text = fmt::format("dim={}, rows={}, {}", table.dim,
+                                 table.rows ? std::to_string(*table.rows) : "any", shared);
   if (table.min_count != 1) text += fmt::format(", min_count={}", table.min_count);
   if (table.evict_after_steps) {
     text += fmt::format(", evict_after_steps={}", *table.evict_after_steps);
@@ -103,17 +89,10 @@ std::string describe_extras(const TableOptions& table) {
   return text + describe_dtype("wire", table.wire) + describe_dtype("storage", table.storage);
 }
 
-std::string describe_extras(const ParameterOptions& parameter) {
-  return describe_dtype("wire", parameter.wire);
-}
-
-std::string describe_geometry(const TableOptions& table) {
-  return fmt::format("dim={}, rows={}", table.dim,
-                     table.rows ? std::to_string(*table.rows) : "any");
-}
-
-std::string describe_geometry(const ParameterOptions& parameter) {
-  return "shape=" + to_string(parameter.shape) + (parameter.replicated ? ", replicated" : "");
+std::string describe_own(const ParameterOptions& parameter, const std::string& shared) {
+  return fmt::format("shape={}{}, {}{}", to_string(parameter.shape),
+                     parameter.replicated ? ", replicated" : "", shared,
+                     describe_dtype("wire", parameter.wire));
 }
 
 }  // namespace
@@ -159,10 +138,10 @@ std::string title_of(const Declaration& declaration) {
 std::string describe(const Declaration& declaration) {
   return std::visit(
       [&](const auto& options) {
-        return fmt::format("{} ({}, optimizer={}, init={}, reduce={}, seed={}{})",
-                           title_of(declaration), describe_geometry(options),
-                           to_string(options.optimizer), describe_init(options.init),
-                           to_string(options.reduce), options.seed, describe_extras(options));
+        const std::string shared =
+            fmt::format("optimizer={}, init={}, reduce={}, seed={}", to_string(options.optimizer),
+                        describe_init(options.init), to_string(options.reduce), options.seed);
+        return fmt::format("{} ({})", title_of(declaration), describe_own(options, shared));
       },
       declaration);
 }
@@ -189,10 +168,14 @@ void validate(const Declaration& declaration) {
         if (options.name.empty() || options.name.size() > name_bytes_max) {
           fail("{}: expected a name of 1 to {} bytes", title, name_bytes_max);
         }
-        validate_geometry(options, title);
+        validate_own(options, title);
         gradsum::validate(options.optimizer, title);
         validate(options.init, title);
-        validate_extras(options, title);
+        if (const DType wire = options.wire;
+            wire != DType::float32 && wire != DType::bfloat16 && wire != DType::float16) {
+          fail("{}: expected a wire of float32, bfloat16 or float16, got {}", title,
+               to_string(wire));
+        }
       },
       declaration);
 }

@@ -1,6 +1,5 @@
 #include "ps/src/replication/replica.h"
 
-#include <algorithm>
 #include <exception>
 #include <utility>
 

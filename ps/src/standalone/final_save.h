@@ -29,6 +29,7 @@ class FinalSave {
   };
 
   struct Outcome {
+    /// From the best to the worst.
     enum class State : std::uint8_t {
       /// The job has changed nothing since it began, loaded or saved.
       needless,
@@ -37,6 +38,8 @@ class FinalSave {
       partial,
       /// This replica's rows are in the draft, and some other shard's are not.
       stranded,
+      /// The disk has failed it, so its rows are nowhere but in memory.
+      unwritten,
     };
 
     State state = State::needless;

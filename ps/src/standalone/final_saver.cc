@@ -28,34 +28,25 @@ void FinalSaver::start() {
 }
 
 void FinalSaver::run() {
-  result_ = Result::needless;
-  sentence_.clear();
+  outcome_ = {};
   std::vector<FinalSave*> open;
   for (FinalSave& save : saves_) open.push_back(&save);
   const auto ends = [this](FinalSave* save) {
-    using State = FinalSave::Outcome::State;
+    std::optional<FinalSave::Outcome> outcome;
     try {
-      const std::optional<FinalSave::Outcome> outcome = save->advance(Clock::now());
-      if (outcome && outcome->state != State::needless) {
-        note(outcome->state == State::whole ? Result::kept : Result::incomplete, outcome->sentence);
-      }
-      return outcome.has_value();
+      outcome = save->advance(Clock::now());
     } catch (const std::exception& error) {
-      note(Result::unwritten, fmt::format("its tables are not saved: {}", error.what()));
-      return true;
+      outcome = {FinalSave::Outcome::State::unwritten,
+                 fmt::format("its tables are not saved: {}", error.what())};
     }
+    if (outcome && outcome->state > outcome_.state) outcome_ = *outcome;
+    return outcome.has_value();
   };
   for (milliseconds pause(1);; pause = std::min(pause + milliseconds(1), milliseconds(50))) {
     std::erase_if(open, ends);
     if (open.empty()) return;
     std::this_thread::sleep_for(pause);
   }
-}
-
-void FinalSaver::note(Result result, const std::string& sentence) {
-  if (result <= result_) return;
-  result_ = result;
-  sentence_ = sentence;
 }
 
 }  // namespace gradsum::ps

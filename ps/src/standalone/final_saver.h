@@ -2,10 +2,7 @@
 
 #include <deque>
 #include <functional>
-#include <optional>
-#include <string>
 #include <thread>
-#include <vector>
 
 #include "ps/src/replication/session.h"
 #include "ps/src/standalone/final_save.h"
@@ -16,37 +13,25 @@ namespace gradsum::ps {
 /// own, so that the server goes on answering callers.
 class FinalSaver {
  public:
-  enum class Result : std::uint8_t {
-    /// The job had trained nothing, or had saved it all itself.
-    needless,
-    kept,
-    /// These rows are on the disk, but not in a whole checkpoint.
-    incomplete,
-    /// They are nowhere but in memory.
-    unwritten,
-  };
-
   /// `session` is closed, and outlives it. `done` is called on the saver's thread after each try.
   FinalSaver(Session& session, std::function<void()> done);
 
-  /// Starts a try: the first, or another after one that is not kept.
+  /// Starts a try: the first, or another after one that has lost something.
   void start();
   /// After `done`: waits for the thread. The rest is for the time from then until the next start().
   void finish() { thread_ = {}; }
   bool running() const { return thread_.joinable(); }
 
-  Result result() const { return result_; }
-  /// What has become of the job, or why it could not be written. It may be empty.
-  const std::string& sentence() const { return sentence_; }
+  /// The worst of its replicas'. Its sentence may be empty.
+  const FinalSave::Outcome& outcome() const { return outcome_; }
+  bool has_lost() const { return outcome_.state > FinalSave::Outcome::State::whole; }
 
  private:
   void run();
-  void note(Result result, const std::string& sentence);
 
   std::deque<FinalSave> saves_;
   std::function<void()> done_;
-  Result result_ = Result::needless;
-  std::string sentence_;
+  FinalSave::Outcome outcome_;
   std::jthread thread_;
 };
 

@@ -1,6 +1,5 @@
 #include "ps/src/standalone/join.h"
 
-#include <algorithm>
 #include <map>
 #include <utility>
 

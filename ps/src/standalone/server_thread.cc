@@ -66,7 +66,7 @@ void ServerThread::serve() {
   reactor_.poll();
   if (!session_) return;
   if (!options_.saves_at_end) return note_unsaved();
-  if (!saver_ || (!saving() && saver_->result() > FinalSaver::Result::kept)) save();
+  if (!saver_ || (!saving() && saver_->has_lost())) save();
   run_while([&] { return saving(); });
   try {
     const auto late = has_lost_ ? latest_of_run(*options_.files, ".", awaited_.run) : std::nullopt;
@@ -207,14 +207,15 @@ bool ServerThread::place(Guest& guest) {
 bool ServerThread::begin_with(Guest& guest) {
   if (session_ && options_.saves_at_end) {
     if (!session_->over() || saving()) return false;
-    const bool unwritten = saver_ && saver_->result() == FinalSaver::Result::unwritten;
+    const bool unwritten =
+        saver_ && saver_->outcome().state == FinalSave::Outcome::State::unwritten;
     if (!saver_ || (unwritten && !guest.retried)) {
       save();
       return false;
     }
     if (unwritten) {
       refuse(*guest.connection, fmt::format("it still holds job {:016x}, and {}",
-                                            session_->job().id, saver_->sentence()));
+                                            session_->job().id, saver_->outcome().sentence));
       return true;
     }
   }
@@ -305,14 +306,14 @@ void ServerThread::save() {
 void ServerThread::finish_save() {
   saver_->finish();
   next_reassurance_ = nullptr;
-  const FinalSaver::Result result = saver_->result();
-  if (result != FinalSaver::Result::needless || has_trained(*session_)) {
-    has_lost_ = result > FinalSaver::Result::kept;
+  const FinalSave::Outcome& outcome = saver_->outcome();
+  if (outcome.state != FinalSave::Outcome::State::needless || has_trained(*session_)) {
+    has_lost_ = saver_->has_lost();
     awaited_ = {session_->job().id, 0};
     for (const Session::Copy& copy : session_->copies())
       awaited_.step = std::max(awaited_.step, copy.shard->steps_applied());
   }
-  if (!saver_->sentence().empty()) log(saver_->sentence());
+  if (!outcome.sentence.empty()) log(outcome.sentence);
   place_guests();
 }
 

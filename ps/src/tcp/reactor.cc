@@ -185,7 +185,9 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
         host.empty() ? asio::ssl::stream_base::server : asio::ssl::stream_base::client,
         [self = shared_from_this(), done = std::move(done)](const error_code& error) {
           const long verdict = SSL_get_verify_result(self->tls_->native_handle());
-          done(verdict == X509_V_OK ? describe(error) : X509_verify_cert_error_string(verdict), 0);
+          // A session with a shared key has no certificate, and so no verdict.
+          const bool rejected = error && verdict != X509_V_OK && verdict != X509_V_ERR_UNSPECIFIED;
+          done(rejected ? X509_verify_cert_error_string(verdict) : describe(error), 0);
         });
   }
 

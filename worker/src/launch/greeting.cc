@@ -1,3 +1,4 @@
+#include <gradsum/ps/consistency.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -8,7 +9,6 @@
 #include <string>
 #include <string_view>
 
-#include <gradsum/ps/consistency.h>
 #include "core/src/fail.h"
 #include "worker/src/launch/mesh.h"
 

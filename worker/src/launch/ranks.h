@@ -24,9 +24,9 @@ class Ranks {
 
   virtual ps::Roles roles() const = 0;
   /// How many ranks have this one's host and affinity mask, itself included.
-  virtual int neighbours() const = 0;
+  virtual int neighbours() const { return 1; }
   /// Whether a second thread may use the transport.
-  virtual bool allows_threads() const = 0;
+  virtual bool allows_threads() const { return true; }
   /// What errors call the shards, if standalone servers hold them and no rank does.
   virtual std::vector<std::string> remote_shards() const { return {}; }
 
@@ -40,18 +40,16 @@ class Ranks {
 
   /// Serves `node` until every rank has called this and no message is in flight, so that all know
   /// of a failure. Does not return if the job has failed and some rank does not stop.
-  virtual void finish(ps::Node& node) = 0;
+  virtual void finish(ps::Node& /*node*/) {}
 };
 
 /// A job of one process.
 class Alone final : public Ranks {
  public:
   ps::Roles roles() const override { return {}; }
-  int neighbours() const override { return 1; }
   bool allows_threads() const override { return false; }
   ps::MessageTransport& transport() override { return transport_; }
   std::unique_ptr<Communicator> communicator(ps::Node& /*node*/) override { return nullptr; }
-  void finish(ps::Node& /*node*/) override {}
 
  private:
   ps::LocalTransport transport_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,12 +17,9 @@ class Standalone final : public Ranks {
              const BufferPool& buffers);
 
   ps::Roles roles() const override { return roles_; }
-  int neighbours() const override { return 1; }
-  bool allows_threads() const override { return true; }
   std::vector<std::string> remote_shards() const override { return transport_->shard_names(); }
   ps::MessageTransport& transport() override { return *transport_; }
   std::unique_ptr<Communicator> communicator(ps::Node& node) override;
-  void finish(ps::Node& /*node*/) override {}
   const ps::Router& router() const { return transport_->router(); }
 
  private:

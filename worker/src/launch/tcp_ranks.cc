@@ -1,7 +1,5 @@
 #include "worker/src/launch/tcp_ranks.h"
 
-#include <exception>
-
 #include "core/src/fail.h"
 #include "worker/src/collectives/tcp_communicator.h"
 
@@ -36,7 +34,6 @@ class TcpRanks final : public Ranks {
 
   ps::Roles roles() const override { return roles_; }
   int neighbours() const override { return locality_.neighbours; }
-  bool allows_threads() const override { return true; }
   ps::MessageTransport& transport() override { return *transport_; }
 
   std::unique_ptr<Communicator> communicator(ps::Node& node) override {
