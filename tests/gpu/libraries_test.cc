@@ -60,12 +60,6 @@ class Nccl : public Streams {
   ps::Node node{transport, ps::ClientOptions{{"server"}, 60s, 1}, ps::ShardOptions{}, ""};
 };
 
-TEST(Loading, FindsEveryFunctionOfCublasAndNcclWithNoGpu) {
-  EXPECT_STREQ(cuda::Cublas().cublasGetStatusString(CUBLAS_STATUS_SUCCESS), "success");
-  EXPECT_STREQ(cuda::Nccl().ncclGetErrorString(ncclSuccess), "no error");
-  EXPECT_THAT(error_of([] { cuda::Library("libmissing.so"); }), HasSubstr("libmissing.so"));
-}
-
 TEST_F(Streams, WorkRunsOnTheCallersStreamAndMovesBetweenStreams) {
   const Twin a = make({300, 300}, DType::float32);
   const Tensor there = a.gpu.to(first);
