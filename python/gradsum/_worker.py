@@ -266,7 +266,7 @@ class Worker:
 
     def barrier(self) -> None:
         """Collective. Waits for the other workers."""
-        self.allreduce([0])
+        self.allreduce([])
 
     def allreduce(self, value: ArrayLike | IndexedSlices, reduce: str = "sum") -> Any:
         """Collective. The "sum" or "mean" of the workers' values, with the same bits on each.

@@ -96,3 +96,34 @@ def test_a_script_leaves_at_exit_unless_it_fails(address, start, holder, ending)
         with pytest.raises(gs.Error, match="exception"):
             first_step()
     assert process.wait(timeout=60) == (0 if succeeds else 1)
+
+
+def test_a_barrier_is_not_taken_for_an_allreduce(address):
+    def work(rank):
+        with gs.connect([address], rank=rank, size=2, token=TOKEN) as worker:
+            with pytest.raises(gs.RefusedError, match="worker 1 called barrier"):
+                worker.barrier() if rank else worker.allreduce([5])
+            worker.barrier()
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(work, range(2)))
+
+
+def test_a_worker_that_was_frozen_learns_why_the_job_failed(address, start):
+    program = f"""
+import os, signal, gradsum as gs
+worker = gs.connect([{address!r}], token={TOKEN!r}, timeout=1)
+worker.step()
+print("frozen", flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+try:
+    worker.step()
+except gs.JobFailedError as error:
+    print(error, flush=True)
+"""
+    frozen = start(sys.executable, "-c", program)
+    assert frozen.stdout.readline() == "frozen\n"
+    # The next job begins when the server has given up on this one.
+    gs.connect([address], token=TOKEN).close()
+    frozen.send_signal(signal.SIGCONT)
+    assert "lost worker 0" in frozen.stdout.readline()

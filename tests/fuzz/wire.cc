@@ -71,8 +71,8 @@ void serve(Shard& shard, Envelope<Request> request) {
 
 void serve(Replica& replica, int worker, const Frame& frame) {
   Signal signal = decode_signal(frame);
-  const int peer = std::holds_alternative<Record>(signal) ? Replica::caller
-                   : std::holds_alternative<Ack>(signal)  ? Replica::called
+  const int peer = std::holds_alternative<Record>(signal) ? Replica::incoming
+                   : std::holds_alternative<Ack>(signal)  ? Replica::outgoing
                                                           : worker;
   replica.handle(peer, std::move(signal));
   for (const Replica::Output& output : std::exchange(replica.outputs(), {})) {
@@ -153,7 +153,7 @@ void consume(std::string_view input) {
   Shard shard(options);
   Replica replica({.shard = options, .replicas = 2, .timeout = std::chrono::minutes(1)}, {});
   for (int worker = 0; worker < options.workers; ++worker) replica.connected(worker, true);
-  replica.connected(Replica::called, false);
+  replica.connected(Replica::outgoing, false);
   for (auto rest = std::as_bytes(std::span(input.substr(1))); !rest.empty();) {
     const Frame frame = take_frame(rest);
     const auto worker = static_cast<int>(frame.call % options.workers);

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "kernels/src/cuda/cublas.h"
+#include "core/src/cuda/calls.h"
 #include "tests/gpu/support.h"
 #include "worker/src/collectives/device_links.h"
 #include "worker/src/cuda/nccl.h"

@@ -163,7 +163,7 @@ constexpr std::size_t reason_bytes_max = 16'384;
 struct Abort {
   static constexpr Handling handling = Handling::logged;
   std::string reason{};
-  /// A shard's rows are gone, so a checkpoint is what remains. Never so after the wire.
+  /// A shard's rows are gone, so a checkpoint is what remains. This flag is not sent.
   bool rows_lost = false;
 };
 
@@ -255,7 +255,7 @@ struct Rows {
   Array<float> values{};
   /// In their place, with a 16-bit wire.
   Array<std::uint16_t> narrow{};
-  /// They are the shard's own, and may only be read. Never so after the wire.
+  /// They are the shard's own, and may only be read. This flag is not sent.
   bool lent = false;
 };
 

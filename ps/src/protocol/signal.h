@@ -8,7 +8,7 @@
 #include "ps/src/protocol/message.h"
 #include "ps/src/protocol/row_block.h"
 
-// What workers and replicas say to each other in a job that outlives faults. An epoch has one
+// What workers and replicas say to each other on standalone servers. An epoch has one
 // primary, and ends with an election. docs/replication.md has the reasoning.
 
 namespace gradsum::ps {

@@ -29,9 +29,9 @@ void Replica::set_time(Clock::time_point now) {
 }
 
 void Replica::connected(int peer, bool first) {
-  if (peer == caller) return;
-  if (peer == called) {
-    if (!wants_link()) return outputs_.push_back({called});
+  if (peer == incoming) return;
+  if (peer == outgoing) {
+    if (!wants_link()) return close_link(outgoing);
     heard_ = now_;
     feed_->link(*machine_);
     return advance();
@@ -45,8 +45,8 @@ void Replica::connected(int peer, bool first) {
 }
 
 void Replica::disconnected(int peer, const std::string& trouble) {
-  if (peer == caller) return;
-  if (peer == called) {
+  if (peer == incoming) return;
+  if (peer == outgoing) {
     lose_other(trouble);
     return advance();
   }
@@ -60,14 +60,14 @@ void Replica::disconnected(int peer, const std::string& trouble) {
 void Replica::handle(int peer, Signal signal) {
   if (auto* ask = std::get_if<Ask>(&signal); ask != nullptr && peer >= 0) {
     answer(peer, std::move(*ask));
-  } else if (const auto* report = std::get_if<Report>(&signal); report && peer != called) {
+  } else if (const auto* report = std::get_if<Report>(&signal); report && peer != outgoing) {
     on_report(peer, *report);
   } else if (const auto* vote = std::get_if<Vote>(&signal); vote != nullptr && peer >= 0) {
     seats_[peer].voted = seats_[peer].voted || (candidate_ && vote->epoch == epoch_);
     count_votes();
-  } else if (auto* record = std::get_if<Record>(&signal); record != nullptr && peer == caller) {
+  } else if (auto* record = std::get_if<Record>(&signal); record != nullptr && peer == incoming) {
     on_record(std::move(*record));
-  } else if (const auto* ack = std::get_if<Ack>(&signal); ack != nullptr && peer == called) {
+  } else if (const auto* ack = std::get_if<Ack>(&signal); ack != nullptr && peer == outgoing) {
     on_ack(*ack);
   } else {
     gradsum::fail("message: signal {} does not travel in this direction", signal.index());
@@ -150,7 +150,7 @@ void Replica::advance() {
   if (!feed_) return;
   if (feed_->committed() == feed_->index()) heard_ = now_;
   if (!failure_) feed_->fill(*machine_);
-  for (Record& record : feed_->take_records()) send(called, std::move(record));
+  for (Record& record : feed_->take_records()) send(outgoing, std::move(record));
   if (waiters_.empty() || waiters_.front().index > feed_->committed()) return;
   for (int worker = 0; worker < std::ssize(seats_); ++worker) {
     if (awaits(worker)) return;
@@ -179,7 +179,7 @@ void Replica::tick() {
   if (retiring_since_ && now_ - *retiring_since_ >= 2 * timeouts_.grace) {
     return fail("a server was told to stop");
   }
-  if (!founded()) heard_ = now_;
+  if (!has_whole_job()) heard_ = now_;
   if (now_ - heard_ >= timeouts_.silence) lose_other("it is silent");
   judge_workers();
   advance();

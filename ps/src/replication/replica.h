@@ -33,8 +33,8 @@ class Replica {
  public:
   // A peer is a worker's rank, or the other replica. Whichever replica is the primary calls the
   // other, so there can be a link each way.
-  static constexpr int called = -1;
-  static constexpr int caller = -2;
+  static constexpr int outgoing = -1;
+  static constexpr int incoming = -2;
 
   struct Output {
     int peer = 0;
@@ -116,13 +116,14 @@ class Replica {
   void judge_workers();
 
   // In succession.cc: roles, and how they change.
-  bool founded() const;
+  bool has_whole_job() const;
   void on_report(int worker, const Report& report);
   void on_record(Record record);
   void follow(Record::Content content);
   void on_ack(const Ack& ack);
   void lose_other(const std::string& trouble);
-  void stand();
+  void become_candidate();
+  void close_link(int peer) { outputs_.push_back({peer}); }
   void count_votes();
   /// Gives up its role, and unless `keep_rows`, its rows.
   void go_blank(const std::string& reason, bool keep_rows = false);

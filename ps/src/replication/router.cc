@@ -13,7 +13,7 @@ namespace gradsum::ps {
 Router::Router(RouterOptions options)
     : options_(std::move(options)), timeouts_(options_.timeout), now_(options_.now()) {
   for (const std::vector<std::string>& servers : options_.servers) {
-    routes_.push_back({.heard = now_, .hoped = now_, .led = now_});
+    routes_.push_back({.heard = now_, .viable_at = now_, .ready_at = now_});
     routes_.back().sides[1].viable = servers.size() > 1;
   }
 }
@@ -33,8 +33,8 @@ void Router::read_clock() {
   if (now - now_ > timeouts_.grace / 2) {
     for (Route& route : routes_) {
       route.heard += now - now_;
-      route.hoped += now - now_;
-      route.led += now - now_;
+      route.viable_at += now - now_;
+      route.ready_at += now - now_;
     }
   }
   now_ = now;
@@ -65,7 +65,7 @@ void Router::flush(int shard, bool all) {
   bool reading = false;
   for (Open& open : route.open) {
     const bool reads = handling_of(open.request) == Handling::read;
-    // If a pull had to be asked again after this, it would see what it should not.
+    // A write waits until earlier reads are answered, or a repeated pull would see it.
     if (!open.sent && !reads && reading && !all) return;
     if (!std::exchange(open.sent, true)) {
       const auto listed = reads || earlier.empty() ? Array<std::uint64_t>() : Array(earlier);
@@ -202,11 +202,11 @@ void Router::judge_servers(int shard) {
   const bool silent = now_ - route.heard >= timeouts_.silence;
   if (silent && primary.trouble.empty()) primary.trouble = "it is silent";
   if (silent || !primary.viable) suspect(shard);
-  if (route.sides[0].viable || route.sides[1].viable) route.hoped = now_;
-  if (route.ready && !silent && !route.contested) route.led = now_;
+  if (route.sides[0].viable || route.sides[1].viable) route.viable_at = now_;
+  if (route.ready && !silent && !route.contested) route.ready_at = now_;
   if (route.finished && route.open.empty()) return;
-  if (now_ - route.hoped >= timeouts_.grace) return give_up(shard);
-  if (now_ - route.led < 2 * options_.timeout) return;
+  if (now_ - route.viable_at >= timeouts_.grace) return give_up(shard);
+  if (now_ - route.ready_at < 2 * options_.timeout) return;
   // A call times out sooner, but a worker that has left waits for the others without one.
   failed_ = true;
   const std::string reason = fmt::format("shard {} has long been without a primary, on {}", shard,

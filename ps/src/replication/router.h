@@ -84,9 +84,9 @@ class Router {
     std::array<std::unique_ptr<Link>, 2> links{};
     Clock::time_point heard{};
     /// When some replica was last viable.
-    Clock::time_point hoped{};
+    Clock::time_point viable_at{};
     /// When the primary was last able to answer.
-    Clock::time_point led{};
+    Clock::time_point ready_at{};
     std::deque<Open> open{};
   };
 

@@ -57,7 +57,7 @@ void Session::seat(int worker, const control::Join& request, std::unique_ptr<Lin
   if (first_worker_ < 0) first_worker_ = worker;
   Unit& unit = unit_for(request);
   const bool first = request.caller == control::Caller::worker;
-  const int peer = request.caller == control::Caller::partner ? Replica::caller : worker;
+  const int peer = request.caller == control::Caller::partner ? Replica::incoming : worker;
   if (first) unit.seats[worker].came = true;
   attach(unit, peer, std::move(link));
   drive(unit, [&](Replica& replica) { replica.connected(peer, first); });
@@ -77,7 +77,7 @@ Session::Unit& Session::unit_for(const control::Join& request) {
   Unit& unit = units_.try_emplace(request.shard, options, options_.now()).first->second;
   own.caller = control::Caller::partner;
   own.replica = 1 - request.replica;
-  if (request.replicas > 1) attach(unit, Replica::called, options_.link(own));
+  if (request.replicas > 1) attach(unit, Replica::outgoing, options_.link(own));
   return unit;
 }
 
@@ -111,8 +111,11 @@ void Session::lose(Unit& unit, int peer, const std::string& trouble, Link::Cause
                  ? starvation(fmt::format("the server of shard {}", job_.shard), trouble, name)
                  : fmt::format("lost {}: {}", name,
                                trouble.empty() ? "it disconnected without leaving" : trouble);
-    // The worker would only send the same again.
-    if (cause != Link::Cause::lost) drive(unit, [&](Replica& replica) { replica.fail(reason); });
+    // A worker would only send a bad signal again. The job fails before the link is closed, so that
+    // a worker that was frozen reads the true reason when it wakes.
+    const bool fatal = !job_.outlives_faults() && !unit.seats[peer].gone;
+    if (fatal || cause != Link::Cause::lost)
+      drive(unit, [&](Replica& replica) { replica.fail(reason); });
   }
   unit.link(peer)->hang_up();
   drive(unit, [&](Replica& replica) { replica.disconnected(peer, reason); });

@@ -89,9 +89,9 @@ class Session {
         : replica(options, now), seats(static_cast<std::size_t>(options.shard.workers)) {}
     /// By the replica's number for the peer.
     std::unique_ptr<Link>& link(int peer) {
-      return peer == Replica::called   ? to_other
-             : peer == Replica::caller ? from_other
-                                       : seats[peer].link;
+      return peer == Replica::outgoing   ? to_other
+             : peer == Replica::incoming ? from_other
+                                         : seats[peer].link;
     }
 
     Replica replica;

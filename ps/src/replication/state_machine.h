@@ -28,7 +28,7 @@ class StateMachine {
   /// Throws Error if the result is not the primary's.
   void follow(Entry entry);
 
-  /// A new one that takes these in order is this one with empty tables.
+  /// The records from which a backup rebuilds this state, all but the tables' rows.
   std::vector<Record::Content> describe() const;
   void take(const Receipt& receipt);
 

@@ -13,10 +13,10 @@ namespace gradsum::ps {
 
 // A server that has just started cannot tell a new job from one in which it replaces another,
 // except by this: no worker has been here before.
-bool Replica::founded() const { return filled_ || std::ranges::all_of(seats_, &Seat::came); }
+bool Replica::has_whole_job() const { return filled_ || std::ranges::all_of(seats_, &Seat::came); }
 
 bool Replica::wants_link() const {
-  return feed_ && options_.replicas > 1 && !feed_->linked() && founded() && !candidate_ &&
+  return feed_ && options_.replicas > 1 && !feed_->linked() && has_whole_job() && !candidate_ &&
          !failure_ && !retiring_since_ && now_ >= next_call_ && (feed_->backed() || !finished());
 }
 
@@ -27,9 +27,9 @@ void Replica::on_report(int worker, const Report& report) {
   }
   if (report.epoch != epoch_) return;
   if (worker >= 0) seats_[worker].confirmed = true;
-  if (report.suspects && role_ == Role::backup && founded() &&
+  if (report.suspects && role_ == Role::backup && has_whole_job() &&
       (worker < 0 || !shard().state_of(worker).expulsion)) {
-    stand();
+    become_candidate();
   }
 }
 
@@ -39,17 +39,17 @@ void Replica::on_record(Record record) {
   const bool in_turn = record.epoch == epoch_ && role_ != Role::primary &&
                        (begins || (machine_ && record.index == index_ + 1));
   if (retiring_since_ || !(in_turn || (begins && record.epoch > epoch_))) {
-    return outputs_.push_back({caller});
+    return close_link(incoming);
   }
   try {
     if (begins && machine_) go_blank("it gets a new copy");
     epoch_ = record.epoch;
     index_ = record.index;
     follow(std::move(record.content));
-    send(caller, Ack{index_});
+    send(incoming, Ack{index_});
   } catch (const std::exception& error) {
     go_blank(fmt::format("it cannot follow the primary: {}", error.what()));
-    outputs_.push_back({caller});
+    close_link(incoming);
   }
 }
 
@@ -81,12 +81,12 @@ void Replica::lose_other(const std::string& trouble) {
   if (!feed_ || candidate_ || failure_) return;
   if (retiring_since_ && !feed_->backed()) return fail("a server was told to stop");
   const bool was_linked = feed_->linked();
-  if (was_linked) outputs_.push_back({called});
+  if (was_linked) close_link(outgoing);
   if (feed_->backed()) {
     // A primary that hands over is about to hear that it has.
     if (retiring_since_ || (finished() && waiters_.empty())) return;
     log("has lost its backup: " + trouble);
-    return stand();
+    return become_candidate();
   }
   if (std::exchange(call_trouble_, trouble) != trouble) log("has no backup: " + trouble);
   // Another try costs a whole copy.
@@ -94,14 +94,14 @@ void Replica::lose_other(const std::string& trouble) {
   feed_->unlink();
 }
 
-void Replica::stand() {
+void Replica::become_candidate() {
   if (std::exchange(candidate_, true)) return;
   announce();
   count_votes();
 }
 
-// The other replica has some state between what it has acknowledged and what was sent, and needs
-// the vote of that state's leader. A primary needs the votes of all of them, so both cannot win.
+// A backup needs the vote of the lowest worker that it knows to be in the job. A primary needs that
+// of every worker that the backup might take for the lowest, so only one of the two can win.
 void Replica::count_votes() {
   if (!candidate_ || failure_) return;
   std::vector<int> voters = feed_ ? feed_->leaders() : std::vector<int>();
@@ -116,7 +116,7 @@ void Replica::count_votes() {
     seat.lost_at = now_;
   }
   ++epoch_;
-  if (role_ == Role::backup) outputs_.push_back({caller});
+  if (role_ == Role::backup) close_link(incoming);
   log(role_ == Role::primary ? "goes on alone" : "takes over");
   role_ = Role::primary;
   candidate_ = false;
@@ -127,7 +127,7 @@ void Replica::count_votes() {
 
 void Replica::go_blank(const std::string& reason, bool keep_rows) {
   if (role_ != Role::blank) log("is out of date: " + reason);
-  if (feed_) outputs_.push_back({called});
+  if (feed_) close_link(outgoing);
   role_ = Role::blank;
   candidate_ = false;
   index_ = 0;
@@ -146,11 +146,11 @@ void Replica::retire() {
   // Before its first link a primary has acknowledged nothing, so the backup has as much.
   if (role_ != Role::primary || (backed() && !feed_->linked() && !candidate_ && !failure_)) {
     go_blank("its server is stopping", role_ != Role::blank);
-    outputs_.push_back({caller});
+    close_link(incoming);
   } else if (failure_ || finished()) {
     return;
   } else if (backed() && !candidate_) {
-    send(called, Report{epoch_, true});
+    send(outgoing, Report{epoch_, true});
   } else {
     fail("a server was told to stop");
   }

@@ -9,7 +9,7 @@ namespace gradsum::ps {
 /// Copies all of a shard but the contents of its tables, for a replica that is to catch up.
 class ShardImager {
  public:
-  /// A new shard that takes these in order is `shard` with empty tables. Slices then fill them.
+  /// The images from which a new shard rebuilds `shard`. Slices then bring the tables' rows.
   static std::vector<Image> describe(const Shard& shard);
   /// Throws Error if the image makes no sense.
   static void take(Shard& shard, Image image);

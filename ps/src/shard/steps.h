@@ -42,7 +42,7 @@ class Steps {
   Done apply_round(const Coordinator::Round& round);
   /// Applies what all workers have flushed, as one sum.
   void apply_flushed();
-  /// Applies what is left when all workers have.
+  /// Applies the remaining gradients, once every worker has left.
   void apply_last();
   /// Takes out of the job the dropped workers whose last steps have been applied.
   void release_dismissed();

@@ -128,7 +128,10 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
                               Ordering ordering) {
   const ps::Span span = job.node().span("allreduce");
-  const auto prepare = [&] { return prepare_allreduce(tensors, reduce); };
+  const bool is_barrier = tensors.empty() && ordering == Ordering::after_steps;
+  const auto prepare = [&] {
+    return is_barrier ? Group::Intent{"barrier"} : prepare_allreduce(tensors, reduce);
+  };
   const Group group(job, "allreduce", prepare, ordering);
   return allreduce_among(group, tensors, reduce == Reduce::mean ? group.size() : 1);
 }

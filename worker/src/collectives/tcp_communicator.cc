@@ -175,9 +175,11 @@ class TcpCommunicator final : public Communicator {
       }
       if (std::exchange(traffic, bytes) != bytes) moved_at = waited;
       if (open.empty() || waited - moved_at < node_.timeout()) return open.empty();
-      fail("collective: waited {} ms for {}, which must be able to connect to {}",
-           node_.timeout().count(), ps::name_workers(open),
-           to_string(peers_.at(options_.worker).address));
+      if (!peers_.at(open.front()).connection) {
+        fail("collective: worker {} has not called, and must be able to connect to {}",
+             open.front(), to_string(peers_.at(options_.worker).address));
+      }
+      fail("collective: waited {} ms for {}", node_.timeout().count(), ps::name_workers(open));
     };
     if (!done({})) node_.wait_until(done);
   }
