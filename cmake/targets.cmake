@@ -27,6 +27,10 @@ function(gradsum_target target)
     # One fires on the inactive members of a std::variant that is moved, and the other takes the
     # sources of a unity build for headers.
     list(APPEND options -Wno-maybe-uninitialized -Wno-subobject-linkage)
+    if(GRADSUM_SANITIZE STREQUAL "thread")
+      # It cannot see Asio's fences, which guard no data of ours.
+      list(APPEND options -Wno-tsan)
+    endif()
   endif()
   if(GRADSUM_WARNINGS_AS_ERRORS)
     list(APPEND options -Werror)
