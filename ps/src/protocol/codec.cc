@@ -69,7 +69,10 @@ auto fields(T& v) {
 
 class Writer {
  public:
-  explicit Writer(Frame& frame) : frame_(frame) {}
+  explicit Writer(Frame& frame) : frame_(frame) {
+    frame_.fields.reserve(64);
+    frame_.arrays.reserve(8);
+  }
 
   template <class T>
   void write(const T& value) {

@@ -10,7 +10,7 @@
 namespace gradsum::ps {
 namespace {
 
-/// Far more than a worker has: the steps of stale:N, and the pieces of a collective.
+/// Far more than a worker has: the steps of stale:N, and the pieces of a pull.
 constexpr std::size_t open_calls_max = 65'536;
 
 /// Whether the backup is only told the answer.
