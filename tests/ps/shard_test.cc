@@ -83,6 +83,13 @@ TEST(Shard, AProbeListsWhoIsMissing) {
   EXPECT_THAT(std::vector(missing.span().begin(), missing.span().end()), ElementsAre(1, 3));
 }
 
+// A probe has the number of the call that waits, so a refusal would pass for that call's answer.
+TEST(Shard, AWorkerMayProbeWhileTheAnswerToItsLeaveIsHeldBack) {
+  Harness harness(2);
+  harness.send(0, Leave{});
+  EXPECT_TRUE(std::holds_alternative<Waiting>(harness.send(0, Probe{}).at(0).body));
+}
+
 TEST(Shard, SenselessRequestsAreRefusedAndChangeNothing) {
   Harness harness(1);
   EXPECT_THAT(harness.refusal(0, push({3, 10}, {1, 1})), HasSubstr("id 10"));

@@ -144,6 +144,8 @@ bool Cluster::healthy() const {
     const Replica* second = replica(shard, 1);
     if (first == nullptr || second == nullptr || !(first->backed() || second->backed()))
       return false;
+    // A primary whose job has finished neither gives up a lost backup nor fills a new one.
+    if (first->role() == ps::Role::blank || second->role() == ps::Role::blank) return false;
   }
   return std::ranges::all_of(
       processes_, [](const auto& process) { return !process->running() || process->connected(); });

@@ -29,8 +29,10 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
   const int worker = request.peer;
   WorkerState& sender = coordinator_.member(worker);
   if (sender.expulsion) return Lost{worker, *sender.expulsion};
-  // A worker that has left may still drop another, since there may be nobody else to do it.
-  if (sender.left && !std::holds_alternative<Expel>(request.body) &&
+  // A worker that has left may still drop another, since there may be nobody else to do it. It
+  // also probes, while the answer to its Leave waits for a backup.
+  if (sender.left && !std::holds_alternative<Probe>(request.body) &&
+      !std::holds_alternative<Expel>(request.body) &&
       !std::holds_alternative<Dismiss>(request.body)) {
     gradsum::fail("shard: worker {} is not in the job", worker);
   }
