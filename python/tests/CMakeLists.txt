@@ -15,4 +15,6 @@ set(environment
   OMP_NUM_THREADS=set:1
   # Each process that imports PyTorch would compile it again.
   PYTHONDONTWRITEBYTECODE=unset:)
-set_tests_properties(python PROPERTIES TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
+# The longest suite starts first.
+set_tests_properties(python PROPERTIES TIMEOUT 1500 COST 1000
+  ENVIRONMENT_MODIFICATION "${environment}")

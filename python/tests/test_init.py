@@ -53,6 +53,7 @@ def train(worker):
     if rank == size - 1:
         assert (table.pull(np.arange(20)) == serial(size)).all()
         sys.stdout.write(f"trained by {size}\n")
+        sys.stdout.flush()
 
 
 def free_port():
