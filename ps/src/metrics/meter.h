@@ -47,7 +47,7 @@ class Meter {
 
   /// Lists the catalog's tables and their sizes. The caller holds the lock.
   void count_usage();
-  /// The same holds for this.
+  /// One table's counters. The caller holds the lock.
   PartCounters& table(std::uint32_t number);
 
   const ShardOptions& options_;

@@ -85,6 +85,7 @@ void Replica::answer(int worker, Ask ask) {
   const bool changes = handling_of(ask.request) != Handling::read;
   const bool was_finished = own.finished();
   try {
+    // The shard would do this itself, but the pulls' answers must stay out of the backup's record.
     if (changes) finish_pulls(true);
     if (changes && outlives_faults()) {
       lead(worker, std::move(ask));

@@ -132,8 +132,8 @@ void Steps::apply_last() {
   const History& history = archivist_.history();
   const bool ends_with_save = history.has_saved && history.revision == history.saved_revision;
   const auto has_more = [](const WorkerState& each) { return !each.last.updates.empty(); };
-  std::ranges::any_of(members_, has_more) && !ends_with_save ? void(apply_round({}))
-                                                             : apply_flushed();
+  if (ends_with_save || std::ranges::none_of(members_, has_more)) return apply_flushed();
+  apply_round({});
 }
 
 void Steps::apply(std::span<const Step* const> steps, int workers,

@@ -36,7 +36,7 @@ class HotSet {
   std::size_t capacity_;
   /// By slot.
   std::vector<std::int64_t> ids_;
-  /// It counts slots from 1, so that its 0 less 1 is `none`.
+  /// Maps an id to its slot plus 1. So for an absent id, 0 minus 1 wraps round to `none`.
   ps::HashIndex index_;
   /// Idle until the ids outnumber the slots.
   Frequencies frequencies_;
