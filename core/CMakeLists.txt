@@ -7,6 +7,7 @@ gradsum_library(core
   src/indexed_slices.cc
   src/layout.cc
   src/memory.cc
+  src/recycling.cc
   src/shape.cc
   src/tensor.cc
   src/thread_pool.cc)

@@ -23,6 +23,7 @@ gradsum_library(kernels
   src/dot.cc
   src/elementwise.cc
   src/grouping.cc
+  src/numbering.cc
   src/pooled.cc
   src/results.cc
   src/sparse.cc

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/src/fail.h"
+#include "core/src/recycling.h"
 
 namespace gradsum {
 namespace {
@@ -19,10 +20,8 @@ constexpr std::size_t line_bytes = 64;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 constexpr std::size_t block_bytes_max = std::size_t{1} << 46;
 
-/// malloc reuses smaller blocks well by itself.
-constexpr std::size_t pooled_bytes_min = std::size_t{32} << 10;
 constexpr std::size_t idle_bytes_max = std::size_t{256} << 20;
-constexpr std::size_t idle_blocks_max = 256;
+constexpr std::size_t idle_blocks_max = 1024;
 
 std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
@@ -116,26 +115,54 @@ struct BufferPool::Shelves {
     }
   }
 
+  /// Null if the source has no room.
+  static std::shared_ptr<std::byte> lend(std::shared_ptr<Shelves> shelves, std::size_t bytes) {
+    std::unique_ptr<Block> block = shelves->take(bytes);
+    if (!block) {
+      // The slack lets the next, slightly larger batch use the same block.
+      const std::size_t rounded = round_up(bytes + bytes / 32, std::bit_floor(bytes) / 8);
+      std::shared_ptr<std::byte> memory = shelves->source(rounded);
+      if (!memory) return nullptr;
+      block = std::make_unique<Block>(Block{std::move(memory), rounded});
+    }
+    std::byte* first = block->memory.get();
+    return {first, [](std::byte*) {}, Loan<std::byte>(std::move(shelves), block.release())};
+  }
+
+  std::shared_ptr<Shelves> preference() {
+    const std::lock_guard lock(mutex);
+    return preferred;
+  }
+
+  explicit Shelves(Source blocks) : source(std::move(blocks)) { idle.reserve(idle_blocks_max + 1); }
+
+  const Source source;
   std::mutex mutex;
   std::vector<std::unique_ptr<Block>> idle;
   std::size_t idle_bytes = 0;
+  std::shared_ptr<Shelves> preferred;
 };
 
-BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>()) {
-  shelves_->idle.reserve(idle_blocks_max + 1);
-}
+BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>(gradsum::allocate)) {}
 
 std::shared_ptr<std::byte> BufferPool::allocate(std::size_t bytes) const {
-  if (bytes < pooled_bytes_min || bytes > idle_bytes_max) return gradsum::allocate(bytes);
-  std::unique_ptr<Shelves::Block> block = shelves_->take(bytes);
-  if (!block) {
-    block = std::make_unique<Shelves::Block>();
-    // The slack lets the next, slightly larger batch use the same block.
-    block->bytes = round_up(bytes, std::bit_floor(bytes) / 8);
-    block->memory = gradsum::allocate(block->bytes);
+  if (bytes > idle_bytes_max) return gradsum::allocate(bytes);
+  if (bytes >= preferred_bytes_min) {
+    const std::shared_ptr<Shelves> preferred = shelves_->preference();
+    std::shared_ptr<std::byte> block = preferred ? Shelves::lend(preferred, bytes) : nullptr;
+    // Another thread may have changed the source meanwhile.
+    if (block && preferred == shelves_->preference()) return block;
   }
-  std::byte* first = block->memory.get();
-  return {first, [](std::byte*) {}, Shelves::Loan<std::byte>(shelves_, block.release())};
+  if (bytes > recycled_bytes_max) return Shelves::lend(shelves_, bytes);
+  return {static_cast<std::byte*>(take_recycled(bytes)),
+          [bytes](std::byte* block) { recycle(block, bytes); }, Recycling<std::byte>()};
+}
+
+void BufferPool::prefer(Source source) const {
+  std::shared_ptr<Shelves> preferred =
+      source ? std::make_shared<Shelves>(std::move(source)) : nullptr;
+  const std::lock_guard lock(shelves_->mutex);
+  shelves_->preferred.swap(preferred);
 }
 
 }  // namespace gradsum

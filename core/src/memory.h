@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 namespace gradsum {
@@ -19,8 +20,17 @@ std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages);
 /// meets no page faults. Any thread may allocate or release, and blocks may outlive the pool.
 class BufferPool {
  public:
+  /// Gives a block that starts on a cache line, or null if it has no room.
+  using Source = std::function<std::shared_ptr<std::byte>(std::size_t bytes)>;
+  static constexpr std::size_t preferred_bytes_min = std::size_t{4} << 10;
+
   BufferPool();
+
+  /// Uninitialised memory that starts on a cache line. Throws Error if there is none.
   std::shared_ptr<std::byte> allocate(std::size_t bytes) const;
+  /// From now on, blocks of at least preferred_bytes_min come from `source` while it has room. An
+  /// empty one ends that. The blocks of an earlier source are not handed out again.
+  void prefer(Source source) const;
 
  private:
   struct Shelves;

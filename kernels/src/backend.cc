@@ -64,7 +64,7 @@ class CpuBackend final : public Backend {
       return cpu::update_dense(optimizer, step, {rows[0], width}, rows[0] + width,
                                gradients.data<const float>(), pool);
     }
-    return cpu::update_rows(optimizer, step, rows, gradients.data<const float>(), width, pool);
+    return cpu::update_rows(optimizer, step, rows, {gradients.data<const float>()}, width, pool);
   }
 };
 

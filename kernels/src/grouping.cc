@@ -6,13 +6,11 @@
 #include <numeric>
 
 #include "core/src/fail.h"
-#include "core/src/hash.h"
 
 namespace gradsum {
 namespace {
 
-constexpr std::size_t probes_ahead = 16;
-
+constexpr std::size_t stretch_ids = 8192;
 constexpr int digit_bits = 11;
 constexpr std::uint64_t digit_mask = (1U << digit_bits) - 1;
 /// Below this, clearing the histograms costs more than comparing.
@@ -26,43 +24,20 @@ void Grouping::require_count(std::size_t ids) {
   if (ids > ids_max) fail("deduplicate: expected at most {} ids in a batch, got {}", ids_max, ids);
 }
 
-// A slot holds its id's group, counted from 1, or 0. Each id is written down as if it began a
-// group, so a new id and a repeat run the same code, and only a collision takes a branch.
-void Grouping::build(std::span<const std::int64_t> ids) {
-  const std::size_t count = ids.size();
-  require_count(count);
+void Grouping::build(std::span<const std::int64_t> ids, Numbering& scratch,
+                     const Progress& progress) {
+  require_count(ids.size());
   segments_valid_ = false;
-  slots_.assign(std::bit_ceil(2 * count), 0);
-  inverse_.resize(count);
-  seen_.resize(count + 1);
-  std::uint32_t* slots = slots_.data();
-  std::uint32_t* inverse = inverse_.data();
-  std::int64_t* seen = seen_.data();
-  // The low bits, because the ids that reach one shard may share the high ones.
-  const auto mask = static_cast<std::uint32_t>(slots_.size() - 1);
-  const auto find_home = [=](std::size_t i) {
-    inverse[i] = static_cast<std::uint32_t>(mix(static_cast<std::uint64_t>(ids[i]))) & mask;
-    __builtin_prefetch(slots + inverse[i]);
-  };
-  for (std::size_t i = 0; i < std::min(probes_ahead, count); ++i) find_home(i);
-  std::uint32_t groups = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    if (i + probes_ahead < count) find_home(i + probes_ahead);
-    const std::int64_t id = ids[i];
-    std::uint32_t slot = inverse[i];
-    std::uint32_t group = slots[slot];
-    while (((seen[group] ^ id) & -static_cast<std::int64_t>(group != 0)) != 0) [[unlikely]] {
-        slot = (slot + 1) & mask;
-        group = slots[slot];
-      }
-    seen[groups + 1] = id;
-    const auto is_new = static_cast<std::uint32_t>(group == 0);
-    groups += is_new;
-    group |= groups & (0U - is_new);
-    slots[slot] = group;
-    inverse[i] = group - 1;
+  inverse_.resize(ids.size());
+  scratch.clear(ids.size());
+  for (std::size_t first = 0; first < ids.size(); first += stretch_ids) {
+    if (progress) progress(scratch.ids());
+    scratch.add(ids.subspan(first, std::min(stretch_ids, ids.size() - first)),
+                inverse_.data() + first);
   }
-  distinct_.assign(seen + 1, seen + 1 + groups);
+  // Room for the worst case, so that a batch with more distinct ids allocates nothing.
+  distinct_.reserve(ids.size());
+  distinct_.assign(scratch.ids().begin(), scratch.ids().end());
 }
 
 bool Grouping::merge_runs(std::span<const std::int64_t> ids) {
@@ -114,6 +89,7 @@ void Grouping::build_sorted(std::span<const std::int64_t> ids) {
 
 void Grouping::renumber(std::span<const std::uint32_t> numbers) {
   segments_valid_ = false;
+  renumbered_.reserve(distinct_.capacity());
   renumbered_.resize(distinct_.size());
   for (std::size_t group = 0; group < distinct_.size(); ++group) {
     renumbered_[numbers[group]] = distinct_[group];

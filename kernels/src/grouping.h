@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
+
+#include "kernels/src/numbering.h"
 
 namespace gradsum {
 
@@ -16,13 +19,18 @@ struct Segments {
 /// Groups equal ids. An object keeps its memory, so one that is reused allocates nothing.
 class Grouping {
  public:
-  static constexpr std::size_t ids_max = (std::size_t{1} << 31) - 1;
+  static constexpr std::size_t ids_max = Numbering::ids_max;
 
   /// Throws Error past `ids_max`.
   static void require_count(std::size_t ids);
 
   /// Numbers the distinct ids in order of first appearance. Throws Error past `ids_max`.
-  void build(std::span<const std::int64_t> ids);
+  void build(std::span<const std::int64_t> ids) { build(ids, numbering_, {}); }
+  /// Gets all the distinct ids so far, which hold until it returns.
+  using Progress = std::function<void(std::span<const std::int64_t>)>;
+  /// The same with the caller's scratch. Every few thousand ids it calls `progress`, if there is
+  /// one.
+  void build(std::span<const std::int64_t> ids, Numbering& scratch, const Progress& progress);
   /// As build and then sort. Ids that are a few ascending runs, as deduplicated batches put end to
   /// end are, are merged and not hashed.
   void build_sorted(std::span<const std::int64_t> ids);
@@ -52,7 +60,7 @@ class Grouping {
   // Scratch.
   std::vector<std::uint32_t> slots_;
   std::vector<std::uint32_t> order_;
-  std::vector<std::int64_t> seen_;
+  Numbering numbering_;
   std::vector<std::int64_t> renumbered_;
 };
 

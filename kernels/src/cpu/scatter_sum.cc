@@ -52,7 +52,7 @@ HWY_INLINE bool sum_blocks_in(D d, const float* values, std::span<const std::uin
   auto largest = hn::Zero(di);
   for (std::size_t i = 0; i < inverse.size(); ++i) {
     if constexpr (!is_short) {
-      const std::size_t ahead = HWY_MIN(i + 2 * rows_ahead, inverse.size() - 1);
+      const std::size_t ahead = HWY_MIN(i + 4 * rows_ahead, inverse.size() - 1);
       prefetch_row(out + inverse[ahead] * width, width * sizeof(float));
       prefetch_next(values + ahead * width, width * sizeof(float));
     }

@@ -11,6 +11,7 @@
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/cpu/scatter_sum.h"
 #include "kernels/src/cpu/sum_loops.h"
+#include "kernels/src/results.h"
 
 namespace gradsum::cpu {
 namespace {
@@ -36,11 +37,12 @@ void sum_cool_groups(const SegmentSum& sum, ThreadPool* pool, const Done& done) 
   };
   // Tasks share out rows, not groups, whose sizes differ widely.
   parallel_for(pool, offsets.back(), grain_for(row_bytes), [&](std::size_t from, std::size_t to) {
-    const auto scratch = allocate(scratch_rows * row_bytes);
+    const Tensor scratch =
+        new_result({static_cast<std::int64_t>(scratch_rows * row_bytes / 8 + 1)}, DType::int64);
     const std::size_t last = group_at(to);
     for (std::size_t begin = group_at(from); begin < last; begin += stretch) {
       const std::size_t end = std::min(last, begin + stretch);
-      loops.sum_groups(sum, begin, end, scratch.get());
+      loops.sum_groups(sum, begin, end, scratch.address());
       done(begin, end);
     }
   });

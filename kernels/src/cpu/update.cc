@@ -47,7 +47,14 @@ struct Run {
   std::size_t plane_stride;
   const float* gradients;
   std::size_t length;
+  float divisor = 1;
 };
+
+template <class D>
+HWY_INLINE hn::Vec<D> gradient_at(D d, const Run& run, std::size_t at) {
+  const auto gradient = load(d, run.gradients + at);
+  return run.divisor == 1 ? gradient : gradient / hn::Set(d, run.divisor);
+}
 
 /// `overflow` is as for apply_finite.
 template <class D, class Rule>
@@ -57,7 +64,7 @@ HWY_INLINE void update_run(D d, const Rule& rule, const Run& run, hn::Vec<D>& ov
     Lanes old = {load(d, run.values + at), hn::Zero(d), hn::Zero(d)};
     if constexpr (Rule::planes > 0) old.plane0 = load(d, run.state + at);
     if constexpr (Rule::planes > 1) old.plane1 = load(d, run.state + run.plane_stride + at);
-    return apply_finite(VectorOps<D>(), rule, load(d, run.gradients + at), old, overflow);
+    return apply_finite(VectorOps<D>(), rule, gradient_at(d, run, at), old, overflow);
   };
   const auto write = [&](const Lanes& lanes, std::size_t at) HWY_ATTR {
     store(d, lanes.w, run.values + at);
@@ -76,7 +83,7 @@ HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& ru
   const AdagradStep& rule = rowwise.adagrad;
   const VectorOps<D> ops;
   const auto gradient = [&](std::size_t at) HWY_ATTR {
-    return decayed(ops, rule.weight_decay, load(d, run.gradients + at), load(d, run.values + at));
+    return decayed(ops, rule.weight_decay, gradient_at(d, run, at), load(d, run.values + at));
   };
   const std::size_t last = run.length - hn::Lanes(d);
   const auto tail = gradient(last);
@@ -109,7 +116,7 @@ HWY_INLINE void update_run(D d, const RowwiseAdagradStep& rowwise, const Run& ru
 // The rule is taken by value below, so that stores cannot alias it and it stays in registers.
 
 template <class Rule>
-bool update_each(Rule rule, std::span<float* const> rows, const float* gradients,
+bool update_each(Rule rule, std::span<float* const> rows, GradientRows gradients,
                  std::size_t width) {
   std::size_t row_bytes = (width + 1) * sizeof(float);
   if constexpr (requires { Rule::planes; }) row_bytes = (1 + Rule::planes) * width * sizeof(float);
@@ -125,10 +132,12 @@ bool update_each(Rule rule, std::span<float* const> rows, const float* gradients
       }
       if (i + rows_ahead < rows.size()) {
         prefetch_row(rows[i + rows_ahead], row_bytes);
-        prefetch_next(gradients + (i + rows_ahead) * width, width * sizeof(float));
+        prefetch_row(gradients.row(i + rows_ahead, width), width * sizeof(float));
       }
-      update_run(d, rule, {rows[i], rows[i] + width, width, gradients + i * width, width},
-                 overflow);
+      update_run(
+          d, rule,
+          {rows[i], rows[i] + width, width, gradients.row(i, width), width, gradients.divisor},
+          overflow);
     }
     finite = hn::AllTrue(d, overflow == hn::Zero(d));
   });
@@ -146,7 +155,7 @@ bool update_long(Rule rule, Run run) {
   return finite;
 }
 
-bool update_row_range(const StepRule& rule, std::span<float* const> rows, const float* gradients,
+bool update_row_range(const StepRule& rule, std::span<float* const> rows, GradientRows gradients,
                       std::size_t width) {
   return std::visit([&](const auto& chosen) { return update_each(chosen, rows, gradients, width); },
                     rule);
@@ -180,13 +189,13 @@ constexpr std::size_t bytes_per_value = 3 * sizeof(float);
 }  // namespace
 
 bool update_rows(const Optimizer& optimizer, std::int64_t step, std::span<float* const> rows,
-                 const float* gradients, std::size_t width, ThreadPool* pool) {
+                 GradientRows gradients, std::size_t width, ThreadPool* pool) {
   if (width == 0) return true;
   const StepRule rule = rule_at(optimizer, step);
   std::atomic<bool> finite = true;
   const auto update = [&](std::size_t begin, std::size_t end) {
     const auto part = rows.subspan(begin, end - begin);
-    if (!HWY_DYNAMIC_DISPATCH(update_row_range)(rule, part, gradients + begin * width, width)) {
+    if (!HWY_DYNAMIC_DISPATCH(update_row_range)(rule, part, gradients.from(begin, width), width)) {
       finite = false;
     }
   };
