@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
+#include "core/src/parallel.h"
 #include "ps/src/standalone/server.h"
 #include "ps/tools/metrics.h"
 
@@ -18,6 +19,7 @@ namespace {
 
 struct Arguments {
   ServerOptions server;
+  int threads = allowed_processors();
   std::string listen = "127.0.0.1:0";
   std::optional<std::string> metrics;
   std::optional<std::string> token_file;
@@ -46,6 +48,11 @@ void add_flags(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
   add("--metrics", arguments.metrics, "HOST:PORT", "Serve counters to Prometheus there, to anyone");
   add_count("--shards", server.shards, 1024, "Shards to hold, each with a thread");
+  add("--threads", arguments.threads, "N",
+      "For all shards together; by default the processors that it may use")
+      ->check(CLI::Range(1, 1024).description(""));
+  app.add_flag("!--no-shared-memory", server.shared_memory,
+               "Use sockets alone, even with the workers of this host");
   add("--checkpoint", arguments.checkpoint, "FOLDER",
       "Where workers may save and load, and where a job's tables are saved when it ends");
   add("--token-file", arguments.token_file, "FILE",
@@ -92,6 +99,7 @@ sigset_t stopping_signals() {
 int serve(Arguments arguments) {
   ServerOptions& options = arguments.server;
   options.address = parse_address(arguments.listen, "--listen");
+  options.threads = std::max(1, arguments.threads / options.shards);
   options.credentials.token =
       arguments.token_file ? read_token(*arguments.token_file) : choose_token({});
   if (arguments.certificate) {

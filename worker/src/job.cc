@@ -17,11 +17,18 @@ std::size_t bytes_of(const ps::Update& update) {
          update.narrow.span().size_bytes() + update.counts.span().size_bytes();
 }
 
+Tensor tensor_from(const BufferPool& buffers, const Shape& shape, DType dtype) {
+  std::shared_ptr<std::byte> memory =
+      buffers.allocate(static_cast<std::size_t>(shape.elements()) * element_bytes(dtype));
+  const std::byte* first = memory.get();
+  return Tensor::borrow(first, shape, dtype, {.owner = std::move(memory)});
+}
+
 }  // namespace
 
 Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffers,
          std::unique_ptr<Communicator> communicator)
-    : options_(options),
+    : options_(std::move(options)),
       node_(node),
       pool_(pool),
       buffers_(std::move(buffers)),
@@ -42,11 +49,12 @@ void Job::require_linkable(const Device& device) const {
 }
 
 Tensor Job::allocate(const Shape& shape, DType dtype, const Device& device) const {
-  if (device.is_cuda()) return Tensor::empty(shape, dtype, device);
-  std::shared_ptr<std::byte> memory =
-      buffers_.allocate(static_cast<std::size_t>(shape.elements()) * element_bytes(dtype));
-  const std::byte* first = memory.get();
-  return Tensor::borrow(first, shape, dtype, {.owner = std::move(memory)});
+  return device.is_cuda() ? Tensor::empty(shape, dtype, device)
+                          : tensor_from(buffers_, shape, dtype);
+}
+
+Tensor Job::allocate_outgoing(const Shape& shape) const {
+  return tensor_from(outgoing(), shape, DType::float32);
 }
 
 void Job::complete(const ps::Call& call) const {
@@ -146,7 +154,7 @@ void Job::settle() {
   std::vector<ps::Flush> flushes(static_cast<std::size_t>(shards()),
                                  {.when = ps::Flush::When::together});
   for (const std::shared_ptr<Variable>& variable : variables_) {
-    std::vector<ps::Update> updates = variable->empty_cache(*this);
+    ps::Updates updates = variable->empty_cache(*this);
     for (std::size_t shard = 0; shard < updates.size(); ++shard) {
       flushes[shard].updates.push_back(std::move(updates[shard]));
     }
@@ -186,6 +194,8 @@ std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
 }
 
 void Job::end_step(bool leaving) {
+  // So the shards have read what is fetched ahead when they apply the step.
+  helper_.finish_all();
   if (leaving) finish_steps();
   outgoing_.assign(static_cast<std::size_t>(shards()),
                    {.number = steps_, .consistency = options_.consistency});

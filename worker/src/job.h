@@ -3,7 +3,6 @@
 #include <gradsum/core/tensor.h>
 #include <gradsum/core/thread_pool.h>
 
-#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "core/src/memory.h"
 #include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
+#include "worker/src/helper.h"
 #include "worker/src/lookup.h"
 
 namespace gradsum::detail {
@@ -33,7 +33,18 @@ struct JobOptions {
   bool embedded = false;
   /// Whether the job goes on without a worker that dies.
   bool drop_workers = false;
+  /// Whether a request may have to be sent again, or to another replica.
+  bool outlives_faults = drop_workers;
+  /// Whether the shards have processes of their own, and are no fewer than the workers.
+  bool idle_shards = false;
+  /// Whether a second thread may prepare and send what is fetched ahead.
+  bool helper = false;
+  /// The memory for gradients, if it may be shared with servers.
+  std::optional<BufferPool> outgoing{};
 };
+
+/// The rows of one message: enough to hide its cost, and few enough to stay in a cache.
+constexpr std::size_t piece_bytes = std::size_t{512} << 10;
 
 /// One shard's answer to a call that is complete. Throws Error if it is of another kind.
 template <class Answer>
@@ -57,6 +68,8 @@ class Job : public std::enable_shared_from_this<Job> {
   std::uint32_t slack() const { return options_.consistency.slack; }
   bool standalone() const { return options_.standalone; }
   bool embedded() const { return options_.embedded; }
+  bool outlives_faults() const { return options_.outlives_faults; }
+  bool idle_shards() const { return options_.idle_shards; }
   ps::Node& node() const { return node_; }
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }
@@ -68,11 +81,17 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Throws Error if earlier collectives have used another GPU.
   void require_linkable(const Device& device) const;
   const BufferPool& buffers() const { return buffers_; }
+  /// For gradients that go to the shards.
+  const BufferPool& outgoing() const { return options_.outgoing ? *options_.outgoing : buffers_; }
+  /// Null if there is none.
+  Helper* helper() { return options_.helper ? &helper_ : nullptr; }
   LookupPool& lookups() { return lookups_; }
 
   /// A tensor from the pool of buffers.
   Tensor allocate(const Shape& shape, DType dtype = DType::float32,
                   const Device& device = {}) const;
+  /// A float32 one from outgoing().
+  Tensor allocate_outgoing(const Shape& shape) const;
   /// A request for each shard, which `make(shard)` gives.
   template <class Make>
   ps::Client::Outbox to_each_shard(const Make& make) const {
@@ -145,14 +164,16 @@ class Job : public std::enable_shared_from_this<Job> {
   std::vector<std::shared_ptr<Variable>> variables_;
   std::uint64_t steps_ = 0;
   /// Steps that were sent and not waited for, oldest first.
-  std::deque<OpenStep> open_steps_;
+  RecycledDeque<OpenStep> open_steps_;
   /// Whether steps are staged on all shards before they are committed on any.
   bool two_rounds_ = options_.drop_workers;
   std::uint64_t tickets_ = 0;
   bool left_ = false;
   // The ending step for each shard, and one variable's part of it. Members, to keep their memory.
   std::vector<ps::Step> outgoing_;
-  std::vector<ps::Update> updates_;
+  ps::Updates updates_;
+  /// Last, since its errands use the rest.
+  Helper helper_;
 };
 
 }  // namespace gradsum::detail

@@ -19,7 +19,7 @@ class JointPull {
   };
 
   /// Waits for the rows. Throws Error if a table is not of `job`.
-  JointPull(Job& job, std::vector<Part> parts);
+  JointPull(Job& job, RecycledVector<Part> parts);
 
   /// Where the row of each distinct id of that part is. It holds until the next call.
   std::span<const float*> rows(std::size_t part);
@@ -27,14 +27,14 @@ class JointPull {
   Tensor expand(std::size_t part);
 
  private:
+  void take(const ps::Call& call);
+
   Job& job_;
-  std::vector<Part> parts_;
-  /// By part: the pull through a cache, or null and the part's place in the messages.
-  std::vector<std::shared_ptr<FutureState>> cached_;
-  std::vector<std::size_t> places_;
-  std::shared_ptr<const ps::Call> call_;
-  std::vector<const float*> rows_;
-  std::vector<ps::Array<float>> widened_;
+  RecycledVector<Part> parts_;
+  /// By part: the pull through a cache, or else its rows.
+  RecycledVector<std::shared_ptr<FutureState>> cached_;
+  RecycledVector<std::optional<DistinctRows>> fetched_;
+  std::vector<const float*> cached_rows_;
 };
 
 }  // namespace gradsum::detail

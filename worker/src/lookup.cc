@@ -7,19 +7,39 @@
 
 namespace gradsum::detail {
 
-bool LookupState::matches(std::span<const std::int64_t> ids) const {
+void LookupState::build(const Tensor& ids, int shards, const Grouping::Progress& progress) {
+  // One for all of a thread's lookups, so that it stays in the caches.
+  thread_local Numbering scratch;
+  Tensor host_ids = ids;
+  if (ids.device().is_cuda()) {
+    on_gpu = {ids.shape(), gpu::backend().group(ids)};
+    host_ids = on_gpu->groups.distinct.to(Device());
+  }
+  shape = host_ids.shape();
+  grouping.build(id_span(host_ids), scratch, progress);
+  partition.build(grouping.distinct(), shards);
+  if (shards > 1) grouping.renumber(partition.places);
+  is_built = true;
+}
+
+bool LookupState::matches(const Tensor& given) const {
+  if (on_gpu || shape != given.shape()) return false;
+  const std::span<const std::int64_t> ids = id_span(given);
   const std::span<const std::uint32_t> inverse = grouping.inverse();
   const std::span<const std::int64_t> distinct = grouping.distinct();
-  if (ids.size() != inverse.size()) return false;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (distinct[inverse[i]] != ids[i]) return false;
   }
   return true;
 }
 
-std::vector<std::uint16_t> LookupState::counts() const {
+ps::Array<std::uint16_t> LookupState::counts(const BufferPool& buffers) const {
   const std::span<const std::uint32_t> inverse = grouping.inverse();
-  std::vector<std::uint16_t> counts(grouping.distinct().size());
+  std::shared_ptr<std::byte> memory =
+      buffers.allocate(grouping.distinct().size() * sizeof(std::uint16_t));
+  const std::span counts(reinterpret_cast<std::uint16_t*>(memory.get()),
+                         grouping.distinct().size());
+  std::ranges::fill(counts, 0);
   const auto count = [&](std::uint32_t group) {
     if (counts[group] < UINT16_MAX) ++counts[group];
   };
@@ -29,7 +49,7 @@ std::vector<std::uint16_t> LookupState::counts() const {
   } else {
     for (const std::uint32_t group : inverse) count(group);
   }
-  return counts;
+  return {std::move(memory), counts};
 }
 
 /// A message may be a lookup's last owner, and the node's background thread may drop it.
@@ -45,7 +65,14 @@ LookupPool::LookupPool() : spares_(std::make_shared<Spares>()) {
   spares_->states.reserve(Spares::count_max);
 }
 
-std::shared_ptr<LookupState> LookupPool::make(const Tensor& ids, int shards) {
+std::shared_ptr<LookupState> LookupPool::make(const Tensor& ids, int shards,
+                                              const Grouping::Progress& progress) {
+  std::shared_ptr<LookupState> state = blank();
+  state->build(ids, shards, progress);
+  return state;
+}
+
+std::shared_ptr<LookupState> LookupPool::blank() {
   std::unique_ptr<LookupState> state;
   {
     const std::lock_guard lock(spares_->mutex);
@@ -55,22 +82,17 @@ std::shared_ptr<LookupState> LookupPool::make(const Tensor& ids, int shards) {
     }
   }
   if (!state) state = std::make_unique<LookupState>();
-  Tensor host_ids = ids;
-  if (ids.device().is_cuda()) {
-    state->on_gpu = {ids.shape(), gpu::backend().group(ids)};
-    host_ids = state->on_gpu->groups.distinct.to(Device());
-  }
-  state->shape = host_ids.shape();
-  state->grouping.build(id_span(host_ids));
-  state->partition.build(state->grouping.distinct(), shards);
-  if (shards > 1) state->grouping.renumber(state->partition.places);
-  return {state.release(), [spares = spares_](LookupState* used) {
+  return {state.release(),
+          [spares = spares_](LookupState* used) {
             std::unique_ptr<LookupState> owned(used);
             owned->on_gpu.reset();
+            owned->maker.reset();
+            owned->is_built = false;
             const std::lock_guard lock(spares->mutex);
             if (spares->states.size() < Spares::count_max)
               spares->states.push_back(std::move(owned));
-          }};
+          },
+          Recycling<LookupState>()};
 }
 
 }  // namespace gradsum::detail

@@ -7,21 +7,28 @@
 #include <span>
 #include <vector>
 
+#include "core/src/memory.h"
 #include "kernels/src/gpu/backend.h"
 #include "kernels/src/grouping.h"
+#include "ps/src/protocol/array.h"
 #include "ps/src/protocol/placement.h"
 
 namespace gradsum::detail {
 
+class Errand;
+class Job;
+
 /// A batch of ids, deduplicated, with the distinct ids in order of their shards, and then of their
 /// first appearance.
 struct LookupState {
-  /// Whether it was made from exactly these ids.
-  bool matches(std::span<const std::int64_t> ids) const;
+  /// `ids` is contiguous int64, on any device. `progress` may be empty.
+  void build(const Tensor& ids, int shards, const Grouping::Progress& progress);
+  /// Whether it was made from exactly these ids, which are contiguous int64 on the host.
+  bool matches(const Tensor& given) const;
   /// How many ids the caller gave.
   std::int64_t given() const { return (on_gpu ? on_gpu->shape : shape).elements(); }
   /// How often each distinct id came, up to 65,535.
-  std::vector<std::uint16_t> counts() const;
+  ps::Array<std::uint16_t> counts(const BufferPool& buffers) const;
   int shards() const { return static_cast<int>(partition.offsets.size()) - 1; }
   /// The distinct ids that `shard` holds.
   ps::Range range(int shard) const {
@@ -39,14 +46,25 @@ struct LookupState {
   /// For ids on a GPU. They are deduplicated there, and the members above see only the distinct
   /// ones.
   std::optional<OnGpu> on_gpu;
+
+  struct Maker {
+    std::weak_ptr<Job> job;
+    std::weak_ptr<Errand> errand;
+  };
+  /// While there is one, another thread may be writing the other members. See finish_lookup.
+  std::optional<Maker> maker;
+  bool is_built = false;
 };
 
 /// Makes lookups in the memory of earlier ones.
 class LookupPool {
  public:
   LookupPool();
-  /// `ids` is contiguous int64, on any device.
-  std::shared_ptr<LookupState> make(const Tensor& ids, int shards);
+  /// One that is yet to be built.
+  std::shared_ptr<LookupState> blank();
+  /// See LookupState::build.
+  std::shared_ptr<LookupState> make(const Tensor& ids, int shards,
+                                    const Grouping::Progress& progress = {});
 
  private:
   struct Spares;

@@ -88,7 +88,7 @@ class ParameterState final : public Variable {
   std::shared_ptr<FutureState> pull() const {
     const std::shared_ptr<Job> owner = job();
     const ps::Span span = owner->node().span("pull", name());
-    if (!replica_) return std::make_shared<ParameterPull>(*owner, options(), number());
+    if (!replica_) return make_recycled<ParameterPull>(*owner, options(), number());
     const Tensor values = replica_->values();
     if (options().wire != DType::float32) {
       require_below(values, ps::overflow_limit(options().wire), pull_title(), "its value");
@@ -102,7 +102,9 @@ class ParameterState final : public Variable {
     const Tensor values =
         checked_gradient(gradient, options().shape).to(replica_ ? options().device : Device());
     if (!pushed()) {
-      const Tensor copy = owner->allocate(options().shape, DType::float32, values.device());
+      const Tensor copy = replica_
+                              ? owner->allocate(options().shape, DType::float32, values.device())
+                              : owner->allocate_outgoing(options().shape);
       if (!copy_below(values, copy, owner->pool())) {
         if (!finite(copy)) fail_not_finite();
         require_below(copy, gradient_limit(), push_title(), "this worker's gradient");
@@ -157,7 +159,7 @@ class ParameterState final : public Variable {
     }
   }
 
-  void take_gradient(const Job& /*job*/, std::vector<ps::Update>& updates) override {
+  void take_gradient(const Job& /*job*/, ps::Updates& updates) override {
     const Tensor total = std::exchange(gradient_, {}).astype(DType::float32);
     if (replica_) {
       replica_->gradient = as_on_wire(total);

@@ -6,23 +6,6 @@
 #include "ps/src/protocol/placement.h"
 
 namespace gradsum::detail {
-namespace {
-
-/// A copy with row i at places[i], or where it was if there are no places.
-template <class T>
-ps::Array<T> placed(std::span<const T> rows, std::size_t width,
-                    std::span<const std::uint32_t> places, const BufferPool& buffers) {
-  if (rows.empty()) return {};
-  std::shared_ptr<std::byte> memory = buffers.allocate(rows.size_bytes());
-  auto* out = reinterpret_cast<T*>(memory.get());
-  if (places.empty()) std::ranges::copy(rows, out);
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    std::copy_n(&rows[i * width], width, out + places[i] * width);
-  }
-  return {std::move(memory), {out, rows.size()}};
-}
-
-}  // namespace
 
 void RowList::append(const RowsView& from, std::size_t i, std::size_t width) {
   const std::span<const float> row = from.row(i, width);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -35,6 +36,20 @@ struct RowList {
 
 /// Counts stop at their largest value.
 std::uint16_t add_counts(std::uint16_t a, std::uint16_t b);
+
+/// A copy with row i at places[i], or where it was if there are no places.
+template <class T>
+ps::Array<T> placed(std::span<const T> rows, std::size_t width,
+                    std::span<const std::uint32_t> places, const BufferPool& buffers) {
+  if (rows.empty()) return {};
+  std::shared_ptr<std::byte> memory = buffers.allocate(rows.size_bytes());
+  auto* out = reinterpret_cast<T*>(memory.get());
+  if (places.empty()) std::ranges::copy(rows, out);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    std::copy_n(&rows[i * width], width, out + places[i] * width);
+  }
+  return {std::move(memory), {out, rows.size()}};
+}
 
 /// Gives each shard's update its part of rows that are in order of their shards: those from
 /// offsets[shard] up to offsets[shard + 1]. `counts` may be empty.

@@ -157,7 +157,8 @@ Worker connect(const ConnectOptions& options) {
                           .replicas = options.replicas,
                           .drop_workers = options.drop_workers,
                           .timeline = options.timeline,
-                          .late_timeout_ms = options.late_timeout_ms};
+                          .late_timeout_ms = options.late_timeout_ms,
+                          .shared_memory = options.shared_memory};
   detail::validate(own, "connect");
   if (options.rank < 0 || options.rank >= options.size) {
     fail("connect: expected a rank from 0 to size - 1, got rank {} and size {}", options.rank,

@@ -8,11 +8,13 @@
 #include <vector>
 
 #include "core/src/memory.h"
+#include "kernels/src/numbering.h"
 #include "ps/src/protocol/message.h"
-#include "ps/src/storage/row_index.h"
 #include "worker/src/lookup.h"
 
 namespace gradsum::detail {
+
+class Job;
 
 /// The sum of one worker's pushes to a table in the current step, in the order they were made.
 /// A single push, the usual case, is kept as it came and sent with no copy. Several are
@@ -33,25 +35,35 @@ class StepGradient {
 
   explicit StepGradient(std::size_t width) : width_(width) {}
 
-  bool empty() const { return !first_.lookup && !index_; }
+  bool empty() const { return !first_.lookup && !totals_; }
+  /// Null unless there has been exactly one.
+  const Push* only_push() const { return first_.lookup ? &first_ : nullptr; }
   /// The first total that would not be below `limit` if `push` were added.
-  std::optional<Overflow> overflow(const Push& push, float limit);
-  void add(Push push);
-  /// Moves each shard's rows into its update.
-  void take(std::span<ps::Update> updates, const BufferPool& buffers);
+  std::optional<Overflow> overflow(const Job& job, const Push& push, float limit);
+  void add(const Job& job, Push push);
+  /// Gives each shard's update its rows.
+  void deal(const Job& job, std::span<ps::Update> updates);
+  void clear();
 
  private:
   /// Moves the first push into the totals, if it is not there yet.
-  void start_totals();
-  void accumulate(const Push& push);
+  void start_totals(const Job& job);
+  void accumulate(const Job& job, const Push& push);
+  double* totals() const { return reinterpret_cast<double*>(totals_.get()); }
 
   std::size_t width_;
   Push first_;
-  // From the second push on:
-  std::unique_ptr<ps::HashIndex> index_;
-  std::vector<std::int64_t> ids_;
-  std::vector<double> totals_;
+
+  // From the second push on. Rows are by number.
+  Numbering numbering_;
+  std::shared_ptr<std::byte> totals_;
+  /// How many rows the totals have room for. A step begins with what the last one needed.
+  std::size_t capacity_ = 0;
+  std::size_t needed_ = 0;
+  /// No total has a larger magnitude.
+  double bound_ = 0;
   std::vector<std::uint16_t> counts_;
+  ps::Partition partition_;
 };
 
 }  // namespace gradsum::detail

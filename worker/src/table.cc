@@ -12,8 +12,10 @@ Table::Table(std::shared_ptr<detail::Variable> state)
 const TableOptions& Table::options() const { return state_->options(); }
 
 Lookup Table::lookup(const IdView& ids) const { return state_->keep(ids); }
+Lookup Table::prefetch(const IdView& ids) const { return state_->prefetch(ids); }
+
 Tensor Table::pull(const IdView& ids) const { return pull_async(ids).get(); }
-Future Table::pull_async(const IdView& ids) const { return Future(state_->pull(ids)); }
+Future Table::pull_async(const IdView& ids) const { return Future(state_->pull(ids).rows); }
 
 Tensor Table::pull_stored(const IdView& ids) const {
   return Future(state_->pull_stored(ids)).get();

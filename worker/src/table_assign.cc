@@ -19,7 +19,7 @@ std::size_t rows_in_piece(std::size_t width) {
 template <class Send>
 void for_each_piece(const Job& job, const RowsView& rows, std::size_t piece, std::size_t width,
                     const Send& send) {
-  std::vector<ps::Update> dealt(static_cast<std::size_t>(job.shards()));
+  ps::Updates dealt(static_cast<std::size_t>(job.shards()));
   for (std::size_t first = 0; first < rows.ids.size(); first += piece) {
     const std::size_t count = std::min(piece, rows.ids.size() - first);
     deal_rows({rows.ids.subspan(first, count), rows.values.subspan(first * width, count * width)},

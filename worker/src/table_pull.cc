@@ -5,106 +5,125 @@
 
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
-#include "ps/src/protocol/narrow.h"
 #include "worker/src/job.h"
+#include "worker/src/row_list.h"
 
 namespace gradsum::detail {
 namespace {
 
-/// The rows of one reply: enough to hide the cost of a message, and few enough to stay in a cache.
-constexpr std::size_t piece_bytes = std::size_t{512} << 10;
-
-/// A large pull is several calls, each for one piece of every shard's ids. A shard's ids are in
-/// order of first appearance, so the first pieces complete the first rows of the result: the worker
-/// writes those while the shards gather and send the next.
+/// A shard's ids are in order of first appearance, so the first pieces complete the first rows of
+/// the result.
 class TablePull final : public FutureState {
  public:
-  TablePull(Job& job, const RowSource& source, std::shared_ptr<LookupState> lookup)
-      : FutureState(job.weak_from_this()),
-        width_(source.width),
-        wire_(source.wire),
-        lookup_(std::move(lookup)) {
-    const std::size_t row_bytes = sizeof(std::int64_t) + width_ * element_bytes(wire_);
-    const std::span<const std::int64_t> distinct = lookup_->grouping.distinct();
-    calls_.resize(job.embedded() ? 1
-                                 : 1 + distinct.size() * row_bytes / piece_bytes / job.shards());
-    for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
-      ps::Client::Outbox requests;
-      requests.reserve(static_cast<std::size_t>(job.shards()));
-      std::size_t bytes = 0;
-      for (int shard = 0; shard < job.shards(); ++shard) {
-        const ps::Range range = range_of(piece, shard);
-        if (range.size() == 0) continue;
-        const ps::Array<std::int64_t> ids(lookup_, distinct.subspan(range.begin, range.size()));
-        requests.push_back(
-            {.peer = shard, .body = ps::Pull{source.table, ids, source.stored_only}});
-        bytes += range.size() * row_bytes;
-      }
-      calls_[piece] = job.node().start("pull", std::move(requests), bytes);
-    }
-  }
+  TablePull(Job& job, PullCalls calls)
+      : FutureState(job.weak_from_this()), calls_(std::move(calls)) {}
 
  private:
-  ps::Range range_of(std::size_t piece, int shard) const {
-    const ps::Range all = lookup_->range(shard);
-    return {all.begin + all.size() * piece / calls_.size(),
-            all.begin + all.size() * (piece + 1) / calls_.size()};
-  }
-
   /// From the distinct rows, where the replies have them, to one row for each id.
-  Tensor expand(Job& job) const {
-    const std::size_t distinct = lookup_->grouping.distinct().size();
-    const std::span<const std::uint32_t> inverse = lookup_->grouping.inverse();
-    const std::shared_ptr<std::byte> scratch = job.buffers().allocate(distinct * sizeof(float*));
-    const std::span rows(reinterpret_cast<const float**>(scratch.get()), distinct);
-    Tensor out = job.allocate(join(lookup_->shape, {static_cast<std::int64_t>(width_)}));
-    std::shared_ptr<std::byte> widened;
-    if (wire_ != DType::float32)
-      widened = job.buffers().allocate(distinct * width_ * sizeof(float));
+  static Tensor expand(Job& job, PullCalls& calls) {
+    const LookupState& lookup = *calls.rows().lookup();
+    const std::size_t width = calls.rows().source().width;
+    const std::span<const std::uint32_t> inverse = lookup.grouping.inverse();
+    Tensor out = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
     std::size_t written = 0;
-    for (std::size_t piece = 0; piece < calls_.size(); ++piece) {
-      job.complete(*calls_[piece]);
+    for (std::size_t piece = 0; piece < calls.pieces(); ++piece) {
+      calls.finish(job, piece);
       std::size_t ready = inverse.size();
       for (int shard = 0; shard < job.shards(); ++shard) {
-        const ps::Range range = range_of(piece, shard);
-        const ps::Rows& reply = rows_from(*calls_[piece], shard, range.size() * width_, wire_);
-        const float* values = reply.values.data();
-        if (widened) {
-          float* wide = reinterpret_cast<float*>(widened.get()) + range.begin * width_;
-          ps::widen(reply.narrow.span(), wire_, wide);
-          values = wide;
-        }
-        for (std::size_t i = 0; i < range.size(); ++i) rows[range.begin + i] = values + i * width_;
-        if (range.end == lookup_->range(shard).end) continue;
+        const std::size_t end = calls.range_of(piece, shard).end;
+        if (end == lookup.range(shard).end) continue;
         // The shard's next id appears first after all of its earlier ones.
-        const auto next = static_cast<std::uint32_t>(range.end);
+        const auto next = static_cast<std::uint32_t>(end);
         ready =
             std::find(inverse.begin() + written, inverse.begin() + ready, next) - inverse.begin();
       }
-      cpu::expand_rows(rows, inverse, written, ready, width_, out.data<float>(), &job.pool());
+      cpu::expand_rows(calls.rows().rows(), inverse, written, ready, width, out.data<float>(),
+                       &job.pool());
       written = ready;
     }
-    return out;
+    return on_device_of_ids(job, lookup, out);
   }
 
   Tensor assemble(Job& job) override {
-    Tensor out = on_device_of_ids(job, *lookup_, expand(job));
-    calls_.clear();
-    lookup_.reset();
+    Tensor out = expand(job, calls_);
+    calls_ = {};
     return out;
   }
 
-  std::size_t width_;
-  DType wire_;
-  std::shared_ptr<LookupState> lookup_;
-  std::vector<std::shared_ptr<const ps::Call>> calls_;
+  PullCalls calls_;
 };
 
 }  // namespace
 
-std::shared_ptr<FutureState> pull_rows(Job& job, const RowSource& source,
-                                       std::shared_ptr<LookupState> lookup) {
-  return std::make_shared<TablePull>(job, source, std::move(lookup));
+template <class Count, class Request>
+void PullCalls::send(Job& job, const RowSource& source, const Count& count,
+                     const Request& request) {
+  shards_ = job.shards();
+  const std::size_t earlier = ids_sent_;
+  ps::Client::Outbox requests;
+  requests.reserve(static_cast<std::size_t>(shards_));
+  for (int shard = 0; shard < shards_; ++shard) {
+    const ps::Range range = {before(pieces(), shard), before(pieces(), shard) + count(shard)};
+    if (range.size() > 0) requests.push_back({.peer = shard, .body = request(shard, range)});
+    ends_.push_back(range.end);
+    ids_sent_ += range.size();
+  }
+  calls_.push_back(job.node().start(
+      "pull", std::move(requests),
+      source.ahead ? std::nullopt : std::optional((ids_sent_ - earlier) * source.id_bytes())));
+}
+
+void PullCalls::send_first(Job& job, const RowSource& source,
+                           std::span<const std::int64_t> distinct) {
+  const std::size_t piece_ids =
+      std::max<std::size_t>(piece_bytes / source.id_bytes(), 1) * job.shards();
+  while (distinct.size() - ids_sent_ >= piece_ids) {
+    const std::span<const std::int64_t> found = distinct.subspan(ids_sent_, piece_ids);
+    thread_local ps::Partition partition;
+    partition.build(found, job.shards());
+    const ps::Array<std::int64_t> ids = placed(found, 1, partition.places, job.buffers());
+    const std::vector<std::size_t>& offsets = partition.offsets;
+    send(
+        job, source, [&](int shard) { return offsets[shard + 1] - offsets[shard]; },
+        [&](int shard, ps::Range range) {
+          return source.request(range.begin, ids.part(offsets[shard], offsets[shard + 1]));
+        });
+  }
+}
+
+void PullCalls::send_rest(Job& job, DistinctRows rows) {
+  const DistinctRows& all = rows_.emplace(std::move(rows));
+  const LookupState& lookup = *all.lookup();
+  const std::size_t bytes = (all.rows().size() - ids_sent_) * all.source().id_bytes();
+  for (std::size_t left = job.embedded() ? 1 : 1 + bytes / piece_bytes / job.shards(); left > 0;
+       --left) {
+    send(
+        job, all.source(),
+        [&](int shard) { return (lookup.range(shard).size() - before(pieces(), shard)) / left; },
+        [&](int shard, ps::Range range) {
+          const std::size_t first = lookup.range(shard).begin;
+          return all.request(shard, {first + range.begin, first + range.end});
+        });
+  }
+}
+
+ps::Range PullCalls::range_of(std::size_t piece, int shard) const {
+  const std::size_t first = rows_.value().lookup()->range(shard).begin;
+  return {first + before(piece, shard), first + before(piece + 1, shard)};
+}
+
+void PullCalls::finish(const Job& job, std::size_t piece) {
+  job.complete(*calls_[piece]);
+  for (int shard = 0; shard < job.shards(); ++shard) {
+    const ps::Range range = range_of(piece, shard);
+    if (range.size() > 0)
+      rows().take(job, shard, range, answer_of<ps::Rows>(*calls_[piece], shard));
+  }
+}
+
+std::shared_ptr<FutureState> pull_rows(Job& job, DistinctRows rows, PullCalls calls) {
+  calls.send_rest(job, std::move(rows));
+  return make_recycled<TablePull>(job, std::move(calls));
 }
 
 std::vector<std::int64_t> list_ids(Job& job, std::uint32_t table) {

@@ -54,40 +54,80 @@ Lookup TableState::keep(const IdView& ids) const {
   return kept;
 }
 
-TableState::LookupPointer TableState::look_up(const IdView& ids, const std::string& title) const {
+Lookup TableState::prefetch(const IdView& ids) {
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("prefetch", name());
+  RowSource from = source();
+  // A cache has the rows that are worth having early, and an embedded shard no time of its own.
+  from.ahead = !cache_ && !owner->embedded();
+  if (from.ahead) from.batch = batches_.begin();
+  std::shared_ptr<Prefetch> prefetch;
+  const Tensor packed =
+      ids.lookup_ != nullptr ? Tensor() : widen_ids(ids.tensor_, pull_title()).contiguous();
+  if (!packed.defined() || packed.device().is_cuda() || batches_.find(packed)) {
+    prefetch = Prefetch::of_lookup(*owner, from, look_up(ids, pull_title()));
+  } else {
+    Grouping::require_count(static_cast<std::size_t>(packed.size()));
+    if (options().rows) require_ids_below(id_span(packed), *options().rows, pull_title());
+    prefetch = Prefetch::of_ids(*owner, from, packed);
+  }
+  Lookup kept;
+  kept.state_ = prefetch->lookup();
+  batches_.hold(*owner, std::move(prefetch));
+  return kept;
+}
+
+TableState::LookupPointer TableState::look_up(const IdView& ids, const std::string& title,
+                                              const Grouping::Progress& progress) const {
   const std::shared_ptr<Job> owner = job();
   LookupPointer lookup;
   if (ids.lookup_ != nullptr) {
     lookup = ids.lookup_->state_;
+    if (lookup) finish_lookup(*lookup);
     if (!lookup || lookup->shards() != owner->shards())
       fail("{}: the lookup is not from this job", title);
   } else {
     const Tensor packed = widen_ids(ids.tensor_, title).contiguous();
-    const bool same = latest_ && !packed.device().is_cuda() && latest_->shape == packed.shape() &&
-                      latest_->matches(id_span(packed));
-    lookup = same ? latest_ : owner->lookups().make(packed, owner->shards());
+    if (!packed.device().is_cuda()) lookup = batches_.find(packed);
+    if (!lookup) lookup = owner->lookups().make(packed, owner->shards(), progress);
+    finish_lookup(*lookup);
   }
   if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
   return lookup;
 }
 
-TableState::LookupPointer TableState::begin_pull(const IdView& ids) {
-  LookupPointer lookup = look_up(ids, pull_title());
-  if (!lookup->on_gpu) latest_ = lookup;
+TableState::LookupPointer TableState::begin_pull(const IdView& ids,
+                                                 const Grouping::Progress& progress) {
+  LookupPointer lookup = look_up(ids, pull_title(), progress);
+  batches_.note_pull(lookup);
   tally().pulled_ids += lookup->given();
   tally().pulled_distinct += std::ssize(lookup->grouping.distinct());
   return lookup;
 }
 
 std::shared_ptr<FutureState> TableState::pull_cached(Job& job, const LookupPointer& lookup) {
-  return cache_ ? cache_->rows.pull(job, lookup, tally()) : nullptr;
+  if (!cache_) return nullptr;
+  batches_.claim(job, lookup);
+  return cache_->rows.pull(job, lookup, tally());
 }
 
-std::shared_ptr<FutureState> TableState::pull(const IdView& ids) {
+TableState::Pulled TableState::pull(const IdView& ids) {
   const std::shared_ptr<Job> owner = job();
   const ps::Span span = owner->node().span("pull", name());
-  const LookupPointer lookup = begin_pull(ids);
-  return cache_ ? pull_cached(*owner, lookup) : pull_rows(*owner, source(), lookup);
+  RowSource from = source();
+  PullCalls calls;
+  const auto found = [&](std::span<const std::int64_t> distinct) {
+    if (cache_ || owner->embedded()) return;
+    if (from.batch == 0) from.batch = batches_.begin();
+    calls.send_first(*owner, from, distinct);
+  };
+  const LookupPointer lookup = begin_pull(ids, std::cref(found));
+  if (cache_) return {lookup, pull_cached(*owner, lookup)};
+  DistinctRows rows = batches_.plan(*owner, from, lookup);
+  const std::uint64_t batch = rows.source().batch;
+  Pulled pulled = {lookup, pull_rows(*owner, std::move(rows), std::move(calls))};
+  batches_.note_sent(batch, lookup);
+  return pulled;
 }
 
 std::shared_ptr<FutureState> TableState::pull_stored(const IdView& ids) {
@@ -95,7 +135,7 @@ std::shared_ptr<FutureState> TableState::pull_stored(const IdView& ids) {
   const ps::Span span = owner->node().span("pull", name());
   RowSource stored = source();
   stored.stored_only = true;
-  return pull_rows(*owner, stored, begin_pull(ids));
+  return pull_rows(*owner, {*owner, stored, begin_pull(ids)});
 }
 
 std::vector<std::int64_t> TableState::stored_ids() const { return list_ids(*job(), number()); }
@@ -114,12 +154,24 @@ Tensor TableState::rows_on_host(const LookupState& lookup, const FloatView& grad
   return sums.to(Device());
 }
 
+void TableState::announce_push(const Job& job, const LookupPointer& lookup) const {
+  const std::size_t bytes = lookup->grouping.distinct().size() * source().id_bytes();
+  if (!job.idle_shards() || job.outlives_faults() || bytes < piece_bytes * job.shards()) return;
+  const std::uint64_t batch = batches_.kept(lookup);
+  if (batch == 0) return;
+  job.node().tell(job.to_each_shard([&](int shard) {
+    const auto count = static_cast<std::uint32_t>(lookup->range(shard).size());
+    return ps::Warm{number(), {.number = count > 0 ? batch : 0, .count = count}};
+  }));
+}
+
 bool TableState::sum_into(RowGradient& gradient, const Tensor& rows) const {
   const std::shared_ptr<Job> owner = job();
+  announce_push(*owner, gradient.lookup);
   Grouping& grouping = gradient.lookup->grouping;
-  const Tensor sums = owner->allocate({std::ssize(grouping.distinct()), options().dim});
+  const Tensor sums = owner->allocate_outgoing({std::ssize(grouping.distinct()), options().dim});
   gradient.sums = share(sums);
-  if (options().min_count > 1) gradient.counts = ps::Array(gradient.lookup->counts());
+  if (options().min_count > 1) gradient.counts = gradient.lookup->counts(owner->buffers());
   return cpu::sum_groups(rows.data<const float>(), grouping, width_, sums.data<float>(),
                          &owner->pool());
 }
@@ -137,7 +189,7 @@ void TableState::fail_not_finite(float value, std::int64_t id) const {
 
 void TableState::require_in_range(const RowGradient& gradient) {
   const std::optional<StepGradient::Overflow> overflow =
-      gradient_.overflow(gradient, gradient_limit());
+      gradient_.overflow(*job(), gradient, gradient_limit());
   if (!overflow) return;
   if (std::isnan(overflow->total)) fail_not_finite(NAN, overflow->id);
   if (std::abs(overflow->total) > std::numeric_limits<float>::max()) {
@@ -172,7 +224,34 @@ void TableState::prepare_push(const RowGradient& gradient) {
 void TableState::finish_push(RowGradient gradient) {
   tally().pushed_ids += gradient.lookup->given();
   tally().pushed_distinct += std::ssize(gradient.lookup->grouping.distinct());
-  gradient_.add(std::move(gradient));
+  const std::shared_ptr<Job> owner = job();
+  gradient_.add(*owner, std::move(gradient));
+  send_early(*owner);
+}
+
+void TableState::deal_gradient(const Job& job, std::span<ps::Update> updates) {
+  gradient_.deal(job, updates);
+  const RowGradient* only = gradient_.only_push();
+  const std::uint64_t batch = only != nullptr ? batches_.kept(only->lookup) : 0;
+  for (ps::Update& update : updates) {
+    if (batch == 0 || update.ids.size() == 0) continue;
+    update.batch = {.number = batch, .count = static_cast<std::uint32_t>(update.ids.size())};
+    if (!job.outlives_faults()) update.ids = {};
+  }
+}
+
+void TableState::send_early(Job& job) {
+  const RowGradient* only = gradient_.only_push();
+  if (only == nullptr || pushes_again_ || cache_ || job.embedded() || job.outlives_faults() ||
+      only->sums.span().size_bytes() < piece_bytes * job.shards()) {
+    return;
+  }
+  ps::Updates updates(static_cast<std::size_t>(job.shards()), {.table = number(), .pushed = true});
+  deal_gradient(job, updates);
+  narrow_updates(updates, options().wire, job.outgoing());
+  job.node().tell(
+      job.to_each_shard([&](int shard) { return ps::Push{std::move(updates[shard])}; }));
+  sent_early_ = true;
 }
 
 void TableState::push(const IdView& given, const FloatView& gradients) {
@@ -258,7 +337,7 @@ void TableState::redefine(const ps::Redefine& change, bool sends) {
   if (cache_ && change.init) cache_->rows.forget();
 }
 
-std::vector<ps::Update> TableState::empty_cache(const Job& job) {
+ps::Updates TableState::empty_cache(const Job& job) {
   if (!cache_) return {};
   cache_->rows.forget();
   return cache_->gradients.take_all(job, options().optimizer);
@@ -268,16 +347,23 @@ void TableState::send_cache(Job& job) {
   if (cache_) cache_->gradients.send_early(job, options().optimizer);
 }
 
-void TableState::take_gradient(const Job& job, std::vector<ps::Update>& updates) {
-  gradient_.take(updates, job.buffers());
+void TableState::take_gradient(const Job& job, ps::Updates& updates) {
+  pushes_again_ = gradient_.only_push() == nullptr;
+  if (std::exchange(sent_early_, false) && !pushes_again_) {
+    for (ps::Update& update : updates) update.sent_early = true;
+  } else {
+    deal_gradient(job, updates);
+  }
+  gradient_.clear();
 }
 
 void TableState::discard_gradient() {
-  gradient_ = StepGradient(width_);
+  gradient_.clear();
+  sent_early_ = false;
   if (cache_) cache_->gradients.restart();
 }
 
-void TableState::filter(Job& job, std::vector<ps::Update>& updates) {
+void TableState::filter(Job& job, ps::Updates& updates) {
   if (cache_) cache_->gradients.filter(job, options().optimizer, updates);
 }
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "worker/src/open_batches.h"
 #include "worker/src/step_gradient.h"
-#include "worker/src/table_pull.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -30,13 +30,20 @@ class TableState final : public Variable {
   bool pushed() const override { return !gradient_.empty(); }
 
   Lookup keep(const IdView& ids) const;
+  Lookup prefetch(const IdView& ids);
+  OpenBatches& batches() { return batches_; }
   /// Throws Error, starting with `title`, if the table has no such rows.
-  LookupPointer look_up(const IdView& ids, const std::string& title) const;
+  LookupPointer look_up(const IdView& ids, const std::string& title,
+                        const Grouping::Progress& progress = {}) const;
   /// The same for a pull, which it counts.
-  LookupPointer begin_pull(const IdView& ids);
+  LookupPointer begin_pull(const IdView& ids, const Grouping::Progress& progress = {});
   /// Null unless the table has a cache.
   std::shared_ptr<FutureState> pull_cached(Job& job, const LookupPointer& lookup);
-  std::shared_ptr<FutureState> pull(const IdView& ids);
+  struct Pulled {
+    LookupPointer lookup;
+    std::shared_ptr<FutureState> rows;
+  };
+  Pulled pull(const IdView& ids);
   std::shared_ptr<FutureState> pull_stored(const IdView& ids);
   std::vector<std::int64_t> stored_ids() const;
 
@@ -66,7 +73,7 @@ class TableState final : public Variable {
   /// it while the others make no call; each of those only notes it.
   void redefine(const ps::Redefine& change, bool sends);
 
-  std::vector<ps::Update> empty_cache(const Job& job) override;
+  ps::Updates empty_cache(const Job& job) override;
   void send_cache(Job& job) override;
 
  private:
@@ -76,20 +83,30 @@ class TableState final : public Variable {
   std::size_t stored_width() const;
   /// A gradient row for each id that the host sees: from a GPU, only the distinct rows' sums come.
   Tensor rows_on_host(const LookupState& lookup, const FloatView& gradients) const;
+  /// Lets shards that would be idle meanwhile prepare for a large gradient that is about to be
+  /// summed.
+  void announce_push(const Job& job, const LookupPointer& lookup) const;
   /// The result is that of cpu::sum_groups.
   bool sum_into(RowGradient& gradient, const Tensor& rows) const;
   /// Throws Error if a shard has no room for the rows that these ids would make.
   void reserve_rows(Job& job, const LookupPointer& lookup) const;
   [[noreturn]] void fail_not_finite(float value, std::int64_t id) const;
 
-  void take_gradient(const Job& job, std::vector<ps::Update>& updates) override;
+  /// Gives each shard's update its rows, without the ids if that shard keeps them.
+  void deal_gradient(const Job& job, std::span<ps::Update> updates);
+  /// Lets a large first push travel while the worker sums its other tables' gradients.
+  void send_early(Job& job);
+  void take_gradient(const Job& job, ps::Updates& updates) override;
   void discard_gradient() override;
-  void filter(Job& job, std::vector<ps::Update>& updates) override;
+  void filter(Job& job, ps::Updates& updates) override;
 
   std::size_t width_;
-  /// Of the latest pull.
-  LookupPointer latest_;
+  OpenBatches batches_;
   StepGradient gradient_;
+  /// Whether the shards have the step's first push already.
+  bool sent_early_ = false;
+  /// Whether the last step had a second push, which would make that a waste.
+  bool pushes_again_ = false;
   std::unique_ptr<Cache> cache_;
 };
 

@@ -109,7 +109,7 @@ void Variable::restart(const ps::Declaration& saved) {
   discard_gradient();
 }
 
-void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
+void Variable::end_step(Job& job, ps::Updates& updates) {
   if (changed()) {
     if (replica() != nullptr) {
       replica()->lr = lr_;
@@ -123,7 +123,7 @@ void Variable::end_step(Job& job, std::vector<ps::Update>& updates) {
     if (pushed()) take_gradient(job, updates);
   }
   filter(job, updates);
-  narrow_updates(updates, ps::wire_of(declaration_), job.buffers());
+  narrow_updates(updates, ps::wire_of(declaration_), job.outgoing());
 }
 
 float Variable::gradient_limit() const {
@@ -166,7 +166,7 @@ void narrow_updates(std::span<ps::Update> updates, DType wire, const BufferPool&
 }
 
 ps::Array<float> share(const Tensor& tensor) {
-  return {std::make_shared<const Tensor>(tensor),
+  return {make_recycled<Tensor>(tensor),
           {tensor.data<const float>(), static_cast<std::size_t>(tensor.size())}};
 }
 

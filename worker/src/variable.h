@@ -66,10 +66,10 @@ class Variable {
   virtual ReplicatedParameter* replica() { return nullptr; }
   /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
   /// say. A replica is handed its own.
-  void end_step(Job& job, std::vector<ps::Update>& updates);
+  void end_step(Job& job, ps::Updates& updates);
   /// Forgets the cached rows, and returns the gradients that the cache holds back: an update for
   /// each shard, or none.
-  virtual std::vector<ps::Update> empty_cache(const Job& /*job*/) { return {}; }
+  virtual ps::Updates empty_cache(const Job& /*job*/) { return {}; }
   /// Sends those gradients without waiting for other workers.
   virtual void send_cache(Job& /*job*/) {}
 
@@ -95,10 +95,10 @@ class Variable {
 
  private:
   /// Moves the step's gradient into `updates`, or into the replica.
-  virtual void take_gradient(const Job& job, std::vector<ps::Update>& updates) = 0;
+  virtual void take_gradient(const Job& job, ps::Updates& updates) = 0;
   virtual void discard_gradient() = 0;
   /// Lets a cache change the step's `updates`, which may be none.
-  virtual void filter(Job& /*job*/, std::vector<ps::Update>& /*updates*/) {}
+  virtual void filter(Job& /*job*/, ps::Updates& /*updates*/) {}
 
   void adopt_lr(double lr);
 

@@ -47,7 +47,7 @@ Parameter Worker::parameter(const ParameterOptions& options) {
 
 std::vector<Tensor> Worker::pull(const std::vector<TableIds>& pulls) const {
   const ps::Span span = job().node().span("pull");
-  std::vector<detail::JointPull::Part> parts;
+  RecycledVector<detail::JointPull::Part> parts;
   parts.reserve(pulls.size());
   for (const auto& [table, ids] : pulls) {
     detail::TableState& state = *detail::TableState::of(table);

@@ -34,9 +34,9 @@ std::shared_ptr<const Call> Client::blocker(std::size_t bytes) const {
 
 std::shared_ptr<const Call> Client::start(const char* operation, Outbox requests, std::size_t bytes,
                                           Outbox& outbox) {
-  auto call = std::make_shared<Call>(Call{.operation = operation,
-                                          .number = ++calls_started_,
-                                          .bytes = std::max(bytes, call_bytes_min)});
+  auto call = make_recycled<Call>(Call{.operation = operation,
+                                       .number = ++calls_started_,
+                                       .bytes = std::max(bytes, call_bytes_min)});
   call->replies.resize(options_.shard_names.size());
   for (Envelope<Request>& request : requests) {
     request.call = call->number;

@@ -26,9 +26,9 @@ struct Call {
   std::uint64_t number = 0;
   /// What it counts against the queue's limit.
   std::size_t bytes = 0;
-  std::vector<int> unanswered{};
+  RecycledVector<int> unanswered{};
   /// By shard.
-  std::vector<Reply> replies{};
+  RecycledVector<Reply> replies{};
 };
 
 struct ClientOptions {
@@ -49,7 +49,7 @@ struct ClientOptions {
 /// in, and requests come out. For one thread at a time.
 class Client {
  public:
-  using Outbox = std::vector<Envelope<Request>>;
+  using Outbox = RecycledVector<Envelope<Request>>;
 
   explicit Client(ClientOptions options);
 
@@ -99,7 +99,7 @@ class Client {
 
   ClientOptions options_;
   std::uint64_t calls_started_ = 0;
-  std::map<std::uint64_t, std::shared_ptr<Call>> open_;
+  RecycledMap<std::uint64_t, std::shared_ptr<Call>> open_;
   std::size_t open_bytes_ = 0;
   /// Of the latest call that was waited for. It begins again with each drop, whichever worker
   /// began that.

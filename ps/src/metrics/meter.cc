@@ -37,8 +37,10 @@ PartCounters& Meter::table(std::uint32_t number) {
 
 void Meter::pulled(const Pull& request, const Rows& rows) {
   const std::lock_guard lock(live_->mutex);
-  table(request.table).pulled_rows += std::ssize(request.ids);
-  table(request.table).pulled_bytes += bytes_of(request.ids, rows.values, rows.narrow);
+  PartCounters& counts = table(request.table);
+  counts.pulled_rows += request.since ? std::ssize(rows.changed) : std::ssize(request.ids);
+  counts.pulled_bytes += (request.since ? bytes_of(rows.changed) : bytes_of(request.ids)) +
+                         bytes_of(rows.values, rows.narrow);
   pulling_ = true;
 }
 

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -55,7 +54,7 @@ class Meter {
   std::shared_ptr<LiveCounters> live_ = std::make_shared<LiveCounters>();
   ShardCounters& counts_ = live_->reading.counts;
   std::optional<Time> now_;
-  std::deque<Open> open_;
+  RecycledDeque<Open> open_;
   /// When each worker's latest step came.
   std::vector<Time> arrivals_;
   /// The worker whose step came last.

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
+#include "core/src/recycling.h"
 #include "ps/src/mpi/mpi_api.h"
 
 namespace gradsum::ps {
@@ -33,7 +33,7 @@ class MpiRequests {
   bool done() const { return ended_ == requests_.size(); }
 
  private:
-  std::vector<MPI_Request> requests_;
+  RecycledVector<MPI_Request> requests_;
   std::size_t ended_ = 0;
 };
 

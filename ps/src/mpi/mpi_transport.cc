@@ -21,8 +21,16 @@ bool is_request(const Message& message) {
 
 }  // namespace
 
-MpiTransport::MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers)
-    : channel_(channel), roles_(roles), buffers_(std::move(buffers)) {}
+MpiTransport::MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers,
+                           const std::shared_ptr<SharedMemory>& memory,
+                           std::span<const std::size_t> hosts)
+    : channel_(channel), roles_(roles), buffers_(std::move(buffers)) {
+  for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+    if (rank == roles.rank || hosts[rank] != hosts[roles.rank]) continue;
+    sharing_.try_emplace(rank, memory, true,
+                         std::bind_front(&MpiTransport::send_frame, this, rank));
+  }
+}
 
 void MpiTransport::send(Message message) {
   const int rank = is_request(message) ? roles_.rank_of_shard(peer_of(message)) : peer_of(message);
@@ -30,6 +38,11 @@ void MpiTransport::send(Message message) {
   if (rank == roles_.rank) return local_.send(std::move(message));
 
   Frame frame = encode(message);
+  if (const auto near = sharing_.find(rank); near != sharing_.end()) near->second.pack(frame);
+  send_frame(rank, std::move(frame));
+}
+
+void MpiTransport::send_frame(int rank, Frame frame) {
   Outgoing& out = outgoing_.emplace_back(Outgoing{encode_head(frame), std::move(frame.arrays), {}});
   std::size_t total = out.head.size();
   for (const Bytes& array : out.arrays) total += padded(array.size());
@@ -45,8 +58,13 @@ void MpiTransport::send(Message message) {
   ++frames_.sent;
 }
 
+void MpiTransport::reap() {
+  while (!outgoing_.empty() && test(outgoing_.front().requests)) outgoing_.pop_front();
+  if (!outgoing_.empty()) outgoing_.splice(outgoing_.end(), outgoing_, outgoing_.begin());
+}
+
 std::optional<Message> MpiTransport::receive() {
-  outgoing_.remove_if([&](Outgoing& out) { return test(out.requests); });
+  reap();
   probe();
   // A round serves one message of each rank. This one's own comes last, so that the others can work
   // while this one does. If the rest of the round has nothing, a new one begins.
@@ -57,15 +75,17 @@ std::optional<Message> MpiTransport::receive() {
 }
 
 std::optional<Message> MpiTransport::next_in_round() {
-  for (auto entry = incoming_.lower_bound(next_rank_); entry != incoming_.end(); ++entry) {
+  for (auto entry = incoming_.lower_bound(next_rank_); entry != incoming_.end();) {
     const int rank = entry->first;
-    std::deque<Incoming>& queue = entry->second;
+    RecycledList<Incoming>& queue = entry->second;
     try {
-      const std::optional<Frame> frame = advance(rank, queue.front());
+      std::optional<Frame> frame = advance(rank, queue.front());
+      if (frame) queue.pop_front();
+      entry = queue.empty() ? incoming_.erase(entry) : std::next(entry);
       if (!frame) continue;
-      queue.pop_front();
-      if (queue.empty()) incoming_.erase(entry);
       ++frames_.received;
+      const auto near = sharing_.find(rank);
+      if (near != sharing_.end() && !near->second.unpack(*frame)) continue;
       next_rank_ = rank + 1;
       return open(*frame, rank);
     } catch (const Error& error) {

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <list>
 #include <map>
 #include <optional>
 #include <vector>
@@ -12,6 +10,7 @@
 #include "ps/src/node/roles.h"
 #include "ps/src/node/transport.h"
 #include "ps/src/protocol/frame.h"
+#include "ps/src/sharing/sharing.h"
 
 namespace gradsum::ps {
 
@@ -19,7 +18,9 @@ namespace gradsum::ps {
 /// from where it lies, so the only copy is MPI's own. Senders are served in turn.
 class MpiTransport final : public MessageTransport {
  public:
-  MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers);
+  /// `hosts` has a number for each rank, the same for those of one host.
+  MpiTransport(MpiChannel channel, Roles roles, BufferPool buffers,
+               const std::shared_ptr<SharedMemory>& memory, std::span<const std::size_t> hosts);
 
   void send(Message message) override;
   std::optional<Message> receive() override;
@@ -29,8 +30,8 @@ class MpiTransport final : public MessageTransport {
 
  private:
   struct Outgoing {
-    std::vector<std::byte> head;
-    std::vector<Bytes> arrays;
+    RecycledVector<std::byte> head;
+    RecycledVector<Bytes> arrays;
     MpiRequests requests;
   };
 
@@ -41,6 +42,9 @@ class MpiTransport final : public MessageTransport {
     MpiRequests requests;
   };
 
+  void send_frame(int rank, Frame frame);
+  /// Forgets the frames that have left, without a look at each of those that have not.
+  void reap();
   /// Advances them, and returns whether all have ended.
   bool test(MpiRequests& requests);
   void probe();
@@ -52,10 +56,12 @@ class MpiTransport final : public MessageTransport {
   MpiChannel channel_;
   Roles roles_;
   BufferPool buffers_;
+  /// For the other ranks of this host.
+  std::map<int, Sharing> sharing_;
   LocalTransport local_;
-  std::list<Outgoing> outgoing_;
+  RecycledList<Outgoing> outgoing_;
   /// By sender. Only the first of each queue advances, which keeps their order.
-  std::map<int, std::deque<Incoming>> incoming_;
+  RecycledMap<int, RecycledList<Incoming>> incoming_;
   /// The lowest rank that has not had its turn in this round.
   int next_rank_ = 0;
   std::uint64_t progress_ = 0;

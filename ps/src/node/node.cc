@@ -69,20 +69,27 @@ std::unique_lock<std::recursive_mutex> Node::hold() {
 }
 
 std::shared_ptr<const Call> Node::start(const char* operation, Client::Outbox requests,
-                                        std::size_t bytes) {
+                                        std::optional<std::size_t> bytes) {
   while (true) {
     auto lock = hold();
     require_alive();
-    if (const std::shared_ptr<const Call> blocker = client_->blocker(bytes)) {
+    if (const std::shared_ptr<const Call> blocker = bytes ? client_->blocker(*bytes) : nullptr) {
       lock.unlock();
       wait(*blocker);
       continue;
     }
     std::shared_ptr<const Call> call =
-        client_->start(operation, std::move(requests), bytes, requests_);
+        client_->start(operation, std::move(requests), bytes.value_or(0), requests_);
     flush();
     return call;
   }
+}
+
+void Node::tell(Client::Outbox requests) {
+  const auto lock = hold();
+  require_alive();
+  std::ranges::move(requests, std::back_inserter(requests_));
+  flush();
 }
 
 void Node::wait(const Call& call) {
@@ -204,7 +211,7 @@ Node::Pumped Node::pump() {
       }
       flush();
     }
-    if (replica_) replica_->finish_pulls();
+    if (replica_ && replica_->finish_pulls()) left = 0;
     flush();
   } catch (const std::exception& error) {
     broken_ = true;

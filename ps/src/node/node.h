@@ -52,10 +52,13 @@ class Node {
   /// shared memory takes two locks in either order, so two threads in it could deadlock.
   std::unique_lock<std::recursive_mutex> hold();
 
-  /// Sends a call, after waiting for room in the queue. This and the waits throw an Error of the
-  /// kind job_failed once the job has failed.
+  /// Sends a call, after waiting for room for its `bytes` in the queue. Without any it never waits,
+  /// and a second thread may call. This and the waits throw an Error of the kind job_failed once
+  /// the job has failed.
   std::shared_ptr<const Call> start(const char* operation, Client::Outbox requests,
-                                    std::size_t bytes);
+                                    std::optional<std::size_t> bytes);
+  /// Sends requests that are not answered.
+  void tell(Client::Outbox requests);
   /// Returns when every reply is there, even if the job has failed since.
   void wait(const Call& call);
   /// The same for every call that has started.

@@ -11,8 +11,9 @@ namespace gradsum::ps {
 
 using std::chrono::milliseconds;
 
-TcpTransport::TcpTransport(BufferPool buffers, int worker, int shard)
-    : buffers_(std::move(buffers)), worker_(worker), shard_(shard) {}
+TcpTransport::TcpTransport(BufferPool buffers, std::shared_ptr<SharedMemory> memory, int worker,
+                           int shard)
+    : buffers_(std::move(buffers)), memory_(std::move(memory)), worker_(worker), shard_(shard) {}
 
 TcpTransport::~TcpTransport() {
   listener_ = nullptr;
@@ -66,6 +67,7 @@ void TcpTransport::add(Connections& connections, int peer, std::shared_ptr<Conne
     }
     inbox_.emplace_back(Envelope<Body>{peer, 0, std::move(failure)});
   };
+  connection->share(memory_);
   connection->listen({take, end});
   connections[peer] = std::move(connection);
 }
@@ -111,14 +113,6 @@ bool TcpTransport::busy() const {
   const auto writing = [](const auto& connection) { return connection && connection->writing(); };
   return !inbox_.empty() || local_.busy() || std::ranges::any_of(shards_, writing) ||
          std::ranges::any_of(workers_, writing);
-}
-
-std::uint64_t TcpTransport::progress() const {
-  std::uint64_t bytes = 0;
-  for (const Connections* connections : {&shards_, &workers_}) {
-    for (const auto& connection : *connections) bytes += connection ? connection->traffic() : 0;
-  }
-  return bytes;
 }
 
 void TcpTransport::pause(Backoff& /*backoff*/) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,7 +15,7 @@ namespace gradsum::ps {
 class TcpTransport final : public MessageTransport {
  public:
   /// Messages between `worker` and `shard`, which are this process's or negative, stay inside it.
-  TcpTransport(BufferPool buffers, int worker, int shard);
+  TcpTransport(BufferPool buffers, std::shared_ptr<SharedMemory> memory, int worker, int shard);
   ~TcpTransport() override;
 
   /// Lets `workers` workers call this process's shard, on a port of the system's choice. They are
@@ -38,7 +37,7 @@ class TcpTransport final : public MessageTransport {
   void send(Message message) override;
   std::optional<Message> receive() override;
   bool busy() const override;
-  std::uint64_t progress() const override;
+  std::uint64_t progress() const override { return reactor_.callbacks(); }
   void pause(Backoff& backoff) override;
   FrameCounts frames() const override { return frames_; }
 
@@ -51,13 +50,14 @@ class TcpTransport final : public MessageTransport {
 
   Reactor reactor_;
   BufferPool buffers_;
+  std::shared_ptr<SharedMemory> memory_;
   int worker_;
   int shard_;
   std::optional<Gate> gate_;
   Subscription listener_;
   Connections shards_;
   Connections workers_;
-  std::deque<Message> inbox_;
+  RecycledDeque<Message> inbox_;
   LocalTransport local_;
   FrameCounts frames_;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <utility>
 
@@ -57,7 +56,7 @@ class LocalTransport final : public MessageTransport {
   bool busy() const override { return !queue_.empty(); }
 
  private:
-  std::deque<Message> queue_;
+  RecycledDeque<Message> queue_;
 };
 
 }  // namespace gradsum::ps

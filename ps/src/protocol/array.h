@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/src/recycling.h"
+
 namespace gradsum::ps {
 
 /// Read-only elements that keep their memory alive, so that a message carries them with no copy.
@@ -15,8 +17,9 @@ class Array {
   Array() = default;
   Array(std::shared_ptr<const void> owner, std::span<const T> elements)
       : owner_(std::move(owner)), elements_(elements) {}
-  explicit Array(std::vector<T> elements) {
-    auto owned = std::make_shared<const std::vector<T>>(std::move(elements));
+  template <class Allocator = std::allocator<T>>
+  explicit Array(std::vector<T, Allocator> elements) {
+    auto owned = make_recycled<std::vector<T, Allocator>>(std::move(elements));
     elements_ = *owned;
     owner_ = std::move(owned);
   }

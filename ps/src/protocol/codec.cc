@@ -1,5 +1,6 @@
 #include "ps/src/protocol/codec.h"
 
+#include <algorithm>
 #include <cstring>
 #include <tuple>
 #include <type_traits>
@@ -61,7 +62,12 @@ auto fields(T& v) {
   } else if constexpr (Is<T, Abort>) {
     return std::tie(v.reason);
   } else if constexpr (Is<T, Rows>) {
-    return std::tie(v.values, v.narrow);
+    return std::tie(v.values, v.narrow, v.changed, v.version);
+  } else if constexpr (Is<T, Pull>) {
+    return std::tie(v.table, v.ids, v.stored_only, v.batch, v.ahead, v.since);
+  } else if constexpr (Is<T, Update>) {
+    return std::tie(v.table, v.pushed, v.lr, v.ids, v.gradients, v.narrow, v.counts, v.optimizer,
+                    v.batch, v.sent_early);
   } else {
     return members_of(v);
   }
@@ -95,8 +101,8 @@ class Writer {
     write(value.has_value());
     if (value) write(*value);
   }
-  template <class T>
-  void write(const std::vector<T>& values) {
+  template <class T, class Allocator>
+  void write(const std::vector<T, Allocator>& values) {
     write(static_cast<std::uint32_t>(values.size()));
     for (const T& value : values) write(value);
   }
@@ -127,7 +133,8 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(const Frame& frame) : fields_(frame.fields), arrays_(frame.arrays) {}
+  explicit Reader(const Frame& frame)
+      : frame_(frame), fields_(frame.fields), arrays_(frame.arrays) {}
 
   template <class T>
   void read(T& value) {
@@ -147,6 +154,10 @@ class Reader {
   void read(DType& dtype) {
     dtype = static_cast<DType>(count<std::uint8_t>(static_cast<std::size_t>(DType::complex128)));
   }
+  void read(Rows& rows) {
+    rows.lent = next_is_borrowed();
+    std::apply([&](auto&... field) { (read(field), ...); }, fields(rows));
+  }
   void read(std::string& text) {
     const std::size_t bytes = count<std::uint32_t>(fields_bytes_max);
     text.assign(reinterpret_cast<const char*>(take(bytes)), bytes);
@@ -162,8 +173,8 @@ class Reader {
   void read(std::optional<T>& value) {
     if (count<std::uint8_t>(1) == 1) read(value.emplace());
   }
-  template <class T>
-  void read(std::vector<T>& values) {
+  template <class T, class Allocator>
+  void read(std::vector<T, Allocator>& values) {
     for (std::size_t i = count<std::uint32_t>(arrays_max); i > 0; --i) read(values.emplace_back());
   }
   template <class... T>
@@ -174,6 +185,11 @@ class Reader {
   void read(Array<T>& array) {
     if (arrays_.empty()) fail("message: an array is missing");
     const Bytes& bytes = arrays_.front();
+    // The sender could change borrowed memory after it is checked, which only numbers can bear.
+    constexpr bool may_borrow = std::is_same_v<T, float> || std::is_same_v<T, std::uint16_t>;
+    if (next_is_borrowed() &&
+        (!may_borrow || reinterpret_cast<std::uintptr_t>(bytes.data()) % sizeof(T) != 0))
+      fail("message: only aligned rows may lie in shared memory");
     arrays_ = arrays_.subspan(1);
     if (bytes.size() % sizeof(T) != 0) {
       fail("message: expected an array of {}-byte elements, got {} bytes", sizeof(T), bytes.size());
@@ -195,6 +211,10 @@ class Reader {
   }
 
  private:
+  bool next_is_borrowed() const {
+    return std::ranges::binary_search(frame_.borrowed, frame_.arrays.size() - arrays_.size());
+  }
+
   const std::byte* take(std::size_t bytes) {
     if (bytes > fields_.size()) fail("message: its fields end early");
     const std::byte* first = fields_.data();
@@ -210,6 +230,7 @@ class Reader {
     return value;
   }
 
+  const Frame& frame_;
   std::span<const std::byte> fields_;
   std::span<const Bytes> arrays_;
 };

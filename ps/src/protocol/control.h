@@ -19,6 +19,8 @@ constexpr std::uint16_t join = 0xff01;
 constexpr std::uint16_t welcome = 0xff02;
 /// To a caller that waits for its welcome: the server is saving the job before, and is alive.
 constexpr std::uint16_t saving = 0xff03;
+/// Hands shared memory over, between any worker and shard. Its call number is a stage of Sharing.
+constexpr std::uint16_t share = 0xff04;
 
 /// Who calls: a worker for the first time, a worker again, or the shard's other replica.
 enum class Caller : std::uint32_t { worker, returning, partner };

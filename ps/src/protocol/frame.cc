@@ -47,8 +47,8 @@ std::size_t head_size(std::size_t fields_bytes, std::size_t arrays) {
 
 }  // namespace
 
-std::vector<std::byte> encode_head(const Frame& frame) {
-  std::vector<std::byte> head(head_size(frame.fields.size(), frame.arrays.size()));
+RecycledVector<std::byte> encode_head(const Frame& frame) {
+  RecycledVector<std::byte> head(head_size(frame.fields.size(), frame.arrays.size()));
   std::byte* next = head.data() + sizeof(Header);
   for (const Bytes& array : frame.arrays) {
     const std::uint64_t bytes = array.size();

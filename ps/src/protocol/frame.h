@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "core/src/recycling.h"
 #include "ps/src/protocol/array.h"
 
 namespace gradsum::ps {
 
-constexpr std::uint16_t wire_version = 3;
+constexpr std::uint16_t wire_version = 4;
 constexpr std::size_t header_bytes = 32;
 constexpr std::size_t fields_bytes_max = std::size_t{1} << 20;
 constexpr std::size_t arrays_max = 65'536;
@@ -20,8 +20,10 @@ constexpr std::uint64_t arrays_bytes_max = std::uint64_t{1} << 40;
 struct Frame {
   std::uint16_t kind = 0;
   std::uint64_t call = 0;
-  std::vector<std::byte> fields{};
-  std::vector<Bytes> arrays{};
+  RecycledVector<std::byte> fields{};
+  RecycledVector<Bytes> arrays{};
+  /// The places of the arrays that lie in the sender's memory, ascending. They can only be read.
+  RecycledVector<std::size_t> borrowed{};
 };
 
 /// Every section of a frame starts on a multiple of 8 bytes.
@@ -29,7 +31,7 @@ constexpr std::size_t padded(std::size_t bytes) { return (bytes + 7) / 8 * 8; }
 
 /// What precedes the arrays: the header, the arrays' sizes and the fields. Throws Error if the
 /// frame is past a limit.
-std::vector<std::byte> encode_head(const Frame& frame);
+RecycledVector<std::byte> encode_head(const Frame& frame);
 
 /// The size of the head that `bytes` start with, from its header alone. Throws Error if that is
 /// short, foreign, of another version or past a limit.
@@ -38,7 +40,7 @@ std::size_t measure_head(std::span<const std::byte> bytes);
 struct Head {
   /// Its arrays are still to come.
   Frame frame{};
-  std::vector<std::uint64_t> array_bytes{};
+  RecycledVector<std::uint64_t> array_bytes{};
   std::size_t head_bytes = 0;
   /// The arrays, each padded.
   std::size_t body_bytes = 0;

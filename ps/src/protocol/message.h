@@ -8,6 +8,7 @@
 
 #include <gradsum/ps/consistency.h>
 #include <gradsum/ps/shard_counters.h>
+#include "core/src/recycling.h"
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/checkpoint_messages.h"
 #include "ps/src/protocol/declaration.h"
@@ -36,6 +37,30 @@ struct Declare {
   Declaration declaration{};
 };
 
+/// A shard keeps the ids of each worker's latest few batches of a table, and where their rows are.
+/// A later message can then name a batch in place of its ids, which are not looked up again. A
+/// backup does not have them, so in a job that outlives faults the ids come too.
+constexpr std::uint64_t batches_kept = 4;
+/// A shard keeps no batch of which it has more.
+constexpr std::size_t batch_ids_max = std::size_t{1} << 21;
+
+/// Some of the distinct ids that one shard has of a batch.
+struct BatchPart {
+  /// A worker numbers its batches of each table from 1. With 0 nothing is kept.
+  std::uint64_t number = 0;
+
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+};
+
+/// Where a shard has found the rows of a kept batch. It is not sent.
+struct KeptSlots {
+  /// As in RowStorage::read. They lie beside the message's ids, which keep them alive.
+  std::span<std::uint32_t> slots{};
+  /// They hold for as long as the table has this layout.
+  std::shared_ptr<const void> layout{};
+};
+
 /// Answered at once by Rows. For a parameter there are no ids, and the shard's part comes back.
 struct Pull {
   static constexpr Handling handling = Handling::read;
@@ -43,6 +68,13 @@ struct Pull {
   Array<std::int64_t> ids{};
   /// Whether an id that has no row gets zeros, and not its first value.
   bool stored_only = false;
+  /// The parts of a batch come in order.
+  BatchPart batch{};
+  /// Whether its rows are for later. Other pulls go first, and a refresh may follow.
+  bool ahead = false;
+  /// Makes it a refresh, which asks only for the rows that have changed since that version.
+  std::optional<std::uint64_t> since{};
+  KeptSlots kept{};
 };
 
 /// Answered at once by ListedIds.
@@ -56,7 +88,7 @@ struct ListIds {
 /// Several pulls in one message. Answered at once by RowSets.
 struct Pulls {
   static constexpr Handling handling = Handling::read;
-  std::vector<Pull> pulls{};
+  RecycledVector<Pull> pulls{};
 };
 
 /// Answered at once by StoredRows.
@@ -107,6 +139,30 @@ struct Update {
   Array<std::uint16_t> counts{};
   /// All settings of the table's optimizer from this step on. Its state stays.
   std::optional<Optimizer> optimizer{};
+  /// The batch whose ids these are, if they are all of one.
+  BatchPart batch{};
+  /// Whether its ids and gradients are those of the table's latest Push.
+  bool sent_early = false;
+  KeptSlots kept{};
+};
+
+using Updates = RecycledVector<Update>;
+
+/// A gradient for a kept batch is being summed, so an idle shard may bring those rows and their
+/// state into its processor's caches. It is not answered, nor used in a job that outlives faults.
+struct Warm {
+  static constexpr Handling handling = Handling::read;
+
+  std::uint32_t table = 0;
+  BatchPart batch{};
+};
+
+/// A large gradient that leaves as soon as it is summed. It counts only if the worker's next step
+/// names it. It is not answered, nor used in a job that outlives faults.
+struct Push {
+  static constexpr Handling handling = Handling::read;
+
+  Update update{};
 };
 
 /// Answered by Done, once that step of every worker is applied; under async, at once. Tables
@@ -114,7 +170,7 @@ struct Update {
 struct Step {
   static constexpr Handling handling = Handling::logged;
   std::uint64_t number = 0;
-  std::vector<Update> updates{};
+  Updates updates{};
   Consistency consistency{};
 };
 
@@ -199,7 +255,7 @@ struct Flush {
     together,
   };
 
-  std::vector<Update> updates{};
+  Updates updates{};
   When when = When::now;
 };
 
@@ -251,17 +307,24 @@ struct Declared {
   bool saves_at_end = false;
 };
 
+/// Each copy of a shard that a job ever has takes its versions from a stretch of this length.
+constexpr std::uint64_t versions_of_copy = std::uint64_t{1} << 40;
+
 struct Rows {
   Array<float> values{};
   /// In their place, with a 16-bit wire.
   Array<std::uint16_t> narrow{};
+  /// For a refresh: which of the ids these rows are for, ascending.
+  Array<std::uint32_t> changed{};
+  /// Of the table on this replica, when the rows were read.
+  std::uint64_t version = 0;
   /// They are the shard's own, and may only be read. This flag is not sent.
   bool lent = false;
 };
 
 /// In the order of the pulls.
 struct RowSets {
-  std::vector<Rows> sets{};
+  RecycledVector<Rows> sets{};
 };
 
 /// For each id its values, exactly whatever the wire, followed by its optimizer state.
@@ -316,7 +379,7 @@ struct Expelled {
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
-                 Saved, Pulls, ReadRows, Redefine, ListIds>;
+                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
                            Declared, ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds>;
 

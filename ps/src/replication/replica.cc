@@ -121,10 +121,10 @@ void Replica::lead(int worker, Ask ask) {
   count_votes();
 }
 
-void Replica::finish_pulls(bool wait) {
-  if (role_ != Role::primary) return;
-  shard().finish_pulls(wait, replies_);
+bool Replica::finish_pulls(bool wait) {
+  if (!has_pulls() || !shard().finish_pulls(wait, replies_)) return false;
   send_replies();
+  return true;
 }
 
 void Replica::send_replies() {
@@ -153,8 +153,8 @@ void Replica::advance() {
   if (!failure_) feed_->fill(*machine_);
   for (Record& record : feed_->take_records()) send(outgoing, std::move(record));
   if (waiters_.empty() || waiters_.front().index > feed_->committed()) return;
-  for (int worker = 0; worker < std::ssize(seats_); ++worker) {
-    if (awaits(worker)) return;
+  for (; first_awaited_ < std::ssize(seats_); ++first_awaited_) {
+    if (awaits(first_awaited_)) return;
   }
   for (; !waiters_.empty() && waiters_.front().index <= feed_->committed(); waiters_.pop_front()) {
     if (!failure_) send(waiters_.front().worker, std::move(waiters_.front().answer));

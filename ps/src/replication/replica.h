@@ -63,8 +63,9 @@ class Replica {
   /// A primary tells the workers, and goes on applying what they had already sent.
   void fail(const std::string& reason);
 
-  /// Answers the pulls whose rows the storage has fetched meanwhile. tick() does so too.
-  void finish_pulls(bool wait = false);
+  /// See Shard. tick() does so too.
+  bool finish_pulls(bool wait = false);
+  bool has_pulls() const { return role_ == Role::primary && machine_->shard().has_pulls(); }
   /// What is to be sent. The caller empties it.
   std::vector<Output>& outputs() { return outputs_; }
   /// Whether a worker may call again, so that its calls must be remembered.
@@ -148,7 +149,9 @@ class Replica {
 
   // As a primary:
   std::optional<Feed> feed_;
-  std::deque<Waiter> waiters_;
+  RecycledDeque<Waiter> waiters_;
+  /// It awaits none of the workers below this one, and in this epoch it never will again.
+  int first_awaited_ = 0;
   /// When the other replica last made progress, or had nothing to do.
   Clock::time_point heard_;
   Clock::time_point next_call_;

@@ -61,7 +61,7 @@ void Router::request(Envelope<Request> request) {
 void Router::flush(int shard, bool all) {
   Route& route = routes_[shard];
   if (!route.ready || route.open.empty() || route.open.back().sent) return;
-  std::vector<std::uint64_t> earlier;
+  RecycledVector<std::uint64_t> earlier;
   bool reading = false;
   for (Open& open : route.open) {
     const bool reads = handling_of(open.request) == Handling::read;
@@ -119,7 +119,7 @@ void Router::on_signal(Place place, Signal signal) {
 void Router::on_answer(int shard, Answer answer) {
   if (options_.outlives_faults && answer.call != 0 &&
       !std::holds_alternative<Waiting>(answer.reply)) {
-    std::deque<Open>& open = routes_[shard].open;
+    RecycledDeque<Open>& open = routes_[shard].open;
     const auto asked = std::ranges::find(open, answer.call, &Open::call);
     if (asked == open.end()) return;
     open.erase(asked);

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -87,7 +86,7 @@ class Router {
     Clock::time_point viable_at{};
     /// When the primary was last able to answer.
     Clock::time_point ready_at{};
-    std::deque<Open> open{};
+    RecycledDeque<Open> open{};
   };
 
   void read_clock();
@@ -113,7 +112,7 @@ class Router {
   std::vector<Route> routes_;
   /// The job has failed, or has dropped this worker.
   bool failed_ = false;
-  std::deque<Envelope<Reply>> replies_;
+  RecycledDeque<Envelope<Reply>> replies_;
 };
 
 }  // namespace gradsum::ps

@@ -136,6 +136,18 @@ void Session::tick() {
   }
 }
 
+bool Session::has_pulls() const {
+  return std::ranges::any_of(units_,
+                             [](const auto& each) { return each.second.replica.has_pulls(); });
+}
+
+bool Session::finish_pulls() {
+  bool any = false;
+  for (auto& [shard, unit] : units_)
+    drive(unit, [&](Replica& replica) { any = replica.finish_pulls() || any; });
+  return any;
+}
+
 void Session::fail(const std::string& reason) {
   for (auto& [shard, unit] : units_) drive(unit, [&](Replica& replica) { replica.fail(reason); });
 }

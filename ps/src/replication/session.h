@@ -55,6 +55,9 @@ class Session {
   void seat(int worker, const control::Join& request, std::unique_ptr<Link> link);
   /// Acts on its timers. It is due every Timeouts::tick, until it is over().
   void tick();
+  /// See Shard. It is due whenever nothing else has come, for as long as it returns true.
+  bool finish_pulls();
+  bool has_pulls() const;
   void fail(const std::string& reason);
   /// The server is stopping.
   void stop();

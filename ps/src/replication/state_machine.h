@@ -35,7 +35,7 @@ class StateMachine {
  private:
   struct Account {
     std::uint64_t latest = 0;
-    std::map<std::uint64_t, Reply> receipts{};
+    RecycledMap<std::uint64_t, Reply> receipts{};
   };
 
   Account& account(int worker);

@@ -63,6 +63,7 @@ void Replica::follow(Record::Content content) {
   };
   std::visit(Overloaded{[&](Entry& entry) { machine_->follow(std::move(entry)); },
                         [&](Begin /*first*/) {
+                          options_.shard.epoch = epoch_;
                           machine_.emplace(options_.shard).shard().catalog().lift_limit(true);
                         },
                         [&](Image& image) { ShardImager::take(shard(), std::move(image)); },
@@ -116,6 +117,7 @@ void Replica::count_votes() {
     seat.lost_at = now_;
   }
   ++epoch_;
+  first_awaited_ = 0;
   if (role_ == Role::backup) close_link(incoming);
   log(role_ == Role::primary ? "goes on alone" : "takes over");
   role_ = Role::primary;

@@ -50,7 +50,7 @@ void Coordinator::require_turn(int worker, std::size_t steps_max) const {
 }
 
 void Coordinator::hold(Envelope<Request> request) {
-  std::deque<Envelope<Request>>& held = members_[request.peer].held;
+  RecycledDeque<Envelope<Request>>& held = members_[request.peer].held;
   holding_ += held.empty() ? 1 : 0;
   held.push_back(std::move(request));
 }

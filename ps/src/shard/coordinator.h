@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,11 +18,11 @@ namespace gradsum::ps {
 /// first of each make a round, in rank order, so the order of arrival changes nothing.
 class Coordinator {
  public:
-  using Round = std::vector<Envelope<Request>>;
+  using Round = RecycledVector<Envelope<Request>>;
 
   struct Member : WorkerState {
     /// Steps, and after them at most one other request.
-    std::deque<Envelope<Request>> held{};
+    RecycledDeque<Envelope<Request>> held{};
     /// All that it has sent to this replica, heartbeats included.
     std::uint64_t messages = 0;
   };

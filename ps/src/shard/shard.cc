@@ -4,8 +4,21 @@
 
 #include "core/src/fail.h"
 #include "core/src/overloaded.h"
+#include "core/src/parallel.h"
 
 namespace gradsum::ps {
+namespace {
+
+/// A pull of fewer ids is not worth another thread's time.
+constexpr std::size_t task_ids_min = 256;
+
+/// For a Pull or Pulls.
+std::span<Pull> pulls_in(Request& request) {
+  if (auto* one = std::get_if<Pull>(&request)) return {one, 1};
+  return std::get<Pulls>(request).pulls;
+}
+
+}  // namespace
 
 void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   if (failure()) return;
@@ -21,6 +34,7 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   } catch (const Error& error) {
     outbox.push_back({reply.peer, reply.call, Refused{error.what()}});
   }
+  if (threads() > 1 && pulls_.size() >= threads()) finish_pulls(false, outbox);
   settle(outbox);
   meter_.handled();
 }
@@ -45,12 +59,7 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
   // Each returns the reply, or else is answered by Done.
   const Overloaded handlers = {
       // The tables.
-      [&](const Pull& one) {
-        return postpone(request, {&one, 1}) ? Result() : pull(request.body);
-      },
-      [&](const Pulls& some) {
-        return postpone(request, some.pulls) ? Result() : pull(request.body);
-      },
+      [&](const Pull&) { return open(request); }, [&](const Pulls&) { return open(request); },
       [&](const ReadRows& read) { return catalog_.read_rows(read); },
       [&](const ListIds& list) { return catalog_.list_ids(list); },
       [&](const Reserve& reserve) { catalog_.reserve(worker, reserve); },
@@ -76,6 +85,14 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
         ++sender.assigns;
       },
       // The steps.
+      [&](const Warm& warm) -> Result {
+        if (!has_pulls()) catalog_.warm(worker, warm);
+        return std::nullopt;
+      },
+      [&](Push& push) -> Result {
+        catalog_.take(worker, std::move(push));
+        return std::nullopt;
+      },
       [&](Step& step) { return steps_.take(worker, request.call, std::move(step), false); },
       [&](Leave& leave) { return steps_.take(worker, request.call, std::move(leave.last), true); },
       [&](Stage& stage) { steps_.stage(worker, std::move(stage)); },
@@ -107,37 +124,60 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
       request.body);
 }
 
-bool Shard::postpone(Envelope<Request>& request, std::span<const Pull> pulls) {
-  std::vector<RowStorage::Ticket> tickets;
-  for (const Pull& each : pulls) {
-    if (RowStorage::Ticket ticket = catalog_.prefetch(each)) tickets.push_back(std::move(ticket));
+std::optional<Reply> Shard::open(Envelope<Request>& request) {
+  RecycledVector<RowStorage::Ticket> tickets;
+  std::size_t ids = 0;
+  bool ahead = false;
+  for (Pull& each : pulls_in(request.body)) {
+    if (RowStorage::Ticket ticket = catalog_.open(request.peer, each))
+      tickets.push_back(std::move(ticket));
+    ids += each.ids.size();
+    ahead = each.ahead;
   }
-  if (tickets.empty()) return false;
-  slow_pulls_.push_back({std::move(request), std::move(tickets)});
-  return true;
+  if (ahead || !tickets.empty() || (threads() > 1 && ids >= task_ids_min)) {
+    (ahead ? pulls_ahead_ : pulls_).push_back({std::move(request), std::move(tickets)});
+    return std::nullopt;
+  }
+  Reply reply = pull(request.body);
+  count_pull(request.body, reply);
+  return reply;
 }
 
-void Shard::finish_pulls(bool wait, Outbox& outbox) {
-  slow_pulls_.remove_if([&](const SlowPull& slow) {
-    const auto has_come = [](const RowStorage::Ticket& ticket) { return ticket(); };
-    if (!wait && !std::ranges::all_of(slow.tickets, has_come)) return false;
-    outbox.push_back({slow.request.peer, slow.request.call, pull(slow.request.body)});
-    return true;
+bool Shard::finish_pulls(bool wait, Outbox& outbox) {
+  RecycledVector<Request> ready;
+  const std::size_t first = outbox.size();
+  const auto has_come = [](const RowStorage::Ticket& ticket) { return ticket(); };
+  for (RecycledList<SlowPull>* queue : {&pulls_, &pulls_ahead_}) {
+    for (auto slow = queue->begin(); slow != queue->end() && (wait || ready.size() < threads());) {
+      if (!wait && !std::ranges::all_of(slow->tickets, has_come)) {
+        ++slow;
+        continue;
+      }
+      outbox.push_back({slow->request.peer, slow->request.call});
+      ready.push_back(std::move(slow->request.body));
+      slow = queue->erase(slow);
+    }
+  }
+  parallel_for(options_.pool, ready.size(), 1, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) outbox[first + i].body = pull(ready[i]);
   });
+  for (std::size_t i = 0; i < ready.size(); ++i) count_pull(ready[i], outbox[first + i].body);
+  return !ready.empty();
 }
 
-Reply Shard::pull(const Request& request) try {
-  if (const auto* one = std::get_if<Pull>(&request)) {
-    Rows rows = catalog_.pull(*one);
-    meter_.pulled(*one, rows);
-    return rows;
-  }
-  const auto& some = std::get<Pulls>(request);
-  RowSets rows = catalog_.pull(some);
-  for (std::size_t i = 0; i < rows.sets.size(); ++i) meter_.pulled(some.pulls[i], rows.sets[i]);
-  return rows;
-} catch (const Error& error) {
+Reply Shard::pull(const Request& request) const try {
+  if (const auto* one = std::get_if<Pull>(&request)) return catalog_.pull(*one);
+  return catalog_.pull(std::get<Pulls>(request));
+} catch (const std::exception& error) {
   return Refused{error.what()};
+}
+
+void Shard::count_pull(Request& request, const Reply& reply) {
+  const std::span<const Pull> pulls = pulls_in(request);
+  if (const auto* rows = std::get_if<Rows>(&reply)) meter_.pulled(pulls[0], *rows);
+  const auto* several = std::get_if<RowSets>(&reply);
+  for (std::size_t i = 0; several != nullptr && i < pulls.size(); ++i)
+    meter_.pulled(pulls[i], several->sets[i]);
 }
 
 Reply Shard::archive(const CheckpointRequest& request) try {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,9 +29,12 @@ class Shard {
   /// A request that makes no sense is refused and changes nothing. Once the shard has a failure(),
   /// it answers nothing.
   void handle(Envelope<Request> request, Outbox& outbox);
-  /// A pull whose rows the storage had to fetch is answered later: by this, if they have come, or
-  /// with `wait` in any case. No change to the tables overtakes it.
-  void finish_pulls(bool wait, Outbox& outbox);
+  /// A pull is answered later if the storage has to fetch its rows, if it is `ahead`, or if it is
+  /// large and there are threads to answer several at once. This answers one for each thread, of
+  /// those whose rows have come, or with `wait` all. It returns whether there was any. No change to
+  /// the tables overtakes a pull.
+  bool finish_pulls(bool wait, Outbox& outbox);
+  bool has_pulls() const { return !pulls_.empty() || !pulls_ahead_.empty(); }
   void fail(const std::string& reason) { coordinator_.fail(reason); }
   const std::optional<std::string>& failure() const { return coordinator_.failure(); }
 
@@ -52,14 +54,16 @@ class Shard {
 
   struct SlowPull {
     Envelope<Request> request;
-    std::vector<RowStorage::Ticket> tickets;
+    RecycledVector<RowStorage::Ticket> tickets;
   };
 
   /// The reply, unless it has to wait. Throws Error to refuse the request.
   std::optional<Reply> dispatch(Envelope<Request>& request);
-  /// Queues the request if the rows of some of its `pulls` are not at hand.
-  bool postpone(Envelope<Request>& request, std::span<const Pull> pulls);
-  Reply pull(const Request& request);
+  /// For a Pull or Pulls. Returns nothing if it has queued the request.
+  std::optional<Reply> open(Envelope<Request>& request);
+  Reply pull(const Request& request) const;
+  void count_pull(Request& request, const Reply& reply);
+  std::size_t threads() const { return options_.pool != nullptr ? options_.pool->size() : 1; }
   Reply archive(const CheckpointRequest& request);
   /// Answers what no worker keeps waiting any longer.
   void settle(Outbox& outbox);
@@ -71,7 +75,9 @@ class Shard {
   Meter meter_{options_, catalog_};
   Coordinator coordinator_{options_.workers};
   Steps steps_{options_, coordinator_, catalog_, archivist_, meter_};
-  std::list<SlowPull> slow_pulls_;
+  /// Those that a worker waits for, and those that are ahead.
+  RecycledList<SlowPull> pulls_;
+  RecycledList<SlowPull> pulls_ahead_;
 };
 
 }  // namespace gradsum::ps

@@ -22,6 +22,7 @@ void Steps::check(int worker, const Step& step, bool leaving) const {
 }
 
 std::optional<Reply> Steps::take(int worker, std::uint64_t call, Step step, bool leaving) {
+  catalog_.complete(worker, step);
   check(worker, step, leaving);
   if (!state_.consistency) state_.first_to_step = worker;
   state_.consistency = step.consistency;
@@ -31,6 +32,7 @@ std::optional<Reply> Steps::take(int worker, std::uint64_t call, Step step, bool
 
   if (!step.consistency.async && !leaving) {
     coordinator_.hold({worker, call, std::move(step)});
+    sum_ahead(worker);
     return std::nullopt;
   }
   if (!step.consistency.async) {
@@ -45,7 +47,22 @@ std::optional<Reply> Steps::take(int worker, std::uint64_t call, Step step, bool
   return applied();
 }
 
+void Steps::sum_ahead(int worker) {
+  if (options_.workers == 1) return;
+  const auto next_step = [](const Coordinator::Member& each) {
+    return each.left           ? &each.last
+           : each.held.empty() ? nullptr
+                               : std::get_if<Step>(&each.held.front().body);
+  };
+  if (members_[worker].held.size() == 1) catalog_.index(*next_step(members_[worker]));
+  for (; summed_ < options_.workers && next_step(members_[summed_]) != nullptr; ++summed_) {
+    catalog_.add(members_[summed_].flushed);
+    catalog_.add(*next_step(members_[summed_]));
+  }
+}
+
 void Steps::stage(int worker, Stage stage) {
+  catalog_.complete(worker, stage.step);
   check(worker, stage.step, stage.leaving);
   members_[worker].staged = std::move(stage);
 }
@@ -60,7 +77,7 @@ std::optional<Reply> Steps::flush(int worker, std::uint64_t call, Flush flush) {
   const Step gradients = {.updates = std::move(flush.updates)};
   coordinator_.require_turn(worker, 0);
   catalog_.check(gradients);
-  std::vector<Update>& waiting = members_[worker].flushed.updates;
+  Updates& waiting = members_[worker].flushed.updates;
   if (waiting.size() + gradients.updates.size() > tables_max)
     fail("flush: worker {} has {} flushes waiting already", worker, waiting.size());
   meter_.count_pushes(gradients);
@@ -101,7 +118,7 @@ void Steps::leave(int worker) {
 }
 
 Done Steps::apply_round(const Coordinator::Round& round) {
-  std::vector<const Step*> steps;
+  RecycledVector<const Step*> steps;
   int workers = static_cast<int>(round.size());
   auto request = round.begin();
   for (int worker = 0; worker < options_.workers; ++worker) {
@@ -115,11 +132,12 @@ Done Steps::apply_round(const Coordinator::Round& round) {
   apply(steps, workers, state_.applied + 1);
   for (WorkerState& each : members_) each.last = each.flushed = {};
   ++state_.applied;
+  summed_ = 0;
   return applied();
 }
 
 void Steps::apply_flushed() {
-  std::vector<const Step*> flushes;
+  RecycledVector<const Step*> flushes;
   for (const WorkerState& each : members_) {
     if (!each.flushed.updates.empty()) flushes.push_back(&each.flushed);
   }

@@ -60,6 +60,8 @@ class Steps {
 
  private:
   void check(int worker, const Step& step, bool leaving) const;
+  /// Does on the next round what can be done now that this worker's step is held.
+  void sum_ahead(int worker);
   void leave(int worker);
   /// A flush has no `clock`, since it ends no step.
   void apply(std::span<const Step* const> steps, int workers, std::optional<std::uint64_t> clock);
@@ -73,6 +75,8 @@ class Steps {
   std::span<Coordinator::Member> members_ = coordinator_.members();
   StepsState state_;
   std::optional<std::uint64_t> torn_step_;
+  /// The workers below this one have their part in the next round added up.
+  int summed_ = 0;
 };
 
 }  // namespace gradsum::ps

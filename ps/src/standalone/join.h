@@ -24,6 +24,7 @@ struct JoinOptions {
   int replicas = 1;
   bool drops_workers = false;
   std::chrono::milliseconds timeout{};
+  std::shared_ptr<SharedMemory> memory = std::make_shared<SharedMemory>(false, nullptr);
 };
 
 /// A replica of a shard.

@@ -56,6 +56,7 @@ void Line::call() {
 
 void Line::join(std::shared_ptr<Stream> stream, const control::Join& request) {
   connection_ = std::make_shared<Connection>(reactor_, std::move(stream), buffers_);
+  if (dialling_ && dialling_->memory) connection_->share(dialling_->memory);
   const auto answered = [this](const Frame& frame) {
     if (frame.kind == control::saving) return;
     if (frame.kind != control::welcome) return lose(refusal_in(frame));

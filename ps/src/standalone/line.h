@@ -26,6 +26,8 @@ class Line final : public Link {
     int worker = 0;
     /// It says where the replica is.
     control::Join request{};
+    /// Null for a link between replicas.
+    std::shared_ptr<SharedMemory> memory{};
   };
 
   /// `connection` has just been welcomed, or is null. The called end has no `dialling`.

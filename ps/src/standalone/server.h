@@ -31,6 +31,8 @@ struct ServerOptions {
   std::uint64_t memory_bytes_max = UINT64_MAX;
   /// Whether a push that would pass that limit is refused, at the cost of a round trip for each.
   bool reserves = false;
+  /// Whether rows go through shared memory to and from the workers of this host.
+  bool shared_memory = true;
   /// For calling other servers, where this one requires TLS.
   std::shared_ptr<Tls> peer_tls{};
   /// Where the shards post their counters, or null.

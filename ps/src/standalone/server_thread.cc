@@ -60,7 +60,9 @@ bool ServerThread::join() {
 
 void ServerThread::serve() {
   const auto run_while = [&](const auto& condition) {
-    while (condition()) reactor_.wait(std::chrono::hours(1));
+    while (condition()) {
+      if (!finish_pulls()) reactor_.wait(std::chrono::hours(1));
+    }
   };
   run_while([&] { return !stopping_ || (session_ && !session_->over()); });
   reactor_.poll();
@@ -75,6 +77,14 @@ void ServerThread::serve() {
   } catch (const Error& error) {
     log(error.what());
   }
+}
+
+bool ServerThread::finish_pulls() {
+  const auto has_pulls = [&] { return session_ && !saver_ && session_->has_pulls(); };
+  if (!has_pulls()) return false;
+  // What has come meanwhile may be more urgent, or give the other threads work.
+  reactor_.poll();
+  return !has_pulls() || session_->finish_pulls();
 }
 
 void ServerThread::note_unsaved() {
@@ -229,6 +239,7 @@ void ServerThread::begin(control::Join job) {
   next_tick_ = nullptr;
   saver_.reset();
   session_ = nullptr;
+  memory_ = std::make_shared<SharedMemory>(options_.shared_memory, options_.log);
   const auto link = [this](const control::Join& request) {
     return std::make_unique<Line>(
         reactor_, buffers_, nullptr,
@@ -246,6 +257,7 @@ void ServerThread::seat(const Guest& guest) {
   const control::Join& request = *guest.request;
   guest.connection->send({.kind = control::welcome, .call = session_->job().id});
   if (request.caller != control::Caller::partner) {
+    guest.connection->share(memory_);
     // With a floor, since a busy host can keep a live worker's heartbeat back for a while.
     guest.connection->expect_life(
         std::chrono::milliseconds(std::max<std::uint64_t>(request.timeout_ms, 1000)));
@@ -277,7 +289,8 @@ ShardOptions ServerThread::shard_options(const control::Join& request) {
           .replica = static_cast<int>(request.replica),
           .run = request.id,
           .saves_at_end = options_.saves_at_end,
-          .reads = options_.reads};
+          .reads = options_.reads,
+          .replies = memory_->buffers()};
 }
 
 void ServerThread::end() {
@@ -285,6 +298,8 @@ void ServerThread::end() {
   const bool leads = std::ranges::count(session_->copies(), false, &Session::Copy::backup) > 0;
   if (index_ == 0)
     log(failure ? fmt::format("failed: {:?}", *failure) : leads ? "finished" : "ended here");
+  // Its shared memory goes when the connections do, and not only when the next job comes.
+  if (const auto segment = memory_->segment()) memory_->abandon(*segment);
   if (options_.ended) options_.ended(failure);
   reactor_.post([this] {
     if (options_.saves_at_end && !saver_ && session_->concluded()) save();

@@ -47,6 +47,8 @@ class ServerThread {
   };
 
   void serve();
+  /// Returns whether it has done anything.
+  bool finish_pulls();
   void greet(std::shared_ptr<Stream> stream, const Knock& knock);
   void check(const Guest& guest, const control::Join& request) const;
   void place_guests();
@@ -81,6 +83,8 @@ class ServerThread {
   /// Each open connection holds a copy.
   std::shared_ptr<void> connections_ = std::make_shared<char>();
   std::list<Guest> guests_;
+  /// Each job has its own, so none can read the rows of another.
+  std::shared_ptr<SharedMemory> memory_;
   /// The running job, or the latest, whose tables stay until the next begins.
   std::unique_ptr<Session> session_;
   /// From when that session is closed for its final save.

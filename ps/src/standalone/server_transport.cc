@@ -25,11 +25,12 @@ ServerTransport::ServerTransport(const BufferPool& buffers, const JoinOptions& o
 
   const auto seated = [&](const Destination& destination, std::shared_ptr<Connection> connection) {
     if (own_host_.empty() || is_loopback(own_host_)) own_host_ = connection->own_host();
+    connection->share(options.memory);
     control::Join request = destination.request;
     request.caller = control::Caller::returning;
-    auto line =
-        std::make_unique<Line>(reactor_, buffers, std::move(connection),
-                               Line::Dialling{options.credentials, options.worker, request});
+    auto line = std::make_unique<Line>(
+        reactor_, buffers, std::move(connection),
+        Line::Dialling{options.credentials, options.worker, request, options.memory});
     lines_.push_back(line.get());
     router_->add_link({static_cast<int>(request.shard), static_cast<int>(request.replica)},
                       std::move(line));

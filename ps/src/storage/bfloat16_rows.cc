@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <vector>
 
 #include "core/src/half.h"
 #include "core/src/hash.h"
 #include "core/src/parallel.h"
+#include "core/src/recycling.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
 #include "ps/src/storage/first_values.h"
@@ -24,6 +24,10 @@ std::uint16_t round_with(float value, std::uint32_t noise) {
   const bool stays_finite = (bits & 0x7fffffffU) + noise < 0x7f800000U;
   return static_cast<std::uint16_t>((bits + (stays_finite ? noise : 0)) >> 16);
 }
+
+constexpr auto round_to_nearest = [](float value) {
+  return round_with(value, 0x7fffU + ((bits_of(value) >> 16) & 1U));
+};
 
 void prefetch(std::span<const float* const> rows, std::size_t place, std::size_t floats) {
   if (place >= rows.size()) return;
@@ -44,22 +48,23 @@ void Bfloat16Rows::read(const float* row, float* values) const {
 }
 
 void Bfloat16Rows::write(const float* values, float* row) const {
-  std::transform(values, values + width_, reinterpret_cast<std::uint16_t*>(row), [](float value) {
-    return round_with(value, 0x7fffU + ((bits_of(value) >> 16) & 1U));
-  });
+  std::transform(values, values + width_, reinterpret_cast<std::uint16_t*>(row), round_to_nearest);
 }
 
-void Bfloat16Rows::gather(std::span<const float* const> rows, float* out, ThreadPool* pool) const {
-  parallel_for(pool, rows.size(), grain_for(6 * width_), [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) {
-      prefetch(rows, i + 16, value_floats());
-      read(rows[i], out + i * width_);
-    }
-  });
+void Bfloat16Rows::round(float* values) const {
+  std::transform(values, values + width_, values,
+                 [](float value) { return widen_bfloat16(round_to_nearest(value)); });
+}
+
+void Bfloat16Rows::gather(std::span<const float* const> rows, float* out) const {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    prefetch(rows, i + 16, value_floats());
+    read(rows[i], out + i * width_);
+  }
 }
 
 bool Bfloat16Rows::update(const UpdateRule& rule, std::span<const std::int64_t> ids,
-                          std::span<float* const> rows, const float* gradients,
+                          std::span<float* const> rows, cpu::GradientRows gradients,
                           ThreadPool* pool) const {
   const std::size_t state_floats = state_width(rule.optimizer, width_);
   const std::size_t floats = width_ + state_floats;
@@ -67,10 +72,10 @@ bool Bfloat16Rows::update(const UpdateRule& rule, std::span<const std::int64_t> 
   const std::uint64_t key = mix(key_ + static_cast<std::uint64_t>(rule.step) * golden);
   std::atomic<bool> finite = true;
   parallel_for(pool, rows.size(), grain_for(8 * floats), [&](std::size_t begin, std::size_t end) {
-    std::vector<float> memory(block * floats);
-    std::vector<float*> wide(block);
+    RecycledVector<float> memory(block * floats);
+    RecycledVector<float*> wide(block);
     for (std::size_t i = 0; i < block; ++i) wide[i] = memory.data() + i * floats;
-    std::vector<std::uint16_t> noise(width_ + 3);
+    RecycledVector<std::uint16_t> noise(width_ + 3);
     for (std::size_t first = begin; first < end; first += block) {
       const std::size_t count = std::min(block, end - first);
       for (std::size_t i = 0; i < count; ++i) {
@@ -79,7 +84,7 @@ bool Bfloat16Rows::update(const UpdateRule& rule, std::span<const std::int64_t> 
         std::copy_n(rows[first + i] + value_floats(), state_floats, wide[i] + width_);
       }
       if (!cpu::update_rows(rule.optimizer, rule.step, {wide.data(), count},
-                            gradients + first * width_, width_, nullptr)) {
+                            gradients.from(first, width_), width_, nullptr)) {
         finite = false;
       }
       for (std::size_t i = 0; i < count; ++i) {

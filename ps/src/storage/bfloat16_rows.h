@@ -19,13 +19,15 @@ class Bfloat16Rows {
   void read(const float* row, float* values) const;
   /// Rounds to nearest.
   void write(const float* values, float* row) const;
+  /// Makes one row of `values` what write() and then read() would.
+  void round(float* values) const;
   /// As cpu::gather_rows.
-  void gather(std::span<const float* const> rows, float* out, ThreadPool* pool) const;
+  void gather(std::span<const float* const> rows, float* out) const;
   /// As cpu::update_rows, in float32. Each result then rounds up with a chance that is its share of
   /// the gap, so that small updates add up. The draw is a function of the seed, the name, the id,
   /// the column and the optimizer's step.
   bool update(const UpdateRule& rule, std::span<const std::int64_t> ids,
-              std::span<float* const> rows, const float* gradients, ThreadPool* pool) const;
+              std::span<float* const> rows, cpu::GradientRows gradients, ThreadPool* pool) const;
 
  private:
   std::size_t width_;

@@ -1,10 +1,12 @@
 #include "ps/src/storage/memory_storage.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <utility>
 
 #include "core/src/parallel.h"
+#include "core/src/recycling.h"
 #include "kernels/src/cpu/rows.h"
 #include "kernels/src/update_rule.h"
 #include "ps/src/protocol/declaration.h"
@@ -38,26 +40,27 @@ class MemoryStorage final : public RowStorage {
     if (table.min_count > 1) admission_ = std::make_unique<Admission>(table, clock);
   }
 
-  void read(std::span<const std::int64_t> ids, Absent absent, float* out) override {
+  void read(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots, Absent absent,
+            float* out) override {
     const std::size_t width = format_.width;
-    const bool all_exist = find(ids) == 0;
-    if (pulled_ids_.size() + ids.size() <= pulled_max_) {
-      pulled_ids_.insert(pulled_ids_.end(), ids.begin(), ids.end());
-      pulled_slots_.insert(pulled_slots_.end(), slots_.begin(), slots_.end());
-    }
-    if (format_.narrow) {
-      format_.narrow->gather(addresses_, out, context_.pool);
-    } else {
-      cpu::gather_rows(addresses_, width, out, context_.pool);
-    }
-    for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
-      if (slots_[i] != 0) continue;
-      if (absent == Absent::zeros) {
-        std::fill_n(out + i * width, width, 0.0F);
-        continue;
+    const std::size_t grain = grain_for(64 + width * sizeof(float));
+    parallel_for(context_.pool, ids.size(), grain, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t count = 0; begin < end; begin += count) {
+        count = std::min(end - begin, recycled_bytes_max / sizeof(float*));
+        read_block(ids.subspan(begin, count), slots.subspan(begin, count), absent,
+                   out + begin * width);
       }
-      first_row(ids[i], format_.narrow ? placeholder_.data() : out + i * width);
-      if (format_.narrow) format_.read(placeholder_.data(), out + i * width);
+    });
+  }
+
+  void warm(std::span<const std::uint32_t> slots, std::size_t bytes_max) override {
+    constexpr std::size_t line_floats = 16;
+    const std::size_t floats = rows_.floats();
+    const std::size_t count = bytes_max / (std::max(floats, line_floats) * sizeof(float));
+    for (const std::uint32_t slot : slots.first(std::min(slots.size(), count))) {
+      const float* row = slot != 0 ? rows_.store().row(slot) : nullptr;
+      for (std::size_t at = 0; row != nullptr && at < floats; at += line_floats)
+        __builtin_prefetch(row + at, 0, 2);
     }
   }
 
@@ -68,19 +71,18 @@ class MemoryStorage final : public RowStorage {
     for (std::size_t i = 0; i < ids.size(); ++i) {
       float* row = &rows[i * (width + state_floats())];
       if (slots_[i] == 0) {
-        first_row(ids.data()[i], addresses_[i]);
+        read_first(ids.data()[i], row);
         initialise_state(optimizer, width, row + width);
       } else {
         std::copy_n(addresses_[i] + format_.value_floats, state_floats(), row + width);
+        format_.read(addresses_[i], row);
       }
-      format_.read(addresses_[i], row);
     }
     return {ids, Array(std::move(rows)), true};
   }
 
   bool update(const RowGradients& gradients, const UpdateRule& rule) override {
-    std::size_t missing = find(gradients.ids);
-    if (context_.lone_worker) pulled_max_ = 2 * gradients.ids.size();
+    std::size_t missing = find(gradients.ids, gradients.slots);
     if (!admission_ || missing == 0) return update_found(gradients, missing, rule);
 
     const std::size_t width = format_.width;
@@ -88,18 +90,19 @@ class MemoryStorage final : public RowStorage {
         admission_->admit(gradients, slots_, rule.clock);
     missing -= gradients.ids.size() - admitted.size();
     const auto memory =
-        context_.buffers.allocate(admitted.size() * (sizeof(std::int64_t) + width * sizeof(float)));
+        context_.buffers.allocate(admitted.size() * (sizeof(std::int64_t) + sizeof(float*)));
     auto* ids = reinterpret_cast<std::int64_t*>(memory.get());
-    auto* values = reinterpret_cast<float*>(ids + admitted.size());
+    auto* values = reinterpret_cast<const float**>(ids + admitted.size());
     for (std::size_t i = 0; i < admitted.size(); ++i) {
       ids[i] = gradients.ids[admitted[i]];
       slots_[i] = slots_[admitted[i]];
       addresses_[i] = addresses_[admitted[i]];
-      std::copy_n(gradients.values + admitted[i] * width, width, values + i * width);
+      values[i] = gradients.values.row(admitted[i], width);
     }
     slots_.resize(admitted.size());
     addresses_.resize(admitted.size());
-    return update_found({{ids, admitted.size()}, values}, missing, rule);
+    return update_found({{ids, admitted.size()}, {nullptr, values, gradients.values.divisor}},
+                        missing, rule);
   }
 
   void put(const RowBlock& block, const Optimizer& optimizer) override {
@@ -107,7 +110,6 @@ class MemoryStorage final : public RowStorage {
     const std::span<const std::int64_t> ids = block.ids.span();
     const std::size_t state = block.with_state ? state_floats() : 0;
     charge(find(ids), 0);
-    forget_pulls();
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (admission_ && slots_[i] == 0) admission_->counts().erase(ids[i]);
       float* row = rows_.open(ids[i], slots_[i], stamp_in(block, i));
@@ -121,9 +123,11 @@ class MemoryStorage final : public RowStorage {
     charge(0, 0);
   }
 
-  void advance(std::uint64_t clock) override {
-    if (rows_.advance(clock)) forget_pulls();
+  std::span<const std::int64_t> advance(std::uint64_t clock) override {
+    context_.evicted.clear();
+    rows_.advance(clock, &context_.evicted);
     if (admission_) admission_->counts().advance(clock);
+    return context_.evicted;
   }
 
   std::unique_ptr<Snapshot> snapshot(Selection selection) override {
@@ -191,22 +195,42 @@ class MemoryStorage final : public RowStorage {
                                     : std::min(block.stamps.data()[i], rows_.clock());
   }
 
-  /// Fills slots_ and addresses_, and returns how many ids have no row.
-  std::size_t find(std::span<const std::int64_t> ids) {
+  void read_block(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots, Absent absent,
+                  float* out) {
+    const std::size_t width = format_.width;
+    const bool all_exist = rows_.find_rest(ids, slots) == 0;
+    const std::shared_ptr<std::byte> memory =
+        context_.buffers.allocate(ids.size() * sizeof(float*));
+    const std::span rows(reinterpret_cast<float**>(memory.get()), ids.size());
+    rows_.store().locate(slots, placeholder_.data(), rows.data());
+    format_.narrow ? format_.narrow->gather(rows, out)
+                   : cpu::gather_rows(rows, width, out, nullptr);
+    for (std::size_t i = 0; !all_exist && i < ids.size(); ++i) {
+      if (slots[i] != 0) continue;
+      absent == Absent::zeros ? void(std::fill_n(out + i * width, width, 0.0F))
+                              : read_first(ids[i], out + i * width);
+    }
+  }
+
+  /// Fills slots_ and addresses_, and returns how many ids have no row. `known` may be empty.
+  std::size_t find(std::span<const std::int64_t> ids, std::span<const std::uint32_t> known = {}) {
+    if (ids.size() > slots_.capacity()) {
+      slots_.reserve(ids.size() + ids.size() / 8);
+      addresses_.reserve(slots_.capacity());
+    }
+    slots_.assign(known.begin(), known.end());
     slots_.resize(ids.size());
     addresses_.resize(ids.size());
-    const bool known = std::ranges::equal(ids, pulled_ids_);
-    if (known) slots_ = pulled_slots_;
+    std::atomic<std::size_t> missing = 0;
     parallel_for(context_.pool, ids.size(), grain_for(64), [&](std::size_t begin, std::size_t end) {
-      if (!known) rows_.find(ids.subspan(begin, end - begin), slots_.data() + begin);
-      rows_.store().locate(std::span(slots_).subspan(begin, end - begin), placeholder_.data(),
-                           addresses_.data() + begin);
+      const std::span<std::uint32_t> slots = std::span(slots_).subspan(begin, end - begin);
+      missing += rows_.find_rest(ids.subspan(begin, end - begin), slots);
+      rows_.store().locate(slots, nullptr, addresses_.data() + begin);
     });
-    return static_cast<std::size_t>(std::ranges::count(slots_, 0U));
+    return missing;
   }
 
   bool update_found(const RowGradients& gradients, std::size_t missing, const UpdateRule& rule) {
-    forget_pulls();
     charge(missing, 0);
     if (missing > 0) create(gradients.ids, rule);
     rows_.touch(slots_, rule.clock);
@@ -245,9 +269,10 @@ class MemoryStorage final : public RowStorage {
     if (format_.narrow) format_.write(first_.data(), row);
   }
 
-  void forget_pulls() {
-    pulled_ids_.clear();
-    pulled_slots_.clear();
+  /// What a read of the row would give if it were made now.
+  void read_first(std::int64_t id, float* values) const {
+    first_values_.fill(id, {values, format_.width});
+    if (format_.narrow) format_.narrow->round(values);
   }
 
   StorageContext& context_;
@@ -263,11 +288,6 @@ class MemoryStorage final : public RowStorage {
   std::vector<float> first_;
   std::vector<std::uint32_t>& slots_ = context_.slots;
   std::vector<float*>& addresses_ = context_.addresses;
-  /// The first ids pulled since the last update, and their slots. A lone worker usually pushes just
-  /// those, which then need no second search.
-  std::vector<std::int64_t> pulled_ids_;
-  std::vector<std::uint32_t> pulled_slots_;
-  std::size_t pulled_max_ = 0;
 };
 
 }  // namespace

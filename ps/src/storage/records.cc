@@ -1,6 +1,7 @@
 #include "ps/src/storage/records.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace gradsum::ps {
@@ -56,6 +57,36 @@ void Records::resize(std::size_t kept, std::span<const float> rest) {
   floats_ = floats;
 }
 
+std::size_t Records::find_rest(std::span<const std::int64_t> ids,
+                               std::span<std::uint32_t> slots) const {
+  const auto count_unknown = [&] {
+    return static_cast<std::size_t>(std::ranges::count(slots, 0U));
+  };
+  const std::size_t unknown = count_unknown();
+  if (unknown == 0) return 0;
+  if (unknown == ids.size()) {
+    find(ids, slots.data());
+    return count_unknown();
+  }
+  constexpr std::size_t block = 512;
+  // NOLINTBEGIN(*-member-init): each element is set before it is read.
+  std::array<std::int64_t, block> wanted;
+  std::array<std::size_t, block> places;
+  std::array<std::uint32_t, block> found;
+  // NOLINTEND(*-member-init)
+  for (std::size_t next = 0; next < ids.size();) {
+    std::size_t count = 0;
+    for (; next < ids.size() && count < block; ++next) {
+      wanted[count] = ids[next];
+      places[count] = next;
+      count += slots[next] == 0 ? 1 : 0;
+    }
+    find({wanted.data(), count}, found.data());
+    for (std::size_t i = 0; i < count; ++i) slots[places[i]] = found[i];
+  }
+  return count_unknown();
+}
+
 std::uint32_t Records::insert(std::int64_t id, std::uint64_t stamp) {
   const std::uint32_t vacant = store_.prepare();
   const std::uint32_t slot = index_->insert(id, vacant);
@@ -104,8 +135,8 @@ float* Records::open(std::int64_t id, std::uint32_t slot, std::uint64_t stamp) {
   return store_.row(slot);
 }
 
-bool Records::advance(std::uint64_t clock) {
-  if (clock <= clock_) return false;
+void Records::advance(std::uint64_t clock, std::vector<std::int64_t>* dropped) {
+  if (clock <= clock_) return;
   const std::size_t before = size();
   if (expiry_) {
     const auto stamp_of = [&](std::uint32_t slot) {
@@ -115,13 +146,14 @@ bool Records::advance(std::uint64_t clock) {
       constexpr std::size_t ahead = 16;
       for (std::size_t i = 0; i < slots.size(); ++i) {
         if (i + ahead < slots.size()) index_->prefetch(store_.id(slots[i + ahead]));
-        if (store_.holds(slots[i])) erase(store_.id(slots[i]));
+        if (!store_.holds(slots[i])) continue;
+        if (dropped != nullptr) dropped->push_back(store_.id(slots[i]));
+        erase(store_.id(slots[i]));
       }
     });
   }
   clock_ = clock;
   totals_.expired += before - size();
-  return size() != before;
 }
 
 }  // namespace gradsum::ps

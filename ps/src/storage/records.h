@@ -55,6 +55,8 @@ class Records {
   void find(std::span<const std::int64_t> ids, std::uint32_t* slots) const {
     index_->find(ids, slots);
   }
+  /// The same for only the ids whose slots are 0. Returns how many still are.
+  std::size_t find_rest(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots) const;
   /// The slot of `id`. If that is new, it was pushed at step `stamp` and its floats are not set.
   /// Records may move, and keep their slots.
   std::uint32_t insert(std::int64_t id, std::uint64_t stamp);
@@ -75,8 +77,8 @@ class Records {
   std::uint64_t clock() const { return clock_; }
   /// Only if they expire.
   std::uint64_t stamp(std::uint32_t slot) const;
-  /// Drops what has expired when `clock` steps have ended, and returns whether there was any.
-  bool advance(std::uint64_t clock);
+  /// Drops what has expired when `clock` steps have ended, and adds those ids to `dropped`.
+  void advance(std::uint64_t clock, std::vector<std::int64_t>* dropped = nullptr);
 
  private:
   void announce(std::uint32_t slot) const {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/src/memory.h"
+#include "kernels/src/cpu/rows.h"
 #include "ps/src/protocol/row_block.h"
 #include "ps/src/storage/memory_budget.h"
 
@@ -18,23 +19,25 @@ namespace gradsum::ps {
 /// What the tables of one shard share.
 struct StorageContext {
   int shards = 1;
-  /// Whether the job has one worker, whose push then usually repeats the ids of its pull.
-  bool lone_worker = true;
+
   ThreadPool* pool = nullptr;
   BufferPool buffers{};
   MemoryBudget budget{SIZE_MAX};
   /// Room for one call's work, so that no table keeps memory for the size of its batches.
   std::vector<std::uint32_t> slots{};
   std::vector<float*> addresses{};
+  std::vector<std::int64_t> evicted{};
 };
 
 /// One step's gradient of a table, summed over the workers.
 struct RowGradients {
   /// Distinct.
   std::span<const std::int64_t> ids;
-  const float* values = nullptr;
+  cpu::GradientRows values{};
   /// With a min_count, how often each id was pushed. Empty stands for once each.
   std::span<const std::uint16_t> counts{};
+  /// As read() has left them, or empty.
+  std::span<const std::uint32_t> slots{};
 };
 
 /// How a gradient is to be applied.
@@ -92,17 +95,24 @@ class RowStorage {
 
   /// Starts to bring rows near, if they can be far. The other calls wait for any that are not.
   virtual Ticket prefetch(std::span<const std::int64_t> /*ids*/) { return {}; }
-  /// Writes each id's values to `out`, and stores nothing.
-  virtual void read(std::span<const std::int64_t> ids, Absent absent, float* out) = 0;
-  /// The same with the state, which for an absent row is the first of `optimizer`.
+  /// Writes each id's values to `out`, and stores nothing. Threads may call it together.
+  ///
+  /// `slots` has a number for each id, which spares a search: 0, or what an earlier call has left
+  /// there. Those hold until some row is evicted.
+  virtual void read(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots,
+                    Absent absent, float* out) = 0;
+  /// Says that the rows of these slots will soon be updated. About `bytes_max` may be fetched.
+  virtual void warm(std::span<const std::uint32_t> /*slots*/, std::size_t /*bytes_max*/) {}
+  /// As read(), with the state, which for an absent row is the first of `optimizer`.
   virtual RowBlock get(const Array<std::int64_t>& ids, const Optimizer& optimizer) = 0;
   /// Counts, admits and updates. Returns false if it has left some value as it was, because the
   /// value or its state would not have been finite.
   virtual bool update(const RowGradients& gradients, const UpdateRule& rule) = 0;
   /// Overwrites or makes what `block` has. A new row without state gets the first of `optimizer`.
   virtual void put(const RowBlock& block, const Optimizer& optimizer) = 0;
-  /// Evicts what has expired when so many steps have ended.
-  virtual void advance(std::uint64_t clock) = 0;
+  /// Evicts what has expired when so many steps have ended. Returns the ids that have lost their
+  /// rows, until the next call on any table of the shard.
+  virtual std::span<const std::int64_t> advance(std::uint64_t clock) = 0;
 
   /// It must end before this storage does, and before the next of the two calls below.
   virtual std::unique_ptr<Snapshot> snapshot(Selection selection) = 0;

@@ -1,18 +1,17 @@
 #include "ps/src/tables/catalog.h"
 
 #include <algorithm>
-#include <forward_list>
 
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "kernels/src/update_rule.h"
-#include "ps/src/protocol/narrow.h"
+#include "ps/src/tables/pull.h"
 
 namespace gradsum::ps {
 
 Catalog::Catalog(const ShardOptions& options)
     : options_(options),
-      context_{options.shards, options.workers == 1, options.pool, options.buffers,
+      context_{options.shards, options.pool, options.buffers,
                MemoryBudget(options.memory_bytes_max)} {}
 
 const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
@@ -30,7 +29,8 @@ const Catalog::Entry& Catalog::table_of(std::uint32_t table, std::string_view op
 }
 
 Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& declaration) {
-  Entry made = {declaration, title_of(declaration)};
+  Entry made = {declaration, title_of(declaration),
+                RecentChanges(2 * options_.epoch + options_.replica)};
   if (const auto* parameter = std::get_if<ParameterOptions>(&declaration)) {
     const auto count =
         static_cast<std::size_t>(parameter->replicated ? 0 : parameter->shape.elements());
@@ -38,6 +38,7 @@ Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& decla
         *parameter, part_of(count, table, options_.shard, options_.shards), context_);
   } else {
     made.rows = options_.make_storage(*made.table(), clock_, context_);
+    made.sum = std::make_unique<PushSum>(*made.table(), context_);
   }
   return made;
 }
@@ -62,6 +63,7 @@ void Catalog::declare(const Declare& request) {
 }
 
 void Catalog::retract(std::uint32_t table) {
+  std::erase_if(early_, [&](const auto& each) { return each.first.second >= table; });
   while (entries_.size() > table) {
     entries_.pop_back();
     reservations_.release_table(static_cast<std::uint32_t>(entries_.size()));
@@ -77,10 +79,15 @@ void Catalog::restart(std::uint64_t clock) {
 void Catalog::reset(std::uint32_t table, const Declaration& declaration,
                     std::int64_t optimizer_steps) {
   reservations_.forget_growth();
-  entries_[table].rows.reset();
-  entries_[table].elements.reset();
-  entries_[table] = make_entry(table, declaration);
-  entries_[table].optimizer_steps = optimizer_steps;
+  Entry& old = entries_[table];
+  old.rows.reset();
+  old.elements.reset();
+  old.changes.note_all();
+  Entry made = make_entry(table, declaration);
+  made.optimizer_steps = optimizer_steps;
+  made.batches = std::move(old.batches);
+  made.changes = std::move(old.changes);
+  old = std::move(made);
 }
 
 void Catalog::forget_changes() {
@@ -89,42 +96,28 @@ void Catalog::forget_changes() {
   }
 }
 
-RowStorage::Ticket Catalog::prefetch(const Pull& request) {
-  const Entry& source = entry(request.table);
-  return source.rows ? source.rows->prefetch(request.ids.span()) : nullptr;
+RowStorage::Ticket Catalog::open(int worker, Pull& request) {
+  if (!entry(request.table).rows) return nullptr;
+  Entry& source = entries_[request.table];
+  if (request.batch.number != 0) {
+    request.since
+        ? source.batches.recall(worker, request.batch, request.ids, request.kept, options_.buffers)
+        : source.batches.keep(worker, request, source.layout, options_.buffers);
+  }
+  const std::size_t batch_ids = std::min(request.batch.first + request.ids.size(), batch_ids_max);
+  if (request.ahead) source.changes.watch(batch_ids * options_.workers);
+  return source.rows->prefetch(request.ids.span());
 }
 
-Rows Catalog::pull(const Pull& request) {
+Rows Catalog::pull(const Pull& request) const {
   const Entry& source = entry(request.table);
-  const std::span<const std::int64_t> ids = request.ids.span();
-  Rows rows;
-  if (source.elements) {
-    if (!ids.empty()) fail("pull: a parameter takes no ids, got {}", ids.size());
-    rows = {.values = source.elements->lend(), .lent = true};
-    require_reply_fits(rows.values.size(), options_);
-  } else {
-    const std::size_t floats = ids.size() * table_of(request.table, "pull", ids).table()->dim;
-    require_reply_fits(floats, options_);
-    std::shared_ptr<std::byte> memory = options_.buffers.allocate(floats * sizeof(float));
-    auto* out = reinterpret_cast<float*>(memory.get());
-    using enum RowStorage::Absent;
-    source.rows->read(ids, request.stored_only ? zeros : first_values, out);
-    rows.values = {std::move(memory), {out, floats}};
-  }
-  const DType wire = wire_of(source.declaration);
-  if (wire == DType::float32) return rows;
-  const std::span<const float> values = rows.values.span();
-  if (const std::optional<std::size_t> place = first_overflow(values, wire)) {
-    const std::string where =
-        source.elements ? fmt::format("element {}", source.elements->range().begin + *place)
-                        : fmt::format("id {}", ids[*place / source.table()->dim]);
-    fail("pull: {} of {} has the value {}, which a {} wire cannot carry", where, source.title,
-         values[*place], to_string(wire));
-  }
-  return {.narrow = narrow(values, wire, options_.buffers)};
+  if (!source.elements) table_of(request.table, "pull", request.ids.span());
+  if (source.elements && request.ids.size() != 0)
+    fail("pull: a parameter takes no ids, got {}", request.ids.size());
+  return answer_pull(request, source, options_);
 }
 
-RowSets Catalog::pull(const Pulls& request) {
+RowSets Catalog::pull(const Pulls& request) const {
   RowSets reply;
   reply.sets.reserve(request.pulls.size());
   std::size_t floats = 0;
@@ -205,6 +198,7 @@ void Catalog::put(std::uint32_t table, const RowBlock& block, std::string_view o
     fail("{}: expected {} rows of {} values, got {} values", operation, ids, floats,
          block.rows.size());
   }
+  entries_[table].changes.note(block.ids.span());
   target.rows->put(block, options.optimizer);
 }
 
@@ -240,8 +234,12 @@ void Catalog::require_room(std::string_view operation, const std::string& title)
 void Catalog::advance(std::uint64_t clock) {
   if (clock <= clock_) return;
   clock_ = clock;
-  for (const Entry& each : entries_) {
-    if (each.rows) each.rows->advance(clock);
+  for (Entry& each : entries_) {
+    if (!each.rows) continue;
+    const std::span<const std::int64_t> evicted = each.rows->advance(clock);
+    if (evicted.empty()) continue;
+    each.layout = make_recycled<char>();
+    each.changes.note(evicted);
   }
 }
 
@@ -265,6 +263,72 @@ void Catalog::check_sizes(const Update& update) const {
     fail("push: expected {} rows of {} values, got {} values", ids, width, values);
   if (update.counts.size() != 0 && update.counts.size() != ids)
     fail("push: expected {} counts or none, got {}", ids, update.counts.size());
+}
+
+void Catalog::recall(int worker, Update& update) {
+  if (update.batch.number == 0) return;
+  table_of(update.table, "push");
+  entries_[update.table].batches.recall(worker, std::exchange(update.batch, {}), update.ids,
+                                        update.kept, options_.buffers);
+}
+
+void Catalog::warm(int worker, const Warm& request) {
+  // More would push the first rows out of the caches again.
+  constexpr std::size_t cached_bytes = std::size_t{12} << 20;
+  const Entry& target = table_of(request.table, "push");
+  Update coming = {.table = request.table, .batch = request.batch};
+  recall(worker, coming);
+  if (coming.kept.layout == target.layout)
+    target.rows->warm(coming.kept.slots, cached_bytes / options_.workers);
+}
+
+void Catalog::take(int worker, Push push) {
+  Update& update = push.update;
+  table_of(update.table, "push");
+  recall(worker, update);
+  check_sizes(update);
+  if (options_.workers > 1)
+    work_ahead({&update, 1}, [&](Entry& target, const Update& each) { target.sum->index(each); });
+  early_.insert_or_assign({worker, update.table}, std::move(update));
+}
+
+void Catalog::complete(int worker, Step& step) {
+  for (Update& update : step.updates) {
+    recall(worker, update);
+    if (!update.sent_early) continue;
+    const auto early = early_.find(std::pair(worker, update.table));
+    if (early == early_.end())
+      fail("step: no gradient for {} has come early", entry(update.table).title);
+    Update whole = early->second;
+    whole.lr = update.lr;
+    whole.optimizer = update.optimizer;
+    whole.sent_early = false;
+    update = std::move(whole);
+  }
+  early_.erase(early_.lower_bound(std::pair(worker, 0U)),
+               early_.lower_bound(std::pair(worker + 1, 0U)));
+}
+
+template <class Work>
+void Catalog::work_ahead(std::span<const Update> updates, const Work& work) {
+  for (const Update& update : updates) {
+    Entry& target = entries_[update.table];
+    if (!update.pushed || !target.sum) continue;
+    try {
+      work(target, update);
+    } catch (const std::exception&) {
+      target.sum->clear();
+    }
+  }
+}
+
+void Catalog::index(const Step& step) {
+  work_ahead(step.updates, [](Entry& target, const Update& push) { target.sum->index(push); });
+}
+
+void Catalog::add(const Step& step) {
+  work_ahead(step.updates,
+             [](Entry& target, const Update& push) { target.sum->add(push, target.layout); });
 }
 
 void Catalog::check(const Step& step) const {
@@ -301,7 +365,7 @@ void Catalog::set_rates(std::span<const Step* const> steps) {
 }
 
 void Catalog::list_rates() {
-  std::vector<double> rates;
+  RecycledVector<double> rates;
   rates.reserve(entries_.size());
   for (const Entry& each : entries_) rates.push_back(lr_of(optimizer_of(each.declaration)));
   rates_ = Array(std::move(rates));
@@ -326,23 +390,22 @@ void Catalog::apply(std::span<const Step* const> steps, int workers,
 }
 
 void Catalog::apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock) {
-  std::forward_list<Update> wide;
-  for (const Update*& push : target.pushes) {
-    if (push->narrow.size() == 0) continue;
-    push = &wide.emplace_front(*push);
-    wide.front().gradients =
-        widen(push->narrow.span(), wire_of(target.declaration), options_.buffers);
-  }
   target.optimizer_steps = std::max<std::int64_t>(target.optimizer_steps + (clock ? 1 : 0), 1);
   const Pushes pushes = {target.pushes, reduce_of(target.declaration) == Reduce::mean ? workers : 1,
                          target.title};
   const UpdateRule rule = {optimizer_of(target.declaration), target.optimizer_steps,
                            std::max(clock.value_or(0), clock_)};
-  const bool finite = target.rows
-                          ? target.rows->update(sum_.of_rows(pushes, *target.table()), rule)
-                          : target.elements->update(
-                                sum_.of_elements(pushes, target.elements->range().size()), rule);
-  sum_.release();
+  bool finite = true;
+  if (target.rows) {
+    const RowGradients sum = target.sum->total(pushes, target.layout);
+    target.changes.note(sum.ids);
+    finite = target.rows->update(sum, rule);
+    target.sum->clear();
+  } else {
+    const std::size_t count = target.elements->range().size();
+    finite = target.elements->update(
+        sum_elements(pushes, count, wire_of(target.declaration), context_).data(), rule);
+  }
   if (!finite) fail("{}", overflow_in(target.declaration));
 }
 

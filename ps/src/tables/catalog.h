@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ps/src/storage/parameter_store.h"
-#include "ps/src/tables/push_sum.h"
+#include "ps/src/tables/entry.h"
 #include "ps/src/tables/reservations.h"
 #include "ps/src/tables/shard_options.h"
 
@@ -17,21 +16,7 @@ namespace gradsum::ps {
 /// apply() and reset(), which can run out of memory or find that a sum or an update overflows.
 class Catalog {
  public:
-  struct Entry {
-    /// Null for a parameter.
-    const TableOptions* table() const { return std::get_if<TableOptions>(&declaration); }
-    Usage usage() const { return rows ? rows->usage() : elements ? elements->usage() : Usage{}; }
-
-    /// With the learning rate of the moment.
-    Declaration declaration;
-    std::string title;
-    /// A table has the first, and a parameter the second; a replicated one's is empty. A load that
-    /// has run out of memory may leave neither.
-    std::unique_ptr<RowStorage> rows{};
-    std::unique_ptr<ParameterStore> elements{};
-    std::int64_t optimizer_steps = 0;
-    std::vector<const Update*> pushes{};
-  };
+  using Entry = TableEntry;
 
   /// `options` outlives the catalog.
   explicit Catalog(const ShardOptions& options);
@@ -39,17 +24,27 @@ class Catalog {
   void declare(const Declare& request);
   /// Drops the variables from `table` on, if there are any.
   void retract(std::uint32_t table);
-  /// See RowStorage::prefetch.
-  RowStorage::Ticket prefetch(const Pull& request);
-  Rows pull(const Pull& request);
-  RowSets pull(const Pulls& request);
+  /// For a pull as it comes: keeps or recalls its batch, and see RowStorage::prefetch.
+  RowStorage::Ticket open(int worker, Pull& request);
+  /// Threads may call these two together.
+  Rows pull(const Pull& request) const;
+  RowSets pull(const Pulls& request) const;
   ListedIds list_ids(const ListIds& request);
   StoredRows read_rows(const ReadRows& request);
   void assign(const Assign& request);
   /// Throws Error, starting with `operation`, if the block does not fit the table.
   void put(std::uint32_t table, const RowBlock& block, std::string_view operation);
   void redefine(const Redefine& request);
+  void warm(int worker, const Warm& request);
+  /// Holds a gradient for the worker's next step.
+  void take(int worker, Push push);
+  /// Puts in the ids and gradients that the step only names.
+  void complete(int worker, Step& step);
   void check(const Step& step) const;
+  /// Work on a checked step of the next round, before that is complete. See PushSum. These two do
+  /// not throw: apply() meets the same trouble.
+  void index(const Step& step);
+  void add(const Step& step);
   /// Checked steps in rank order. A mean divides by `workers`. `clock` is how many steps the job
   /// has ended with these; it is the same on all shards in sync. Without one they are late
   /// gradients of earlier steps, and the optimizers do not count another.
@@ -87,6 +82,9 @@ class Catalog {
   const Entry& table_of(std::uint32_t table, std::string_view operation,
                         std::span<const std::int64_t> ids = {}) const;
   void check_sizes(const Update& update) const;
+  void recall(int worker, Update& update);
+  template <class Work>
+  void work_ahead(std::span<const Update> updates, const Work& work);
   void apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock);
   void advance(std::uint64_t clock);
   void list_rates();
@@ -97,8 +95,9 @@ class Catalog {
 
   const ShardOptions& options_;
   StorageContext context_;
-  PushSum sum_{context_};
   std::vector<Entry> entries_;
+  /// By worker and table, until its next step.
+  RecycledMap<std::pair<int, std::uint32_t>, Update> early_;
   Reservations reservations_;
   Array<double> rates_;
   std::uint64_t clock_ = 0;

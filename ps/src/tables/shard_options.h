@@ -34,12 +34,16 @@ struct ShardOptions {
   std::shared_ptr<CounterRegistry> registry{};
   /// Tells the two replicas of a shard apart.
   int replica = 0;
+  /// The epoch in which this copy of the shard was begun.
+  std::uint64_t epoch = 0;
   /// The job's id in its checkpoints, which no other job has.
   std::uint64_t run = 0;
   /// Whether its server saves the tables when the job ends.
   bool saves_at_end = false;
   /// Shares a load's reads with the other shards of its process, or is null.
   std::shared_ptr<ReadCache> reads{};
+  /// The memory for pulled rows, which may be shared with workers.
+  BufferPool replies = buffers;
   MakeStorage make_storage = make_memory_storage;
 };
 

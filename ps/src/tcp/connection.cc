@@ -30,18 +30,24 @@ Connection::Connection(Reactor& reactor, std::shared_ptr<Stream> stream, BufferP
       held_(std::move(held)),
       staging_(staging_bytes) {}
 
+void Connection::share(std::shared_ptr<SharedMemory> memory) {
+  sharing_.emplace(std::move(memory), stream_->within_host(),
+                   [this](Frame frame) { send(std::move(frame)); });
+}
+
 void Connection::listen(Handlers handlers) {
   if (!std::exchange(handlers_, std::make_shared<const Handlers>(std::move(handlers)))) read();
 }
 
 void Connection::send(Frame frame, std::shared_ptr<void> held) {
   if (closing_ || write_ended_) return;
+  if (sharing_) sharing_->pack(frame);
   const auto enqueue = [&](Bytes bytes) {
     if (bytes.size() == 0) return;
     backlog_bytes_ += bytes.size() + piece_overhead_bytes;
     queue_.push_back({std::move(bytes)});
   };
-  std::vector<std::byte> head = encode_head(frame);
+  RecycledVector<std::byte> head = encode_head(frame);
   auto array = frame.arrays.begin();
   for (; array != frame.arrays.end() && head.size() + array->size() <= joined_bytes_max; ++array) {
     head.insert(head.end(), array->span().begin(), array->span().end());
@@ -131,16 +137,27 @@ void Connection::advance() {
       const Bytes body(body_, {body_.get(), head_->body_bytes});
       Frame frame = attach_body(*std::exchange(head_, std::nullopt), body);
       body_ = nullptr;
-      if (frame.kind == control::goodbye) {
-        end({});
-      } else {
-        std::shared_ptr(handlers_)->frame(std::move(frame));
-      }
+      deliver(std::move(frame));
     }
   } catch (const std::exception& error) {
     end(error.what());
   }
   read();
+}
+
+void Connection::deliver(Frame frame) {
+  if (frame.kind == control::goodbye) return end({});
+  if (sharing_ && !sharing_->unpack(frame)) return;
+  std::size_t borrowed_bytes = 0;
+  for (const std::size_t place : frame.borrowed) borrowed_bytes += frame.arrays[place].size();
+  require_fits(borrowed_bytes);
+  std::shared_ptr(handlers_)->frame(std::move(frame));
+}
+
+void Connection::require_fits(std::size_t frame_bytes) const {
+  if (frame_bytes <= limits_.frame_bytes_max) return;
+  fail("frame: expected at most {} bytes, which is the server's --frame-bytes-max, got {}",
+       limits_.frame_bytes_max, frame_bytes);
 }
 
 bool Connection::take_head() {
@@ -152,10 +169,7 @@ bool Connection::take_head() {
     return false;
   }
   Head head = decode_head(staged);
-  if (head_bytes + head.body_bytes > limits_.frame_bytes_max) {
-    fail("frame: expected at most {} bytes, which is the server's --frame-bytes-max, got {}",
-         limits_.frame_bytes_max, head_bytes + head.body_bytes);
-  }
+  require_fits(head_bytes + head.body_bytes);
   begin_ += head_bytes;
   try {
     if (head.body_bytes > 0) body_ = buffers_.allocate(head.body_bytes);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,6 +9,7 @@
 
 #include "core/src/memory.h"
 #include "ps/src/protocol/frame.h"
+#include "ps/src/sharing/sharing.h"
 #include "ps/src/tcp/reactor.h"
 
 namespace gradsum::ps {
@@ -38,6 +38,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(Reactor& reactor, std::shared_ptr<Stream> stream, BufferPool buffers,
              ConnectionLimits limits = {}, std::shared_ptr<void> held = {});
 
+  /// From now on, rows go through `memory` and the peer's own if both are on this host.
+  void share(std::shared_ptr<SharedMemory> memory);
   /// Starts reading, or replaces the handlers. The owner calls close() before they dangle.
   void listen(Handlers handlers);
   /// Writes what the socket takes now, and the rest from the reactor. `held` is released when the
@@ -75,7 +77,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Piece {
     Bytes bytes;
     /// The memory of `bytes`, if they are a frame's head.
-    std::vector<std::byte> head{};
+    RecycledVector<std::byte> head{};
     std::shared_ptr<void> held{};
   };
 
@@ -87,6 +89,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// False if more bytes are needed.
   bool take_head();
   bool take_body();
+  void deliver(Frame frame);
+  void require_fits(std::size_t frame_bytes) const;
   void read();
   void end(const std::string& trouble);
 
@@ -97,11 +101,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<void> held_;
   /// Shared, so that a handler may replace itself.
   std::shared_ptr<const Handlers> handlers_;
+  std::optional<Sharing> sharing_;
   Subscription closing_;
   std::uint64_t traffic_ = 0;
   std::uint64_t peer_traffic_ = 0;
 
-  std::deque<Piece> queue_;
+  RecycledDeque<Piece> queue_;
   std::size_t backlog_bytes_ = 0;
   bool write_under_way_ = false;
   bool write_ended_ = false;

@@ -7,8 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "ps/src/system/secrets.h"
 #include "ps/src/tcp/reactor.h"
-#include "ps/src/tcp/secrets.h"
 
 // How a connection begins: with records of a fixed size, by which each side proves that it has the
 // token. docs/wire.md has their bytes. Without a token, each side accepts only a process of its own

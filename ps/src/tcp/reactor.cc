@@ -19,6 +19,7 @@
 #include <thread>
 
 #include "core/src/fail.h"
+#include "core/src/recycling.h"
 #include "ps/src/system/unshared_descriptor.h"
 #include "ps/src/tcp/peer_user.h"
 
@@ -46,6 +47,9 @@ std::string describe(const error_code& error) {
 
 /// One type for all transfers, so that Asio's templates are instantiated once.
 struct Handler {
+  using allocator_type = Recycling<void>;  // NOLINT(readability-identifier-naming): Asio's name.
+  static allocator_type get_allocator() { return {}; }
+
   void operator()(const error_code& error, std::size_t bytes) const {
     done(describe(error), bytes);
   }
@@ -129,6 +133,7 @@ struct Reactor::Context {
   asio::io_context io{1};
   asio::executor_work_guard<Executor> work{io.get_executor()};
   Clock::time_point crowded_until;
+  std::uint64_t callbacks = 0;
 };
 
 class Reactor::Socket final : public Stream, public std::enable_shared_from_this<Socket> {
@@ -210,6 +215,9 @@ class Reactor::Socket final : public Stream, public std::enable_shared_from_this
   }
 
   std::string peer() const override { return to_string(address_of(peer_)); }
+  bool within_host() const override {
+    return peer_.address().is_loopback() || own_host() == address_of(peer_).host;
+  }
   std::optional<uid_t> peer_user() override { return ps::peer_user(socket_.native_handle()); }
 
  private:
@@ -325,12 +333,17 @@ class Reactor::Dialler : public std::enable_shared_from_this<Dialler> {
 Reactor::Reactor() : context_(std::make_unique<Context>()) {}
 Reactor::~Reactor() = default;
 
-void Reactor::poll() { context_->io.poll(); }
+void Reactor::poll() { context_->callbacks += context_->io.poll(); }
+
+std::uint64_t Reactor::callbacks() const { return context_->callbacks; }
 
 void Reactor::wait(Clock::duration limit) {
   const Clock::time_point start = Clock::now();
   for (Clock::time_point now = start; now < start + spin_time && now >= context_->crowded_until;) {
-    if (context_->io.poll_one() > 0) return;
+    if (context_->io.poll_one() > 0) {
+      ++context_->callbacks;
+      return;
+    }
     std::this_thread::yield();
     now = Clock::now();
     // A yield to a busy process costs its whole time slice, whereas a woken thread goes first.
@@ -338,7 +351,7 @@ void Reactor::wait(Clock::duration limit) {
       context_->crowded_until = now + std::chrono::milliseconds(100);
     }
   }
-  context_->io.run_one_for(limit);
+  context_->callbacks += context_->io.run_one_for(limit);
 }
 
 void Reactor::post(std::function<void()> work) { asio::post(context_->io, std::move(work)); }

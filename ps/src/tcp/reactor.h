@@ -53,6 +53,8 @@ class Stream {
   virtual std::string peer() const = 0;
   /// The address of this end.
   virtual std::string own_host() const = 0;
+  /// Whether the addresses of its ends suggest that they are on one host.
+  virtual bool within_host() const = 0;
   /// The user whose process holds the other end, if that is on this host and still open.
   virtual std::optional<uid_t> peer_user() = 0;
 };
@@ -78,6 +80,8 @@ class Reactor {
   void poll();
   /// Runs one callback, sleeping for up to `limit` until there is one.
   void wait(Clock::duration limit);
+  /// How many callbacks it has run.
+  std::uint64_t callbacks() const;
   void post(std::function<void()> work);
   [[nodiscard]] Subscription after(Clock::duration delay, std::function<void()> work);
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/src/fail.h"
-#include "ps/src/tcp/secrets.h"
+#include "ps/src/system/secrets.h"
 
 namespace gradsum::ps {
 namespace {

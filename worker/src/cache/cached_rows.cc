@@ -79,7 +79,7 @@ std::shared_ptr<FutureState> CachedRows::pull(Job& job, std::shared_ptr<LookupSt
   }
   if (!missed_.empty()) {
     const Tensor missed = Tensor::borrow(missed_.data(), {std::ssize(missed_)});
-    fetch_ = pull_rows(job, source_, job.lookups().make(missed, job.shards()));
+    fetch_ = pull_rows(job, {job, source_, job.lookups().make(missed, job.shards())});
   }
   tally.cache_hits += found;
   return std::make_shared<CachedPull>(job, std::move(lookup), std::move(rows), std::move(hits),

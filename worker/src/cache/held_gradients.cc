@@ -32,7 +32,7 @@ HeldGradients::HeldGradients(const TableOptions& options, std::uint32_t table)
       lr_(ps::lr_of(options.optimizer)),
       renewed_(static_cast<std::size_t>(options.cache_rows)) {}
 
-void HeldGradients::filter(Job& job, const Optimizer& optimizer, std::vector<ps::Update>& updates) {
+void HeldGradients::filter(Job& job, const Optimizer& optimizer, ps::Updates& updates) {
   const Window window(job);
   const bool has_new_lr = std::exchange(lr_, ps::lr_of(optimizer)) != ps::lr_of(optimizer);
   if (job.steps() < direct_until_) return;
@@ -62,7 +62,7 @@ void HeldGradients::filter(Job& job, const Optimizer& optimizer, std::vector<ps:
   }
 }
 
-bool HeldGradients::fits(const std::vector<ps::Update>& updates, std::uint64_t window_steps) {
+bool HeldGradients::fits(const ps::Updates& updates, std::uint64_t window_steps) {
   const float limit = ps::overflow_limit(wire_);
   const float small = std::nextafter(limit, 0.0F) / static_cast<float>(window_steps + 1);
   small_ = small_ && std::ranges::all_of(updates, [&](const ps::Update& update) {
@@ -114,7 +114,7 @@ bool HeldGradients::outlives_window(std::int64_t id) {
   return false;
 }
 
-void HeldGradients::release(const Job& job, std::vector<ps::Update>& updates) {
+void HeldGradients::release(const Job& job, ps::Updates& updates) {
   if (!held_.ids.empty()) {
     updates.resize(static_cast<std::size_t>(job.shards()), {.table = table_});
     for (ps::Update& update : updates) update.pushed = true;
@@ -124,14 +124,14 @@ void HeldGradients::release(const Job& job, std::vector<ps::Update>& updates) {
   slots_.clear();
 }
 
-std::vector<ps::Update> HeldGradients::take(const Job& job) {
-  std::vector<ps::Update> updates;
+ps::Updates HeldGradients::take(const Job& job) {
+  ps::Updates updates;
   release(job, updates);
   narrow_updates(updates, wire_, job.buffers());
   return updates;
 }
 
-std::vector<ps::Update> HeldGradients::take_all(const Job& job, const Optimizer& optimizer) {
+ps::Updates HeldGradients::take_all(const Job& job, const Optimizer& optimizer) {
   // A row that one worker holds and another sends would be run twice in every step that a
   // collective follows. So while collectives come that often, nothing is held.
   if (!is_linear(optimizer) && (!held_.ids.empty() || job.steps() < direct_until_)) {
@@ -142,7 +142,7 @@ std::vector<ps::Update> HeldGradients::take_all(const Job& job, const Optimizer&
 }
 
 void HeldGradients::send_early(Job& job, const Optimizer& optimizer) {
-  std::vector<ps::Update> updates = take(job);
+  ps::Updates updates = take(job);
   job.flush(updates, is_linear(optimizer) ? ps::Flush::When::now : ps::Flush::When::later);
 }
 

@@ -24,10 +24,10 @@ class HeldGradients {
 
   /// `updates` are the ending step's for each shard, in float32, or none. This takes out the rows
   /// that can wait, and puts in those that cannot wait any longer.
-  void filter(Job& job, const Optimizer& optimizer, std::vector<ps::Update>& updates);
+  void filter(Job& job, const Optimizer& optimizer, ps::Updates& updates);
 
   /// For a collective: all that is held, as an update for each shard, or none.
-  std::vector<ps::Update> take_all(const Job& job, const Optimizer& optimizer);
+  ps::Updates take_all(const Job& job, const Optimizer& optimizer);
   /// Sends all that is held, after this worker's steps.
   void send_early(Job& job, const Optimizer& optimizer);
   void before_assign(Job& job, const Optimizer& optimizer);
@@ -38,7 +38,7 @@ class HeldGradients {
 
  private:
   /// Whether adding the step's rows keeps every sum within the wire's type.
-  bool fits(const std::vector<ps::Update>& updates, std::uint64_t window_steps);
+  bool fits(const ps::Updates& updates, std::uint64_t window_steps);
   /// Adds the rows of ids that are held already, and appends the others to `rest`.
   void gather(const RowsView& rows, RowList& rest);
   /// Holds row i of `rows` if its id deserves a slot. What loses goes to `leaving_`.
@@ -46,9 +46,9 @@ class HeldGradients {
   /// Whether that row is sure to outlive the window. If not, its gradient has to go now.
   bool outlives_window(std::int64_t id);
   /// As release(), into new updates in the wire's type.
-  std::vector<ps::Update> take(const Job& job);
+  ps::Updates take(const Job& job);
   /// Moves all that is held into one update for each shard.
-  void release(const Job& job, std::vector<ps::Update>& updates);
+  void release(const Job& job, ps::Updates& updates);
 
   std::uint32_t table_;
   std::size_t width_;

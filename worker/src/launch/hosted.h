@@ -21,6 +21,7 @@ class Hosted {
                  .threads = threads,
                  .files = ps::real_files(),
                  .frame_bytes_max = UINT64_MAX,
+                 .shared_memory = options.shared_memory,
                  .registry = timeline_registry(options, roles.rank),
                  .connections_max = 1 << 20,
                  .ended = [this, told = false](const std::optional<std::string>& failure) mutable {

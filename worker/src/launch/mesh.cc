@@ -33,10 +33,12 @@ std::string listening_host(const RunOptions& options, bool one_host) {
 std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::Roles roles,
                                                 bool one_host, const std::string& token,
                                                 const BufferPool& buffers,
+                                                std::shared_ptr<ps::SharedMemory> memory,
                                                 const Allgather& allgather) {
   const int worker = roles.rank < roles.workers() ? roles.rank : -1;
   const int own_shard = roles.shard_of_rank(roles.rank);
-  auto transport = std::make_unique<ps::TcpTransport>(buffers, worker, own_shard);
+  auto transport =
+      std::make_unique<ps::TcpTransport>(buffers, std::move(memory), worker, own_shard);
   const auto admit = [&] { transport->poll(); };
 
   const auto listen = [&]() -> std::string {

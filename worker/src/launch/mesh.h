@@ -44,6 +44,7 @@ std::string listening_host(const RunOptions& options, bool one_host);
 std::unique_ptr<ps::TcpTransport> connect_ranks(const RunOptions& options, ps::Roles roles,
                                                 bool one_host, const std::string& token,
                                                 const BufferPool& buffers,
+                                                std::shared_ptr<ps::SharedMemory> memory,
                                                 const Allgather& allgather);
 
 }  // namespace gradsum::detail

@@ -79,6 +79,9 @@ class MpiRanks final : public Ranks {
     return standalone_ ? standalone_->transport() : *transport_;
   }
 
+  std::optional<BufferPool> outgoing() const override {
+    return standalone_ ? standalone_->outgoing() : memory_->buffers();
+  }
   std::vector<std::string> remote_shards() const override {
     return standalone_ ? standalone_->remote_shards() : Ranks::remote_shards();
   }
@@ -186,11 +189,13 @@ class MpiRanks final : public Ranks {
 
   void open_transport(const RunOptions& options, const BufferPool& buffers) {
     over_tcp_ = !options.connect.empty() || options.transport == Transport::tcp;
+    memory_ = make_shared_memory(options, roles_);
     if (!over_tcp_) {
-      transport_ = std::make_unique<ps::MpiTransport>(channel_, roles_, buffers);
-    } else if (options.connect.empty() && !outlives_faults_) {
       transport_ =
-          connect_ranks(options, roles_, locality_.one_host, share_secret(), buffers, together_);
+          std::make_unique<ps::MpiTransport>(channel_, roles_, buffers, memory_, locality_.hosts);
+    } else if (options.connect.empty() && !outlives_faults_) {
+      transport_ = connect_ranks(options, roles_, locality_.one_host, share_secret(), buffers,
+                                 memory_, together_);
     } else {
       const RunOptions served = options.connect.empty() ? host_servers(options) : options;
       const std::string name = share_secret();
@@ -227,6 +232,7 @@ class MpiRanks final : public Ranks {
   ps::MpiChannel channel_;
   Locality locality_;
   bool over_tcp_ = false;
+  std::shared_ptr<ps::SharedMemory> memory_;
   std::optional<Hosted> hosted_;
   /// One of these two is there, except on a rank that only has `hosted_`.
   std::unique_ptr<ps::MessageTransport> transport_;

@@ -10,7 +10,7 @@
 #include "core/src/parallel.h"
 #include "ps/src/checkpoint/file_system.h"
 #include "ps/src/metrics/counter_registry.h"
-#include "ps/src/tcp/secrets.h"
+#include "ps/src/system/secrets.h"
 
 namespace gradsum::detail {
 namespace {
@@ -48,7 +48,8 @@ std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& po
                           .buffers = buffers,
                           .files = ps::real_files(),
                           .registry = std::move(registry),
-                          .run = ps::random_id()};
+                          .run = ps::random_id(),
+                          .replies = ranks.outgoing().value_or(buffers)};
 }
 
 }  // namespace
@@ -87,6 +88,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
       roles_(ranks_->roles()),
       consistency_(parse_consistency(options.consistency, "run")),
       drop_workers_(options.drop_workers),
+      outlives_faults_(outlives_faults(options)),
       standalone_(!options.connect.empty()),
       buffers_(std::move(buffers)),
       pool_(options.threads > 0 ? options.threads
@@ -152,14 +154,21 @@ void Participant::start_job() {
   const auto remote = static_cast<int>(ranks_->remote_shards().size());
   node_.set_heartbeats(remote > 0 || roles_.ranks > 1);
   if (ranks_->allows_threads()) node_.start_background();
-  const JobOptions place = {.rank = roles_.rank,
-                            .workers = roles_.workers(),
-                            .shards = remote > 0 ? remote : roles_.shards(),
-                            .local_rank = roles_.local_rank,
-                            .consistency = consistency_,
-                            .standalone = standalone_,
-                            .embedded = remote == 0 && roles_.ranks == 1,
-                            .drop_workers = drop_workers_};
+  const int shards = remote > 0 ? remote : roles_.shards();
+  const bool embedded = remote == 0 && roles_.ranks == 1;
+  const JobOptions place = {
+      .rank = roles_.rank,
+      .workers = roles_.workers(),
+      .shards = shards,
+      .local_rank = roles_.local_rank,
+      .consistency = consistency_,
+      .standalone = standalone_,
+      .embedded = embedded,
+      .drop_workers = drop_workers_,
+      .outlives_faults = outlives_faults_,
+      .idle_shards = (standalone_ || roles_.servers > 0) && shards >= roles_.workers(),
+      .helper = embedded ? pool_.size() > 1 : ranks_->allows_threads(),
+      .outgoing = ranks_->outgoing()};
   job_ = std::make_shared<Job>(place, node_, pool_, buffers_, ranks_->communicator(node_));
 }
 

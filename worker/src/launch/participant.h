@@ -49,6 +49,7 @@ class Participant {
   ps::Roles roles_;
   Consistency consistency_;
   bool drop_workers_;
+  bool outlives_faults_;
   bool standalone_;
   BufferPool buffers_;
   ThreadPool pool_;

@@ -12,6 +12,7 @@
 #include "core/src/memory.h"
 #include "ps/src/node/node.h"
 #include "ps/src/node/roles.h"
+#include "ps/src/sharing/shared_memory.h"
 #include "worker/src/collectives/communicator.h"
 #include "worker/src/launch/launcher.h"
 
@@ -35,6 +36,8 @@ class Ranks {
   virtual std::optional<int> serve_alone() { return std::nullopt; }
 
   virtual ps::MessageTransport& transport() = 0;
+  /// The memory that the transport can lend to others, if there are any.
+  virtual std::optional<BufferPool> outgoing() const { return std::nullopt; }
   /// It serves `node` while it waits.
   virtual std::unique_ptr<Communicator> communicator(ps::Node& node) = 0;
 
@@ -68,6 +71,11 @@ inline std::function<void(const std::string&)> log_of(ps::Roles roles) {
   return [label = label_of(roles)](const std::string& line) {
     static_cast<void>(std::fprintf(stderr, "%s%s\n", label.c_str(), line.c_str()));
   };
+}
+
+inline std::shared_ptr<ps::SharedMemory> make_shared_memory(const RunOptions& options,
+                                                            ps::Roles roles) {
+  return std::make_shared<ps::SharedMemory>(options.shared_memory, log_of(roles));
 }
 
 /// Null if MPI joins this process to no other. Otherwise collective.

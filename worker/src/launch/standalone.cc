@@ -4,7 +4,7 @@ namespace gradsum::detail {
 
 Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::string& name,
                        const BufferPool& buffers)
-    : roles_(roles), buffers_(buffers) {
+    : roles_(roles), buffers_(buffers), memory_(make_shared_memory(options, roles)) {
   const ps::JoinOptions join = {
       .servers = options.connect,
       .credentials = {ps::choose_token(options.token),
@@ -15,7 +15,8 @@ Standalone::Standalone(const RunOptions& options, ps::Roles roles, const std::st
       .consistency = parse_consistency(options.consistency, "connect"),
       .replicas = options.replicas,
       .drops_workers = options.drop_workers,
-      .timeout = std::chrono::milliseconds(options.timeout_ms)};
+      .timeout = std::chrono::milliseconds(options.timeout_ms),
+      .memory = memory_};
   ps::Deadline deadline(join.timeout, options.interrupted);
   transport_ = std::make_unique<ps::ServerTransport>(buffers, join, deadline, log_of(roles));
   peers_ = {roles.rank, transport_->own_host(), join.credentials.token,

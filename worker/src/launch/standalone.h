@@ -19,12 +19,14 @@ class Standalone final : public Ranks {
   ps::Roles roles() const override { return roles_; }
   std::vector<std::string> remote_shards() const override { return transport_->shard_names(); }
   ps::MessageTransport& transport() override { return *transport_; }
+  std::optional<BufferPool> outgoing() const override { return memory_->buffers(); }
   std::unique_ptr<Communicator> communicator(ps::Node& node) override;
   const ps::Router& router() const { return transport_->router(); }
 
  private:
   ps::Roles roles_;
   BufferPool buffers_;
+  std::shared_ptr<ps::SharedMemory> memory_;
   std::unique_ptr<ps::ServerTransport> transport_;
   PeerOptions peers_;
 };

@@ -11,7 +11,8 @@ class TcpRanks final : public Ranks {
   TcpRanks(const RunOptions& options, const Rendezvous& rendezvous, const BufferPool& buffers)
       : roles_{.rank = rendezvous.rank, .ranks = rendezvous.size, .servers = options.servers},
         timeout_(options.timeout_ms),
-        buffers_(buffers) {
+        buffers_(buffers),
+        memory_(make_shared_memory(options, roles_)) {
     locality_ = greet(options, roles_, rendezvous.allgather);
     roles_.local_rank = locality_.local_rank;
     const std::string token = ps::choose_token(options.token);
@@ -26,8 +27,8 @@ class TcpRanks final : public Ranks {
       return std::string();
     };
     gather(rendezvous.allgather, require_token);
-    transport_ =
-        connect_ranks(options, roles_, locality_.one_host, token, buffers, rendezvous.allgather);
+    transport_ = connect_ranks(options, roles_, locality_.one_host, token, buffers, memory_,
+                               rendezvous.allgather);
     // A rank that only serves makes no call that could time out.
     if (!is_worker()) transport_->expect_heartbeats(timeout_);
   }
@@ -36,6 +37,7 @@ class TcpRanks final : public Ranks {
   int neighbours() const override { return locality_.neighbours; }
   ps::MessageTransport& transport() override { return *transport_; }
 
+  std::optional<BufferPool> outgoing() const override { return memory_->buffers(); }
   std::unique_ptr<Communicator> communicator(ps::Node& node) override {
     return make_tcp_communicator(node, transport_->reactor(), buffers_, peers_);
   }
@@ -60,6 +62,7 @@ class TcpRanks final : public Ranks {
   ps::Roles roles_;
   std::chrono::milliseconds timeout_;
   BufferPool buffers_;
+  std::shared_ptr<ps::SharedMemory> memory_;
   Locality locality_;
   PeerOptions peers_;
   std::unique_ptr<ps::TcpTransport> transport_;

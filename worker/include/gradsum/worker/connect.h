@@ -34,6 +34,7 @@ struct ConnectOptions {
   bool drop_workers = false;
   std::string timeline{};
   std::int64_t late_timeout_ms = 1'800'000;
+  bool shared_memory = true;
 };
 
 /// Joins a job on standalone servers, with no MPI. It waits up to the timeout for them to start

@@ -50,6 +50,8 @@ struct RunOptions {
   std::string timeline{};
   /// How long a call waits for a worker that is alive but late, as during a long evaluation.
   std::int64_t late_timeout_ms = 1'800'000;
+  /// Whether rows go through shared memory between the processes of one host.
+  bool shared_memory = true;
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the

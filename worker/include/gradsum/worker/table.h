@@ -43,6 +43,11 @@ class Table {
   /// ids of the table's latest pull reuses its deduplication anyway, unless they are on a GPU.
   Lookup lookup(const IdView& ids) const;
 
+  /// Starts to fetch the rows of a later batch, and returns without waiting for them. The next pull
+  /// of the result, or of the same ids, asks only for the rows that have changed since, and gives
+  /// exactly what a plain pull would. It throws Error for ids that a pull would refuse.
+  Lookup prefetch(const IdView& ids) const;
+
   /// One float32 row for each id, on the ids' device: the ids' shape followed by `dim`. A row that
   /// was never pushed has its first value, and pulling it stores nothing.
   Tensor pull(const IdView& ids) const;

@@ -1,4 +1,4 @@
-#include "ps/src/tcp/secrets.h"
+#include "ps/src/system/secrets.h"
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
