@@ -6,7 +6,7 @@
 #include <random>
 #include <sstream>
 
-#include "ps/src/tcp/secrets.h"
+#include "ps/src/system/secrets.h"
 #include "worker/src/job.h"
 
 namespace gradsum::test {

@@ -84,7 +84,7 @@ Floats new_row(const Optimizer& optimizer, Floats values) {
 
 void update_row(const Optimizer& optimizer, std::int64_t step, float* row,
                 const Floats& gradients) {
-  cpu::update_rows(optimizer, step, {&row, 1}, gradients.data(), gradients.size(), nullptr);
+  cpu::update_rows(optimizer, step, {&row, 1}, {gradients.data()}, gradients.size(), nullptr);
 }
 
 TEST(Optimizers, FollowTheirFormulasAtEveryWidthAndStayInsideTheRow) {
@@ -132,7 +132,7 @@ TEST(Optimizers, GiveARowTheSameBitsAloneAmongOthersAndAsDenseValues) {
       for (std::size_t i = 0; i < count; ++i) {
         update_row(optimizer, step, alone[i].data(), row_of(gradients, i));
       }
-      cpu::update_rows(optimizer, step, rows, gradients.data(), width, &pool);
+      cpu::update_rows(optimizer, step, rows, {gradients.data()}, width, &pool);
       if (!has_dense_form) continue;
       cpu::update_dense(optimizer, step, {dense.data(), start.size()}, dense.data() + start.size(),
                         gradients.data(), &pool);
@@ -187,11 +187,13 @@ TEST(Optimizers, AValueWhoseUpdateWouldOverflowKeepsItselfAndItsState) {
         std::vector<float> gradients(width, 1e-30F);
         gradients[at] = 3e20F;
         float* first = row.data();
-        EXPECT_FALSE(cpu::update_rows(optimizer, 1, {&first, 1}, gradients.data(), width, nullptr));
+        EXPECT_FALSE(
+            cpu::update_rows(optimizer, 1, {&first, 1}, {gradients.data()}, width, nullptr));
         EXPECT_TRUE(cpu::all_finite(row));
         EXPECT_EQ(row[at], 1);
         gradients[at] = 1e-30F;
-        EXPECT_TRUE(cpu::update_rows(optimizer, 2, {&first, 1}, gradients.data(), width, nullptr));
+        EXPECT_TRUE(
+            cpu::update_rows(optimizer, 2, {&first, 1}, {gradients.data()}, width, nullptr));
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -53,6 +54,27 @@ void check_loops(Random& random, std::int64_t count, std::int64_t width, ThreadP
   const Tensor total = ExactSum(sums.shape()).add(added).add(reversed).rounded(DType::float32);
   cpu::add_rows(sums.data<float>(), targets, width, added.data<float>(), pool);
   EXPECT_TRUE(same_bits(added, total));
+
+  const Tensor paired = blank(groups);
+  std::vector<cpu::RowAddition> pairs;
+  for (std::int64_t row = 0; row < groups; ++row) {
+    float* out = paired.data<float>() + row * width;
+    pairs.push_back({out, rows[row], out});
+  }
+  EXPECT_TRUE(cpu::add_pairs(pairs, width, pool));
+  EXPECT_TRUE(same_bits(paired, total));
+
+  // The first call overwrites, the second adds, and rounding undoes the reversal.
+  std::vector<double> totals(groups * width, 7);
+  for (const std::int64_t known : {std::int64_t{0}, groups})
+    cpu::add_to_totals(sums.data<float>(), targets, known, width, totals.data(), pool);
+  const Tensor twice = blank(groups);
+  cpu::round_totals(totals, targets, width, twice.data<float>(), pool);
+  EXPECT_TRUE(same_bits(twice, ExactSum(sums.shape()).add(sums).add(sums).rounded(DType::float32)));
+
+  const Floats all = values.to_vector<float>();
+  EXPECT_EQ(cpu::largest_magnitude({values.data<float>(), all.size()}),
+            std::max(std::ranges::max(all), -std::ranges::min(all)));
 }
 
 TEST(RowLoops, AgreeWithPlainLoopsAtEveryWidthAndStayInsideTheirBuffers) {

@@ -15,7 +15,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::vector<std::byte> to_bytes(const Frame& frame) {
-  std::vector<std::byte> bytes = encode_head(frame);
+  const auto head = encode_head(frame);
+  std::vector<std::byte> bytes(head.begin(), head.end());
   for (const Bytes& array : frame.arrays) {
     bytes.insert(bytes.end(), array.span().begin(), array.span().end());
     bytes.resize(padded(bytes.size()));
@@ -46,6 +47,9 @@ std::vector<Message> samples() {
           request(Declare{.declaration = ParameterOptions{.name = "p", .shape = {2, 3}}}),
           request(Pull{2, Array(std::vector<std::int64_t>{1, 2})}),
           request(Pulls{{{2, Array(std::vector<std::int64_t>{1, 2})}, {3}}}),
+          request(Pull{.table = 2, .batch = {5, 6, 7}, .ahead = true, .since = 8}),
+          request(Warm{2, {5, 0, 7}}),
+          request(Push{sample_step().updates[0]}),
           request(ListIds{2, 7}),
           request(ReadRows{2, Array(std::vector<std::int64_t>{1})}),
           request(Redefine{2, Adam{.decoupled_weight_decay = true}, 5, Normal{}, true, 9}),
@@ -65,7 +69,7 @@ std::vector<Message> samples() {
           reply(ListedIds{Array(std::vector<std::int64_t>{1}), 3}),
           reply(StoredRows{Array(std::vector<float>{1}), 3}),
           reply(Done{}),
-          reply(Rows{Array(std::vector<float>{1})}),
+          reply(Rows{Array(std::vector<float>{1}), {}, Array(std::vector<std::uint32_t>{3}), 4}),
           reply(Met{Array(std::vector{0, 2}), Array(std::vector<std::int64_t>{5, 6})}),
           reply(Refused{"no"}),
           reply(Waiting{Array(std::vector{1})}),
@@ -103,20 +107,21 @@ TEST(Codec, EveryOptionOfADeclarationArrives) {
 }
 
 TEST(Codec, APullHasTheDocumentedBytes) {
-  const std::vector<std::byte> bytes =
-      to_bytes(encode(request(Pull{2, Array(std::vector<std::int64_t>{7})})));
+  const std::vector<std::byte> bytes = to_bytes(
+      encode(request(Pull{2, Array(std::vector<std::int64_t>{7}), false, {3, 4, 1}, true})));
   std::vector<int> values;
   for (const std::byte byte : bytes) values.push_back(std::to_integer<int>(byte));
   values.erase(values.begin() + 24, values.begin() + 32);  // the checksum
-  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 3, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
-                                      5,   0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
-                                      2,   0,   0,   0,   0, 0, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0}));
+  EXPECT_EQ(values, (std::vector<int>{'G', 'S', 'U', 'M', 4, 0, 1, 0, 9, 0, 0, 0, 0, 0, 0, 0,
+                                      23,  0,   0,   0,   1, 0, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0,
+                                      2,   0,   0,   0,   0, 3, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0,
+                                      0,   1,   0,   0,   0, 1, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0}));
 }
 
 TEST(Codec, AnotherVersionIsRefusedByNumber) {
   std::vector<std::byte> bytes = to_bytes(encode(request(Leave{})));
   bytes[4] = std::byte{9};
-  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 3, got 9"));
+  EXPECT_THAT(error_of([&] { from_bytes(bytes); }), HasSubstr("wire version 4, got 9"));
 }
 
 TEST(Codec, EveryTruncationAndEveryFlippedBitOfAHeadIsRefused) {

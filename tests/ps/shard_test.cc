@@ -144,6 +144,23 @@ TEST(Shard, APullOfFarRowsIsAnsweredWhenTheyComeOrBeforeTheyChange) {
   EXPECT_EQ(value_in(outbox), -1);
 }
 
+TEST(Shard, ABatchOrAnEarlyGradientThatItDoesNotHaveIsRefused) {
+  Harness harness(1);
+  EXPECT_THAT(harness.refusal(0, Pull{.batch = {3, 0, 1}, .since = 0}), HasSubstr("batch 3"));
+  Step step = push({}, {1});
+  step.updates[0].batch = {3, 0, 1};
+  EXPECT_THAT(harness.refusal(0, step), HasSubstr("batch 3"));
+  EXPECT_THAT(harness.refusal(0, Step{0, {{.pushed = true, .sent_early = true}}}),
+              HasSubstr("has come early"));
+
+  // One that its step does not name counts neither then nor later.
+  EXPECT_TRUE(harness.send(0, Push{push({5}, {1}).updates[0]}).empty());
+  harness.send(0, Step{});
+  EXPECT_THAT(harness.refusal(0, Step{1, {{.pushed = true, .sent_early = true}}}),
+              HasSubstr("has come early"));
+  EXPECT_EQ(harness.row(5), 0);
+}
+
 TEST(Shard, WorkersThatWaitForEachOtherFailAtOnce) {
   Harness harness(2);
   harness.send(0, Step{});

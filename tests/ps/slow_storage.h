@@ -23,8 +23,9 @@ class SlowStorage final : public RowStorage {
       : rows_(std::move(rows)), fetch_(std::move(fetch)) {}
 
   Ticket prefetch(std::span<const std::int64_t> /*ids*/) override { return fetch_(); }
-  void read(std::span<const std::int64_t> ids, Absent absent, float* out) override {
-    rows_->read(ids, absent, out);
+  void read(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots, Absent absent,
+            float* out) override {
+    rows_->read(ids, slots, absent, out);
   }
   RowBlock get(const Array<std::int64_t>& ids, const Optimizer& optimizer) override {
     return rows_->get(ids, optimizer);
@@ -35,7 +36,9 @@ class SlowStorage final : public RowStorage {
   void put(const RowBlock& block, const Optimizer& optimizer) override {
     rows_->put(block, optimizer);
   }
-  void advance(std::uint64_t clock) override { rows_->advance(clock); }
+  std::span<const std::int64_t> advance(std::uint64_t clock) override {
+    return rows_->advance(clock);
+  }
   std::unique_ptr<Snapshot> snapshot(Selection selection) override {
     return rows_->snapshot(selection);
   }

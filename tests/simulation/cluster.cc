@@ -113,6 +113,12 @@ Replica* Cluster::replica(int shard, int side) const {
 
 void Cluster::step() {
   network_.step();
+  // A server answers the pulls that it has put off when nothing else is there, which may be later.
+  for (int server = 0; server < options_.servers; ++server) {
+    const std::unique_ptr<ps::Session>& session = sessions_[server];
+    if (session && session->has_pulls() && !network_.frozen(server) && random_.one_in(2))
+      session->finish_pulls();
+  }
   for (const std::unique_ptr<Process>& process : processes_) {
     if (process->has_news()) process->resume();
   }

@@ -137,15 +137,16 @@ class Cluster::Process final : public ps::MessageTransport {
       node.wait_until([&](Clock::duration waited) { return waited >= time; });
     };
     try {
-      const auto job =
-          std::make_shared<detail::Job>(detail::JobOptions{.rank = rank_,
-                                                           .workers = options.workers,
-                                                           .shards = options.servers,
-                                                           .consistency = options.consistency,
-                                                           .standalone = true,
-                                                           .drop_workers = options.drop_workers},
-                                        node, cluster_.pool_, cluster_.buffers_,
-                                        std::make_unique<Exchanger>(cluster_, rank_, node));
+      const auto job = std::make_shared<detail::Job>(
+          detail::JobOptions{.rank = rank_,
+                             .workers = options.workers,
+                             .shards = options.servers,
+                             .consistency = options.consistency,
+                             .standalone = true,
+                             .drop_workers = options.drop_workers,
+                             .outlives_faults = options.outlives_faults()},
+          node, cluster_.pool_, cluster_.buffers_,
+          std::make_unique<Exchanger>(cluster_, rank_, node));
       Worker worker(job);
       program(worker, compute);
       // As a rank of mpirun does.

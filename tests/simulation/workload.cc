@@ -36,6 +36,7 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_fail)
               .init = Constant{3}},
       batches(cluster.workers),
       limits_memory(cluster.limits_memory),
+      looks_ahead(random.one_in(2)),
       begun(cluster.workers),
       returned(cluster.workers),
       left(cluster.workers) {
@@ -101,6 +102,11 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
       worker.load("/saved");
     }
     const std::array pulls = {counts.pull_async(all), model.pull_async(all), tally.pull_async()};
+    // Whatever comes before the next pulls, they must give what plain ones would.
+    for (int ahead = looks_ahead ? random.between(0, 2) : 0; ahead > 0; --ahead) {
+      counts.prefetch(all);
+      model.prefetch(all);
+    }
     const auto look = [&] {
       Sight sight = {.worker = rank, .steps = step, .met = meets || step == reload_at};
       sight.ledger = pulls[0].get().to_vector<float>();
@@ -111,8 +117,8 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
       sights.push_back(std::move(sight));
     };
     // A pull that is still under way at the step must not see that step.
-    const bool prefetches = random.one_in(2);
-    if (!prefetches) {
+    const bool looks_late = random.one_in(2);
+    if (!looks_late) {
       look();
       compute(random.up_to(3s));
     }
@@ -121,13 +127,15 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
     for (std::size_t i = 0; i < batch.ledger.size(); ++i) {
       ones.insert(ones.end(), own_column.begin(), own_column.end());
     }
+    // The push of a pulled batch names it, and uses the slots that the pull has found.
+    if (random.one_in(2)) model.pull_async(batch.ids);
     counts.push(batch.ledger, ones);
     model.push(batch.ids, batch.gradients);
     tally.push(own_column);
     ++begun[rank];
     worker.step();
     ++returned[rank];
-    if (prefetches) look();
+    if (looks_late) look();
   }
   worker.close();
   left[rank] = true;

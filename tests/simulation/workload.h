@@ -59,6 +59,8 @@ struct Workload {
   int save_at = -1;
   /// Whether the shards have a limit, which the workers now and then try to pass.
   bool limits_memory;
+  /// Whether the workers prefetch what they pull.
+  bool looks_ahead;
 
   std::vector<Sight> sights;
   /// How often each worker has called step(), and how often that has returned.

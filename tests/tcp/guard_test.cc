@@ -215,7 +215,8 @@ TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {
   EXPECT_THAT(outsider.read_to_end(), HasSubstr("malformed"));
   RawClient greedy(server, proved);
   const std::vector<std::byte> mebibyte(1 << 20);
-  greedy.write(ps::encode_head({.arrays = std::vector(100, ps::Bytes(nullptr, mebibyte))}));
+  greedy.write(
+      ps::encode_head({.arrays = RecycledVector<ps::Bytes>(100, ps::Bytes(nullptr, mebibyte))}));
   EXPECT_THAT(greedy.read_to_end(), HasSubstr("at most 8388608 bytes"));
 
   train(worker);

@@ -1,4 +1,5 @@
-gradsum_test(worker SOURCES cache_test.cc table_test.cc wire_test.cc LIBRARIES gradsum::gradsum)
+gradsum_test(worker SOURCES cache_test.cc prefetch_test.cc table_test.cc wire_test.cc
+  LIBRARIES gradsum::gradsum)
 
 if(GRADSUM_WITH_MPI)
   add_library(gradsum_test_ranks STATIC ranks.cc)

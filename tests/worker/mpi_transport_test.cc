@@ -14,7 +14,8 @@ TEST(MpiTransport, EveryRankIsServedInTurnTheServersOwnAmongThem) {
     constexpr int each = 20;
     const int rank = start_mpi();
     ps::MpiTransport transport({MPI_COMM_WORLD, 1 << 20}, {.rank = rank, .ranks = ranks},
-                               BufferPool());
+                               BufferPool(), std::make_shared<ps::SharedMemory>(false, nullptr),
+                               std::array<std::size_t, ranks>{});
     // The call's number says who sent it, and which of theirs it is.
     for (int i = 0; i < each; ++i) {
       const auto call = static_cast<std::uint64_t>(i) * ranks + rank;

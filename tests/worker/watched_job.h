@@ -19,6 +19,10 @@ struct Traffic {
   std::int64_t bytes = 0;
   std::int64_t rows_pulled = 0;
   std::int64_t rows_pushed = 0;
+  /// Those that the messages have carried. A shard keeps the ids of a pull for its push.
+  std::int64_t ids_pushed = 0;
+  /// The rows that have come in answer to refreshes.
+  std::int64_t rows_refreshed = 0;
 };
 
 /// Counts the messages that it passes on within the process.
@@ -36,6 +40,9 @@ class Tap final : public ps::MessageTransport {
     }
     if (const auto* request = std::get_if<ps::Envelope<ps::Request>>(&message)) {
       count_rows(request->body);
+    } else if (const auto* rows =
+                   std::get_if<ps::Rows>(&std::get<ps::Envelope<ps::Reply>>(message).body)) {
+      traffic.rows_refreshed += std::ssize(rows->changed);
     }
     local_.send(std::move(message));
   }
@@ -51,7 +58,11 @@ class Tap final : public ps::MessageTransport {
     if (const auto* step = std::get_if<ps::Step>(&request)) updates = step->updates;
     if (const auto* flush = std::get_if<ps::Flush>(&request)) updates = flush->updates;
     if (const auto* leave = std::get_if<ps::Leave>(&request)) updates = leave->last.updates;
-    for (const ps::Update& update : updates) traffic.rows_pushed += std::ssize(update.ids);
+    if (const auto* push = std::get_if<ps::Push>(&request)) updates = {&push->update, 1};
+    for (const ps::Update& update : updates) {
+      traffic.rows_pushed += std::max<std::int64_t>(std::ssize(update.ids), update.batch.count);
+      traffic.ids_pushed += std::ssize(update.ids);
+    }
   }
 
   ps::LocalTransport local_;
