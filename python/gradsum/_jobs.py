@@ -55,6 +55,7 @@ def connect(
     drop_workers: bool = False,
     timeline: _checks.Path | None = None,
     late_timeout: float = 1800.0,
+    shared_memory: bool = True,
 ) -> Worker:
     """Joins a job as worker `rank` of `size`, on gradsum-server programs and with no MPI.
 
@@ -68,7 +69,7 @@ def connect(
 
     With `replicas=2` each shard lives on two servers, and the job outlives the loss of either. With
     `drop_workers` it goes on without a worker that dies or is too late. `timeline` is a file for
-    Perfetto, which the workers share.
+    Perfetto, which the workers share. Rows go through `shared_memory` to a server on this host.
 
     `job` is a name that all workers of the job give, and no other job. Without it the name comes
     from GRADSUM_JOB or the launcher. A job of several workers must have one.
@@ -87,6 +88,7 @@ def connect(
         replicas=replicas,
         drop_workers=drop_workers,
         timeline=_file(timeline, "connect"),
+        shared_memory=shared_memory,
     )
     return _owned(handle, connected=True)
 
@@ -151,6 +153,7 @@ def run(
     drop_workers: bool = False,
     timeline: _checks.Path | None = None,
     late_timeout: float = 1800.0,
+    shared_memory: bool = True,
 ) -> int:
     """Runs a job: every rank calls it, and it calls `main(worker)` on the workers.
 

@@ -117,6 +117,16 @@ class Table(_Variable):
         handle = self.worker._call(self._core.lookup, call.ids(ids))
         return Lookup(self.worker, handle, call.gives_torch)
 
+    def prefetch(self, ids: ArrayLike | Lookup) -> Lookup:
+        """Starts to fetch the rows of a later batch, and returns without waiting for them.
+
+        The next pull of the result, or of the same ids, asks only for the rows that have changed
+        since. It gives exactly what a plain pull would.
+        """
+        call = Call(f"prefetch from table {self.name!r}")
+        handle = self.worker._call(self._core.prefetch, self._lend_ids(call, ids))
+        return Lookup(self.worker, handle, call.gives_torch)
+
     def pull(self, ids: ArrayLike | Lookup) -> Array:
         """A row for each id, on the ids' device: the ids' shape followed by `dim`.
 

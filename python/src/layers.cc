@@ -84,19 +84,14 @@ void push_all(std::span<const HeldGradient> gradients) {
 
 EmbeddingPass::EmbeddingPass(TablePointer table, const Tensor& ids,
                              std::optional<std::int64_t> padding)
-    : table_(std::move(table)), lookup_(table_->begin_pull(ids)), padding_(padding) {}
+    : table_(std::move(table)), pulled_(table_->pull(ids)), padding_(padding) {}
 
-Tensor EmbeddingPass::forward() {
-  const std::shared_ptr<detail::Job> job = table_->job();
-  const ps::Span span = job->node().span("pull", table_->name());
-  const std::shared_ptr<detail::FutureState> cached = table_->pull_cached(*job, lookup_);
-  return (cached ? cached : detail::pull_rows(*job, table_->source(), lookup_))->get();
-}
+Tensor EmbeddingPass::forward() { return std::exchange(pulled_.rows, nullptr)->get(); }
 
 HeldGradient EmbeddingPass::backward(const Tensor& gradient) const {
-  HeldGradient all = {table_, table_->sum(lookup_, gradient)};
+  HeldGradient all = {table_, table_->sum(pulled_.lookup, gradient)};
   const bool is_padded =
-      padding_ && std::ranges::count(lookup_->grouping.distinct(), *padding_) > 0;
+      padding_ && std::ranges::count(pulled_.lookup->grouping.distinct(), *padding_) > 0;
   return is_padded ? combine({&all, 1}, padding_) : all;
 }
 
@@ -179,7 +174,7 @@ void BagPass::add_part(const BagTable& table, const BagBatch& batch,
 Tensor BagPass::forward() {
   const std::shared_ptr<detail::Job> job = parts_.front().table->job();
   const ps::Span span = job->node().span("pull");
-  std::vector<detail::JointPull::Part> wanted;
+  RecycledVector<detail::JointPull::Part> wanted;
   wanted.reserve(parts_.size());
   for (const Part& part : parts_) wanted.push_back({part.table.get(), part.lookup});
   detail::JointPull pull(*job, std::move(wanted));
@@ -229,7 +224,7 @@ std::vector<HeldGradient> BagPass::backward(const Tensor& gradient) const {
     }
     Grouping& grouping = part.lookup->grouping;
     const TableOptions& options = part.table->options();
-    const Tensor sums = job->allocate({std::ssize(grouping.distinct()), options.dim});
+    const Tensor sums = job->allocate_outgoing({std::ssize(grouping.distinct()), options.dim});
     cpu::sum_segments(
         {.width = part.table->source().width,
          .segments = grouping.segments(),
@@ -239,7 +234,7 @@ std::vector<HeldGradient> BagPass::backward(const Tensor& gradient) const {
          .out_stride_bytes = static_cast<std::ptrdiff_t>(options.dim * sizeof(float))},
         &job->pool());
     gradients.push_back({part.table, {part.lookup, detail::share(sums)}});
-    if (options.min_count > 1) gradients.back().rows.counts = ps::Array(part.lookup->counts());
+    if (options.min_count > 1) gradients.back().rows.counts = part.lookup->counts(job->buffers());
   }
   return gradients;
 }

@@ -32,12 +32,13 @@ class EmbeddingPass {
   /// The id `padding` gets no gradient.
   EmbeddingPass(TablePointer table, const Tensor& ids, std::optional<std::int64_t> padding);
 
+  /// Only once.
   Tensor forward();
   HeldGradient backward(const Tensor& gradient) const;
 
  private:
   TablePointer table_;
-  std::shared_ptr<detail::LookupState> lookup_;
+  detail::TableState::Pulled pulled_;
   std::optional<std::int64_t> padding_;
 };
 

@@ -151,7 +151,7 @@ Options job_options(const Keywords& given) {
   Options options;
   given.read("consistency", options.consistency).read("threads", options.threads);
   given.read("timeout_ms", options.timeout_ms).read("late_timeout_ms", options.late_timeout_ms);
-  given.read("token", options.token);
+  given.read("token", options.token).read("shared_memory", options.shared_memory);
   given.read("replicas", options.replicas).read("drop_workers", options.drop_workers);
   options.tls_ca_file = given.path("tls_ca_file");
   options.timeline = given.path("timeline");

@@ -149,6 +149,8 @@ void bind_handles(nb::module_& module) {
     type.def(name, method, WithoutGil());
   };
   def(table, "lookup", [](const Table& self, const Tensor& ids) { return self.lookup(ids); });
+  def(table, "prefetch",
+      [](const Table& self, const Ids& ids) { return self.prefetch(view(ids)); });
   def(table, "pull", [](const Table& self, const Ids& ids) { return self.pull_async(view(ids)); });
   def(table, "push", [](const Table& self, const Ids& ids, const Tensor& gradients, bool flat) {
     self.push(view(ids), view(gradients, flat));

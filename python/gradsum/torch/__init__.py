@@ -4,8 +4,9 @@ from gradsum.torch import _hooks
 from gradsum.torch._distribute import distribute
 from gradsum.torch._embedding import Embedding, EmbeddingBag
 from gradsum.torch._optimizer import DistributedOptimizer
+from gradsum.torch._prefetch import prefetch
 from gradsum.torch._state import to_plain
 
-__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "distribute", "to_plain"]
+__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "distribute", "prefetch", "to_plain"]
 
 _hooks.install()

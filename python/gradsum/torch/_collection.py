@@ -9,6 +9,7 @@ import torch
 
 from gradsum._native import core
 from gradsum.torch import _lookups
+from gradsum.torch._habits import note_lookup
 from gradsum.torch._weight import TableWeight
 
 _MODULE = "torchrec.modules.embedding_modules"
@@ -43,6 +44,23 @@ def joint_class(plain: type) -> type:
 def plain_class(kind: type) -> type:
     plain: type = vars(kind).get("_plain_class", kind)
     return plain
+
+
+def is_joint(module: torch.nn.Module) -> bool:
+    return "_plain_class" in vars(type(module)) and hasattr(module, "embedding_bags")
+
+
+def prefetch(collection: Any, features: Any) -> None:
+    """For a later forward pass, in which each table pulls the ids of its features in a row."""
+    if not isinstance(features, sys.modules[_MODULE].KeyedJaggedTensor):
+        return
+    ids = dict(zip(features.keys(), features.values().split(features.length_per_key()), strict=True))
+    bags = collection.embedding_bags.values()
+    for bag, names in zip(bags, collection._feature_names, strict=True):
+        weight = bag._parameters.get("weight")
+        if type(weight) is TableWeight and all(name in ids for name in names):
+            own = ids[names[0]] if len(names) == 1 else torch.cat([ids[name] for name in names])
+            _lookups.prefetch_rows(weight, own)
 
 
 def _is_special(bag: Any) -> bool:
@@ -82,6 +100,7 @@ def _pool_together(collection: Any, features: Any) -> Any:
         ]
         plan = core.BagTables(described)
         _plans[collection] = (tables, list(keys), plan)
+    note_lookup(prefetch, collection, features)
     factors = None if factors is None else factors.cpu()
     offsets = features.offsets().cpu()
     values = _lookups.pool_all(

@@ -11,10 +11,13 @@ from gradsum import RefusedError
 from gradsum._arrays import ABSENT
 from gradsum._native import core
 from gradsum.torch._gradient import TableGradient, held_by, make_gradient
+from gradsum.torch._habits import note_lookup
 from gradsum.torch._rows import TableRows, adopt, borrow
 from gradsum.torch._source import as_plain_tensor, set_grad
 
 _ID_DTYPES = (torch.int64, torch.int32)
+# The pull of fewer ids is all round trip, which a prefetch does not save.
+PREFETCHED_IDS_MIN = 1024
 # Backward passes may run in several threads.
 _adding = threading.Lock()
 
@@ -141,6 +144,19 @@ def _distinct_rows(
     return small, places, found[0] if found else None
 
 
+def prefetch_rows(weight: Any, ids: Any) -> None:
+    """For a later call of `embedding` with these ids."""
+    if torch.is_tensor(ids) and ids.is_cpu and ids.numel() >= PREFETCHED_IDS_MIN:
+        rows = weight.source
+        rows.call(rows.table._core.prefetch, borrow(ids))
+
+
+def prefetch_bags(weight: Any, ids: Any, padding: int | None) -> None:
+    """The same for `embedding_bag`, which pulls a flat list without the padding."""
+    if torch.is_tensor(ids):
+        prefetch_rows(weight, ids.flatten() if padding is None else ids[ids != padding])
+
+
 def embedding(
     input: torch.Tensor,
     weight: Any,
@@ -152,6 +168,7 @@ def embedding(
 ) -> torch.Tensor:
     padding = _padding(_begin(weight, input, max_norm), padding_idx)
     if input.is_cpu and not scale_grad_by_freq:
+        note_lookup(prefetch_rows, weight, input)
         return _as_weight(_Embed.apply(weight, input, padding), weight, input)
     # So only distinct rows cross to a GPU and back.
     small, places, padding = _distinct_rows(weight, input, padding)
@@ -181,6 +198,7 @@ def embedding_bag(
         and not scale_grad_by_freq
         and suits_kernels(input, per_sample_weights)
     ):
+        note_lookup(prefetch_bags, weight, input, padding)
         key = (mode == "mean", padding)
         if key not in rows.bag_tables:
             rows.bag_tables[key] = core.BagTables([(rows.table._core, [0], *key)])
