@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 #include "examples/train/bags.h"
 #include "examples/train/loss.h"
@@ -45,11 +46,15 @@ DeepFm::Pulls DeepFm::pull(const Batch& batch, bool stored_only) const {
   return pulls;
 }
 
-void DeepFm::fetch(const Batch& batch) { fetched_.push(pull(batch, false)); }
+void DeepFm::fetch(const Batch& batch) { fetched_ = pull(batch, false); }
+
+// The tape would not recognise ids on a GPU again.
+void DeepFm::prefetch(const Batch& batch) {
+  if (!settings_.device.is_cuda()) factors_.prefetch(weights_.prefetch(batch.ids));
+}
 
 std::span<const float> DeepFm::forward(const Batch& batch) {
-  const Pulls pulls = std::move(fetched_.front());
-  fetched_.pop();
+  const Pulls pulls = std::exchange(fetched_, std::nullopt).value();
   return compute(batch, pulls);
 }
 

@@ -2,7 +2,7 @@
 
 #include <gradsum/gradsum.h>
 
-#include <queue>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,6 +20,7 @@ class DeepFm final : public Model {
   DeepFm(Worker& worker, const Problem& problem, const Settings& settings);
 
   void fetch(const Batch& batch) override;
+  void prefetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
@@ -56,7 +57,7 @@ class DeepFm final : public Model {
   Table weights_;
   Table factors_;
   std::vector<Layer> layers_;
-  std::queue<Pulls> fetched_;
+  std::optional<Pulls> fetched_;
 
   // Of the latest forward().
   Tape tape_;

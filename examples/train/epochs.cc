@@ -44,16 +44,17 @@ Epoch train_epoch(Worker& worker, Model& model, Task task, const Settings& setti
   rows.start(hash_number(settings.seed, history.epochs.size() + 1));
   rows.skip(current.rows);
   Feeder feeder(rows, settings.batch, worker.pool().size());
-  const auto fetch = [&](Batch& batch) {
+  const auto read = [&](Batch& batch) {
     if (!feeder.next(batch)) return false;
     batch.drop_weightless();
-    model.fetch(batch);
     return true;
   };
   Batch batch;
   Batch next_batch;
-  for (bool more = fetch(batch); more;) {
-    if (settings.prefetch) more = fetch(next_batch);
+  for (bool more = read(batch); more; std::swap(batch, next_batch)) {
+    model.fetch(batch);
+    more = read(next_batch);
+    if (more && settings.prefetch) model.prefetch(next_batch);
     require_bounded(model.forward(batch), settings);
     own[0] += model.backward(batch);
     own[1] += std::accumulate(batch.weights.begin(), batch.weights.end(), 0.0);
@@ -63,11 +64,6 @@ Epoch train_epoch(Worker& worker, Model& model, Task task, const Settings& setti
     if (events.stepped && current.rows < rows.rows() && events.stepped(current)) {
       settle();
       events.settled();
-    }
-    if (settings.prefetch) {
-      std::swap(batch, next_batch);
-    } else {
-      more = fetch(batch);
     }
   }
   settle();

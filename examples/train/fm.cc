@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "examples/train/metrics.h"
 
@@ -123,15 +124,13 @@ Fm::Fm(Worker& worker, const Problem& problem, const Settings& settings)
       math_(static_cast<std::size_t>(settings.dim)) {}
 
 void Fm::fetch(const Batch& batch) {
-  const Future bias = bias_.pull_async();
-  const Lookup lookup = table_.lookup(batch.ids);
-  fetched_.push({.bias = bias, .lookup = lookup, .rows = table_.pull_async(lookup)});
+  fetched_ = Pulls{.bias = bias_.pull_async(), .rows = table_.pull_async(batch.ids)};
 }
 
+void Fm::prefetch(const Batch& batch) { table_.prefetch(batch.ids); }
+
 std::span<const float> Fm::forward(const Batch& batch) {
-  const Pulls pulls = std::move(fetched_.front());
-  fetched_.pop();
-  lookup_ = pulls.lookup;
+  const Pulls pulls = std::exchange(fetched_, std::nullopt).value();
   return compute(batch, pulls.rows.get(), pulls.bias.get());
 }
 
@@ -159,7 +158,7 @@ double Fm::backward(const Batch& batch) {
     bias_gradient += score_gradients_[i];
     loss += batch.weights[i] * example_loss(labels_.task(), prediction, batch.labels[i]);
   }
-  table_.push(*lookup_, math_.backward(batch, rows(), score_gradients_, l2_));
+  table_.push(batch.ids, math_.backward(batch, rows(), score_gradients_, l2_));
   bias_.push(Tensor::borrow(&bias_gradient, {1}));
   return loss;
 }

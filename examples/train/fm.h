@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <queue>
 #include <span>
 #include <vector>
 
@@ -45,6 +44,7 @@ class Fm final : public Model {
   Fm(Worker& worker, const Problem& problem, const Settings& settings);
 
   void fetch(const Batch& batch) override;
+  void prefetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
@@ -57,7 +57,6 @@ class Fm final : public Model {
  private:
   struct Pulls {
     Future bias;
-    Lookup lookup;
     Future rows;
   };
 
@@ -69,10 +68,9 @@ class Fm final : public Model {
   Table table_;
   Parameter bias_;
   FmMath math_;
-  std::queue<Pulls> fetched_;
+  std::optional<Pulls> fetched_;
 
   // Of the latest forward().
-  std::optional<Lookup> lookup_;
   Tensor rows_;
   std::span<const float> scores_;
   std::vector<float> score_gradients_;

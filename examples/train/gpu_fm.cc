@@ -1,5 +1,6 @@
 #include "examples/train/gpu_fm.h"
 
+#include <utility>
 #include "examples/train/bags.h"
 #include "examples/train/loss.h"
 
@@ -14,13 +15,17 @@ GpuFm::GpuFm(Worker& worker, const Problem& problem, const Settings& settings)
 void GpuFm::fetch(const Batch& batch) {
   const Tape tape;
   const Value bias = tape.pull(bias_);
-  const Lookup lookup = table_.lookup(Tensor::from(batch.ids).to(settings_.device));
-  fetched_.push({.tape = tape, .bias = bias, .lookup = lookup, .rows = table_.pull_async(lookup)});
+  const Lookup lookup = ahead_ ? *std::exchange(ahead_, std::nullopt)
+                               : table_.lookup(Tensor::from(batch.ids).to(settings_.device));
+  fetched_ = Pulls{.tape = tape, .bias = bias, .lookup = lookup, .rows = table_.pull_async(lookup)};
+}
+
+void GpuFm::prefetch(const Batch& batch) {
+  ahead_ = table_.prefetch(Tensor::from(batch.ids).to(settings_.device));
 }
 
 std::span<const float> GpuFm::forward(const Batch& batch) {
-  const Pulls pulls = std::move(fetched_.front());
-  fetched_.pop();
+  const Pulls pulls = std::exchange(fetched_, std::nullopt).value();
   tape_ = pulls.tape;
   lookup_ = pulls.lookup;
   rows_ = pulls.rows.get();

@@ -3,7 +3,6 @@
 #include <gradsum/gradsum.h>
 
 #include <optional>
-#include <queue>
 #include <vector>
 
 #include "examples/train/data/problem.h"
@@ -19,6 +18,7 @@ class GpuFm final : public Model {
   GpuFm(Worker& worker, const Problem& problem, const Settings& settings);
 
   void fetch(const Batch& batch) override;
+  void prefetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
@@ -43,7 +43,8 @@ class GpuFm final : public Model {
   const Settings& settings_;
   Table table_;
   Parameter bias_;
-  std::queue<Pulls> fetched_;
+  std::optional<Pulls> fetched_;
+  std::optional<Lookup> ahead_;
 
   // Of the latest forward().
   std::optional<Lookup> lookup_;

@@ -14,8 +14,10 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  /// Starts the pulls for a batch. Batches go to forward() in the order of these calls.
+  /// Starts the pulls for the batch that goes to forward() next.
   virtual void fetch(const Batch& batch) = 0;
+  /// Looks ahead to the batch that goes to fetch() next. It changes no result.
+  virtual void prefetch(const Batch& batch) = 0;
 
   /// One score for each example, valid until the next call.
   virtual std::span<const float> forward(const Batch& batch) = 0;

@@ -51,17 +51,23 @@ void Ranker::fetch(const Batch& batch) {
   }
 
   const Tape tape;
-  fetched_.push({.tape = tape,
-                 .users = tape.pull(users_, column(batch, 0)),  // (rows, dim)
-                 .items = tape.pull(items_, column(batch, 1)),
-                 .negatives = tape.pull(
-                     items_, Tensor::from(negatives).to(settings_.device)),  // (count, dim)
-                 .shares = tape.constant(Tensor::from(shares, {count, 1}).to(settings_.device))});
+  fetched_ = Pulls{
+      .tape = tape,
+      .users = tape.pull(users_, column(batch, 0)),  // (rows, dim)
+      .items = tape.pull(items_, column(batch, 1)),
+      .negatives = tape.pull(items_, Tensor::from(negatives).to(settings_.device)),  // (count, dim)
+      .shares = tape.constant(Tensor::from(shares, {count, 1}).to(settings_.device))};
+}
+
+// The tape would not recognise ids on a GPU again.
+void Ranker::prefetch(const Batch& batch) {
+  if (settings_.device.is_cuda()) return;
+  users_.prefetch(column(batch, 0));
+  items_.prefetch(column(batch, 1));
 }
 
 std::span<const float> Ranker::forward(const Batch& /*batch*/) {
-  pulls_ = std::move(fetched_.front());
-  fetched_.pop();
+  pulls_ = std::exchange(fetched_, std::nullopt).value();
   scores_ = sum(pulls_.users * pulls_.items, 1);
   host_scores_ = scores_.tensor().to_vector<float>();
   return host_scores_;

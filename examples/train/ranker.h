@@ -2,7 +2,7 @@
 
 #include <gradsum/gradsum.h>
 
-#include <queue>
+#include <optional>
 #include <vector>
 
 #include "examples/train/model.h"
@@ -26,6 +26,7 @@ class Ranker final : public Model {
   Ranker(Worker& worker, const Settings& settings, const std::vector<Popularity>& items);
 
   void fetch(const Batch& batch) override;
+  void prefetch(const Batch& batch) override;
   std::span<const float> forward(const Batch& batch) override;
   double backward(const Batch& batch) override;
   std::span<const float> score(const Batch& batch) override;
@@ -52,7 +53,7 @@ class Ranker final : public Model {
   std::vector<std::int64_t> item_ids_;
   /// Item i is drawn for a number from bounds_[i] up to bounds_[i + 1].
   std::vector<double> bounds_ = {0};
-  std::queue<Pulls> fetched_;
+  std::optional<Pulls> fetched_;
 
   // Of the latest forward().
   Pulls pulls_;

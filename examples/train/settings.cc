@@ -80,7 +80,7 @@ void Settings::set_for_run(const Options& options, const Device& own_device) {
   device = own_device;
   wire = options.wire;
   cache_rows = options.cache_rows;
-  prefetch = options.prefetch;
+  prefetch = std::getenv("AHEAD") != nullptr;
 }
 
 void Settings::set_lr(double rate) {

@@ -40,7 +40,7 @@ struct Settings {
   Device device{};
   Precision wire = Precision::f32;
   std::int64_t cache_rows = 0;
-  /// Whether a batch's rows are asked for a step early.
+  /// Whether the next batch's rows are fetched while this one computes.
   bool prefetch = false;
 
   /// Sets those that a checkpoint does not hold.
