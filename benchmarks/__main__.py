@@ -48,8 +48,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--distribution {given.distribution} needs --hash")
     if given.tables > min(given.ids, given.rows):
         parser.error("--tables may not be above --ids or --rows")
-    if given.workers > 1 and given.transport != ["tcp"]:
-        parser.error("--workers needs --transport tcp")
+    if given.workers > 1 and (not given.transport or "local" in given.transport):
+        parser.error("--workers needs --transport mpi or tcp")
     if "local" in given.transport and {"remote_step", "dense", "latency"} & set(given.names):
         parser.error("remote_step, dense and latency need --transport mpi or tcp")
     if given.criteo is None and (data := os.environ.get("GRADSUM_DATA_DIR")):

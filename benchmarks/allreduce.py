@@ -55,7 +55,7 @@ def run_rank(folder: Path, setup: Setup) -> None:
 
         return compare(setup.rounds, batch_in_step, ours, {"torch.distributed with Gloo": gloo})
 
-    comparisons = setup.bridge.within("with_worker", setup.threads, 0, body=in_job)
+    comparisons = setup.bridge.within("with_worker", setup.threads, 0, 1, body=in_job)
     (folder / f"{rank}.json").write_text(json.dumps([asdict(each) for each in comparisons]))
     dist.destroy_process_group()
 

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <sstream>
+#include <thread>
 
 #include "benchmarks/bridge.h"
 #include "benchmarks/stopwatch.h"
@@ -15,7 +17,12 @@ struct Training {
   std::vector<Table> tables{};
   // Members, so that the benchmark itself allocates nothing in a step.
   std::vector<Tensor> ids{};
+  /// Those of the batch after, if the step looks ahead.
+  std::vector<Tensor> next_ids{};
   std::vector<Tensor> gradients{};
+  /// What was fetched ahead in this step, and in the one before.
+  std::vector<Lookup> ahead{};
+  std::vector<Lookup> current{};
   std::vector<Future> pulls{};
   std::vector<Tensor> rows{};
 };
@@ -23,6 +30,7 @@ struct Training {
 /// The StepFigures of job.py.
 struct StepFigures {
   double pull_ms;
+  double prefetch_ms;
   double push_ms;
   double step_ms;
   double allocations;
@@ -48,20 +56,29 @@ void split(const Tensor& whole, std::int64_t count, std::vector<Tensor>& parts) 
   }
 }
 
-StepFigures step(Training& training) {
-  auto& [worker, tables, ids, gradients, pulls, rows] = training;
+StepFigures step(Training& training, double sleep_ms) {
+  auto& [worker, tables, ids, next_ids, gradients, ahead, current, pulls, rows] = training;
   StepFigures figures{};
   const auto before = heap_totals();
   Stopwatch watch;
-  if (tables.size() == 1) {
-    rows.push_back(tables[0].pull(ids[0]));
-  } else {
-    for (std::size_t i = 0; i < tables.size(); ++i) pulls.push_back(tables[i].pull_async(ids[i]));
-    for (const Future& pull : pulls) rows.push_back(pull.get());
-    pulls.clear();
-  }
+  current.clear();
+  current.swap(ahead);
+  const auto ids_of = [&training](std::size_t i) {
+    return training.current.empty() ? IdView(training.ids[i]) : IdView(training.current[i]);
+  };
+  for (std::size_t i = 0; i < tables.size(); ++i) pulls.push_back(tables[i].pull_async(ids_of(i)));
   figures.pull_ms = watch.lap_ms();
-  for (std::size_t i = 0; i < tables.size(); ++i) tables[i].push(ids[i], gradients[i]);
+  for (std::size_t i = 0; i < next_ids.size(); ++i)
+    ahead.push_back(tables[i].prefetch(next_ids[i]));
+  figures.prefetch_ms = watch.lap_ms();
+  for (const Future& pull : pulls) rows.push_back(pull.get());
+  pulls.clear();
+  figures.pull_ms += watch.lap_ms();
+  if (sleep_ms > 0) {
+    std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(sleep_ms));
+    watch.lap_ms();
+  }
+  for (std::size_t i = 0; i < tables.size(); ++i) tables[i].push(ids_of(i), gradients[i]);
   figures.push_ms = watch.lap_ms();
   worker.step();
   figures.step_ms = watch.lap_ms();
@@ -75,10 +92,11 @@ StepFigures step(Training& training) {
 
 extern "C" {
 
-const char* with_worker(int threads, int servers, void (*body)(Worker*)) {
+const char* with_worker(int threads, int servers, int shares, void (*body)(Worker*)) {
   return guarded([&] {
-    if (run({.servers = servers, .threads = threads}, [&](Worker& worker) { body(&worker); }) !=
-        0) {
+    const RunOptions options = {
+        .servers = servers, .threads = threads, .shared_memory = shares != 0};
+    if (run(options, [&](Worker& worker) { body(&worker); }) != 0) {
       throw Error("run: the job failed");
     }
   });
@@ -113,13 +131,17 @@ const char* with_tables(Worker* worker, int count, int rows, int dim, double lr,
   });
 }
 
-/// Each table takes an equal share of the batch. `rows` receives those of the first.
-const char* time_step(Training* training, const Array* ids, const Array* gradients,
-                      StepFigures* figures, Array* rows) {
+/// Each table takes an equal share of the batch. `rows` receives those of the first. `next_ids` are
+/// fetched ahead, unless there are none, and must be the next call's `ids`.
+/// The sleep stands for a model, and is not timed.
+const char* time_step(Training* training, const Array* ids, const Array* next_ids,
+                      const Array* gradients, double sleep_ms, StepFigures* figures, Array* rows) {
   return guarded([&] {
     split(ids->tensor(), std::ssize(training->tables), training->ids);
     split(gradients->tensor(), std::ssize(training->tables), training->gradients);
-    *figures = step(*training);
+    split(next_ids->tensor(), next_ids->sizes[0] > 0 ? std::ssize(training->tables) : 0,
+          training->next_ids);
+    *figures = step(*training, sleep_ms);
     *rows = Array::of(training->rows[0]);
     training->rows.clear();
   });

@@ -15,6 +15,8 @@ from benchmarks.work import TRIPS, Work
 WORKERS = 256
 SERVERS = 64
 LINK_GBIT = 25
+# Its servers' costs are fitted with so many workers, whose batches overlap as its own do.
+FITTED_WORKERS = 8
 
 
 def alone(setup: Setup, work: Work) -> Series:
@@ -70,23 +72,22 @@ def show_allocations(records: Records) -> str:
 
 
 def step_bytes(width: int, rows: float) -> float:
-    """An id and a row for the pull, and again for the push."""
-    return rows * 2 * (8 + 4 * width)
+    """An id and a row for the pull, and a row for the push."""
+    return rows * (8 + 2 * 4 * width)
 
 
 def costs(setup: Setup) -> dict[str, Any]:
     """Fits the server's processor time to messages, rows and bytes. A one-row pull is two messages
     and little else, and two widths tell bytes from rows."""
-    work = Work("step", "tcp")
+    single = Work("step", "tcp", shared_memory=False)
+    several = replace(single, workers=FITTED_WORKERS)
     widths = (8, 64)
-    with (
-        gradsum_side(setup, replace(work, batches=Batches(width=widths[0]))) as first,
-        gradsum_side(setup, replace(work, batches=Batches(width=widths[1]))) as second,
-        gradsum_side(setup, replace(work, kind="latency")) as third,
-        gradsum_side(setup, work) as fourth,
-    ):
-        *sides, standard = in_turn(setup, first, second, third, fourth)
-    narrow_ns, wide_ns, pulls_ns = (median(side["server_ms"]) * 1e6 for side in sides)
+    narrow_ns, wide_ns, standard_ns = (
+        median(alone(setup, replace(several, batches=Batches(width=width)))["server_ms"])
+        * (1e6 / FITTED_WORKERS)
+        for width in (*widths, Batches().width)
+    )
+    pulls_ns = median(alone(setup, replace(single, kind="latency"))["server_ms"]) * 1e6
     rows = Batches().distinct()
     narrow_bytes, wide_bytes = (step_bytes(width, rows) for width in widths)
     message_ns = pulls_ns / (2 * TRIPS)
@@ -96,8 +97,8 @@ def costs(setup: Setup) -> dict[str, Any]:
         "message_ns": message_ns,
         "byte_ns": byte_ns,
         "row_ns": (narrow_ns - 4 * message_ns - narrow_bytes * byte_ns) / rows,
-        "server_ms": median(standard["server_ms"]),
-        "worker_ms": median(standard["worker_ms"]),
+        "server_ms": standard_ns / 1e6,
+        "worker_ms": median(alone(setup, single)["worker_ms"]),
     }
 
 
@@ -124,8 +125,8 @@ def show_costs(cost: dict[str, Any]) -> str:
     return f"""\
 Measured, a server's processor spends {number(cost["row_ns"])} ns on a row, \
 {number(cost["byte_ns"])} ns on a byte and {number(cost["message_ns"] / 1e3)} µs on a message.
-For the standard step, which is not part of the fit, that gives {number(sum(server_ms(1, 1)))} ms; \
-it took {number(cost["server_ms"])} ms.
+At the standard width, which is not part of the fit, that gives \
+{number(sum(server_ms(1, 1)))} ms for each worker; it took {number(cost["server_ms"])} ms.
 
 **An estimate**, for {WORKERS} workers and {SERVERS} servers on links of {LINK_GBIT} Gbit/s:
 

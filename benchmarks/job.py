@@ -1,6 +1,7 @@
 """A process of gradsum's side, or of a raw transfer. sides.py starts it, without PyTorch."""
 
 import ctypes
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -14,20 +15,22 @@ from numpy.typing import NDArray
 
 from benchmarks.batches import LR, Batch, gradients
 from benchmarks.bridge import Bridge, Handle
-from benchmarks.process import serve
+from benchmarks.process import answer_on, serve, start_together
 from benchmarks.setup import Setup
 from benchmarks.shadow import Shadow
 from benchmarks.timing import Side, Turn, require_equal, require_same
 from benchmarks.work import DENSE_FLOATS, TRIPS, Work
 
-FIGURES = ("pull_ms", "push_ms", "step_ms", "allocations", "allocated_bytes")
+FIGURES = ("pull_ms", "prefetch_ms", "push_ms", "step_ms", "allocations", "allocated_bytes")
+
+NO_IDS = np.empty(0, np.int64)
 
 
 class StepFigures(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_double) for name in FIGURES)
 
     def named(self) -> dict[str, float]:
-        total = {"ms": self.pull_ms + self.push_ms + self.step_ms}
+        total = {"ms": self.pull_ms + self.prefetch_ms + self.push_ms + self.step_ms}
         return total | {name: getattr(self, name) for name in FIGURES}
 
 
@@ -45,22 +48,26 @@ class Job:
         rows = 0 if batches.hashed else batches.table_rows
         self.bridge.lend("with_tables", worker, batches.tables, rows, batches.width, LR, body=body)
 
-    def one_step(self, tables: Handle, batch: Batch) -> Turn:
+    def one_step(self, tables: Handle, batch: Batch, next_ids: NDArray[np.int64] = NO_IDS) -> Turn:
         figures, start = StepFigures(), time.process_time()
-        rows = self.bridge.call("time_step", tables, batch.ids, batch.gradients, figures, results=1)
+        given = (batch.ids, next_ids, batch.gradients, float(self.work.sleep_ms))
+        rows = self.bridge.call("time_step", tables, *given, figures, results=1)
         return Turn(figures.named() | {"worker_ms": (time.process_time() - start) * 1e3}, rows)
 
     def steps(self, tables: Handle) -> None:
         batches, workers = self.work.batches, self.work.workers
         for batch in batches.covering(self.rank, workers):
             self.one_step(tables, batch)
-
         shadow = Shadow(batches.width)
 
         def side(seed: int, **changes: Any) -> Turn:
             kind = replace(batches, **changes)
-            batch = kind.batch(seed * workers + self.rank)
-            turn = self.one_step(tables, batch)
+            own = seed * workers + self.rank
+            next_ids = kind.draw_ids(own + workers) if self.work.ahead else NO_IDS
+            batch = kind.batch(own)
+            if workers > 1 or self.work.copies > 1:
+                start_together()
+            turn = self.one_step(tables, batch, next_ids)
             if self.rank == 0 and not self.work.results:
                 others = (kind.batch(seed * workers + rank) for rank in range(1, workers))
                 shadow.follow(turn.results[0], batch, others)
@@ -107,7 +114,8 @@ class Job:
         self.serve(side)
 
     def run(self, endpoint: str) -> None:
-        """Over TCP, `endpoint` is the servers' addresses, or the descriptor of an echo's socket."""
+        """Over TCP, `endpoint` is the servers' addresses, or the descriptor of an echo's socket.
+        For several workers under mpirun it is the socket on which they get their turns."""
         work, lend = self.work, self.bridge.lend
         bodies: dict[str, Callable[[Handle], None]] = {
             "step": partial(self.with_tables, body=self.steps),
@@ -117,7 +125,12 @@ class Job:
         }
         body = bodies[work.kind]
         if work.kind != "echo" and work.transport != "tcp":
-            lend("with_worker", work.threads, int(work.transport == "mpi"), body=body)
+            if work.workers > 1:
+                self.rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+                if self.rank < work.workers:
+                    answer_on(endpoint)
+            servers = work.servers if work.transport == "mpi" else 0
+            lend("with_worker", work.threads, servers, int(work.shared_memory), body=body)
         elif work.kind != "echo":
             place = (endpoint.encode(), work.replicas, self.rank, work.workers)
             lend("with_connection", work.threads, *place, body=body)

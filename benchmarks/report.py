@@ -19,7 +19,7 @@ LIMIT_NAMES = {"memory": "memory", "mpi": "MPI", "tcp": "TCP"}
 HEADLINES = {
     "torch_models": "A whole step of {}, in batches of {}",
     "remote_step": "Pull, push and Adagrad, on a server",
-    "local_step": "The same, on an embedded server",
+    "local_step": "Pull, push and Adagrad, on an embedded server",
     "dedup": "Deduplicate the batch",
     "sparse_allreduce": "Sparse allreduce on 2 ranks",
 }
@@ -59,7 +59,7 @@ def show_headlines(rows: list[Row]) -> str:
         work = (
             work.format(*variant.split(", "))
             if "{}" in work
-            else work + (variant and f", over {variant}")
+            else work + (variant and f": {variant}")
         )
         return [work, row.comparison.peer, f"{row.ratio[0]:.1f}x"]
 

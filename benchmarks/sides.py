@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.process import read_line, side_of, started
+from benchmarks.process import ranks_started, read_line, side_of, started
 from benchmarks.setup import Setup
 from benchmarks.timing import Side, Turn
 from benchmarks.work import Work
@@ -32,10 +32,15 @@ def gradsum_side(setup: Setup, work: Work) -> Iterator[Side]:
     if work.transport == "tcp":
         with (tcp_echo if work.kind == "echo" else tcp_job)(setup, work) as side:
             yield side
+    elif work.workers > 1:
+        launcher = [MPIRUN, "-np", work.workers + work.servers]
+        with ranks_started(lambda path: launcher + job(setup, work, 0, path), work.workers) as side:
+            yield side
     else:
-        launcher = [MPIRUN, "-np", 2] if work.transport == "mpi" else []
-        with started([*launcher, *job(setup, work)]) as process:
-            yield side_of(process)
+        launcher = [MPIRUN, "-np", 1 + work.servers] if work.transport == "mpi" else []
+        with ExitStack() as stack:
+            commands = [launcher + job(setup, work)] * work.copies
+            yield side_of(*(stack.enter_context(started(each)) for each in commands))
 
 
 def processor_seconds(pid: int) -> float:
@@ -52,6 +57,7 @@ def peak_bytes(pid: int) -> int:
 @contextmanager
 def tcp_job(setup: Setup, work: Work) -> Iterator[Side]:
     command = [setup.build / "bin" / "gradsum-server", "--listen", f"{LOOPBACK}:0"]
+    command += ["--threads", work.threads, *([] if work.shared_memory else ["--no-shared-memory"])]
     with ExitStack() as running:
         servers = [running.enter_context(started(command)) for _ in range(work.servers)]
         addresses = " ".join(read_line(server).split()[-1] for server in servers)

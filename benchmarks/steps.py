@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from sys import stderr
+from typing import Any
 
 import torch
 
@@ -66,25 +67,23 @@ def fbgemm_step(width: int) -> Callable[[Batch], Results]:
     return step
 
 
-def compare_steps(setup: Setup, transports: list[str], peers: dict[str, Side]) -> list[Comparison]:
-    with ExitStack() as stack:
-        ours = {
-            transport: stack.enter_context(
-                gradsum_side(setup, Work("step", transport, setup.threads, setup.standard, True))
-            )
-            for transport in transports
-        }
-        series = take_turns(setup.rounds, ours | peers)
+def standard_step(setup: Setup, transport: str, **changes: Any) -> Work:
+    return Work("step", transport, setup.threads, setup.standard, results=True, **changes)
 
+
+def compare_steps(setup: Setup, works: dict[str, Work], peers: dict[str, Side]) -> list[Comparison]:
+    """`works` are by the name of their variant."""
+    with ExitStack() as stack:
+        ours = {name: stack.enter_context(gradsum_side(setup, works[name])) for name in works}
+        series = take_turns(setup.rounds, ours | peers)
     batch, distinct = setup.standard.volume()
     comparisons = []
-    for transport in transports:
-        own = series[transport]
+    for variant, work in works.items():
+        own = series[variant]
         # Rows out and gradients in; each row is read, then it and its state are read and written.
         moved = {"memory": 2 * batch + 5 * distinct}
-        if transport != "local":
-            moved[transport] = 2 * distinct
-        variant = "" if transport == "local" else transport.upper()
+        if not work.shared_memory:
+            moved[work.transport] = 2 * distinct
         comparisons += [
             Comparison(peer, own["ms"], series[peer]["ms"], "ms", variant, moved, phases(own))
             for peer in peers
@@ -99,7 +98,7 @@ def local_step(setup: Setup) -> list[Comparison]:
         peers["FBGEMM table-batched embedding"] = timed(setup.batch, fbgemm_step(setup.width))
     else:
         print("FBGEMM is left out: 4 does not divide the width", file=stderr)
-    return compare_steps(setup, ["local"], peers)
+    return compare_steps(setup, {"": standard_step(setup, "local")}, peers)
 
 
 def remote_step(setup: Setup) -> list[Comparison]:
@@ -110,11 +109,19 @@ def remote_step(setup: Setup) -> list[Comparison]:
             peers["MXNet dist_sync KVStore"] = stack.enter_context(mxnet_side(setup))
         else:
             print("MXNet is left out: it is not installed", file=stderr)
-        return compare_steps(setup, setup.transports or ["mpi", "tcp"], peers)
+        works = {
+            "mpirun": standard_step(setup, "mpi"),
+            "mpirun, with prefetch": standard_step(setup, "mpi", ahead=True),
+            "gradsum-server": standard_step(setup, "tcp"),
+            "gradsum-server, on sockets": standard_step(setup, "tcp", shared_memory=False),
+        }
+        chosen = setup.transports or ["mpi", "tcp"]
+        works = {name: work for name, work in works.items() if work.transport in chosen}
+        return compare_steps(setup, works, peers)
 
 
 def replicas(setup: Setup) -> list[Comparison]:
-    work = Work("step", "tcp", setup.threads, setup.standard, results=True, servers=2)
+    work = standard_step(setup, "tcp", servers=2)
     with (
         gradsum_side(setup, replace(work, replicas=2)) as twice,
         gradsum_side(setup, work) as once,

@@ -30,6 +30,7 @@ TARGETS = {
     "local_step FBGEMM": Target(1, 2),
     "remote_step PyTorch": Target(4.5, 8),
     "remote_step MXNet": Target(3, 5),
+    "two_workers": Target(0.75, 0.9),
     "replicas": Target(1.7, 1.7, within=True),
     "dense": Target(1.5, 1.1, within=True),
     "latency": Target(2, 1.3, within=True),

@@ -115,5 +115,5 @@ def median(values: Sequence[float]) -> float:
 
 
 def phases(series: Series) -> str:
-    times = (f"{each} {median(series[each + '_ms']):.2f}" for each in ("pull", "push", "step"))
-    return ", ".join(times) + " ms"
+    times = {each: median(series[f"{each}_ms"]) for each in ("pull", "prefetch", "push", "step")}
+    return ", ".join(f"{name} {ms:.2f}" for name, ms in times.items() if ms >= 0.005) + " ms"

@@ -20,9 +20,17 @@ class Work:
     # Whether its turns carry results, to compare with a peer's.
     results: bool = False
     workers: int = 1
-    # Over TCP.
+    # How many such jobs run at once, each with an embedded server.
+    copies: int = 1
+    # Over MPI there may be none, and then each worker holds a shard.
     servers: int = 1
+    # Over TCP.
     replicas: int = 1
+    shared_memory: bool = True
+    # Whether each step fetches the next one's batch ahead, which needs seeds that count up.
+    ahead: bool = False
+    # In place of a model, between the pull and the push. It is not timed.
+    sleep_ms: float = 0.0
     count_allocations: bool = False
     # For "echo": the size of a message, and the round trips of a turn.
     floats: int = 0
