@@ -162,7 +162,7 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s, double&
              "Seconds to wait for a worker that is alive but late; by default 1800");
   const auto set_consistency = [&options](const std::string& text) {
     try {
-      options.prefetch = parse_consistency(text, "--consistency") != Consistency{};
+      parse_consistency(text, "--consistency");
     } catch (const Error& error) {
       throw CLI::ValidationError(error.what());
     }

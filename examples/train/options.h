@@ -59,8 +59,6 @@ struct Options {
   Precision wire = Precision::f32;
   std::int64_t cache_rows = 0;
   RunOptions run{};
-  /// Whether the consistency lets workers drift apart.
-  bool prefetch = false;
   std::string init_from{};
   std::string checkpoint{};
   std::int64_t checkpoint_steps = 50'000;

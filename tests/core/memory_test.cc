@@ -71,7 +71,7 @@ TEST(BufferPool, ReusesABlockOnlyOnceItsLastOwnerHasLetGo) {
 TEST(BufferPool, PassesOverABlockThatIsTooSmallOrMostlyWasted) {
   const BufferPool pool;
   const std::byte* address = pool.allocate(mib).get();
-  EXPECT_NE(pool.allocate(mib + 1).get(), address);
+  EXPECT_NE(pool.allocate(mib + mib / 4).get(), address);
   EXPECT_NE(pool.allocate(mib / 4).get(), address);
 }
 

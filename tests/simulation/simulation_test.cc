@@ -58,7 +58,7 @@ TEST_F(Simulation, ASeedReplays) {
 
 TEST_F(Simulation, PlantedBugsAreCaught) {
   const auto first_violation = [](Bug bug) {
-    for (std::uint64_t seed = 0; seed < 500; ++seed) {
+    for (std::uint64_t seed = 0; seed < 5000; ++seed) {
       const std::string violation = simulate(seed, bug).violation.value_or("");
       if (violation.find(" sees ") != std::string::npos) return violation;
     }

@@ -109,7 +109,7 @@ TEST(Guard, AWorkerNeitherRevealsTheTokenToAFalseServerNorTrustsIt) {
   deadline.wait(reactor, "the worker", [&] { return caller != nullptr; });
   // A challenge as docs/wire.md has it, and then a made-up proof.
   const std::string lie =
-      std::string("GSTS\3\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
+      std::string("GSTS\4\0\0\0someone!\1\0\0\0\1\0\0\0", 24) + std::string(64, 'x');
   const std::span<const std::byte> bytes = std::as_bytes(std::span(lie));
   EXPECT_EQ(caller->try_write({&bytes, 1}), lie.size());
   worker.join();
@@ -203,7 +203,7 @@ TEST(Guard, GarbageAndStalledClientsAreDroppedWhileAJobGoesOn) {
   EXPECT_EQ(foreign.read_to_end(), "");
   RawClient newer(server, connected);
   newer.write("GSTC\x09" + std::string(43, '\0'));
-  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\3"));
+  EXPECT_THAT(newer.read_to_end(), testing::StartsWith("GSTS\4"));
   RawClient garbage(server, proved);
   garbage.write(std::string(100, 'x'));
   EXPECT_THAT(garbage.read_to_end(), HasSubstr("not from gradsum"));

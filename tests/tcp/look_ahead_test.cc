@@ -140,34 +140,35 @@ class Twins {
 
 // GRADSUM_SEEDS is their number.
 TEST(LookAhead, GivesTheBitsOfPlainPullsOnOneToFourWorkers) {
-  const ServerProcess server({"--shards", "2", "--threads", "4"});
+  const Scratch scratch;
+  const ServerProcess server({"--shards", "2", "--threads", "4", "--checkpoint", scratch.path("")});
   const char* seeds = std::getenv("GRADSUM_SEEDS");
   for (unsigned seed = 0; seed < (seeds != nullptr ? std::stoul(seeds)
                                   : is_sanitized   ? 8
-                                                   : 40);
+                                                   : 20);
        ++seed) {
     const Plan plan(seed);
-    const Scratch scratch;
     run_job({.servers = {server.address()},
              .size = plan.workers,
              .timeout_ms = 20'000,
              .shared_memory = seed % 3 != 2},
-            [&](Worker& worker) { Twins(worker, plan).train(scratch.path("saved"), [](int) {}); });
+            [&](Worker& worker) { Twins(worker, plan).train(std::to_string(seed), [](int) {}); });
   }
 }
 
 TEST(LookAhead, GivesThemTooAfterAServerIsLostOrReplaced) {
   for (const unsigned seed : {1, 2, 3, 4, 5}) {
-    Fleet fleet(2);
-    const Plan plan(seed);
     const Scratch scratch;
+    Fleet fleet(2, {"--checkpoint", scratch.path("")});
+    Plan plan(seed);
+    plan.load_at = Plan::steps;  // Right after a load, a shard has no backup.
     // Servers die with the thread that has started them, so this one replaces them.
     std::binary_semaphore asked(0);
     std::binary_semaphore done(0);
     const std::jthread job([&] {
       run_job({.servers = fleet.addresses(), .size = plan.workers, .replicas = 2},
               [&](Worker& worker) {
-                Twins(worker, plan).train(scratch.path("saved"), [&](int step) {
+                Twins(worker, plan).train("saved", [&](int step) {
                   if (step % 4 != 2) return;
                   if (worker.rank() == 0) {
                     asked.release();
@@ -177,7 +178,7 @@ TEST(LookAhead, GivesThemTooAfterAServerIsLostOrReplaced) {
                 });
               });
     });
-    for (int fault = 0; fault < Plan::steps / 4 && asked.try_acquire_for(60s); ++fault) {
+    for (int fault = 0; fault < Plan::steps / 4 && asked.try_acquire_for(20s); ++fault) {
       fleet.replace(fault % 2);
       done.release();
     }

@@ -205,6 +205,20 @@ TEST(Server, ManyTinyStepsAndThenAnIdleServerSleeps) {
   });
 }
 
+TEST(Server, PrefetchesDoNotPileUpInFrontOfASlowServer) {
+  const ServerProcess server;
+  Worker worker = connect({.servers = {server.address()}});
+  const Table table = worker.table(counter());
+  std::atomic<std::int64_t> prefetches = 0;
+  server.signal(SIGSTOP);
+  const std::jthread wake([&] {
+    std::this_thread::sleep_for(300ms);
+    EXPECT_LE(prefetches, 64);
+    server.signal(SIGCONT);
+  });
+  for (; prefetches < 200; ++prefetches) table.prefetch(Ids{prefetches});
+}
+
 TEST(Server, ASlowServerSlowsItsSenderAndCountsEverything) {
   const ServerProcess server;
   const std::int64_t before = server.peak_mib();

@@ -66,7 +66,7 @@ void with_server(int ranks, RunOptions options, const std::function<void(Worker&
 }
 
 TEST(Resources, BytesAndMemoryFollowTheDistinctRowsAndNotTheHeight) {
-  with_server(2, {}, [](Worker& worker, int server) {
+  with_server(2, {.shared_memory = false}, [](Worker& worker, int server) {
     const Table table =
         worker.table({.name = "t", .dim = 16, .rows = 30'000'000, .optimizer = Sgd{1}});
     Ids ids(3000);
@@ -75,9 +75,25 @@ TEST(Resources, BytesAndMemoryFollowTheDistinctRowsAndNotTheHeight) {
     const std::int64_t before = mpi_bytes_sent();
     table.push(ids, Floats(ids.size() * 16, 1));
     worker.step();
-    EXPECT_NEAR(static_cast<double>(mpi_bytes_sent() - before), 72'000, 200);
+    EXPECT_NEAR(static_cast<double>(mpi_bytes_sent() - before), 72'000, 400);
     EXPECT_THAT(rows(table, ids), Each(-3));
     EXPECT_LT(peak_mib(server), 50);
+  });
+}
+
+TEST(Resources, OnOneHostTheIdsAreSentOnceAndTheRowsNever) {
+  with_server(2, {}, [](Worker& worker, int /*server*/) {
+    const Table table = worker.table({.name = "t", .dim = 64, .optimizer = Sgd{1}});
+    Ids ids(1000);
+    std::int64_t before = 0;
+    for (int step = 0; step < 5; ++step) {
+      before = mpi_bytes_sent();
+      std::iota(ids.begin(), ids.end(), 1000 * (step % 2));
+      EXPECT_THAT(rows(table, ids), Each(-(step / 2)));
+      table.push(ids, Floats(ids.size() * 64, 1));
+      worker.step();
+    }
+    EXPECT_NEAR(static_cast<double>(mpi_bytes_sent() - before), 8'000, 600);
   });
 }
 

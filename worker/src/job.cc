@@ -193,6 +193,10 @@ std::shared_ptr<const ps::Call> Job::send(bool leaving, std::size_t bytes) {
   return node_.start(operation, to_all_shards(ps::Commit{}), bytes);
 }
 
+void Job::count_early(std::span<const ps::Update> updates) {
+  for (const ps::Update& update : updates) early_bytes_ += bytes_of(update);
+}
+
 void Job::end_step(bool leaving) {
   // So the shards have read what is fetched ahead when they apply the step.
   helper_.finish_all();
@@ -200,7 +204,7 @@ void Job::end_step(bool leaving) {
   outgoing_.assign(static_cast<std::size_t>(shards()),
                    {.number = steps_, .consistency = options_.consistency});
   std::vector<ReplicatedParameter*> replicas;
-  std::size_t bytes = 0;
+  std::size_t bytes = std::exchange(early_bytes_, 0);
   // From here on the pushes are spent, so a step that throws cannot be tried again.
   try {
     for (const std::shared_ptr<Variable>& variable : variables_) {

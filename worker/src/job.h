@@ -71,6 +71,8 @@ class Job : public std::enable_shared_from_this<Job> {
   bool outlives_faults() const { return options_.outlives_faults; }
   bool idle_shards() const { return options_.idle_shards; }
   ps::Node& node() const { return node_; }
+  /// Gradients that have left before their step count towards the queue's limit with that step.
+  void count_early(std::span<const ps::Update> updates);
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }
   /// Collective. Makes the communicator for `device` ready, unless it is.
@@ -172,6 +174,7 @@ class Job : public std::enable_shared_from_this<Job> {
   // The ending step for each shard, and one variable's part of it. Members, to keep their memory.
   std::vector<ps::Step> outgoing_;
   ps::Updates updates_;
+  std::size_t early_bytes_ = 0;
   /// Last, since its errands use the rest.
   Helper helper_;
 };

@@ -10,7 +10,7 @@
 #include "core/src/memory.h"
 #include "kernels/src/gpu/backend.h"
 #include "kernels/src/grouping.h"
-#include "ps/src/protocol/array.h"
+#include "ps/src/protocol/message.h"
 #include "ps/src/protocol/placement.h"
 
 namespace gradsum::detail {

@@ -34,16 +34,20 @@ std::uint64_t OpenBatches::begin() {
 }
 
 void OpenBatches::hold(const Job& job, std::shared_ptr<Prefetch> prefetch) {
-  prefetches_.push_back(std::move(prefetch));
   claim(job, nullptr);
+  prefetches_.push_back(std::move(prefetch));
+  if (prefetches_.size() <= prefetches_max) return;
+  const std::shared_ptr<Prefetch> oldest = std::move(prefetches_.front());
+  prefetches_.pop_front();
+  // Or prefetches would pile up in front of a slow server.
+  finish_lookup(*oldest->lookup());
+  oldest->take_rows();
 }
 
 std::shared_ptr<Prefetch> OpenBatches::claim(const Job& job, const LookupPointer& lookup) {
   // After a load the steps may be fewer than before, and then the difference is huge.
-  while (!prefetches_.empty() && (prefetches_.size() > prefetches_max ||
-                                  job.steps() - prefetches_.front()->step() > prefetch_steps_max)) {
+  while (!prefetches_.empty() && job.steps() - prefetches_.front()->step() > prefetch_steps_max)
     prefetches_.pop_front();
-  }
   const auto found = std::ranges::find(prefetches_, lookup, &Prefetch::lookup);
   if (found == prefetches_.end()) return nullptr;
   std::shared_ptr<Prefetch> claimed = std::move(*found);

@@ -249,6 +249,7 @@ void TableState::send_early(Job& job) {
   ps::Updates updates(static_cast<std::size_t>(job.shards()), {.table = number(), .pushed = true});
   deal_gradient(job, updates);
   narrow_updates(updates, options().wire, job.outgoing());
+  job.count_early(updates);
   job.node().tell(
       job.to_each_shard([&](int shard) { return ps::Push{std::move(updates[shard])}; }));
   sent_early_ = true;
