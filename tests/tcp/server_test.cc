@@ -219,10 +219,9 @@ TEST(Server, PrefetchesDoNotPileUpInFrontOfASlowServer) {
   for (; prefetches < 200; ++prefetches) table.prefetch(Ids{prefetches});
 }
 
-TEST(Server, ASlowServerSlowsItsSenderAndCountsEverything) {
-  const ServerProcess server;
-  const std::int64_t before = server.peak_mib();
-  Worker worker = connect({.servers = {server.address()}, .consistency = "stale:1000"});
+void push_to_a_slow_server(const ServerProcess& server, bool shared_memory) {
+  Worker worker = connect(
+      {.servers = {server.address()}, .consistency = "stale:1000", .shared_memory = shared_memory});
   const Table table = worker.table({.name = "t", .dim = 256, .optimizer = Sgd{1}});
   Ids ids(1024);
   std::iota(ids.begin(), ids.end(), 0);
@@ -239,7 +238,16 @@ TEST(Server, ASlowServerSlowsItsSenderAndCountsEverything) {
     worker.step();
   }
   EXPECT_THAT(rows(table, ids), Each(-200));
+  worker.close();
+}
+
+TEST(Server, ASlowServerSlowsItsSenderAndCountsEverything) {
+  const ServerProcess server;
+  const std::int64_t before = server.peak_mib();
+  push_to_a_slow_server(server, false);
   EXPECT_LT(server.peak_mib() - before, 48);
+  // The worker's pages that the server reads count as resident in both.
+  push_to_a_slow_server(server, true);
 }
 
 TEST(Server, SigtermSavesOneStepOfARunningJobOnServersThatStopInTurn) {
