@@ -44,6 +44,15 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   return {static_cast<std::byte*>(block), [](std::byte* pointer) { std::free(pointer); }};
 }
 
+void* allocate_scattered(std::size_t bytes) {
+  const bool huge = bytes >= huge_page_bytes / 2;
+  const std::size_t alignment = huge ? huge_page_bytes : line_bytes;
+  void* block = std::aligned_alloc(alignment, round_up(bytes, alignment));
+  if (block == nullptr) throw std::bad_alloc();
+  if (huge) madvise(block, round_up(bytes, alignment), MADV_HUGEPAGE);
+  return block;
+}
+
 std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages) {
   if (bytes > block_bytes_max) fail_out_of_memory(bytes);
   const std::size_t alignment = pages == Pages::huge ? huge_page_bytes : 1;

@@ -1,14 +1,41 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <functional>
 #include <memory>
+#include <vector>
 
 namespace gradsum {
 
 /// Uninitialised memory that starts on a cache line; large blocks ask for huge pages. Throws Error
 /// if there is none.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
+
+/// Memory that starts on a cache line, for std::free. From 1 MiB on it asks for huge pages. Throws
+/// std::bad_alloc.
+void* allocate_scattered(std::size_t bytes);
+
+/// An allocator for large arrays that are read at scattered places, where a small page would cost
+/// a page walk each time.
+template <class T>
+struct Scattered {
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name.
+
+  Scattered() = default;
+  template <class Other>
+  Scattered(const Scattered<Other>& /*other*/) {}  // NOLINT(google-explicit-constructor): as std's.
+  bool operator==(const Scattered&) const = default;
+
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
+  T* allocate(std::size_t count) const {
+    return static_cast<T*>(allocate_scattered(count * sizeof(T)));
+  }
+  void deallocate(T* block, std::size_t /*count*/) const { std::free(block); }
+};
+
+template <class T>
+using ScatteredVector = std::vector<T, Scattered<T>>;
 
 /// With `huge` the first 2 MiB still have small pages, so that a little use costs little.
 enum class Pages { small, huge };

@@ -64,6 +64,8 @@ void Numbering::add(std::span<const std::int64_t> ids, std::uint32_t* numbers) {
   std::uint32_t size = size_;
   for (std::size_t i = 0; i < count; ++i) {
     if (i + probes_ahead < count) find_home(i + probes_ahead);
+    if (i + probes_ahead / 2 < count)
+      __builtin_prefetch(seen + entries[numbers[i + probes_ahead / 2]]);
     const std::int64_t id = ids[i];
     std::uint32_t place = numbers[i];
     std::uint32_t entry = entries[place];

@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
+
+#include "core/src/memory.h"
 
 namespace gradsum {
 
@@ -29,9 +30,9 @@ class Numbering {
   void make_room(std::size_t count);
 
   /// A hash table of numbers plus 1, at most half full. 0 is a free entry.
-  std::vector<std::uint32_t> entries_;
+  ScatteredVector<std::uint32_t> entries_;
   /// By number plus 1.
-  std::vector<std::int64_t> ids_ = {0};
+  ScatteredVector<std::int64_t> ids_ = {0};
   std::uint32_t size_ = 0;
 };
 

@@ -66,6 +66,8 @@ class Twins {
       ASSERT_TRUE(std::ranges::equal(std::as_bytes(std::span(rows)),
                                      std::as_bytes(std::span<const float>(plain_pull(batch.ids)))))
           << "seed " << plan_.seed << ", step " << step << ", worker " << worker_.rank();
+      // The helper thread gets its turn or not.
+      if (random_() % 2 == 0) std::this_thread::sleep_for(1ms);
       for (float& value : rows) value = std::sin(100 * value + static_cast<float>(random_() % 7));
       for (int push = random_() % 5 == 0 ? 2 : 1; push > 0; --push) {
         ahead_.push(batch.ids, rows);

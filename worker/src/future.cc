@@ -15,6 +15,7 @@ Tensor FutureState::get() {
   const std::shared_ptr<Job> job = job_.lock();
   if (!job) throw Error("pull: its job has ended", Error::Kind::job_failed);
   const ps::Span span = job->node().span("get");
+  const Helper::Rush rush(job->helper());
   result_ = assemble(*job);
   return result_;
 }

@@ -1,6 +1,7 @@
 #include "worker/src/helper.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace gradsum::detail {
@@ -15,21 +16,30 @@ void Helper::post(std::shared_ptr<Errand> errand) {
   changed_.notify_all();
 }
 
-void Helper::run(Errand& errand) {
+void Helper::run(Errand& errand, bool late) {
   try {
-    errand.run();
+    errand.run(late);
   } catch (...) {
     errand.failure_ = std::current_exception();
   }
 }
 
+bool Helper::is_calm(std::unique_lock<std::mutex>& lock) {
+  const unsigned before = turns_;
+  lock.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(before % 2 == 0 ? 100 : 400));
+  lock.lock();
+  return before % 2 == 0 && turns_ == before;
+}
+
 void Helper::serve(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !queue_.empty(); }) && !stop.stop_requested()) {
+    if (!is_calm(lock) || queue_.empty()) continue;
     running_ = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
-    run(*running_);
+    run(*running_, false);
     lock.lock();
     running_ = nullptr;
     changed_.notify_all();
@@ -45,7 +55,7 @@ void Helper::finish(const Errand& errand) {
     const std::shared_ptr<Errand> own = std::move(*waiting);
     queue_.erase(waiting);
     lock.unlock();
-    run(*own);
+    run(*own, true);
   }
   if (errand.failure_) std::rethrow_exception(errand.failure_);
 }
@@ -57,7 +67,7 @@ void Helper::finish_all() {
     const std::shared_ptr<Errand> own = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
-    run(*own);
+    run(*own, true);
     lock.lock();
   }
   changed_.wait(lock, [&] { return !running_; });

@@ -198,9 +198,10 @@ void Job::count_early(std::span<const ps::Update> updates) {
 }
 
 void Job::end_step(bool leaving) {
-  // So the shards have read what is fetched ahead when they apply the step.
-  helper_.finish_all();
-  if (leaving) finish_steps();
+  if (leaving) {
+    helper_.finish_all();
+    finish_steps();
+  }
   outgoing_.assign(static_cast<std::size_t>(shards()),
                    {.number = steps_, .consistency = options_.consistency});
   std::vector<ReplicatedParameter*> replicas;
@@ -224,6 +225,8 @@ void Job::end_step(bool leaving) {
   for (const std::shared_ptr<Variable>& variable : variables_) {
     variable->follow_replica();
   }
+  // While the shards apply the step.
+  helper_.finish_all();
   finish_steps(leaving ? 0 : options_.consistency.slack);
   ++steps_;
 }

@@ -21,7 +21,7 @@ Prefetch::Prefetch(Job& job, const RowSource& source, std::shared_ptr<LookupStat
 std::shared_ptr<Prefetch> Prefetch::of_lookup(Job& job, const RowSource& source,
                                               std::shared_ptr<LookupState> lookup) {
   auto prefetch = make_recycled<Prefetch>(job, source, std::move(lookup));
-  prefetch->run();
+  prefetch->run(false);
   return prefetch;
 }
 
@@ -30,7 +30,7 @@ std::shared_ptr<Prefetch> Prefetch::of_ids(Job& job, const RowSource& source, co
   prefetch->ids_ = job.allocate(ids.shape(), DType::int64);
   std::ranges::copy(id_span(ids), prefetch->ids_.data<std::int64_t>());
   if (job.helper() == nullptr || ids.size() < helped_ids_min) {
-    prefetch->run();
+    prefetch->run(false);
     return prefetch;
   }
   prefetch->lookup_->maker = {job.weak_from_this(), prefetch};
@@ -38,7 +38,9 @@ std::shared_ptr<Prefetch> Prefetch::of_ids(Job& job, const RowSource& source, co
   return prefetch;
 }
 
-void Prefetch::run() {
+void Prefetch::run(bool late) {
+  // No time is left to hide the fetch in, and the rows would only have to be refreshed.
+  if (late) source_.ahead = false;
   if (ids_.defined()) {
     const auto found = [&](std::span<const std::int64_t> distinct) {
       if (source_.ahead) calls_.send_first(job_, source_, distinct);

@@ -32,7 +32,7 @@ class Prefetch final : public Errand {
   std::optional<DistinctRows> take_rows();
 
  private:
-  void run() override;
+  void run(bool late) override;
 
   Job& job_;
   RowSource source_;

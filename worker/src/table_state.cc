@@ -167,6 +167,7 @@ void TableState::announce_push(const Job& job, const LookupPointer& lookup) cons
 
 bool TableState::sum_into(RowGradient& gradient, const Tensor& rows) const {
   const std::shared_ptr<Job> owner = job();
+  const Helper::Rush rush(owner->helper());
   announce_push(*owner, gradient.lookup);
   Grouping& grouping = gradient.lookup->grouping;
   const Tensor sums = owner->allocate_outgoing({std::ssize(grouping.distinct()), options().dim});

@@ -44,8 +44,8 @@ bool is_same_push(const Update& a, const Update& b) {
 }
 
 /// With slack, so that a slightly larger step allocates nothing.
-template <class T>
-void grow_to(std::vector<T>& elements, std::size_t count) {
+template <class Vector>
+void grow_to(Vector& elements, std::size_t count) {
   if (elements.size() < count) elements.resize(count + count / 8);
 }
 
@@ -112,6 +112,7 @@ void PushSum::place(const Term& term) {
   auto size = static_cast<std::uint32_t>(size_);
   std::size_t repeats = 0;
   for (std::uint32_t i = 0; i < ids.size(); ++i) {
+    __builtin_prefetch(&places_[numbers[std::min<std::size_t>(i + 32, ids.size() - 1)]]);
     std::uint32_t& place = places_[numbers[i]];
     const auto is_new = static_cast<std::uint32_t>(place == 0);
     ids_[size] = ids[i];
@@ -129,7 +130,10 @@ void PushSum::place(const Term& term) {
 void PushSum::add_repeats(Term& term) {
   if (repeats_.empty()) return;
   std::size_t fresh = 0;
-  for (const Repeat& repeat : repeats_) fresh += 1 - is_sum_[repeat.place];
+  for (const Repeat& repeat : repeats_) {
+    fresh += 1 - is_sum_[repeat.place];
+    __builtin_prefetch(&rows_[repeat.place], 0, 2);
+  }
   term.sums = context_->buffers.allocate(fresh * width_ * sizeof(float));
   auto* next = reinterpret_cast<float*>(term.sums.get());
   grow_to(additions_, repeats_.size());

@@ -81,17 +81,17 @@ class PushSum {
   RecycledMap<const std::int64_t*, Indexed> indexed_;
   std::vector<Term> terms_;
   /// By number: the id's place in the sum plus 1, or 0.
-  std::vector<std::uint32_t> places_;
+  ScatteredVector<std::uint32_t> places_;
   std::shared_ptr<const void> layout_;
   bool finite_ = true;
 
   // By place, up to `size_`.
   std::size_t size_ = 0;
-  std::vector<std::int64_t> ids_;
-  std::vector<const float*> rows_;
+  ScatteredVector<std::int64_t> ids_;
+  ScatteredVector<const float*> rows_;
   /// Whether the row is a sum, and not a worker's own.
   std::vector<std::uint8_t> is_sum_;
-  std::vector<std::uint32_t> slots_;
+  ScatteredVector<std::uint32_t> slots_;
   std::vector<std::uint16_t> counts_;
 
   std::vector<Repeat> repeats_;
