@@ -132,7 +132,9 @@ bool update_each(Rule rule, std::span<float* const> rows, GradientRows gradients
       }
       if (i + rows_ahead < rows.size()) {
         prefetch_row(rows[i + rows_ahead], row_bytes);
-        prefetch_row(gradients.row(i + rows_ahead, width), width * sizeof(float));
+        const float* coming = gradients.row(i + rows_ahead, width);
+        gradients.addresses != nullptr ? prefetch_row(coming, width * sizeof(float))
+                                       : prefetch_next(coming, width * sizeof(float));
       }
       update_run(
           d, rule,
