@@ -80,7 +80,8 @@ void Settings::set_for_run(const Options& options, const Device& own_device) {
   device = own_device;
   wire = options.wire;
   cache_rows = options.cache_rows;
-  prefetch = std::getenv("AHEAD") != nullptr;
+  // A shard beside a worker has no idle time to fetch in.
+  prefetch = options.run.servers > 0 || !options.run.connect.empty();
 }
 
 void Settings::set_lr(double rate) {
