@@ -131,7 +131,9 @@ def test_a_wrapped_loader_trains_the_same_bits_and_its_prefetches_are_used(addre
             given = gt.prefetch(loader, getattr(model, "ids", None)) if wraps else loader
             assert len(given) == 6
             results.append(train(model, given))
-            pulled.append(sum(each.pulled_rows for each in worker.counters().shards[0].tables.values()))
+            pulled.append(
+                sum(each.pulled_rows for each in worker.counters().shards[0].tables.values())
+            )
         traces.append((tmp_path / f"{wraps}.json").read_text())
     assert all(map(torch.equal, *results))
     assert '"prefetch' not in traces[0]
@@ -147,7 +149,10 @@ def test_a_failure_of_the_loader_or_a_bad_id_comes_with_its_own_batch(remote):
         yield from (torch.randint(ROWS, (BATCH,)) for _ in range(3))
         yield last()
 
-    for last, error in [(lambda: 1 / 0, ZeroDivisionError), (lambda: torch.full((BATCH,), ROWS), gs.RefusedError)]:
+    for last, error in [
+        (lambda: 1 / 0, ZeroDivisionError),
+        (lambda: torch.full((BATCH,), ROWS), gs.RefusedError),
+    ]:
         done = []
         with pytest.raises(error):
             done.extend(model(ids) for ids in gt.prefetch(batches(last)))
@@ -179,7 +184,9 @@ def test_it_has_the_loaders_attributes_and_its_state_leaves_out_the_waiting_batc
 
     loader = gt.prefetch(Counting())
     assert loader.batch_size == 7
-    assert [(each, loader.state_dict()["given"]) for each in loader] == [(n, n) for n in range(1, 5)]
+    assert [(each, loader.state_dict()["given"]) for each in loader] == [
+        (n, n) for n in range(1, 5)
+    ]
     assert list(gt.prefetch([])) == []
     assert not hasattr(gt.prefetch([]), "state_dict")
 

@@ -7,6 +7,13 @@ from gradsum.torch._optimizer import DistributedOptimizer
 from gradsum.torch._prefetch import prefetch
 from gradsum.torch._state import to_plain
 
-__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "distribute", "prefetch", "to_plain"]
+__all__ = [
+    "DistributedOptimizer",
+    "Embedding",
+    "EmbeddingBag",
+    "distribute",
+    "prefetch",
+    "to_plain",
+]
 
 _hooks.install()

@@ -54,7 +54,9 @@ def prefetch(collection: Any, features: Any) -> None:
     """For a later forward pass, in which each table pulls the ids of its features in a row."""
     if not isinstance(features, sys.modules[_MODULE].KeyedJaggedTensor):
         return
-    ids = dict(zip(features.keys(), features.values().split(features.length_per_key()), strict=True))
+    ids = dict(
+        zip(features.keys(), features.values().split(features.length_per_key()), strict=True)
+    )
     bags = collection.embedding_bags.values()
     for bag, names in zip(bags, collection._feature_names, strict=True):
         weight = bag._parameters.get("weight")

@@ -47,7 +47,7 @@ class _Place(NamedTuple):
     offset: int = 0
 
     def find(self, parts: Mapping[Path, Any]) -> Any:
-        part = parts.get(self.path)
+        part: Any = parts.get(self.path)
         if self.view is None:
             return part
         if not _is_ids(part) or _layout(part) != self.whole:
@@ -75,6 +75,7 @@ def parts_of(batch: Any, path: Path = ()) -> dict[Path, Any]:
     parts = {path: batch}
     if torch.is_tensor(batch) or len(path) == _DEPTH_MAX:
         return parts
+    fields: Mapping[Any, Any]
     if isinstance(batch, list | tuple):
         fields = dict(enumerate(batch)) if len(batch) <= _FIELDS_MAX else {}
     else:
@@ -90,7 +91,7 @@ class Habits:
 
     def __init__(self) -> None:
         self._lookups: dict[tuple[Hashable, _Place], Fetch] = {}
-        # The batch that is being computed: its parts by their identity, and its ids by their memory.
+        # The batch that is being computed: its parts by identity, and its ids by their memory.
         self._parts: dict[int, tuple[Path, Any]] = {}
         self._storages: dict[int, list[tuple[Path, torch.Tensor]]] = {}
 
@@ -100,7 +101,9 @@ class Habits:
         for path, part in parts_of(batch).items():
             self._parts[id(part)] = (path, part)
             if _is_ids(part):
-                self._storages.setdefault(part.untyped_storage().data_ptr(), []).append((path, part))
+                self._storages.setdefault(part.untyped_storage().data_ptr(), []).append(
+                    (path, part)
+                )
         watchers.add(self)
         try:
             yield

@@ -44,7 +44,10 @@ def _tensors_in(batch: object) -> list[torch.Tensor]:
 
 def _contents(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     dense = (each.detach().cpu() for each in tensors if not each.is_nested)
-    return [each.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8) for each in dense]
+    return [
+        each.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+        for each in dense
+    ]
 
 
 class PrefetchingLoader(Generic[Batch]):
