@@ -44,7 +44,7 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   return {static_cast<std::byte*>(block), [](std::byte* pointer) { std::free(pointer); }};
 }
 
-void* allocate_scattered(std::size_t bytes) {
+void* ScatteredBlocks::take(std::size_t bytes) {
   const bool huge = bytes >= huge_page_bytes / 2;
   const std::size_t alignment = huge ? huge_page_bytes : line_bytes;
   void* block = std::aligned_alloc(alignment, round_up(bytes, alignment));

@@ -6,36 +6,24 @@
 #include <memory>
 #include <vector>
 
+#include "core/src/allocator.h"
+
 namespace gradsum {
 
 /// Uninitialised memory that starts on a cache line; large blocks ask for huge pages. Throws Error
 /// if there is none.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
-/// Memory that starts on a cache line, for std::free. From 1 MiB on it asks for huge pages. Throws
-/// std::bad_alloc.
-void* allocate_scattered(std::size_t bytes);
-
-/// An allocator for large arrays that are read at scattered places, where a small page would cost
-/// a page walk each time.
-template <class T>
-struct Scattered {
-  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name.
-
-  Scattered() = default;
-  template <class Other>
-  Scattered(const Scattered<Other>& /*other*/) {}  // NOLINT(google-explicit-constructor): as std's.
-  bool operator==(const Scattered&) const = default;
-
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
-  T* allocate(std::size_t count) const {
-    return static_cast<T*>(allocate_scattered(count * sizeof(T)));
-  }
-  void deallocate(T* block, std::size_t /*count*/) const { std::free(block); }
+/// Memory for arrays that are read at scattered places, where small pages would cost a page walk
+/// each time. From 1 MiB on it asks for huge ones.
+struct ScatteredBlocks {
+  /// Throws std::bad_alloc.
+  static void* take(std::size_t bytes);
+  static void give_back(void* block, std::size_t /*bytes*/) { std::free(block); }
 };
 
 template <class T>
-using ScatteredVector = std::vector<T, Scattered<T>>;
+using ScatteredVector = std::vector<T, Allocator<T, ScatteredBlocks>>;
 
 /// With `huge` the first 2 MiB still have small pages, so that a little use costs little.
 enum class Pages { small, huge };

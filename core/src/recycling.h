@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/src/allocator.h"
+
 namespace gradsum {
 
 /// Larger blocks come from the heap each time.
@@ -19,23 +21,15 @@ void* take_recycled(std::size_t bytes);
 /// Any thread may give a block back, with the size that it was taken with.
 void recycle(void* block, std::size_t bytes) noexcept;
 
-/// An allocator for the small objects of calls and messages. It keeps a bounded number of blocks
+/// Memory for the small objects of calls and messages. It keeps a bounded number of blocks
 /// for their next use, so that a warm step takes nothing from the heap.
-template <class T>
-struct Recycling {
-  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name.
-
-  Recycling() = default;
-  template <class Other>
-  Recycling(const Recycling<Other>& /*other*/) {}  // NOLINT(google-explicit-constructor): as std's.
-  bool operator==(const Recycling&) const = default;
-
-  // NOLINTBEGIN(bugprone-sizeof-expression): T may be a pointer.
-  T* allocate(std::size_t count) const { return static_cast<T*>(take_recycled(count * sizeof(T))); }
-  void deallocate(T* block, std::size_t count) const { recycle(block, count * sizeof(T)); }
-  // NOLINTEND(bugprone-sizeof-expression)
+struct RecycledBlocks {
+  static constexpr auto take = take_recycled;
+  static constexpr auto give_back = recycle;
 };
 
+template <class T>
+using Recycling = Allocator<T, RecycledBlocks>;
 template <class T>
 using RecycledVector = std::vector<T, Recycling<T>>;
 template <class T>
