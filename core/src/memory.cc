@@ -116,6 +116,7 @@ struct BufferPool::Shelves {
 
   void give(std::unique_ptr<Block> block) {
     const std::lock_guard lock(mutex);
+    if (is_closed) return;
     idle_bytes += block->bytes;
     idle.push_back(std::move(block));
     while (idle_bytes > idle_bytes_max || idle.size() > idle_blocks_max) {
@@ -138,6 +139,21 @@ struct BufferPool::Shelves {
     return {first, [](std::byte*) {}, Loan<std::byte>(std::move(shelves), block.release())};
   }
 
+  /// So that a block which the caller keeps does not keep the others.
+  void close() {
+    const std::lock_guard lock(mutex);
+    is_closed = true;
+    idle.clear();
+  }
+
+  void prefer(std::shared_ptr<Shelves> other) {
+    {
+      const std::lock_guard lock(mutex);
+      preferred.swap(other);
+    }
+    if (other) other->close();
+  }
+
   std::shared_ptr<Shelves> preference() {
     const std::lock_guard lock(mutex);
     return preferred;
@@ -149,29 +165,39 @@ struct BufferPool::Shelves {
   std::mutex mutex;
   std::vector<std::unique_ptr<Block>> idle;
   std::size_t idle_bytes = 0;
+  bool is_closed = false;
   std::shared_ptr<Shelves> preferred;
 };
 
-BufferPool::BufferPool() : shelves_(std::make_shared<Shelves>(gradsum::allocate)) {}
+struct BufferPool::Owner {
+  Owner() = default;
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner() {
+    shelves->prefer(nullptr);
+    shelves->close();
+  }
+
+  std::shared_ptr<Shelves> shelves = std::make_shared<Shelves>(gradsum::allocate);
+};
+
+BufferPool::BufferPool() : owner_(std::make_shared<Owner>()) {}
 
 std::shared_ptr<std::byte> BufferPool::allocate(std::size_t bytes) const {
   if (bytes > idle_bytes_max) return gradsum::allocate(bytes);
   if (bytes >= preferred_bytes_min) {
-    const std::shared_ptr<Shelves> preferred = shelves_->preference();
+    const std::shared_ptr<Shelves> preferred = owner_->shelves->preference();
     std::shared_ptr<std::byte> block = preferred ? Shelves::lend(preferred, bytes) : nullptr;
     // Another thread may have changed the source meanwhile.
-    if (block && preferred == shelves_->preference()) return block;
+    if (block && preferred == owner_->shelves->preference()) return block;
   }
-  if (bytes > recycled_bytes_max) return Shelves::lend(shelves_, bytes);
+  if (bytes > recycled_bytes_max) return Shelves::lend(owner_->shelves, bytes);
   return {static_cast<std::byte*>(take_recycled(bytes)),
           [bytes](std::byte* block) { recycle(block, bytes); }, Recycling<std::byte>()};
 }
 
 void BufferPool::prefer(Source source) const {
-  std::shared_ptr<Shelves> preferred =
-      source ? std::make_shared<Shelves>(std::move(source)) : nullptr;
-  const std::lock_guard lock(shelves_->mutex);
-  shelves_->preferred.swap(preferred);
+  owner_->shelves->prefer(source ? std::make_shared<Shelves>(std::move(source)) : nullptr);
 }
 
 }  // namespace gradsum

@@ -33,6 +33,7 @@ std::shared_ptr<std::byte> map_zeros(std::size_t bytes, Pages pages);
 
 /// Hands out blocks and takes them back when their last owner lets go, so that a repeated step
 /// meets no page faults. Any thread may allocate or release, and blocks may outlive the pool.
+/// The idle ones go with its last copy.
 class BufferPool {
  public:
   /// Gives a block that starts on a cache line, or null if it has no room.
@@ -49,7 +50,8 @@ class BufferPool {
 
  private:
   struct Shelves;
-  std::shared_ptr<Shelves> shelves_;
+  struct Owner;
+  std::shared_ptr<Owner> owner_;
 };
 
 }  // namespace gradsum

@@ -62,7 +62,8 @@ Json counters_json(const Counters& counters) {
                       {"pulled_distinct", table.pulled_distinct},
                       {"pushed_ids", table.pushed_ids},
                       {"pushed_distinct", table.pushed_distinct},
-                      {"cache_hits", table.cache_hits}});
+                      {"cache_hits", table.cache_hits},
+                      {"prefetch_hits", table.prefetch_hits}});
   }
   Json shards = Json::array();
   for (const ShardCounters& shard : counters.shards) shards.push_back(shard_json(shard));

@@ -8,7 +8,8 @@ from typing import Any
 class TableCounters:
     """What one worker has done with a table. The deduplication ratio is ids over distinct.
 
-    `cache_hits` are those of `pulled_distinct` that the worker's cache served.
+    `cache_hits` are those of `pulled_distinct` that the worker's cache served, and `prefetch_hits`
+    those whose rows had been fetched ahead.
     """
 
     pulled_ids: int
@@ -16,6 +17,7 @@ class TableCounters:
     pushed_ids: int
     pushed_distinct: int
     cache_hits: int
+    prefetch_hits: int
 
 
 @dataclass(frozen=True)

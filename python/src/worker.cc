@@ -56,7 +56,7 @@ nb::tuple read_counters(const Session& self) {
   for (const TableCounters& table : counters.tables) {
     tables[nb::cast(table.name)] =
         nb::make_tuple(table.pulled_ids, table.pulled_distinct, table.pushed_ids,
-                       table.pushed_distinct, table.cache_hits);
+                       table.pushed_distinct, table.cache_hits, table.prefetch_hits);
   }
   nb::list shards;
   for (const ShardCounters& shard : counters.shards) {

@@ -83,6 +83,24 @@ TEST(BufferPool, MayBeOutlivedByItsBlocks) {
   EXPECT_TRUE(holds_only(block, mib, std::byte{7}));
 }
 
+TEST(BufferPool, ABlockThatOutlivesItKeepsNoOthers) {
+  std::vector<std::weak_ptr<std::byte>> made;
+  Block kept;
+  {
+    const BufferPool pool;
+    pool.prefer([&](std::size_t bytes) {
+      Block block = allocate(bytes);
+      made.emplace_back(block);
+      return block;
+    });
+    kept = pool.allocate(mib);
+    pool.allocate(mib);
+    EXPECT_FALSE(made.at(1).expired());
+  }
+  EXPECT_FALSE(made.at(0).expired());
+  EXPECT_TRUE(made.at(1).expired());
+}
+
 TEST(BufferPool, NeverGivesOneBlockToTwoThreads) {
   const BufferPool pool;
   std::vector<std::jthread> threads;

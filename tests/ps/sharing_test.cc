@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <sys/stat.h>
 #include <algorithm>
 #include <deque>
 #include <set>
@@ -108,6 +109,20 @@ TEST(Handover, ACallerWithoutTheSecretIsNotAdmitted) {
   Taker invited;
   ASSERT_TRUE(invited.call(giver.invitation()));
   EXPECT_TRUE(giver.admit());
+}
+
+TEST(Segment, AFreedBlockGivesUpItsPagesUnlessAReaderMayStillHaveThem) {
+  const auto segment = std::make_shared<Segment>();
+  const auto bytes_after_use = [&] {
+    std::fill_n(segment->allocate(1 << 20).get(), 1 << 20, std::byte{7});
+    struct stat status {};
+    fstat(segment->descriptor(), &status);
+    return status.st_blocks * 512;
+  };
+  EXPECT_EQ(bytes_after_use(), 0);
+  segment->freeze();
+  EXPECT_GE(bytes_after_use(), 1 << 20);
+  EXPECT_EQ(*Segment::map_foreign(segment->descriptor()), std::byte{7});
 }
 
 TEST(Segment, FreedNeighboursJoinAndAFullOneGivesNothing) {

@@ -213,10 +213,10 @@ TEST(Server, PrefetchesDoNotPileUpInFrontOfASlowServer) {
   server.signal(SIGSTOP);
   const std::jthread wake([&] {
     std::this_thread::sleep_for(300ms);
-    EXPECT_LE(prefetches, 64);
+    EXPECT_LE(prefetches, 1024);
     server.signal(SIGCONT);
   });
-  for (; prefetches < 200; ++prefetches) table.prefetch(Ids{prefetches});
+  for (; prefetches < 2000; ++prefetches) table.prefetch(Ids{prefetches});
 }
 
 void push_to_a_slow_server(const ServerProcess& server, bool shared_memory) {

@@ -35,6 +35,7 @@ TEST(Prefetch, ThePullSendsNoIdsAndGetsOnlyTheRowsThatHaveChanged) {
   const Traffic traffic = job.take_traffic();
   EXPECT_EQ(traffic.rows_pulled, 0);
   EXPECT_EQ(traffic.rows_refreshed, 10);
+  EXPECT_EQ(job.worker.counters().tables[0].prefetch_hits, 100);
 }
 
 TEST(Prefetch, ThePushOfAPulledBatchSendsNoIdsWhileTheShardKeepsThem) {
@@ -61,10 +62,11 @@ TEST(Prefetch, OneThatHasWaitedTooLongOrBehindTooManyIsAPlainPull) {
   }
   EXPECT_EQ(table.pull(old).to_vector<float>(), Floats{-20});
   const Lookup first = table.prefetch({7, 8});
-  for (std::int64_t id = 0; id < 100; ++id) table.prefetch({id});
+  for (std::int64_t id = 0; id < 1100; ++id) table.prefetch({id});
   job.take_traffic();
   EXPECT_EQ(table.pull(first).to_vector<float>(), (Floats{-20, 0}));
   EXPECT_EQ(job.take_traffic().rows_pulled, 2);
+  EXPECT_EQ(job.worker.counters().tables[0].prefetch_hits, 0);
 }
 
 TEST(Prefetch, ItRefusesWhatAPullWouldAndTheCallerMayRefillTheIds) {

@@ -19,7 +19,7 @@ JointPull::JointPull(Job& job, RecycledVector<Part> parts) : job_(job), parts_(s
       fail("pull: {} is of another worker", ps::title_of(table->declaration()));
     std::optional<DistinctRows>& rows = fetched_.emplace_back();
     if (cached_.emplace_back(table->pull_cached(job, lookup))) continue;
-    rows = table->batches().plan(job, table->source(), lookup);
+    rows = table->plan(job, table->source(), lookup);
     for (int shard = 0; shard < job.shards(); ++shard) {
       if (lookup->range(shard).size() > 0)
         pulls[shard].pulls.push_back(rows->request(shard, lookup->range(shard)));

@@ -8,9 +8,9 @@
 namespace gradsum::detail {
 namespace {
 
-/// A prefetch that is never pulled must not keep its rows. Past either limit its pull is a plain
-/// one.
-constexpr std::size_t prefetches_max = 64;
+/// A prefetch that is never pulled must not keep its rows. Past any limit its pull is a plain one.
+constexpr std::size_t prefetches_max = 1024;
+constexpr std::size_t prefetch_bytes_max = std::size_t{256} << 20;
 constexpr std::uint64_t prefetch_steps_max = 16;
 
 }  // namespace
@@ -33,21 +33,28 @@ std::uint64_t OpenBatches::begin() {
   return batches_;
 }
 
-void OpenBatches::hold(const Job& job, std::shared_ptr<Prefetch> prefetch) {
-  claim(job, nullptr);
+void OpenBatches::hold(std::shared_ptr<Prefetch> prefetch) {
   prefetches_.push_back(std::move(prefetch));
-  if (prefetches_.size() <= prefetches_max) return;
-  const std::shared_ptr<Prefetch> oldest = std::move(prefetches_.front());
-  prefetches_.pop_front();
-  // Or prefetches would pile up in front of a slow server.
-  finish_lookup(*oldest->lookup());
-  oldest->take_rows();
+  std::size_t bytes = 0;
+  for (const std::shared_ptr<Prefetch>& each : prefetches_) bytes += each->bytes();
+  // A loop needs two: the batch that it is about to pull, and the next.
+  while (prefetches_.size() > (bytes > prefetch_bytes_max ? 2 : prefetches_max)) {
+    const std::shared_ptr<Prefetch> oldest = std::move(prefetches_.front());
+    prefetches_.pop_front();
+    bytes -= oldest->bytes();
+    // Or prefetches would pile up in front of a slow server.
+    finish_lookup(*oldest->lookup());
+    oldest->take_rows();
+  }
 }
 
-std::shared_ptr<Prefetch> OpenBatches::claim(const Job& job, const LookupPointer& lookup) {
+void OpenBatches::expire(std::uint64_t steps) {
   // After a load the steps may be fewer than before, and then the difference is huge.
-  while (!prefetches_.empty() && job.steps() - prefetches_.front()->step() > prefetch_steps_max)
+  while (!prefetches_.empty() && steps - prefetches_.front()->step() >= prefetch_steps_max)
     prefetches_.pop_front();
+}
+
+std::shared_ptr<Prefetch> OpenBatches::claim(const LookupPointer& lookup) {
   const auto found = std::ranges::find(prefetches_, lookup, &Prefetch::lookup);
   if (found == prefetches_.end()) return nullptr;
   std::shared_ptr<Prefetch> claimed = std::move(*found);
@@ -56,7 +63,7 @@ std::shared_ptr<Prefetch> OpenBatches::claim(const Job& job, const LookupPointer
 }
 
 DistinctRows OpenBatches::plan(Job& job, RowSource source, const LookupPointer& lookup) {
-  const std::shared_ptr<Prefetch> ahead = claim(job, lookup);
+  const std::shared_ptr<Prefetch> ahead = claim(lookup);
   if (std::optional<DistinctRows> rows = ahead ? ahead->take_rows() : std::nullopt) {
     note_sent(ahead->batch(), lookup);
     rows->begin_refresh(kept(lookup) != ahead->batch() || job.outlives_faults());

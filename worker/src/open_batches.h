@@ -23,9 +23,11 @@ class OpenBatches {
   /// The number for a new batch.
   std::uint64_t begin();
   /// Holds it until its lookup is pulled.
-  void hold(const Job& job, std::shared_ptr<Prefetch> prefetch);
+  void hold(std::shared_ptr<Prefetch> prefetch);
+  /// Drops the prefetches that are too old when the step after so many ends.
+  void expire(std::uint64_t steps);
   /// Gives up the oldest prefetch of `lookup`. Null if there is none.
-  std::shared_ptr<Prefetch> claim(const Job& job, const LookupPointer& lookup);
+  std::shared_ptr<Prefetch> claim(const LookupPointer& lookup);
   /// What a pull has to ask for. If the rows were fetched ahead, it waits for them. Otherwise
   /// they are a new batch, unless `source` has one.
   DistinctRows plan(Job& job, RowSource source, const LookupPointer& lookup);

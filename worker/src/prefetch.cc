@@ -21,12 +21,14 @@ Prefetch::Prefetch(Job& job, const RowSource& source, std::shared_ptr<LookupStat
 std::shared_ptr<Prefetch> Prefetch::of_lookup(Job& job, const RowSource& source,
                                               std::shared_ptr<LookupState> lookup) {
   auto prefetch = make_recycled<Prefetch>(job, source, std::move(lookup));
+  prefetch->bytes_ = prefetch->lookup_->grouping.inverse().size() * source.id_bytes();
   prefetch->run(false);
   return prefetch;
 }
 
 std::shared_ptr<Prefetch> Prefetch::of_ids(Job& job, const RowSource& source, const Tensor& ids) {
   auto prefetch = make_recycled<Prefetch>(job, source, job.lookups().blank());
+  prefetch->bytes_ = id_span(ids).size() * source.id_bytes();
   prefetch->ids_ = job.allocate(ids.shape(), DType::int64);
   std::ranges::copy(id_span(ids), prefetch->ids_.data<std::int64_t>());
   if (job.helper() == nullptr || ids.size() < helped_ids_min) {

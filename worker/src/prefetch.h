@@ -24,6 +24,8 @@ class Prefetch final : public Errand {
   /// It may be used once finish_lookup has had it.
   const std::shared_ptr<LookupState>& lookup() const { return lookup_; }
   std::uint64_t batch() const { return source_.batch; }
+  /// The most that its ids and rows take.
+  std::size_t bytes() const { return bytes_; }
   /// The step in which it was made.
   std::uint64_t step() const { return step_; }
   /// Whether it was made from exactly these ids, which are as for of_ids.
@@ -37,6 +39,7 @@ class Prefetch final : public Errand {
   Job& job_;
   RowSource source_;
   std::uint64_t step_;
+  std::size_t bytes_ = 0;
   std::shared_ptr<LookupState> lookup_;
   /// Absent if the lookup was given.
   Tensor ids_;

@@ -73,7 +73,7 @@ Lookup TableState::prefetch(const IdView& ids) {
   }
   Lookup kept;
   kept.state_ = prefetch->lookup();
-  batches_.hold(*owner, std::move(prefetch));
+  batches_.hold(std::move(prefetch));
   return kept;
 }
 
@@ -105,9 +105,15 @@ TableState::LookupPointer TableState::begin_pull(const IdView& ids,
   return lookup;
 }
 
+DistinctRows TableState::plan(Job& job, const RowSource& from, const LookupPointer& lookup) {
+  DistinctRows rows = batches_.plan(job, from, lookup);
+  if (rows.refreshes()) tally().prefetch_hits += std::ssize(rows.rows());
+  return rows;
+}
+
 std::shared_ptr<FutureState> TableState::pull_cached(Job& job, const LookupPointer& lookup) {
   if (!cache_) return nullptr;
-  batches_.claim(job, lookup);
+  batches_.claim(lookup);
   return cache_->rows.pull(job, lookup, tally());
 }
 
@@ -123,7 +129,7 @@ TableState::Pulled TableState::pull(const IdView& ids) {
   };
   const LookupPointer lookup = begin_pull(ids, std::cref(found));
   if (cache_) return {lookup, pull_cached(*owner, lookup)};
-  DistinctRows rows = batches_.plan(*owner, from, lookup);
+  DistinctRows rows = plan(*owner, from, lookup);
   const std::uint64_t batch = rows.source().batch;
   Pulled pulled = {lookup, pull_rows(*owner, std::move(rows), std::move(calls))};
   batches_.note_sent(batch, lookup);
@@ -365,7 +371,8 @@ void TableState::discard_gradient() {
   if (cache_) cache_->gradients.restart();
 }
 
-void TableState::filter(Job& job, ps::Updates& updates) {
+void TableState::pass_step(Job& job, ps::Updates& updates) {
+  batches_.expire(job.steps());
   if (cache_) cache_->gradients.filter(job, options().optimizer, updates);
 }
 

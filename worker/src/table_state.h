@@ -37,6 +37,8 @@ class TableState final : public Variable {
                         const Grouping::Progress& progress = {}) const;
   /// The same for a pull, which it counts.
   LookupPointer begin_pull(const IdView& ids, const Grouping::Progress& progress = {});
+  /// As OpenBatches::plan, which it counts.
+  DistinctRows plan(Job& job, const RowSource& from, const LookupPointer& lookup);
   /// Null unless the table has a cache.
   std::shared_ptr<FutureState> pull_cached(Job& job, const LookupPointer& lookup);
   struct Pulled {
@@ -98,7 +100,7 @@ class TableState final : public Variable {
   void send_early(Job& job);
   void take_gradient(const Job& job, ps::Updates& updates) override;
   void discard_gradient() override;
-  void filter(Job& job, ps::Updates& updates) override;
+  void pass_step(Job& job, ps::Updates& updates) override;
 
   std::size_t width_;
   OpenBatches batches_;

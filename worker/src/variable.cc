@@ -122,7 +122,7 @@ void Variable::end_step(Job& job, ps::Updates& updates) {
     lr_.reset();
     if (pushed()) take_gradient(job, updates);
   }
-  filter(job, updates);
+  pass_step(job, updates);
   narrow_updates(updates, ps::wire_of(declaration_), job.outgoing());
 }
 

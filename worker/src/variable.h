@@ -97,8 +97,8 @@ class Variable {
   /// Moves the step's gradient into `updates`, or into the replica.
   virtual void take_gradient(const Job& job, ps::Updates& updates) = 0;
   virtual void discard_gradient() = 0;
-  /// Lets a cache change the step's `updates`, which may be none.
-  virtual void filter(Job& /*job*/, ps::Updates& /*updates*/) {}
+  /// Comes in every step. A cache may change the step's `updates`, which may be none.
+  virtual void pass_step(Job& /*job*/, ps::Updates& /*updates*/) {}
 
   void adopt_lr(double lr);
 

@@ -15,7 +15,6 @@
 namespace gradsum::ps {
 namespace {
 
-constexpr std::size_t commit_bytes = std::size_t{256} << 10;
 /// A reader must not meet the end of the file, which would kill it.
 constexpr int fixed_size = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
@@ -69,7 +68,8 @@ std::shared_ptr<std::byte> Segment::allocate(std::size_t block_bytes) {
       free_, [&](const auto& stretch) { return stretch.second - stretch.first >= block_bytes; });
   if (fit == free_.end()) return nullptr;
   const auto [offset, end] = *fit;
-  commit(offset + block_bytes);
+  // So that no access can fault for want of memory.
+  require_success(change_pages(0, offset, block_bytes), "fallocate");
   if (offset + block_bytes < end) free_.emplace(offset + block_bytes, end);
   free_.erase(fit);
   lock.unlock();
@@ -79,18 +79,19 @@ std::shared_ptr<std::byte> Segment::allocate(std::size_t block_bytes) {
           }};
 }
 
-void Segment::commit(std::size_t end) {
-  for (; committed_ < end; committed_ += commit_bytes) {
-    int result = 0;
-    do {
-      result = fallocate(file_.get(), 0, static_cast<off_t>(committed_), commit_bytes);
-    } while (result != 0 && errno == EINTR);
-    require_success(result == 0, "fallocate");
+bool Segment::change_pages(int mode, std::size_t offset, std::size_t block_bytes) const {
+  while (fallocate(file_.get(), mode, static_cast<off_t>(offset),
+                   static_cast<off_t>(block_bytes)) != 0) {
+    if (errno != EINTR) return false;
   }
+  return true;
 }
 
 void Segment::give_back(std::size_t offset, std::size_t block_bytes) {
   const std::lock_guard lock(mutex_);
+  // The pages are not a forked child's to free.
+  if (!is_frozen_ && getpid() == owner_)
+    change_pages(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, block_bytes);
   std::size_t end = offset + block_bytes;
   if (const auto next = free_.extract(end)) end = next.mapped();
   const auto after = free_.lower_bound(offset);

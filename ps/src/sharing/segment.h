@@ -1,7 +1,10 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,7 +20,7 @@ namespace gradsum::ps {
 /// with the last of those, however they end. Any thread may use it.
 class Segment : public std::enable_shared_from_this<Segment> {
  public:
-  /// Address space. Only the part that has been used is memory.
+  /// Address space. Only the blocks that are in use are memory.
   static constexpr std::size_t bytes = std::size_t{1} << 30;
 
   /// Throws Error, naming the cause, if the system gives none.
@@ -26,6 +29,9 @@ class Segment : public std::enable_shared_from_this<Segment> {
   int descriptor() const { return file_.get(); }
   /// As a BufferPool::Source. Throws Error if the system has no memory for it.
   std::shared_ptr<std::byte> allocate(std::size_t block_bytes);
+  /// From now on a block that is freed keeps its bytes, for a reader that may still have it.
+  void freeze() { is_frozen_ = true; }
+
   /// Where `part` starts, if it lies within.
   std::optional<std::size_t> offset_of(std::span<const std::byte> part) const;
 
@@ -34,15 +40,16 @@ class Segment : public std::enable_shared_from_this<Segment> {
 
  private:
   void give_back(std::size_t offset, std::size_t block_bytes);
-  /// Makes the pages below `end` exist, so that no access can fault for want of memory.
-  void commit(std::size_t end);
+  /// As fallocate. Returns whether it has worked.
+  bool change_pages(int mode, std::size_t offset, std::size_t block_bytes) const;
 
   UnsharedDescriptor file_;
   std::shared_ptr<std::byte> memory_;
   std::mutex mutex_;
   /// The start and the end of each stretch that is not in use. No two touch.
   std::map<std::size_t, std::size_t> free_ = {{0, bytes}};
-  std::size_t committed_ = 0;
+  std::atomic<bool> is_frozen_ = false;
+  pid_t owner_ = getpid();
 };
 
 }  // namespace gradsum::ps

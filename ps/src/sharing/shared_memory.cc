@@ -27,6 +27,7 @@ const std::shared_ptr<Segment>& SharedMemory::open() {
 
 void SharedMemory::abandon(const Segment& segment) {
   if (segment_.get() != &segment) return;
+  segment_->freeze();
   buffers_.prefer({});
   segment_ = nullptr;
 }

@@ -1,5 +1,6 @@
 """Learns which parts of a batch a model looks up, to find the same parts of the next batch."""
 
+import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,12 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-# The keys, indices and attributes that lead from a batch to one of its parts.
-Path = tuple[Hashable, ...]
-
-_DEPTH_MAX = 4
-# A longer list holds examples or text, and not a batch's fields.
-_FIELDS_MAX = 1024
+from gradsum.torch._parts import Path, is_plain, parts_of
 
 # Those whose batch is being computed.
 watchers: weakref.WeakSet["Habits"] = weakref.WeakSet()
@@ -39,7 +35,7 @@ class _Layout(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A part of a batch, or a view of it that holds while the part has the same layout."""
+    """A part of a batch, or a view of it."""
 
     path: Path
     whole: _Layout | None = None
@@ -48,17 +44,37 @@ class _Place(NamedTuple):
 
     def find(self, parts: Mapping[Path, Any]) -> Any:
         part: Any = parts.get(self.path)
-        if self.view is None:
+        if self.whole is None or self.view is None:
             return part
-        if not _is_ids(part) or _layout(part) != self.whole:
+        if not _is_ids(part) or part.ndim != len(self.whole.shape):
             return None
-        return part.as_strided(*self.view, part.storage_offset() + self.offset)
+        if _layout(part) == self.whole:
+            return part.as_strided(*self.view, part.storage_offset() + self.offset)
+        if self.view.shape == (math.prod(self.whole.shape),):
+            return part.flatten()
+        index = _index_of(self.whole, self.view, self.offset)
+        fits = index is not None and all(
+            isinstance(each, slice) or -size <= each < size
+            for each, size in zip(index, part.shape, strict=True)
+        )
+        return part[index] if fits else None
+
+
+def _index_of(whole: _Layout, view: _Layout, offset: int) -> tuple[int | slice, ...] | None:
+    """What takes the view from the whole, with ends that count from the back, for other sizes."""
+    index: list[int | slice] = []
+    axes = list(zip(*view, strict=True))
+    for size, stride in zip(*whole, strict=True):
+        start, offset = divmod(offset, stride or 1)
+        if axes and axes[0][1] == stride:
+            index.append(slice(start, start + axes.pop(0)[0] - size or None))
+        else:
+            index.append(-1 if start == size - 1 else start)
+    return None if axes or offset else tuple(index)
 
 
 def _is_ids(value: Any) -> bool:
-    if type(value) is not torch.Tensor or value.layout is not torch.strided or value.is_nested:
-        return False
-    return bool(value.is_cpu and value.dtype in (torch.int64, torch.int32))
+    return bool(is_plain(value) and value.is_cpu and value.dtype in (torch.int64, torch.int32))
 
 
 def _layout(tensor: torch.Tensor) -> _Layout:
@@ -70,27 +86,13 @@ def _reach(tensor: torch.Tensor) -> int:
     return sum((size - 1) * step for size, step in zip(*_layout(tensor), strict=True))
 
 
-def parts_of(batch: Any, path: Path = ()) -> dict[Path, Any]:
-    """The batch, and all tensors, containers and objects within it."""
-    parts = {path: batch}
-    if torch.is_tensor(batch) or len(path) == _DEPTH_MAX:
-        return parts
-    fields: Mapping[Any, Any]
-    if isinstance(batch, list | tuple):
-        fields = dict(enumerate(batch)) if len(batch) <= _FIELDS_MAX else {}
-    else:
-        fields = batch if isinstance(batch, Mapping) else getattr(batch, "__dict__", {})
-    for key, value in fields.items() if len(fields) <= _FIELDS_MAX else ():
-        if not isinstance(value, str | bytes | int | float):
-            parts |= parts_of(value, (*path, key))
-    return parts
-
-
 class Habits:
     """The lookups that were made of the last batch. A wrong guess from them costs only time."""
 
     def __init__(self) -> None:
         self._lookups: dict[tuple[Hashable, _Place], Fetch] = {}
+        #: How each weight or collection was last looked up, by its identity.
+        self.ways: dict[int, Fetch] = {}
         # The batch that is being computed: its parts by identity, and its ids by their memory.
         self._parts: dict[int, tuple[Path, Any]] = {}
         self._storages: dict[int, list[tuple[Path, torch.Tensor]]] = {}
@@ -112,6 +114,7 @@ class Habits:
             self._parts, self._storages = {}, {}
 
     def note(self, fetch: Fetch, ids: Any) -> None:
+        self.ways[fetch.key[1]] = fetch
         if (place := self._place_of(ids)) is not None:
             self._lookups[fetch.key, place] = fetch
 

@@ -125,6 +125,7 @@ def _padding(rows: TableRows, padding_idx: int | None) -> int | None:
 
 def embed_on_host(weight: Any, ids: torch.Tensor, padding: int | None = None) -> torch.Tensor:
     weight.source.prepare()
+    note_lookup(prefetch_rows, weight, ids)
     return _Embed.apply(weight, ids, padding)
 
 
@@ -132,6 +133,7 @@ def _distinct_rows(
     weight: Any, ids: torch.Tensor, padding: int | None
 ) -> tuple[torch.Tensor, torch.Tensor, int | None]:
     """A small ordinary table of the rows that `ids` name, with the ids and the padding for it."""
+    note_lookup(_prefetch_distinct, weight, ids)
     if weight.source.table.min_count > 1:  # It has to see every occurrence, to count it.
         pulled, places = ids.flatten(), torch.arange(ids.numel(), device=ids.device).view(ids.shape)
     else:
@@ -151,7 +153,14 @@ def prefetch_rows(weight: Any, ids: Any) -> None:
         rows.call(rows.table._core.prefetch, borrow(ids))
 
 
-def prefetch_bags(weight: Any, ids: Any, padding: int | None) -> None:
+def _prefetch_distinct(weight: Any, ids: Any) -> None:
+    """The same for `_distinct_rows`."""
+    if torch.is_tensor(ids):
+        pulled = ids.flatten() if weight.source.table.min_count > 1 else ids.unique()
+        prefetch_rows(weight, pulled.cpu())
+
+
+def _prefetch_bags(weight: Any, ids: Any, padding: int | None) -> None:
     """The same for `embedding_bag`, which pulls a flat list without the padding."""
     if torch.is_tensor(ids):
         prefetch_rows(weight, ids.flatten() if padding is None else ids[ids != padding])
@@ -198,7 +207,7 @@ def embedding_bag(
         and not scale_grad_by_freq
         and suits_kernels(input, per_sample_weights)
     ):
-        note_lookup(prefetch_bags, weight, input, padding)
+        note_lookup(_prefetch_bags, weight, input, padding)
         key = (mode == "mean", padding)
         if key not in rows.bag_tables:
             rows.bag_tables[key] = core.BagTables([(rows.table._core, [0], *key)])

@@ -19,6 +19,7 @@ _LOOKUPS: dict[Function, Function] = {
     functional.embedding: _lookups.embedding,
     functional.embedding_bag: _lookups.embedding_bag,
 }
+_UNCOMPILED_LOOKUPS = {func: torch._disable_dynamo(own) for func, own in _LOOKUPS.items()}
 _UPDATES = frozenset(["add_", "sub_", "__iadd__", "__isub__"])
 _LIKE = frozenset(["empty_like", "full_like", "ones_like", "rand_like", "randn_like", "zeros_like"])
 # These, and so the functions of torch.nn.init that call them, need no rows.
@@ -37,6 +38,8 @@ class TableWeight(VirtualTensor):
         cls, func: Function, types: Any, args: tuple[Any, ...] = (), kwargs: Keywords | None = None
     ) -> Any:
         if lookup := _LOOKUPS.get(func):
+            if torch.compiler.is_compiling():
+                lookup = _UNCOMPILED_LOOKUPS[func]
             return lookup(*args, **kwargs or {})
         return super().__torch_function__(func, types, args, kwargs)
 

@@ -19,6 +19,8 @@ struct TableCounters {
   std::int64_t pushed_distinct = 0;
   /// Of pulled_distinct, those that the worker's cache served.
   std::int64_t cache_hits = 0;
+  /// Of pulled_distinct, those whose rows had been fetched ahead.
+  std::int64_t prefetch_hits = 0;
 };
 
 struct Counters {
