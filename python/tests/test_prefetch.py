@@ -168,7 +168,6 @@ def train(model, loader):
         optimizer.zero_grad()
         model(batch).square().sum().backward()
         optimizer.step()
-    return [each.detach().clone() for each in model.state_dict().values()]
 
 
 @pytest.mark.parametrize("kind", [Columns, Bags, Collection, Computed, Sequences, Fields, Pairs])
@@ -181,8 +180,9 @@ def test_a_wrapped_loader_trains_the_same_bits_and_its_prefetches_are_used(addre
             model = gt.distribute(copy.deepcopy(first), worker)
             given = gt.prefetch(loader, getattr(model, "ids", None)) if wraps else loader
             assert len(given) == 6
-            results.append(train(model, given))
+            train(model, given)
             tables = worker.counters().tables.values()
+            results.append([each.detach().clone() for each in model.state_dict().values()])
             shares.append([each.prefetch_hits / each.pulled_distinct for each in tables])
     assert all(map(torch.equal, *results))
     assert max(shares[0]) == 0
@@ -278,7 +278,7 @@ def test_it_has_the_loaders_attributes_and_its_state_leaves_out_the_waiting_batc
     states = [(n, hasattr(loader, "load_state_dict") and loader.state_dict()) for n in loader]
     assert states == [(n, {"given": n}) for n in range(1, 5)]
     loader.load_state_dict({"given": 2})
-    assert list(loader) == [3, 4]
+    assert list(iter(loader)) == [3, 4]
     assert gt.prefetch(iter([]))
     assert list(gt.prefetch([])) == []
     assert not hasattr(gt.prefetch([]), "state_dict")
