@@ -52,7 +52,8 @@ class _Place(NamedTuple):
             return part.as_strided(*self.view, part.storage_offset() + self.offset)
         if self.view.shape == (math.prod(self.whole.shape),):
             return part.flatten()
-        index = _index_of(self.whole, self.view, self.offset)
+        # The pieces of a flat list, such as a jagged batch's features, move with its contents.
+        index = _index_of(self.whole, self.view, self.offset) if part.ndim > 1 else None
         fits = index is not None and all(
             isinstance(each, slice) or -size <= each < size
             for each, size in zip(index, part.shape, strict=True)

@@ -125,7 +125,6 @@ def _padding(rows: TableRows, padding_idx: int | None) -> int | None:
 
 def embed_on_host(weight: Any, ids: torch.Tensor, padding: int | None = None) -> torch.Tensor:
     weight.source.prepare()
-    note_lookup(prefetch_rows, weight, ids)
     return _Embed.apply(weight, ids, padding)
 
 
