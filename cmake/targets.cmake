@@ -22,7 +22,8 @@ function(gradsum_target target)
     UNITY_BUILD ${GRADSUM_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 12)
   # A fused multiply-add that the compiler chose could differ between a loop's body and its tail,
   # and then the thread count would change bits.
-  set(options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+  set(options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno
+    -fno-semantic-interposition)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # One fires on the inactive members of a std::variant that is moved, and the other takes the
     # sources of a unity build for headers.
