@@ -24,7 +24,7 @@ class TableCounters:
 class PartCounters:
     """One shard's part of a table or parameter, and all workers' traffic with it.
 
-    `waiting_ids` are short of the table's `min_count`. Bytes are ids and values as they travel.
+    `waiting_ids` are short of the table's `min_count`. Bytes are ids, and values as on the wire.
     """
 
     rows: int
