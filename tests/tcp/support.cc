@@ -85,6 +85,9 @@ ServerProcess::~ServerProcess() {
 void ServerProcess::signal(int number) const {
   ASSERT_GT(pid_, 0);
   kill(pid_, number);
+  // Until all its threads have stopped, it may still answer.
+  siginfo_t stopped{};
+  if (number == SIGSTOP) waitid(P_PID, pid_, &stopped, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 int ServerProcess::stop() {
