@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ps/src/replication/pairing.h"
+#include "ps/src/replication/replica.h"
 #include "ps/src/replication/state_machine.h"
 
 namespace gradsum::ps {
@@ -56,6 +57,19 @@ TEST(StateMachine, ABackupThatWouldAnswerOtherwiseSaysWhy) {
         backup.follow(primary.lead(0, {1, {}, declare}, replies));
       },
       testing::ThrowsMessage<Error>(testing::HasSubstr("memory limit")));
+}
+
+TEST(Replica, ABackupAsksOnlyForTheVoteThatItNeeds) {
+  Replica backup({.shard = {.workers = 3, .replica = 1}, .replicas = 2}, {});
+  for (int worker = 0; worker < 3; ++worker) backup.connected(worker, true);
+  backup.handle(2, Report{.suspects = true});
+  std::set<int> asked;
+  for (const auto& [peer, signal] : backup.outputs()) {
+    if (signal && std::get<View>(*signal).candidate) asked.insert(peer);
+  }
+  EXPECT_EQ(asked, std::set{0});
+  backup.handle(0, Vote{});
+  EXPECT_EQ(backup.role(), Role::primary);
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ enum class Role : std::uint8_t { blank, backup, primary };
 struct View {
   std::uint64_t epoch = 0;
   Role role = Role::blank;
-  /// It asks for votes, to go on alone in the next epoch.
+  /// It asks for this worker's vote, to go on alone in the next epoch.
   bool candidate = false;
   /// All workers have left.
   bool finished = false;

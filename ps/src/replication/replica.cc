@@ -40,7 +40,7 @@ void Replica::connected(int peer, bool first) {
   seat.connected = true;
   seat.came = seat.came || first;
   if (!seat.came && !filled_ && role_ != Role::blank) go_blank("it takes another server's place");
-  send(peer, View{epoch_, role_, candidate_, finished()});
+  send(peer, view_for(peer));
   if (failure_) send(peer, Answer{0, Abort{*failure_}});
 }
 
@@ -165,11 +165,17 @@ void Replica::send(int peer, Signal signal) {
   if (peer < 0 || seats_[peer].connected) outputs_.push_back({peer, std::move(signal)});
 }
 
+// A backup asks only the worker whose vote it needs. Any other vote for it would be wasted, and
+// could be the one that the primary lacks, so that neither wins.
+View Replica::view_for(int worker) {
+  const bool asks =
+      candidate_ && (role_ == Role::primary || worker == shard().coordinator().leader());
+  return {epoch_, role_, asks, finished()};
+}
+
 void Replica::announce() {
   announced_ = now_;
-  for (int worker = 0; worker < std::ssize(seats_); ++worker) {
-    send(worker, View{epoch_, role_, candidate_, finished()});
-  }
+  for (int worker = 0; worker < std::ssize(seats_); ++worker) send(worker, view_for(worker));
 }
 
 void Replica::tick() {

@@ -113,6 +113,7 @@ class Replica {
   /// Sends the records and answers that may leave.
   void advance();
   void send(int peer, Signal signal);
+  View view_for(int worker);
   void announce();
   void judge_workers();
 

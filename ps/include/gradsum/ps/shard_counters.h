@@ -14,7 +14,7 @@ struct PartCounters {
   std::int64_t memory_bytes = 0;
   std::int64_t pulled_rows = 0;
   std::int64_t pushed_rows = 0;
-  /// Ids and values as they travel, without the frames around them.
+  /// Ids and values, without the frames around them. Ids count even where they are not sent again.
   std::int64_t pulled_bytes = 0;
   std::int64_t pushed_bytes = 0;
 };
