@@ -36,11 +36,20 @@ struct Gauge {
   /// value leaves out the buffers and connections that a failover holds for a moment.
   std::int64_t rise_max;
   std::function<std::int64_t()> read;
+  /// Whether a failover also lowers it, until the new server is reached. The rise is then from its
+  /// greatest value in the first half.
+  bool dips = false;
   std::vector<std::int64_t> samples{};
 
   std::int64_t least_in_quarter(std::size_t quarter) const {
     const std::size_t length = samples.size() / 4;
     return std::ranges::min(std::span(samples).last((4 - quarter) * length).first(length));
+  }
+
+  std::int64_t rise() const {
+    return least_in_quarter(3) -
+           (dips ? std::ranges::max(std::span(samples).first(samples.size() / 2))
+                 : least_in_quarter(1));
   }
 };
 
@@ -58,9 +67,9 @@ std::vector<Gauge> gauges_of(int server, std::int64_t kib_max) {
   // A sanitizer keeps freed memory, and looks for leaks itself.
   const auto server_kib = [=] { return is_sanitized ? 0 : fact_of(server, "status", "VmRSS:"); };
   return {{"workers' heap KiB", kib_max, heap_kib},
-          {"workers' descriptors", 2, [] { return open_descriptors(getpid()); }},
+          {"workers' descriptors", 2, [] { return open_descriptors(getpid()); }, true},
           {"server's resident KiB", kib_max, server_kib},
-          {"server's descriptors", 2, [=] { return open_descriptors(server); }}};
+          {"server's descriptors", 2, [=] { return open_descriptors(server); }, true}};
 }
 
 void count(Worker& worker, Progress& progress) {
@@ -125,7 +134,7 @@ TEST(Soak, RandomServersAreKilledFrozenAndReplacedAndNoUpdateIsLost) {
   fmt::print("{} servers lost in {} steps\n", losses, progress.steps.load());
   ASSERT_GE(losses, 8);
   for (const Gauge& gauge : gauges) {
-    const std::int64_t rise = gauge.least_in_quarter(3) - gauge.least_in_quarter(1);
+    const std::int64_t rise = gauge.rise();
     fmt::print("{} rose by {}\n", gauge.name, rise);
     EXPECT_LE(rise, gauge.rise_max) << gauge.name;
   }
