@@ -1,7 +1,6 @@
 """Times the GPU kernels against a device copy and PyTorch, and prints a Markdown table."""
 
 import argparse
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,10 +9,8 @@ import torch
 
 from benchmarks.batches import ROWS, standard_batch
 from benchmarks.bridge import Bridge
-from benchmarks.timing import WARM_UP_ROUNDS, require_same
-
-Work = Callable[[], object]
-CALLS = 10
+from benchmarks.gpu_timing import Work, heading, median_seconds
+from benchmarks.timing import require_same
 
 
 class Bench:
@@ -26,23 +23,10 @@ class Bench:
     def random(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, device=self.device)
 
-    def seconds(self, *sides: Work) -> list[float]:
-        """The median time of a call of each side. They take turns, with CALLS calls in a turn."""
-        times = np.zeros((WARM_UP_ROUNDS + self.rounds, len(sides)))
-        wait = torch.get_device_module(self.device).synchronize
-        for turn in np.ndindex(times.shape):
-            wait()
-            start = time.perf_counter()
-            for _ in range(CALLS):
-                sides[turn[1]]()
-            wait()
-            times[turn] = (time.perf_counter() - start) / CALLS
-        return [float(each) for each in np.median(times[WARM_UP_ROUNDS:], axis=0)]
-
     def report(self, name: str, ours: Work, peer: Work, tensors_moved: int = 0) -> None:
         """A copy moves two tensors of the benchmark's shape: it reads one and writes one."""
         source, target = self.random(*self.shape), self.random(*self.shape)
-        own, other, copy = self.seconds(ours, peer, lambda: target.copy_(source))
+        own, other, copy = median_seconds(self.device, self.rounds, [ours, peer, lambda: target.copy_(source)])
         share = f"{tensors_moved / own / (2 / copy):.0%}" if tensors_moved else ""
         print(f"| {name} | {own * 1e3:.3f} | {other * 1e3:.3f} | {other / own:.2f}x | {share} |")
 
@@ -96,8 +80,7 @@ def main() -> None:
     given = parser.parse_args()
     torch.sparse.check_sparse_tensor_invariants.disable()
     bench = Bench(given.bridge, given.device, given.rows, given.rounds)
-    name = torch.cuda.get_device_name() if given.device == "cuda" else given.device
-    print(f"{name}, PyTorch {torch.__version__}; medians of {given.rounds} rounds\n")
+    print(heading(given.device, given.rounds))
     print("| Benchmark | gradsum, ms | PyTorch, ms | Ratio | Of a copy's bandwidth |")
     print("|---|---|---|---|---|")
     bench.dense("add_n", "run_add_n", sum_first_axis, [bench.random(8, *bench.shape)], 9)

@@ -2,6 +2,9 @@ gradsum_library(core
   src/convert.cc
   src/device.cc
   src/dtype.cc
+  src/gpu/memory.cc
+  src/gpu/readback.cc
+  src/gpu/staging.cc
   src/gpu/transfer.cc
   src/ids.cc
   src/indexed_slices.cc
@@ -14,5 +17,5 @@ gradsum_library(core
 target_link_libraries(gradsum_core PRIVATE Threads::Threads)
 gradsum_gpu_sources(gradsum_core
   KERNELS src/gpu/convert.cu
-  CUDA src/cuda/calls.cc src/cuda/runtime.cc
+  CUDA src/cuda/calls.cc src/cuda/probe.cu src/cuda/runtime.cc
   ABSENT src/cuda/absent.cc)

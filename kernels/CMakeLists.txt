@@ -38,8 +38,9 @@ else()
   target_sources(gradsum_kernels PRIVATE src/cpu/onednn_absent.cc)
 endif()
 gradsum_gpu_sources(gradsum_kernels
-  KERNELS src/gpu/backend.cc src/gpu/dense_sum.cu src/gpu/gather.cu src/gpu/grouping.cu
-          src/gpu/pass.cu src/gpu/product.cu src/gpu/segment_sum.cu src/gpu/update.cu
+  KERNELS src/gpu/backend.cc src/gpu/bags.cu src/gpu/batch.cu src/gpu/dense_sum.cu
+          src/gpu/gather.cu src/gpu/grouping.cu src/gpu/pass.cu src/gpu/product.cu
+          src/gpu/segment_sum.cu src/gpu/update.cu
   CUDA src/cuda/cub.cu src/cuda/cublas.cc
   ABSENT src/cuda/absent.cc)
 

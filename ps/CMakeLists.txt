@@ -1,6 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.cc)
-list(FILTER sources EXCLUDE REGEX "/src/mpi/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(mpi|gpu|cuda)/[^/]*$")
 gradsum_library(ps ${sources})
+gradsum_gpu_sources(gradsum_ps
+  KERNELS src/gpu/cells.cu src/gpu/row_kernels.cu src/gpu/slots.cu src/gpu/snapshot.cc
+          src/gpu/storage.cc
+  ABSENT src/cuda/absent.cc)
 target_link_libraries(gradsum_ps PUBLIC gradsum::kernels PRIVATE Threads::Threads)
 # Both are only headers, so a program that links gradsum needs neither.
 target_include_directories(gradsum_ps SYSTEM PRIVATE ${GRADSUM_XXHASH_INCLUDE_DIR}

@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
 nanobind_add_module(gradsum_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/arrays.cc src/jobs.cc src/kernels.cc src/layers.cc src/module.cc src/torch.cc
-  src/worker.cc)
+  src/arrays.cc src/gpu_bags.cc src/held_gradient.cc src/jobs.cc src/kernels.cc src/layers.cc
+  src/module.cc src/torch.cc src/worker.cc)
 gradsum_target(gradsum_python)
 target_compile_definitions(gradsum_python PRIVATE GRADSUM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradsum_python PRIVATE gradsum::worker)
@@ -14,6 +14,17 @@ target_link_options(gradsum_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(gradsum_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsum)
 
+# With these links, the folder above `package` on PYTHONPATH gives the whole package.
+function(gradsum_link_package package)
+  set(source ${PROJECT_SOURCE_DIR}/python/gradsum)
+  file(GLOB entries CONFIGURE_DEPENDS ${source}/*.py ${source}/*.pyi ${source}/torch)
+  file(MAKE_DIRECTORY ${package})
+  foreach(entry IN LISTS entries)
+    cmake_path(GET entry FILENAME name)
+    file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+  endforeach()
+endfunction()
+
 if(SKBUILD)
   # Libraries from outside the system's folders are found where they were at build time.
   set(programs gradsum-checkpoint gradsum-server)
@@ -21,13 +32,7 @@ if(SKBUILD)
   install(TARGETS ${programs} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   install(TARGETS gradsum_python DESTINATION gradsum COMPONENT python)
 else()
-  # With these links, this build folder on PYTHONPATH gives the whole package.
-  file(GLOB entries CONFIGURE_DEPENDS gradsum/*.py gradsum/*.pyi gradsum/torch)
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/gradsum)
-  foreach(entry IN LISTS entries)
-    cmake_path(GET entry FILENAME name)
-    file(CREATE_LINK ${entry} ${CMAKE_CURRENT_BINARY_DIR}/gradsum/${name} SYMBOLIC)
-  endforeach()
+  gradsum_link_package(${CMAKE_CURRENT_BINARY_DIR}/gradsum)
 endif()
 
 if(GRADSUM_BUILD_TESTS)

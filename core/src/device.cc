@@ -12,6 +12,7 @@ Device Device::cuda(int index, void* stream) {
   // The value of cudaStreamPerThread, which means another stream on each thread that uses it.
   if (reinterpret_cast<std::uintptr_t>(stream) == 2)
     fail("cuda: expected one stream, got cudaStreamPerThread");
+  gpu::runtime().require_kernels(index);
   Device device;
   device.index_ = index;
   device.stream_ = stream;

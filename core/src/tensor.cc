@@ -7,6 +7,7 @@
 #include "core/src/convert.h"
 #include "core/src/dtypes.h"
 #include "core/src/fail.h"
+#include "core/src/gpu/memory.h"
 #include "core/src/gpu/runtime.h"
 #include "core/src/gpu/transfer.h"
 #include "core/src/layout.h"
@@ -30,7 +31,7 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, const Device& device) {
     fail("allocate: shape {} of {} has more than 2^64 bytes", to_string(shape), to_string(dtype));
   }
   std::shared_ptr<std::byte> memory =
-      device.is_cuda() ? gpu::runtime().allocate(bytes, device, device) : allocate(bytes);
+      device.is_cuda() ? gpu::allocate(bytes, device, device) : allocate(bytes);
   const std::byte* first = memory.get();
   return borrow(first, shape, dtype, {.owner = std::move(memory), .device = device});
 }

@@ -40,6 +40,13 @@ void Grouping::build(std::span<const std::int64_t> ids, Numbering& scratch,
   distinct_.assign(scratch.ids().begin(), scratch.ids().end());
 }
 
+void Grouping::build_distinct(std::span<const std::int64_t> ids) {
+  segments_valid_ = false;
+  distinct_.assign(ids.begin(), ids.end());
+  inverse_.resize(ids.size());
+  std::iota(inverse_.begin(), inverse_.end(), 0U);
+}
+
 bool Grouping::merge_runs(std::span<const std::int64_t> ids) {
   std::vector<std::ptrdiff_t> edges = {0};
   while (edges.back() < std::ssize(ids)) {

@@ -34,6 +34,8 @@ class Grouping {
   /// As build and then sort. Ids that are a few ascending runs, as deduplicated batches put end to
   /// end are, are merged and not hashed.
   void build_sorted(std::span<const std::int64_t> ids);
+  /// For a batch whose ids are known to be distinct, which are not hashed again.
+  void build_distinct(std::span<const std::int64_t> ids);
   /// Moves group g to number `numbers[g]`, which is a permutation.
   void renumber(std::span<const std::uint32_t> numbers);
   /// Renumbers so that the distinct ids ascend.

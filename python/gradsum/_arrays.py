@@ -55,6 +55,13 @@ def stream_of(gpu: int) -> int:
     return int(_torch().cuda.current_stream(gpu).cuda_stream)
 
 
+def room_for_rows(shape: tuple[int, ...], device: object) -> tuple[Array, core.Tensor]:
+    """A float32 tensor in PyTorch's allocator, and the same for the compiled module to fill."""
+    torch = _torch()
+    rows = torch.empty(shape, dtype=torch.float32, device=device)
+    return rows, core.borrow(torch.utils.dlpack.to_dlpack(rows), True, stream_of(rows.device.index))
+
+
 def as_array(value: ArrayLike, operation: str) -> Array:
     if type(value) is np.ndarray or is_torch(value):
         return value
@@ -128,11 +135,13 @@ def signed(ids: Array) -> Array:
 class Call:
     """One operation's arguments. Its results are PyTorch tensors if any of them was."""
 
-    __slots__ = ("gives_torch", "operation")
+    __slots__ = ("gives_torch", "gpu_ids", "operation")
 
     def __init__(self, operation: str, gives_torch: bool = False) -> None:
         self.operation = operation
         self.gives_torch = gives_torch
+        #: The shape and device of its ids, if they are on a GPU.
+        self.gpu_ids: tuple[tuple[int, ...], object] | None = None
 
     def input(self, value: ArrayLike) -> core.Tensor:
         array = as_array(value, self.operation)
@@ -144,7 +153,10 @@ class Call:
         return self._borrow_numpy(array, writable=False)
 
     def ids(self, value: ArrayLike) -> core.Tensor:
-        return self.input(signed(as_ids(value, self.operation)))
+        ids = signed(as_ids(value, self.operation))
+        if getattr(ids, "is_cuda", False):
+            self.gpu_ids = tuple(ids.shape), ids.device
+        return self.input(ids)
 
     def output(self, value: Array) -> core.Tensor:
         """An array to write into, which therefore cannot be converted."""
@@ -184,8 +196,9 @@ class Call:
         if out is not None:
             return out
         if (gpu := tensor.gpu()) >= 0:
-            # A pull may have been asked for on another stream.
-            return _torch().from_dlpack(tensor.on_stream(stream_of(gpu)).dlpack())
+            # It may have been made on another stream. The copy is in PyTorch's allocator, without
+            # which record_stream would do nothing.
+            return _torch().from_dlpack(tensor.on_stream(stream_of(gpu)).dlpack()).clone()
         return _torch().from_dlpack(tensor.dlpack()) if self.gives_torch else tensor.numpy()
 
     def _borrow_numpy(self, array: Array, writable: bool) -> core.Tensor:

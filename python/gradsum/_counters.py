@@ -25,6 +25,7 @@ class PartCounters:
     """One shard's part of a table or parameter, and all workers' traffic with it.
 
     `waiting_ids` are short of the table's `min_count`. Bytes are ids, and values as on the wire.
+    A table on a GPU has `device_bytes` there, and `memory_bytes` of rows on the host.
     """
 
     rows: int
@@ -35,6 +36,7 @@ class PartCounters:
     pushed_rows: int
     pulled_bytes: int
     pushed_bytes: int
+    device_bytes: int = 0
 
 
 @dataclass(frozen=True)

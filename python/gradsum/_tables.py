@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradsum import _checks
-from gradsum._arrays import Array, ArrayLike, Call, as_dtype_of, is_literal
+from gradsum._arrays import ABSENT, Array, ArrayLike, Call, as_dtype_of, is_literal, room_for_rows
 from gradsum._native import RefusedError, core
 from gradsum._options import INITIALIZERS, OPTIMIZERS, Initializer, Optimizer
 from gradsum._slices import IndexedSlices, lend
@@ -26,26 +26,32 @@ def _lend_floats(call: Call, values: ArrayLike) -> tuple[core.Tensor, bool]:
 class Lookup:
     """A batch of ids, deduplicated once for any number of pulls and pushes. See Table.lookup."""
 
-    def __init__(self, worker: "Worker", handle: core.Lookup, gives_torch: bool) -> None:
+    def __init__(self, worker: "Worker", handle: core.Lookup, call: Call) -> None:
         self._worker = worker
         self._core = handle
-        self._gives_torch = gives_torch
+        self._gives_torch, self._gpu_ids = call.gives_torch, call.gpu_ids
 
 
 class Future:
     """A pull that is under way. It holds the values of the step in which it was asked for."""
 
-    def __init__(self, worker: "Worker", handle: core.Future, call: Call) -> None:
+    def __init__(self, worker: "Worker", handle: core.Future, call: Call, dim: int = 0) -> None:
         self._worker = worker
         self._core = handle
         self._call = call
+        self._dim = dim
         self._values: core.Tensor | None = None
 
     def get(self) -> Array:
         """Waits for the values. It may be called again."""
-        if self._values is None:
-            self._values = self._worker._call(self._core.get)
-        return self._call.result(self._values)
+        if self._values is not None:
+            return self._call.result(self._values)
+        rows, room = None, ABSENT
+        if self._call.gpu_ids is not None:
+            shape, device = self._call.gpu_ids
+            rows, room = room_for_rows((*shape, self._dim), device)
+        self._values = self._worker._call(self._core.get, room)
+        return self._call.result(self._values, rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,6 +113,8 @@ class Table(_Variable):
     evict_after_steps: int | None
     cache_rows: int
     storage: str
+    device: str | None
+    device_bytes_max: int | None
 
     def lookup(self, ids: ArrayLike) -> Lookup:
         """Deduplicates `ids` once, for pulls and pushes on any of this worker's tables.
@@ -115,7 +123,7 @@ class Table(_Variable):
         """
         call = Call("lookup")
         handle = self.worker._call(self._core.lookup, call.ids(ids))
-        return Lookup(self.worker, handle, call.gives_torch)
+        return Lookup(self.worker, handle, call)
 
     def prefetch(self, ids: ArrayLike | Lookup) -> Lookup:
         """Starts to fetch the rows of a later batch, and returns without waiting for them.
@@ -125,7 +133,7 @@ class Table(_Variable):
         """
         call = Call(f"prefetch from table {self.name!r}")
         handle = self.worker._call(self._core.prefetch, self._lend_ids(call, ids))
-        return Lookup(self.worker, handle, call.gives_torch)
+        return Lookup(self.worker, handle, call)
 
     def pull(self, ids: ArrayLike | Lookup) -> Array:
         """A row for each id, on the ids' device: the ids' shape followed by `dim`.
@@ -139,7 +147,7 @@ class Table(_Variable):
         call = Call(f"pull from table {self.name!r}")
         self.worker._companion.before_read()
         handle = self.worker._call(self._core.pull, self._lend_ids(call, ids))
-        return Future(self.worker, handle, call)
+        return Future(self.worker, handle, call, self.dim)
 
     def push(
         self, ids: ArrayLike | Lookup | IndexedSlices, gradients: ArrayLike | None = None
@@ -147,7 +155,8 @@ class Table(_Variable):
         """Adds a gradient row for each id to this step's, which takes effect at Worker.step.
 
         One argument alone is IndexedSlices, or the dense gradient of a table with `rows`. A bad id,
-        a wrong shape, a NaN or an infinity raises RefusedError and changes nothing.
+        a wrong shape, a NaN or an infinity raises RefusedError and changes nothing. If the table and
+        the tensors are on a GPU, it is Worker.step that raises for a bad id or value.
         """
         self.worker._session.note_callers()
         call = Call(f"push to table {self.name!r}")
@@ -172,7 +181,7 @@ class Table(_Variable):
             return call.ids(ids)
         if ids._worker is not self.worker:
             raise RefusedError(f"{call.operation}: the lookup is from another worker")
-        call.gives_torch = ids._gives_torch
+        call.gives_torch, call.gpu_ids = ids._gives_torch, ids._gpu_ids
         return ids._core
 
 

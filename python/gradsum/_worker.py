@@ -11,6 +11,7 @@ from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, is_virtual, stream_of
 from gradsum._companion import Companion
 from gradsum._counters import Counters, adopt_counters
+from gradsum._devices import name_of, parameter_device, table_gpu
 from gradsum._native import RefusedError, core
 from gradsum._options import Initializer, Optimizer, Sgd, Zeros
 from gradsum._pool import ThreadPool
@@ -102,6 +103,9 @@ class Worker:
         """
         return f"cuda:{self._call(self._core.gpu)}"
 
+    def _own_gpu(self) -> int:
+        return self._call(self._core.own_gpu)
+
     def table(
         self,
         name: str,
@@ -117,6 +121,8 @@ class Worker:
         cache_rows: int = 0,
         wire: str = "float32",
         storage: str = "float32",
+        device: object = None,
+        device_bytes_max: int | None = None,
     ) -> Table:
         """Collective. Declares a table of rows of width `dim`, or returns it again.
 
@@ -127,6 +133,9 @@ class Worker:
         been pushed for `evict_after_steps`. Under "stale:N" each worker keeps `cache_rows` hot
         rows. Values travel as `wire`, "float32", "bfloat16" or "float16", and servers keep them as
         `storage`, "float32" or "bfloat16". Pulls are float32 either way.
+
+        With `device="cuda"` each shard keeps its rows and their state in the memory of its worker's
+        GPU, up to `device_bytes_max`. Past that, the GPU has those in use and the host the rest.
         """
         options: dict[str, Any] = {
             "name": name,
@@ -138,9 +147,13 @@ class Worker:
             "cache_rows": cache_rows,
             "wire": wire,
             "storage": storage,
+            "device_bytes_max": device_bytes_max,
         }
-        handle = self._call(self._core.table, optimizer=optimizer, init=init, seed=seed, **options)
-        return Table(self, handle, _declared_optimizer=optimizer, **options)
+        gpu = table_gpu(device, self._own_gpu)
+        handle = self._call(
+            self._core.table, optimizer=optimizer, init=init, seed=seed, gpu=gpu, **options
+        )
+        return Table(self, handle, _declared_optimizer=optimizer, device=name_of(gpu), **options)
 
     def _claim_table(
         self, name: str, dim: int, any_optimizer: bool, given: dict[str, Any]
@@ -149,10 +162,14 @@ class Worker:
         bound = inspect.signature(self.table).bind(name, dim, reduce="mean", **given)
         bound.apply_defaults()
         options = bound.arguments
-        if (claimed := self._call(self._core.claim_table, any_optimizer, **options)) is None:
+        gpu = table_gpu(options.pop("device"), self._own_gpu)
+        claimed = self._call(self._core.claim_table, any_optimizer, gpu=gpu, **options)
+        if claimed is None:
             return None
         optimizer, _, _ = (options.pop(key) for key in ("optimizer", "init", "seed"))
-        return Table(self, claimed[0], _declared_optimizer=optimizer, **options), claimed[1]
+        handle, was_loaded = claimed
+        table = Table(self, handle, _declared_optimizer=optimizer, device=name_of(gpu), **options)
+        return table, was_loaded
 
     def parameter(
         self,
@@ -175,7 +192,7 @@ class Worker:
         """
         several = isinstance(shape, Iterable)
         sizes = tuple(_checks.items(shape if several else [shape], "parameter", "shape"))
-        gpu, place = _torch_device(device)
+        gpu, place = parameter_device(device)
         handle = self._call(
             self._core.parameter,
             gpu,
@@ -268,21 +285,25 @@ class Worker:
         """Collective. Waits for the other workers."""
         self.allreduce([])
 
-    def allreduce(self, value: ArrayLike | IndexedSlices, reduce: str = "sum") -> Any:
+    def allreduce(
+        self, value: ArrayLike | IndexedSlices, reduce: str = "sum", *, rank_order: bool = False
+    ) -> Any:
         """Collective. The "sum" or "mean" of the workers' values, with the same bits on each.
 
         An array gives a new array, IndexedSlices give deduplicated ones, and a list of up to 4,096
-        arrays gives a list.
+        arrays gives a list. They are added in rank order, but for dense tensors on GPUs: NCCL
+        chooses their order unless `rank_order` is set.
         """
         if is_virtual(value):
             return cast(Any, value).allreduced(_checks.is_mean(reduce, "allreduce", "reduce"))
         if isinstance(value, list | tuple) and any(map(is_virtual, value)):
-            totals = iter(self.allreduce([each for each in value if not is_virtual(each)], reduce))
+            ordinary = [each for each in value if not is_virtual(each)]
+            totals = iter(self.allreduce(ordinary, reduce, rank_order=rank_order))
             return [self.allreduce(v, reduce) if is_virtual(v) else next(totals) for v in value]
         self._companion.before_collective()
-        return self._allreduce(value, reduce, of_step=False)
+        return self._allreduce(value, reduce, bool(rank_order), of_step=False)
 
-    def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, *, of_step: bool) -> Any:
+    def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, rank_order: bool, *, of_step: bool) -> Any:
         """One that is part of a step waits for no earlier step, and leaves the caches alone."""
         call = Call("allreduce")
         mean = _checks.is_mean(reduce, call.operation, "reduce")
@@ -291,7 +312,7 @@ class Worker:
             return adopt(call, total, [value.ids])
         several = isinstance(value, list | tuple) and not any(map(is_literal, value))
         lent = [call.input(each) for each in (value if several else [value])]
-        totals = self._call(self._core.allreduce, lent, mean, of_step)
+        totals = self._call(self._core.allreduce, lent, mean, rank_order, of_step)
         results = [call.result(each) for each in totals]
         return results if several else results[0]
 
@@ -304,18 +325,3 @@ class Worker:
         lent = call.output(array)
         self._companion.before_collective()
         self._call(self._core.broadcast, lent, source)
-
-
-def _torch_device(device: Any) -> tuple[int, str | None]:
-    """The GPU's index or -1, and the device's name."""
-    if device is None:
-        return -1, None
-    import torch
-
-    try:
-        place = torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError, TypeError) as error:
-        raise _checks.refusal("parameter", "a usable PyTorch device", device) from error
-    if place.type not in ("cpu", "cuda"):
-        raise _checks.refusal("parameter", "the CPU or a CUDA device", device)
-    return (place.index if place.type == "cuda" else -1), str(place)

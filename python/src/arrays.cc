@@ -77,6 +77,7 @@ void bind_arrays(nb::module_& module) {
       .def("dlpack", share<nb::array_api>)
       .def("capsule", share<>);
   module.def("borrow", borrow);
+  module.def("require_gpu", [](int gpu) { Device::cuda(gpu); });
 
   nb::class_<IndexedSlices>(module, "Slices")
       .def(nb::init<const Tensor&, Tensor, std::optional<std::int64_t>>(), nb::arg(), nb::arg(),

@@ -10,55 +10,9 @@
 #include "kernels/src/cpu/segment_sum.h"
 #include "ps/src/storage/first_values.h"
 #include "worker/src/job.h"
-#include "worker/src/row_list.h"
 
 namespace gradsum::python {
 namespace {
-
-/// The sum of the gradients' rows, but for those of the id `left_out`.
-HeldGradient combine(std::span<const HeldGradient> gradients,
-                     std::optional<std::int64_t> left_out) {
-  const TablePointer& table = gradients.front().table;
-  const std::size_t width = table->source().width;
-  detail::RowList all;
-  for (const HeldGradient& each : gradients) {
-    const detail::RowsView rows = {each.rows.lookup->grouping.distinct(), each.rows.sums.span(),
-                                   each.rows.counts.span()};
-    for (std::size_t i = 0; i < rows.ids.size(); ++i) {
-      if (rows.ids[i] != left_out) all.append(rows, i, width);
-    }
-  }
-  RowGradient total = table->sum(table->look_up(all.ids, "backward"), all.values);
-  if (!all.counts.empty()) {
-    std::vector<std::uint16_t> counts(total.counts.size());
-    for (std::size_t i = 0; i < all.counts.size(); ++i) {
-      std::uint16_t& count = counts[total.lookup->grouping.inverse()[i]];
-      count = detail::add_counts(count, all.counts[i]);
-    }
-    total.counts = ps::Array(std::move(counts));
-  }
-  return {table, std::move(total)};
-}
-
-/// Where each bag of the batch starts, and where the last one ends.
-std::vector<std::int64_t> bounds_of(const BagBatch& batch) {
-  const std::size_t bags = batch.features * batch.bags;
-  const std::int64_t ids = batch.ids.size();
-  std::vector<std::int64_t> bounds(bags + 1, ids);
-  if (!batch.offsets.defined()) {
-    for (std::size_t bag = 0; bag < bags; ++bag)
-      bounds[bag] = static_cast<std::int64_t>(bag * (ids / bags));
-    return bounds;
-  }
-  const Tensor offsets = widen_ids(batch.offsets, "embedding_bag").contiguous();
-  const std::span<const std::int64_t> given = id_span(offsets);
-  if (given.size() != bags && given.size() != bags + 1)
-    fail("embedding_bag: expected offsets for {} bags, got {}", bags, given.size());
-  std::ranges::copy(given, bounds.begin());
-  if (bags > 0 && (bounds.front() != 0 || bounds.back() > ids || !std::ranges::is_sorted(bounds)))
-    fail("embedding_bag: expected offsets that rise from 0 to at most {}, the number of ids", ids);
-  return bounds;
-}
 
 const std::byte* const* as_byte_rows(std::span<const float* const> rows) {
   return reinterpret_cast<const std::byte* const*>(rows.data());
@@ -70,29 +24,34 @@ const std::byte* as_weights(const std::vector<float>& factors) {
 
 }  // namespace
 
-HeldGradient merge(std::span<const HeldGradient> gradients) {
-  return combine(gradients, std::nullopt);
-}
-
-void push_all(std::span<const HeldGradient> gradients) {
-  for (const auto& [table, rows] : gradients) table->prepare_push(rows);
-  for (const auto& [table, rows] : gradients) {
-    const ps::Span span = table->job()->node().span("push", table->name());
-    table->finish_push(rows);
+std::vector<std::int64_t> bounds_of(const BagBatch& batch) {
+  const std::size_t bags = batch.features * batch.bags;
+  const std::int64_t ids = batch.ids.size();
+  std::vector<std::int64_t> bounds(bags + 1, ids);
+  if (!batch.offsets.defined()) {
+    for (std::size_t bag = 0; bag < bags; ++bag)
+      bounds[bag] = static_cast<std::int64_t>(bag * (ids / bags));
+    return bounds;
   }
+  std::ranges::copy(id_span(batch.offsets), bounds.begin());
+  if (bags > 0 && (bounds.front() != 0 || bounds.back() > ids || !std::ranges::is_sorted(bounds)))
+    fail_offsets(ids);
+  return bounds;
 }
 
 EmbeddingPass::EmbeddingPass(TablePointer table, const Tensor& ids,
                              std::optional<std::int64_t> padding)
     : table_(std::move(table)), pulled_(table_->pull(ids)), padding_(padding) {}
 
-Tensor EmbeddingPass::forward() { return std::exchange(pulled_.rows, nullptr)->get(); }
+Tensor EmbeddingPass::forward(const Tensor& out) {
+  return std::exchange(pulled_.rows, nullptr)->get(out);
+}
 
 HeldGradient EmbeddingPass::backward(const Tensor& gradient) const {
-  HeldGradient all = {table_, table_->sum(pulled_.lookup, gradient)};
-  const bool is_padded =
-      padding_ && std::ranges::count(pulled_.lookup->grouping.distinct(), *padding_) > 0;
-  return is_padded ? combine({&all, 1}, padding_) : all;
+  HeldGradient all = {table_, table_->sum(pulled_.lookup, gradient, padding_)};
+  const bool is_padded = padding_ && !pulled_.lookup->on_gpu &&
+                         std::ranges::count(pulled_.lookup->grouping.distinct(), *padding_) > 0;
+  return is_padded ? merge({&all, 1}, padding_) : all;
 }
 
 bool is_first_value(const TableOptions& table, std::int64_t id, std::span<const float> row) {
@@ -105,27 +64,59 @@ bool is_first_value(const TableOptions& table, std::int64_t id, std::span<const 
   });
 }
 
-BagPass::BagPass(std::span<const BagTable> tables, const BagBatch& batch)
-    : bags_(static_cast<std::int64_t>(batch.bags)) {
+BagBatch checked_bags(std::span<const BagTable> tables, BagBatch batch) {
   if (tables.empty()) fail("embedding_bag: expected at least one table, got none");
-  BagBatch packed = {.ids = widen_ids(batch.ids, "embedding_bag").contiguous(),
-                     .features = batch.features,
-                     .bags = batch.bags};
+  for (const BagTable& each : tables) {
+    if (each.features.empty()) fail("embedding_bag: expected a feature for each table");
+    for (const std::size_t feature : each.features) {
+      if (feature >= batch.features)
+        fail("embedding_bag: expected a feature below {}, got {}", batch.features, feature);
+    }
+  }
+  batch.ids = widen_ids(batch.ids, "embedding_bag").reshape({batch.ids.size()});
   Grouping::require_count(static_cast<std::size_t>(batch.ids.size()));
+  if (batch.offsets.defined()) {
+    batch.offsets = widen_ids(batch.offsets, "embedding_bag").reshape({batch.offsets.size()});
+    const auto bags = static_cast<std::int64_t>(batch.features * batch.bags);
+    if (batch.offsets.size() != bags && batch.offsets.size() != bags + 1)
+      fail("embedding_bag: expected offsets for {} bags, got {}", bags, batch.offsets.size());
+  }
   if (batch.weights.defined()) {
     if (batch.weights.size() != batch.ids.size())
       fail("embedding_bag: expected a weight for each of {} ids, got {}", batch.ids.size(),
            batch.weights.size());
-    packed.weights = batch.weights.astype(DType::float32).contiguous();
+    batch.weights = batch.weights.astype(DType::float32).reshape({batch.ids.size()});
   }
-  const std::vector<std::int64_t> bounds = bounds_of(batch);
+  return batch;
+}
+
+std::int64_t columns_of(std::span<const BagTable> tables) {
+  std::int64_t columns = 0;
   for (const BagTable& each : tables)
-    columns_ += std::ssize(each.features) * each.table->options().dim;
+    columns += std::ssize(each.features) * each.table->options().dim;
+  return columns;
+}
+
+void fail_offsets(std::int64_t ids) {
+  fail("embedding_bag: expected offsets that rise from 0 to at most {}, the number of ids", ids);
+}
+
+Tensor checked_gradient(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() != shape) {
+    fail("embedding_bag: expected a gradient of shape {}, got {}", to_string(shape),
+         to_string(gradient.shape()));
+  }
+  return gradient.astype(DType::float32);
+}
+
+BagPass::BagPass(std::span<const BagTable> tables, const BagBatch& batch)
+    : bags_(static_cast<std::int64_t>(batch.bags)), columns_(columns_of(tables)) {
+  const std::vector<std::int64_t> bounds = bounds_of(batch);
   std::vector<std::int64_t> ids;
   std::int64_t column = 0;
   parts_.reserve(tables.size());
   for (const BagTable& each : tables) {
-    add_part(each, packed, bounds, column, ids);
+    add_part(each, batch, bounds, column, ids);
     column += std::ssize(each.features) * each.table->options().dim;
   }
 }
@@ -142,8 +133,6 @@ void BagPass::add_part(const BagTable& table, const BagBatch& batch,
   ids.clear();
   std::int64_t column = first_column;
   for (const std::size_t feature : table.features) {
-    if (feature >= batch.features)
-      fail("embedding_bag: expected a feature below {}, got {}", batch.features, feature);
     const std::span<const std::int64_t> own = bounds.subspan(feature * batch.bags, batch.bags + 1);
     for (std::size_t bag = 0; bag < batch.bags; ++bag) {
       for (std::int64_t i = own[bag]; i < own[bag + 1]; ++i) {
@@ -207,11 +196,8 @@ Tensor BagPass::forward() {
 }
 
 std::vector<HeldGradient> BagPass::backward(const Tensor& gradient) const {
-  if (gradient.shape() != Shape{bags_, columns_})
-    fail("embedding_bag: expected a gradient of shape ({}, {}), got {}", bags_, columns_,
-         to_string(gradient.shape()));
   const std::shared_ptr<detail::Job> job = parts_.front().table->job();
-  const Tensor packed = gradient.astype(DType::float32).contiguous();
+  const Tensor packed = checked_gradient(gradient, {bags_, columns_}).contiguous();
   const auto* first = packed.data<const float>();
   std::vector<HeldGradient> gradients;
   gradients.reserve(parts_.size());

@@ -5,26 +5,13 @@
 #include <span>
 #include <vector>
 
+#include "python/src/held_gradient.h"
 #include "worker/src/joint_pull.h"
 
-// The forward and backward passes of gradsum.torch's layers, on the host. A backward pass gives
-// each table's gradient, and pushes nothing.
+// The forward and backward passes of gradsum.torch's layers. A backward pass gives each table's
+// gradient, and pushes nothing.
 
 namespace gradsum::python {
-
-using detail::RowGradient;
-using TablePointer = std::shared_ptr<detail::TableState>;
-
-/// A table's gradient while PyTorch holds it. It never changes.
-struct HeldGradient {
-  TablePointer table;
-  RowGradient rows;
-};
-
-/// The sum of one table's gradients, of which there is at least one.
-HeldGradient merge(std::span<const HeldGradient> gradients);
-/// Pushes all of them, or throws Error and pushes none.
-void push_all(std::span<const HeldGradient> gradients);
 
 /// One pass of torch.nn.functional.embedding.
 class EmbeddingPass {
@@ -32,8 +19,8 @@ class EmbeddingPass {
   /// The id `padding` gets no gradient.
   EmbeddingPass(TablePointer table, const Tensor& ids, std::optional<std::int64_t> padding);
 
-  /// Only once.
-  Tensor forward();
+  /// Only once. `out` is as for FutureState::get.
+  Tensor forward(const Tensor& out);
   HeldGradient backward(const Tensor& gradient) const;
 
  private:
@@ -67,10 +54,24 @@ struct BagBatch {
   std::size_t features = 1;
   /// Of each feature.
   std::size_t bags = 0;
+  /// Where each feature's ids start, and where the last one's end. It is needed only if there are
+  /// several, and the offsets are on a GPU.
+  std::vector<std::int64_t> feature_bounds{};
 };
 
-/// One pass of EmbeddingBags on several tables. The result has a row for each bag of a feature, in
-/// which the tables' features stand side by side.
+/// With flat tensors of int64 and float32. Throws Error if their sizes or the features do not fit.
+BagBatch checked_bags(std::span<const BagTable> tables, BagBatch batch);
+/// For a checked batch whose offsets are not on a GPU: where each bag starts, and where the last
+/// one ends.
+std::vector<std::int64_t> bounds_of(const BagBatch& batch);
+[[noreturn]] void fail_offsets(std::int64_t ids);
+/// Of the result.
+std::int64_t columns_of(std::span<const BagTable> tables);
+/// As float32.
+Tensor checked_gradient(const Tensor& gradient, const Shape& shape);
+
+/// One pass of EmbeddingBags on several tables, on the host. The batch is checked. The result has a
+/// row for each bag of a feature, in which the tables' features stand side by side.
 class BagPass {
  public:
   BagPass(std::span<const BagTable> tables, const BagBatch& batch);
@@ -97,7 +98,7 @@ class BagPass {
 
   std::vector<Part> parts_;
   std::int64_t bags_;
-  std::int64_t columns_ = 0;
+  std::int64_t columns_;
   bool has_empty_bags_ = false;
 };
 

@@ -85,11 +85,14 @@ class Session {
     if (worker_ == nullptr) throw Error("worker: it has left its job", Error::Kind::job_failed);
     return worker_;
   }
-  template <class Value>
-  auto allreduce(const Value& value, bool mean, bool of_step) const {
-    return detail::allreduce(
-        job(), value, mean ? Reduce::mean : Reduce::sum,
-        of_step ? detail::Ordering::within_step : detail::Ordering::after_steps);
+  detail::Job& job() const { return detail::WorkerAccess::job(*operator->()); }
+  std::vector<Tensor> allreduce(const std::vector<Tensor>& tensors, bool mean, bool rank_order,
+                                bool of_step) const {
+    return detail::allreduce(job(), tensors, mean ? Reduce::mean : Reduce::sum,
+                             rank_order ? SumOrder::rank : SumOrder::any, ordering(of_step));
+  }
+  IndexedSlices allreduce_slices(const IndexedSlices& slices, bool mean, bool of_step) const {
+    return detail::allreduce(job(), slices, mean ? Reduce::mean : Reduce::sum, ordering(of_step));
   }
   void finish_steps() const { job().finish_steps(); }
   /// Whether there are pushes that no step has followed.
@@ -137,7 +140,9 @@ class Session {
   }
 
  private:
-  detail::Job& job() const { return detail::WorkerAccess::job(*operator->()); }
+  static detail::Ordering ordering(bool of_step) {
+    return of_step ? detail::Ordering::within_step : detail::Ordering::after_steps;
+  }
 
   /// Lets go of the worker, which leaves unless the job has failed. Only init's gives that failure.
   std::optional<std::string> release() {

@@ -9,6 +9,7 @@
 #include "core/src/ids.h"
 #include "kernels/src/update_rule.h"
 #include "python/src/bindings.h"
+#include "python/src/gpu_bags.h"
 #include "python/src/layers.h"
 #include "python/src/options.h"
 
@@ -65,24 +66,23 @@ void bind_gradients(nb::module_& module) {
              const TablePointer& state = TableState::of(table);
              new (self) HeldGradient{state, state->sum(state->look_up(ids, "backward"), rows)};
            })
-      .def("ids",
-           [](const HeldGradient& self) {
-             const std::span<const std::int64_t> ids = self.rows.lookup->grouping.distinct();
-             return Tensor::borrow(ids.data(), {std::ssize(ids)}, DType::int64,
-                                   {.owner = self.rows.lookup});
-           })
-      .def("values",
-           [](const HeldGradient& self) {
-             const std::int64_t count = std::ssize(self.rows.lookup->grouping.distinct());
-             return detail::view(self.rows.sums, {count, self.table->options().dim});
-           })
-      .def("with_values", [](HeldGradient self, const Tensor& values) {
-        const Tensor packed = values.astype(DType::float32).contiguous();
-        if (std::cmp_not_equal(packed.size(), self.rows.sums.size()))
-          fail("gradient: expected {} values, got {}", self.rows.sums.size(), packed.size());
-        self.rows.sums = detail::share(packed);
-        return self;
-      });
+      .def(
+          "ids",
+          [](HeldGradient& self) {
+            const std::shared_ptr<detail::LookupState>& lookup = self.on_host().lookup;
+            const std::span<const std::int64_t> ids = lookup->grouping.distinct();
+            return Tensor::borrow(ids.data(), {std::ssize(ids)}, DType::int64, {.owner = lookup});
+          },
+          WithoutGil())
+      .def(
+          "values",
+          [](HeldGradient& self) {
+            const std::int64_t count = std::ssize(self.on_host().lookup->grouping.distinct());
+            return detail::view(self.on_host().sums, {count, self.table->options().dim});
+          },
+          WithoutGil())
+      .def("values_on_gpu", &HeldGradient::values_on_gpu, WithoutGil())
+      .def("with_values", &HeldGradient::with_values, WithoutGil());
   using Gradients = std::vector<HeldGradient>;
   module.def(
       "merge",
@@ -92,11 +92,7 @@ void bind_gradients(nb::module_& module) {
       },
       WithoutGil());
   module.def(
-      "check_all",
-      [](const Gradients& gradients) {
-        for (const auto& [table, rows] : gradients) table->require_in_range(rows);
-      },
-      WithoutGil());
+      "check_all", [](const Gradients& gradients) { check_all(gradients); }, WithoutGil());
   module.def(
       "push_all", [](const Gradients& gradients) { push_all(gradients); }, WithoutGil());
 }
@@ -106,12 +102,13 @@ void bind_passes(nb::module_& module) {
       .def("backward", &EmbeddingPass::backward, WithoutGil());
   module.def(
       "embed",
-      [](const Table& table, const Tensor& ids, std::optional<std::int64_t> padding) {
+      [](const Table& table, const Tensor& ids, std::optional<std::int64_t> padding,
+         const Tensor& out) {
         EmbeddingPass pass(TableState::of(table), ids, padding);
-        Tensor rows = pass.forward();
+        Tensor rows = pass.forward(out);
         return std::pair(std::move(pass), std::move(rows));
       },
-      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), WithoutGil());
 
   using Described = std::tuple<Table, std::vector<std::size_t>, bool, std::optional<std::int64_t>>;
   struct BagTables {
@@ -125,13 +122,22 @@ void bind_passes(nb::module_& module) {
         new (self) BagTables(std::move(made));
       });
   nb::class_<BagPass>(module, "BagPass").def("backward", &BagPass::backward, WithoutGil());
+  nb::class_<GpuBagPass>(module, "GpuBagPass").def("backward", &GpuBagPass::backward, WithoutGil());
   module.def(
       "pool",
-      [](const BagTables& tables, const Tensor& ids, const Tensor& offsets, const Tensor& weights,
-         std::size_t features, std::size_t bags) {
-        BagPass pass(tables.tables, {ids, offsets, weights, features, bags});
+      [](const BagTables& all, const Tensor& ids, const Tensor& offsets, const Tensor& weights,
+         std::size_t features, std::size_t bags, std::vector<std::int64_t> feature_bounds,
+         const Tensor& out) -> std::pair<std::variant<BagPass, GpuBagPass>, Tensor> {
+        const BagBatch batch = checked_bags(
+            all.tables, {ids, offsets, weights, features, bags, std::move(feature_bounds)});
+        if (GpuBagPass::is_needed(all.tables, batch)) {
+          GpuBagPass pass(all.tables, batch);
+          Tensor rows = pass.forward(out);
+          return {std::move(pass), std::move(rows)};
+        }
+        BagPass pass(all.tables, batch);
         Tensor rows = pass.forward();
-        return std::pair(std::move(pass), std::move(rows));
+        return {std::move(pass), std::move(rows)};
       },
       WithoutGil());
 }

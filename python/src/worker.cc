@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/src/gpu/runtime.h"
 #include "python/src/bindings.h"
 #include "python/src/options.h"
 #include "python/src/session.h"
 #include "python/src/settings.h"
+#include "worker/src/collectives/buckets.h"
+#include "worker/src/gpu/gpu_table.h"
 #include "worker/src/table_state.h"
 
 namespace gradsum::python {
@@ -18,6 +21,9 @@ TableOptions table_options(const nb::kwargs& keywords) {
   given.read("dim", options.dim).read("rows", options.rows).read("storage", options.storage);
   given.read("min_count", options.min_count).read("cache_rows", options.cache_rows);
   given.read("evict_after_steps", options.evict_after_steps);
+  int gpu = -1;
+  given.read("gpu", gpu).read("device_bytes_max", options.device_bytes_max);
+  if (gpu >= 0) options.device = Device::cuda(gpu);
   return options;
 }
 
@@ -29,7 +35,7 @@ Table declare_table(const Session& self, const nb::kwargs& keywords) {
 std::optional<std::pair<Table, bool>> claim_table(const Session& self, bool any_optimizer,
                                                   const nb::kwargs& keywords) {
   const TableOptions options = table_options(keywords);
-  const auto variables = detail::WorkerAccess::job(*self.operator->()).variables();
+  const auto variables = self.job().variables();
   const auto known = std::ranges::find(variables, options.name, &detail::Variable::name);
   const bool loaded = known != variables.end();
   if (loaded && !(*known)->inherited()) return std::nullopt;
@@ -64,7 +70,7 @@ nb::tuple read_counters(const Session& self) {
     for (const PartCounters& part : shard.tables) {
       parts.append(nb::make_tuple(part.rows, part.waiting_ids, part.evicted_rows, part.memory_bytes,
                                   part.pulled_rows, part.pushed_rows, part.pulled_bytes,
-                                  part.pushed_bytes));
+                                  part.pushed_bytes, part.device_bytes));
     }
     nb::list workers;
     for (const WaitCounters& worker : shard.workers) {
@@ -125,8 +131,17 @@ void bind_session(nb::module_& module) {
   def("interrupt", &Session::interrupt);
   def("abandon", &Session::abandon);
   def("end_with_process", &Session::end_with_process);
-  def("allreduce", &Session::allreduce<std::vector<Tensor>>);
-  def("allreduce_slices", &Session::allreduce<IndexedSlices>);
+  def("allreduce", &Session::allreduce);
+  def("allreduce_slices", &Session::allreduce_slices);
+  nb::class_<detail::BucketSums>(module, "BucketSums")
+      .def("finish", &detail::BucketSums::finish, WithoutGil());
+  def("offer_sums",
+      [](const Session& self, const std::string& purpose, const std::vector<Tensor>& tensors) {
+        return detail::BucketSums::offer(self.job(), purpose, tensors);
+      });
+  def("own_gpu",
+      [](const Session& self) { return self.job().local_rank() % gpu::runtime().count(); });
+  def("suits_gpu_tables", [](const Session& self) { return !detail::gpu_obstacle(self.job()); });
   def("broadcast",
       [](const Session& self, const Tensor& tensor, int root) { self->broadcast(tensor, root); });
   session.def("table", declare_table).def("parameter", declare_parameter);
@@ -142,7 +157,13 @@ void bind_session(nb::module_& module) {
 
 void bind_handles(nb::module_& module) {
   const nb::class_<Lookup> lookup(module, "Lookup");
-  nb::class_<Future>(module, "Future").def("get", &Future::get, WithoutGil());
+  nb::class_<Future>(module, "Future")
+      .def(
+          "get",
+          [](const Future& self, const Tensor& out) {
+            return detail::FutureState::of(self).get(out);
+          },
+          WithoutGil());
 
   nb::class_<Table> table(module, "Table");
   const auto def = [](auto& type, const char* name, auto method) {

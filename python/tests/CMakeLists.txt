@@ -18,3 +18,20 @@ set(environment
 # The longest suite starts first.
 set_tests_properties(python PROPERTIES TIMEOUT 1500 COST 1000
   ENVIRONMENT_MODIFICATION "${environment}")
+
+# The package again, with the emulator in place of a GPU, for the tests of tables on one.
+set(emulated ${CMAKE_CURRENT_BINARY_DIR}/emulated)
+add_library(gradsum_emulated_python MODULE $<TARGET_OBJECTS:gradsum_python>)
+target_link_libraries(gradsum_emulated_python
+  PRIVATE gradsum_emulator gradsum::gradsum fmt::fmt nanobind-static)
+target_link_options(gradsum_emulated_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(gradsum_emulated_python PROPERTIES LINKER_LANGUAGE CXX
+  PREFIX "" OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${emulated}/gradsum)
+gradsum_link_package(${emulated}/gradsum)
+add_test(NAME emulated_gpu_python
+  COMMAND ${Python_EXECUTABLE} -m pytest -q --tables-on-gpu
+          python/tests/test_gpu_tables.py python/tests/test_torch.py
+          python/tests/test_torch_collection.py python/tests/test_torch_optimizers.py
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(emulated_gpu_python PROPERTIES TIMEOUT 600
+  ENVIRONMENT_MODIFICATION "${environment};PYTHONPATH=set:${emulated}")

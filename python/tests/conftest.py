@@ -23,6 +23,17 @@ os.environ["GRADSUM_JOB"] = "test"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--tables-on-gpu", action="store_true", help="distribute puts tables there")
+
+
+@pytest.fixture(autouse=True)
+def tables_on_gpu(request, monkeypatch):
+    """So the tests of gradsum.torch, whose models are on the host, can run on tables on a GPU."""
+    if request.config.getoption("--tables-on-gpu"):
+        monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: "cuda")
+
+
 @pytest.fixture
 def worker():
     with gs.local() as local:

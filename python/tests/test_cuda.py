@@ -116,4 +116,36 @@ def test_a_distributed_model_trains_on_the_gpu_as_the_plain_one(worker, moves_fi
             scaler.step(optimizer)
             scaler.update()
     assert_close(gt.to_plain(ours).state_dict(), plain.state_dict())
+    assert (ours.items.weight.source.table.device is not None) == moves_first
     assert_same(ours.cpu(), plain.cpu())
+
+
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_results_are_in_pytorchs_allocator(worker, device):
+    table = worker.table("t", 256, device=device)
+    ids = torch.arange(1024, device="cuda")
+    rows = whole_numbers(1024, 256)
+    calls = [
+        lambda: table.pull(ids),
+        lambda: worker.pull([(table, ids)]),
+        lambda: gt.Embedding(table)(ids),
+        lambda: gs.add(rows, rows),
+        lambda: worker.allreduce(rows),
+    ]
+    for call in calls:
+        before = torch.cuda.memory_allocated()
+        result = call()
+        assert torch.cuda.memory_allocated() >= before + rows.nbytes
+        del result
+
+
+def test_a_table_on_the_gpu_names_bad_ids_and_offsets_when_the_optimizer_steps(worker):
+    model = gt.distribute(nn.EmbeddingBag(10, 4).cuda(), worker)
+    first = gt.to_plain(model).weight
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for ids, offsets, cause in [([1, 10], [0, 1], "got id 10"), ([1, 2], [0, 3], "offsets")]:
+        model(*(late(torch.tensor(each).cuda()) for each in (ids, offsets))).sum().backward()
+        with pytest.raises(gs.RefusedError, match=cause):
+            optimizer.step()
+        optimizer.zero_grad()
+    assert_close(gt.to_plain(model).weight, first)

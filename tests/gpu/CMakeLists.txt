@@ -10,7 +10,9 @@ target_compile_options(gradsum_emulator PRIVATE -fno-strict-aliasing)
 target_link_libraries(gradsum_emulator PRIVATE gradsum::gradsum)
 
 # The same tests run on the emulator and, where there is one, on a GPU.
-add_library(gradsum_gpu_cases OBJECT dense_test.cc sparse_test.cc support.cc worker_test.cc)
+add_library(gradsum_gpu_cases OBJECT
+  dense_test.cc layers_test.cc random_job.cc sparse_test.cc support.cc table_test.cc worker_test.cc
+  ../../python/src/gpu_bags.cc ../../python/src/held_gradient.cc ../../python/src/layers.cc)
 gradsum_target(gradsum_gpu_cases)
 target_link_libraries(gradsum_gpu_cases PUBLIC gradsum::gradsum GTest::gmock)
 
@@ -31,7 +33,7 @@ if(GRADSUM_WITH_MPI)
     target_sources(gradsum_${test}_test PRIVATE $<TARGET_OBJECTS:gradsum_gpu_job_cases>)
     target_link_libraries(gradsum_${test}_test PRIVATE gradsum_test_ranks)
   endforeach()
-  add_library(gradsum_gpu_job_cases OBJECT collectives_test.cc)
+  add_library(gradsum_gpu_job_cases OBJECT collectives_test.cc table_job_test.cc)
   gradsum_target(gradsum_gpu_job_cases)
   target_link_libraries(gradsum_gpu_job_cases PRIVATE gradsum_test_ranks)
 endif()

@@ -1,5 +1,6 @@
 #include "tests/gpu/support.h"
 #include "tests/worker/ranks.h"
+#include "worker/src/collectives/device_links.h"
 
 namespace gradsum::test {
 namespace {
@@ -35,6 +36,10 @@ TEST_F(GpuCollectives, AgreeWithThoseOnTheProcessorWhileWorkersLeave) {
           });
         }
       }
+      // (1e8 + 1) - 1e8 is 0 in float32, and any other order gives 1.
+      const Twin term = twin(Tensor::full({9000}, std::array{1e8, 1.0, -1e8}.at(worker.rank())));
+      expect_same(worker.allreduce(term.gpu, Reduce::sum, SumOrder::rank),
+                  worker.allreduce(term.cpu));
       const Twin huge = twin(Tensor::full({}, 0x1.8p127));
       expect_same(worker.allreduce(huge.gpu, Reduce::mean), huge.cpu);
     }
@@ -56,6 +61,17 @@ TEST_F(GpuCollectives, WorkersThatDisagreeOnTheDeviceAreToldAndThoseThatShareOne
   });
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("through the host and not NCCL: workers 0 and 1 share a GPU"));
+}
+
+TEST(GpuLinks, NcclNeedsAGpuForEachWorkerAndOneVersionOnAll) {
+  const auto obstacle = [](const std::array<detail::GpuFacts, 2>& facts) {
+    return detail::nccl_obstacle(std::array{1, 4}, facts).value_or("none");
+  };
+  EXPECT_EQ(obstacle({{{7, 22809}, {8, 22809}}}), "none");
+  EXPECT_EQ(obstacle({{{7, 22809}, {7, 22809}}}), "workers 1 and 4 share a GPU");
+  EXPECT_EQ(obstacle({{{7, 22809}, {8, 0}}}), "worker 4 has no NCCL");
+  EXPECT_EQ(obstacle({{{7, 22809}, {8, 22105}}}),
+            "worker 1 has NCCL 2.28.9, and worker 4 has 2.21.5");
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ TEST_F(GpuWorker, ABadPushIsNamedAndChangesNothing) {
     const Tensor nan = Tensor::from(std::vector<float>{NAN, 1}, {2, 1});
     EXPECT_THAT(error_of([&] { table.push(ids, nan.to(device)); }), HasSubstr("NaN for id 4"));
     EXPECT_THAT(error_of([&] { table.push(ids, nan); }), HasSubstr("cuda:0"));
-    EXPECT_THAT(error_of([&] { table.pull(add(ids, ids)); }), HasSubstr("id 6"));
+    EXPECT_THAT(error_of([&] { table.pull(add(ids, ids)); }), HasSubstr("id 8"));
     table.push(Tensor::full({5, 1}, 2, DType::float32, device));
     worker.step();
     expect_same(table.pull(ids), Tensor::full({2, 1}, -2));

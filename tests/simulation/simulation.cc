@@ -34,8 +34,8 @@ Sight read_shards(const Cluster& cluster, bool last) {
   };
   Sight sight = {.worker = -1};
   for (std::int64_t id = 0; id < ids_count; ++id) {
-    read(ps::shard_of(id, shards), 0, {id}, sight.ledger);
-    read(ps::shard_of(id, shards), 1, {id}, sight.weights);
+    read(shard_of(id, shards), 0, {id}, sight.ledger);
+    read(shard_of(id, shards), 1, {id}, sight.weights);
   }
   for (int shard = 0; shard < shards; ++shard) read(shard, 2, {}, sight.tally);
   return sight;

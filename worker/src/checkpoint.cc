@@ -7,6 +7,7 @@
 #include "ps/src/checkpoint/folder.h"
 #include "worker/src/checkpoint_leader.h"
 #include "worker/src/collectives/collectives.h"
+#include "worker/src/gpu/gpu_step.h"
 #include "worker/src/replicated_parameter.h"
 #include "worker/src/variable.h"
 
@@ -145,6 +146,8 @@ void restore_replicas(Job& job, const ps::Manifest& manifest, int leader,
 
 void save(Job& job, const std::string& folder, const SaveOptions& options) {
   std::string path;
+  job.finish_steps();
+  require_no_overflow(job, true);
   const Group group(job, "save", [&]() -> Group::Intent {
     path = for_servers(job, folder, "save");
     if (options.keep < 1) fail("save: expected keep of at least 1, got {}", options.keep);

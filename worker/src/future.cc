@@ -10,13 +10,13 @@
 namespace gradsum {
 namespace detail {
 
-Tensor FutureState::get() {
+Tensor FutureState::get(const Tensor& out) {
   if (result_.defined()) return result_;
   const std::shared_ptr<Job> job = job_.lock();
   if (!job) throw Error("pull: its job has ended", Error::Kind::job_failed);
   const ps::Span span = job->node().span("get");
   const Helper::Rush rush(job->helper());
-  result_ = assemble(*job);
+  result_ = assemble(*job, out);
   return result_;
 }
 

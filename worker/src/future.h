@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include <gradsum/worker/table.h>
 #include "ps/src/client/client.h"
 
 namespace gradsum::detail {
@@ -19,11 +20,14 @@ class FutureState {
   explicit FutureState(Tensor result) : result_(std::move(result)) {}
   virtual ~FutureState() = default;
 
-  Tensor get();
+  static FutureState& of(const Future& future) { return *future.state_; }
+
+  /// If its ids are on a GPU, the first call may give float32 room for the result there.
+  Tensor get(const Tensor& out = {});
 
  private:
   /// Waits for the shards' replies, makes the result from them, and lets go of them.
-  virtual Tensor assemble(Job& /*job*/) { return result_; }
+  virtual Tensor assemble(Job& /*job*/, const Tensor& /*out*/) { return result_; }
 
   std::weak_ptr<Job> job_;
   Tensor result_;

@@ -6,6 +6,9 @@
 #include "core/src/fail.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/collectives/device_links.h"
+#include "worker/src/collectives/group.h"
+#include "worker/src/gpu/gpu_step.h"
+#include "worker/src/gpu/gpu_table.h"
 #include "worker/src/replicated_parameter.h"
 #include "worker/src/variable.h"
 
@@ -35,15 +38,21 @@ Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffer
       communicator_(std::move(communicator)) {}
 
 void Job::connect(const Group& group, const Device& device) {
+  if (gpu_communicator_ && !gpu_communicator_->suits(group.size())) gpu_communicator_ = nullptr;
+  if (group.size() == 1) return;
   if (!std::exchange(connected_, true)) communicator_->connect(group);
   if (!device.is_cuda() || gpu_communicator_) return;
   gpu_communicator_ = link_gpus(group, device, *communicator_);
   linked_gpu_ = device.index();
 }
 
+void Job::finish_sums() const {
+  if (gpu_communicator_) gpu_communicator_->finish_sums();
+}
+
 void Job::require_linkable(const Device& device) const {
-  if (device.is_cuda() && gpu_communicator_ && device.index() != linked_gpu_) {
-    fail("collective: expected tensors on cuda:{}, as before, got {}", linked_gpu_,
+  if (device.is_cuda() && linked_gpu_ && device.index() != linked_gpu_) {
+    fail("collective: expected tensors on cuda:{}, as before, got {}", *linked_gpu_,
          to_string(device));
   }
 }
@@ -80,15 +89,18 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
     fail("{}: cache_rows needs a consistency of stale:N with N of at least 1, and the job's is {}",
          ps::title_of(declaration), to_string(options_.consistency));
   }
+  if (table != nullptr) require_placeable(*table, *this);
   const auto known = std::ranges::find(variables_, ps::name_of(declaration), &Variable::name);
   if (known != variables_.end()) {
     (*known)->redeclare(declaration);
+    list_gpu_tables();
     return *known;
   }
   settle();
   // The shards validate, after comparing, so that a mistake on one worker reaches all of them. A
   // name that is too long only has to stay so.
-  ps::Declare request = {static_cast<std::uint32_t>(variables_.size()), declaration};
+  ps::Declare request = {static_cast<std::uint32_t>(variables_.size()), declaration,
+                         table != nullptr && table->device.is_cuda()};
   std::visit([](auto& options) { options.name = options.name.substr(0, ps::name_bytes_max + 1); },
              request.declaration);
   const std::shared_ptr<const ps::Call> call = node_.start("declare", to_all_shards(request), 0);
@@ -102,6 +114,7 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   const std::shared_ptr<Variable>& variable = variables_.emplace_back(std::visit(
       [&](const auto& options) { return make_variable(options, request.table, weak_from_this()); },
       declaration));
+  list_gpu_tables();
   bool saves_at_end = false;
   for (const ps::Reply& reply : call->replies) {
     const auto* declared = std::get_if<ps::Declared>(&reply);
@@ -114,6 +127,27 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
     if (standalone() && rank() == 0 && request.table == 0) require_shared_folder(*this);
   }
   return variable;
+}
+
+void Job::list_gpu_tables() {
+  gpu_tables_.clear();
+  for (const std::shared_ptr<Variable>& variable : variables_) {
+    if (GpuTable* table = variable->on_gpu()) gpu_tables_.push_back(table);
+  }
+}
+
+void Job::move_to_gpu(std::uint32_t table, const TableOptions& options) {
+  settle();
+  const auto call = node_.start("declare", to_all_shards(ps::Declare{table, options, true}), 0);
+  try {
+    complete(*call);
+  } catch (const Error& error) {
+    const auto has_moved = [](const ps::Reply& reply) {
+      return std::holds_alternative<ps::Declared>(reply);
+    };
+    if (std::ranges::any_of(call->replies, has_moved)) node_.fail(error.what());
+    throw;
+  }
 }
 
 void Job::inherit(ps::Declaration declaration) {
@@ -197,6 +231,11 @@ void Job::count_early(std::span<const ps::Update> updates) {
   for (const ps::Update& update : updates) early_bytes_ += bytes_of(update);
 }
 
+void Job::step() {
+  check_gpu_calls(*this);
+  end_step(false);
+}
+
 void Job::end_step(bool leaving) {
   if (leaving) {
     helper_.finish_all();
@@ -208,6 +247,7 @@ void Job::end_step(bool leaving) {
   std::size_t bytes = std::exchange(early_bytes_, 0);
   // From here on the pushes are spent, so a step that throws cannot be tried again.
   try {
+    route_gpu_gradients(*this, leaving);
     for (const std::shared_ptr<Variable>& variable : variables_) {
       if (ReplicatedParameter* replica = variable->replica()) replicas.push_back(replica);
       updates_.clear();
@@ -232,8 +272,18 @@ void Job::end_step(bool leaving) {
 }
 
 void Job::leave() {
-  if (std::exchange(left_, true)) return;
+  if (std::exchange(is_leaving_, true)) return;
+  // Handles work until it has left, one way or the other.
+  const std::shared_ptr<void> ends(nullptr, [this](void* /*none*/) { left_ = true; });
   finish_steps();
+  std::optional<Error> mistake;
+  try {
+    check_gpu_calls(*this);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::refused) throw;
+    mistake = error;
+  }
+  require_no_overflow(*this, true);
   for (const std::shared_ptr<Variable>& variable : variables_) variable->send_cache(*this);
   // No shard can hold what is meant for the other workers' replicas.
   const auto needs_step = [](const auto& variable) {
@@ -241,6 +291,7 @@ void Job::leave() {
   };
   if (std::ranges::any_of(variables_, needs_step)) step();
   end_step(true);
+  if (mistake) throw Error(*mistake);
 }
 
 }  // namespace gradsum::detail

@@ -12,11 +12,13 @@
 #include "core/src/memory.h"
 #include "ps/src/node/node.h"
 #include "worker/src/collectives/communicator.h"
+#include "worker/src/gpu/late_checks.h"
 #include "worker/src/helper.h"
 #include "worker/src/lookup.h"
 
 namespace gradsum::detail {
 
+class GpuTable;
 class Group;
 class Variable;
 
@@ -64,6 +66,7 @@ class Job : public std::enable_shared_from_this<Job> {
   int rank() const { return options_.rank; }
   int workers() const { return options_.workers; }
   int shards() const { return options_.shards; }
+  const Consistency& consistency() const { return options_.consistency; }
   /// The N of stale:N, and otherwise 0.
   std::uint32_t slack() const { return options_.consistency.slack; }
   bool standalone() const { return options_.standalone; }
@@ -75,8 +78,10 @@ class Job : public std::enable_shared_from_this<Job> {
   void count_early(std::span<const ps::Update> updates);
   ThreadPool& pool() const { return pool_; }
   int local_rank() const { return options_.local_rank; }
-  /// Collective. Makes the communicator for `device` ready, unless it is.
+  /// Collective. Makes the communicator for `device` ready for these members, unless it is.
   void connect(const Group& group, const Device& device);
+  /// Waits for the sums that the GPU's communicator has started.
+  void finish_sums() const;
   Communicator& communicator(const Device& device) const {
     return device.is_cuda() ? *gpu_communicator_ : *communicator_;
   }
@@ -88,6 +93,7 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Null if there is none.
   Helper* helper() { return options_.helper ? &helper_ : nullptr; }
   LookupPool& lookups() { return lookups_; }
+  LateChecks& late_checks() { return late_checks_; }
 
   /// A tensor from the pool of buffers.
   Tensor allocate(const Shape& shape, DType dtype = DType::float32,
@@ -123,8 +129,11 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Collective. Takes back the declarations from number `table` on, here and on all shards.
   void retract(std::uint32_t table);
   std::span<const std::shared_ptr<Variable>> variables() const { return variables_; }
+  std::span<GpuTable* const> gpu_tables() const { return gpu_tables_; }
+  /// Collective. Has the shards move an inherited table to the device of `options`.
+  void move_to_gpu(std::uint32_t table, const TableOptions& options);
 
-  void step() { end_step(false); }
+  void step();
   std::uint64_t steps() const { return steps_; }
   /// Waits until all but this worker's last `open_max` steps are applied.
   void finish_steps(std::size_t open_max = 0);
@@ -148,6 +157,7 @@ class Job : public std::enable_shared_from_this<Job> {
     std::shared_ptr<const ps::Call> call;
   };
 
+  void list_gpu_tables();
   void end_step(bool leaving);
   /// Sends one to each shard, and waits for the answers. Trouble fails the job.
   void send_flushes(std::span<ps::Flush> flushes);
@@ -161,15 +171,18 @@ class Job : public std::enable_shared_from_this<Job> {
   std::unique_ptr<Communicator> communicator_;
   std::unique_ptr<Communicator> gpu_communicator_;
   bool connected_ = false;
-  int linked_gpu_ = 0;
+  std::optional<int> linked_gpu_;
   LookupPool lookups_;
   std::vector<std::shared_ptr<Variable>> variables_;
+  std::vector<GpuTable*> gpu_tables_;
+  LateChecks late_checks_;
   std::uint64_t steps_ = 0;
   /// Steps that were sent and not waited for, oldest first.
   RecycledDeque<OpenStep> open_steps_;
   /// Whether steps are staged on all shards before they are committed on any.
   bool two_rounds_ = options_.drop_workers;
   std::uint64_t tickets_ = 0;
+  bool is_leaving_ = false;
   bool left_ = false;
   // The ending step for each shard, and one variable's part of it. Members, to keep their memory.
   std::vector<ps::Step> outgoing_;

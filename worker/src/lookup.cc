@@ -3,6 +3,7 @@
 #include <mutex>
 #include <vector>
 
+#include <algorithm>
 #include "core/src/ids.h"
 
 namespace gradsum::detail {
@@ -10,16 +11,28 @@ namespace gradsum::detail {
 void LookupState::build(const Tensor& ids, int shards, const Grouping::Progress& progress) {
   // One for all of a thread's lookups, so that it stays in the caches.
   thread_local Numbering scratch;
-  Tensor host_ids = ids;
-  if (ids.device().is_cuda()) {
-    on_gpu = {ids.shape(), gpu::backend().group(ids)};
-    host_ids = on_gpu->groups.distinct.to(Device());
-  }
-  shape = host_ids.shape();
-  grouping.build(id_span(host_ids), scratch, progress);
+  shape = ids.shape();
+  grouping.build(id_span(ids), scratch, progress);
   partition.build(grouping.distinct(), shards);
   if (shards > 1) grouping.renumber(partition.places);
   is_built = true;
+}
+
+void LookupState::bring_to_host() {
+  if (is_built) return;
+  shape = {on_gpu->count()};
+  const Tensor distinct = on_gpu->distinct().ids.to(Device());
+  grouping.build_distinct(id_span(distinct));
+  partition.offsets.assign(on_gpu->offsets().begin(), on_gpu->offsets().end());
+  is_built = true;
+}
+
+Tensor LookupState::ids() const {
+  if (on_gpu) return on_gpu->ids();
+  Tensor given = Tensor::empty(shape, DType::int64);
+  std::ranges::transform(grouping.inverse(), given.data<std::int64_t>(),
+                         [&](std::uint32_t group) { return grouping.distinct()[group]; });
+  return given;
 }
 
 bool LookupState::matches(const Tensor& given) const {
@@ -40,14 +53,8 @@ ps::Array<std::uint16_t> LookupState::counts(const BufferPool& buffers) const {
   const std::span counts(reinterpret_cast<std::uint16_t*>(memory.get()),
                          grouping.distinct().size());
   std::ranges::fill(counts, 0);
-  const auto count = [&](std::uint32_t group) {
+  for (const std::uint32_t group : inverse) {
     if (counts[group] < UINT16_MAX) ++counts[group];
-  };
-  if (on_gpu) {
-    const Tensor groups = on_gpu->groups.inverse.to(Device());
-    for (const std::int64_t group : id_span(groups)) count(inverse[group]);
-  } else {
-    for (const std::uint32_t group : inverse) count(group);
   }
   return {std::move(memory), counts};
 }
@@ -69,6 +76,13 @@ std::shared_ptr<LookupState> LookupPool::make(const Tensor& ids, int shards,
                                               const Grouping::Progress& progress) {
   std::shared_ptr<LookupState> state = blank();
   state->build(ids, shards, progress);
+  return state;
+}
+
+std::shared_ptr<LookupState> LookupPool::make(std::shared_ptr<const GpuLookup> on_gpu) {
+  std::shared_ptr<LookupState> state = blank();
+  state->partition.offsets.assign(static_cast<std::size_t>(on_gpu->batch().facts.size() - 1), 0);
+  state->on_gpu = std::move(on_gpu);
   return state;
 }
 

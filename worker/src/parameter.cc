@@ -41,7 +41,7 @@ class ParameterPull final : public FutureState {
     return ps::part_of(elements(), number_, shard, job.shards());
   }
 
-  Tensor assemble(Job& job) override {
+  Tensor assemble(Job& job, const Tensor& /*out*/) override {
     job.complete(*call_);
     Tensor out;
     for (int shard = 0; shard < job.shards(); ++shard) {

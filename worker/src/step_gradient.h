@@ -15,6 +15,7 @@
 namespace gradsum::detail {
 
 class Job;
+struct GpuGradient;
 
 /// The sum of one worker's pushes to a table in the current step, in the order they were made.
 /// A single push, the usual case, is kept as it came and sent with no copy. Several are
@@ -26,6 +27,8 @@ class StepGradient {
     std::shared_ptr<LookupState> lookup{};
     ps::Array<float> sums{};
     ps::Array<std::uint16_t> counts{};
+    /// In place of the three, for a table on a GPU. A StepGradient takes no such push.
+    std::shared_ptr<const GpuGradient> on_gpu{};
   };
 
   struct Overflow {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/src/gpu/transfer.h"
 #include "core/src/layout.h"
 #include "kernels/src/cpu/rows.h"
 #include "worker/src/job.h"
@@ -20,7 +21,7 @@ class TablePull final : public FutureState {
 
  private:
   /// From the distinct rows, where the replies have them, to one row for each id.
-  static Tensor expand(Job& job, PullCalls& calls) {
+  static Tensor expand_pieces(Job& job, PullCalls& calls) {
     const LookupState& lookup = *calls.rows().lookup();
     const std::size_t width = calls.rows().source().width;
     const std::span<const std::uint32_t> inverse = lookup.grouping.inverse();
@@ -41,13 +42,20 @@ class TablePull final : public FutureState {
                        &job.pool());
       written = ready;
     }
-    return on_device_of_ids(job, lookup, out);
+    return out;
   }
 
-  Tensor assemble(Job& job) override {
-    Tensor out = expand(job, calls_);
+  Tensor expand_on_gpu(Job& job, const Tensor& out) {
+    for (std::size_t piece = 0; piece < calls_.pieces(); ++piece) calls_.finish(job, piece);
+    const DistinctRows& rows = calls_.rows();
+    return expand(job, *rows.lookup(), rows.rows(), rows.source().width, out);
+  }
+
+  Tensor assemble(Job& job, const Tensor& out) override {
+    Tensor result =
+        calls_.rows().lookup()->on_gpu ? expand_on_gpu(job, out) : expand_pieces(job, calls_);
     calls_ = {};
-    return out;
+    return result;
   }
 
   PullCalls calls_;
@@ -144,13 +152,16 @@ std::vector<std::int64_t> list_ids(Job& job, std::uint32_t table) {
   return ids;
 }
 
-Tensor on_device_of_ids(const Job& job, const LookupState& lookup, Tensor rows) {
-  if (!lookup.on_gpu) return rows;
-  const Tensor& inverse = lookup.on_gpu->groups.inverse;
-  Tensor out =
-      job.allocate(join(lookup.on_gpu->shape, {rows.shape()[1]}), DType::float32, inverse.device());
-  gpu::backend().gather(rows.to(inverse.device()), inverse, out, nullptr);
-  return out;
+Tensor expand(Job& job, const LookupState& lookup, std::span<const float* const> rows,
+              std::size_t width, const Tensor& out) {
+  if (const GpuLookup* on_gpu = lookup.on_gpu.get()) {
+    const auto row = [&](std::size_t i) { return rows[i]; };
+    return on_gpu->expand(gpu::upload_rows(rows.size(), width, row, on_gpu->stream()), out);
+  }
+  const std::span<const std::uint32_t> inverse = lookup.grouping.inverse();
+  Tensor result = job.allocate(join(lookup.shape, {static_cast<std::int64_t>(width)}));
+  cpu::expand_rows(rows, inverse, 0, inverse.size(), width, result.data<float>(), &job.pool());
+  return result;
 }
 
 }  // namespace gradsum::detail

@@ -50,7 +50,9 @@ std::shared_ptr<FutureState> pull_rows(Job& job, DistinctRows rows, PullCalls ca
 /// Asks every shard which ids have a row. They ascend.
 std::vector<std::int64_t> list_ids(Job& job, std::uint32_t table);
 
-/// `rows` has one for each id that the host sees. Ids on a GPU get theirs there.
-Tensor on_device_of_ids(const Job& job, const LookupState& lookup, Tensor rows);
+/// From the rows of a lookup's distinct ids to one for each id, on the ids' device. To a GPU only
+/// the distinct ones cross. `out` is as for FutureState::get.
+Tensor expand(Job& job, const LookupState& lookup, std::span<const float* const> rows,
+              std::size_t width, const Tensor& out);
 
 }  // namespace gradsum::detail

@@ -14,7 +14,10 @@
 #include "worker/src/cache/cached_rows.h"
 #include "worker/src/cache/held_gradients.h"
 #include "worker/src/cache/window.h"
+#include "worker/src/gpu/gpu_pull.h"
+#include "worker/src/gpu/gpu_table.h"
 #include "worker/src/job.h"
+#include "worker/src/joint_pull.h"
 #include "worker/src/row_list.h"
 #include "worker/src/table_assign.h"
 
@@ -41,12 +44,17 @@ TableState::TableState(const TableOptions& options, std::uint32_t number, std::w
     : Variable(options, number, std::move(job)),
       width_(static_cast<std::size_t>(options.dim)),
       gradient_(width_) {
+  if (options.device.is_cuda()) gpu_ = std::make_unique<GpuTable>(*this);
   if (options.cache_rows == 0) return;
   cache_ = std::make_unique<Cache>(
       Cache{{source(), static_cast<std::size_t>(options.cache_rows)}, {options, number}});
 }
 
 TableState::~TableState() = default;
+
+bool TableState::pushed() const { return !gradient_.empty() || (gpu_ && gpu_->pushed()); }
+
+void TableState::move_to_gpu() { gpu_ = std::make_unique<GpuTable>(*this); }
 
 Lookup TableState::keep(const IdView& ids) const {
   Lookup kept;
@@ -57,6 +65,13 @@ Lookup TableState::keep(const IdView& ids) const {
 Lookup TableState::prefetch(const IdView& ids) {
   const std::shared_ptr<Job> owner = job();
   const ps::Span span = owner->node().span("prefetch", name());
+  if (gpu_) {
+    Lookup kept = keep(ids);
+    // Other shards would refuse the hint, with no call to answer.
+    if (owner->workers() > 1) kept.state_->on_gpu->require_below(options().rows, pull_title());
+    gpu_->prefetch(*owner, kept.state_);
+    return kept;
+  }
   RowSource from = source();
   // A cache has the rows that are worth having early, and an embedded shard no time of its own.
   from.ahead = !cache_ && !owner->embedded();
@@ -77,6 +92,16 @@ Lookup TableState::prefetch(const IdView& ids) {
   return kept;
 }
 
+TableState::LookupPointer TableState::look_up_on_gpu(const Tensor& ids, const Device& origin,
+                                                     const std::string& title) const {
+  const std::shared_ptr<Job> owner = job();
+  const TableOptions& table = options();
+  if (table.rows && !ids.device().is_cuda()) require_ids_below(id_span(ids), *table.rows, title);
+  const bool stays = !gpu_ || ids.device().index() == table.device.index();
+  return owner->lookups().make(std::make_shared<GpuLookup>(stays ? ids : ids.to(table.device),
+                                                           origin, table.rows, owner->shards()));
+}
+
 TableState::LookupPointer TableState::look_up(const IdView& ids, const std::string& title,
                                               const Grouping::Progress& progress) const {
   const std::shared_ptr<Job> owner = job();
@@ -86,26 +111,47 @@ TableState::LookupPointer TableState::look_up(const IdView& ids, const std::stri
     if (lookup) finish_lookup(*lookup);
     if (!lookup || lookup->shards() != owner->shards())
       fail("{}: the lookup is not from this job", title);
+    const GpuLookup* on_gpu = lookup->on_gpu.get();
+    if (gpu_ && (on_gpu == nullptr || on_gpu->stream().index() != options().device.index()))
+      return look_up_on_gpu(lookup->ids(), on_gpu != nullptr ? on_gpu->origin() : Device(), title);
   } else {
     const Tensor packed = widen_ids(ids.tensor_, title).contiguous();
-    if (!packed.device().is_cuda()) lookup = batches_.find(packed);
+    lookup = gpu_ || packed.device().is_cuda() ? look_up_on_gpu(packed, packed.device(), title)
+                                               : batches_.find(packed);
     if (!lookup) lookup = owner->lookups().make(packed, owner->shards(), progress);
     finish_lookup(*lookup);
   }
-  if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
+  if (!lookup->on_gpu) {
+    if (options().rows) require_ids_below(lookup->grouping.distinct(), *options().rows, title);
+  } else if (!gpu_ || !lookup->on_gpu->origin().is_cuda()) {
+    if (!gpu_ || ids.lookup_ != nullptr) lookup->on_gpu->require_below(options().rows, title);
+    if (!gpu_) lookup->bring_to_host();
+  }
   return lookup;
 }
 
 TableState::LookupPointer TableState::begin_pull(const IdView& ids,
                                                  const Grouping::Progress& progress) {
+  if (gpu_) job()->late_checks().run(false);
   LookupPointer lookup = look_up(ids, pull_title(), progress);
   batches_.note_pull(lookup);
   tally().pulled_ids += lookup->given();
-  tally().pulled_distinct += std::ssize(lookup->grouping.distinct());
+  if (!gpu_) {
+    tally().pulled_distinct += std::ssize(lookup->grouping.distinct());
+    return lookup;
+  }
+  // With several workers, a pull checks its ids before it returns.
+  const auto limit =
+      job()->workers() == 1 ? lookup->on_gpu->limit_for(options().rows) : std::nullopt;
+  job()->late_checks().add(lookup->on_gpu->facts(), [this, limit](auto facts) {
+    tally().pulled_distinct += facts.back();
+    require_ids_in(facts, limit, "an earlier " + pull_title());
+  });
   return lookup;
 }
 
 DistinctRows TableState::plan(Job& job, const RowSource& from, const LookupPointer& lookup) {
+  lookup->bring_to_host();
   DistinctRows rows = batches_.plan(job, from, lookup);
   if (rows.refreshes()) tally().prefetch_hits += std::ssize(rows.rows());
   return rows;
@@ -120,6 +166,11 @@ std::shared_ptr<FutureState> TableState::pull_cached(Job& job, const LookupPoint
 TableState::Pulled TableState::pull(const IdView& ids) {
   const std::shared_ptr<Job> owner = job();
   const ps::Span span = owner->node().span("pull", name());
+  if (gpu_) {
+    const LookupPointer lookup = begin_pull(ids);
+    return {lookup, expand_later(*owner, lookup->on_gpu,
+                                 JointPull(*owner, {{this, lookup}}).rows_on_gpu(0))};
+  }
   RowSource from = source();
   PullCalls calls;
   const auto found = [&](std::span<const std::int64_t> distinct) {
@@ -141,23 +192,24 @@ std::shared_ptr<FutureState> TableState::pull_stored(const IdView& ids) {
   const ps::Span span = owner->node().span("pull", name());
   RowSource stored = source();
   stored.stored_only = true;
-  return pull_rows(*owner, {*owner, stored, begin_pull(ids)});
+  const LookupPointer lookup = begin_pull(ids);
+  if (lookup->on_gpu) lookup->on_gpu->require_below(options().rows, pull_title());
+  lookup->bring_to_host();
+  return pull_rows(*owner, {*owner, stored, lookup});
 }
 
 std::vector<std::int64_t> TableState::stored_ids() const { return list_ids(*job(), number()); }
 
-Tensor TableState::rows_on_host(const LookupState& lookup, const FloatView& gradients) const {
-  const std::optional<LookupState::OnGpu>& on_gpu = lookup.on_gpu;
-  const std::int64_t dim = options().dim;
-  Tensor rows = checked_gradient(gradients, join(on_gpu ? on_gpu->shape : lookup.shape, {dim}));
-  const Device home = on_gpu ? on_gpu->groups.inverse.device() : Device();
+Tensor TableState::checked_rows(const LookupState& lookup, const FloatView& gradients) const {
+  const GpuLookup* on_gpu = lookup.on_gpu.get();
+  const Tensor rows = checked_gradient(
+      gradients, join(on_gpu != nullptr ? on_gpu->shape() : lookup.shape, {options().dim}));
+  const Device origin = on_gpu != nullptr ? on_gpu->origin() : Device();
   // Another stream will do: a batch may be looked up and pulled beside the work on the last one.
-  if (rows.device().index() == home.index()) rows = rows.to(home);
-  require_on(home, rows, push_title(), "the gradient with its ids");
-  if (!on_gpu) return rows;
-  const Tensor sums = Tensor::empty({lookup.shape[0], dim}, DType::float32, rows.device());
-  gpu::backend().sum_groups(on_gpu->groups, rows.reshape({-1, dim}), sums);
-  return sums.to(Device());
+  if (rows.device().index() != origin.index())
+    require_on(origin, rows, push_title(), "the gradient with its ids");
+  return on_gpu != nullptr ? rows.to(on_gpu->stream()).reshape({lookup.given(), options().dim})
+                           : rows;
 }
 
 void TableState::announce_push(const Job& job, const LookupPointer& lookup) const {
@@ -183,10 +235,25 @@ bool TableState::sum_into(RowGradient& gradient, const Tensor& rows) const {
                          &owner->pool());
 }
 
-RowGradient TableState::sum(const LookupPointer& lookup, const FloatView& gradients) const {
+RowGradient TableState::sum_on_gpu(const LookupPointer& lookup, const GradientTerms& terms) const {
+  auto sums = std::make_shared<GpuGradient>(sum_terms(lookup->on_gpu, terms));
+  if (!gpu_) return download(*job(), *sums, lookup, options());
+  job()->late_checks().add(sums->found_peak);
+  return {.on_gpu = std::move(sums)};
+}
+
+RowGradient TableState::sum(const LookupPointer& lookup, const FloatView& gradients,
+                            std::optional<std::int64_t> padding) const {
+  const Tensor rows = checked_rows(*lookup, gradients);
+  if (lookup->on_gpu) return sum_on_gpu(lookup, {.values = rows, .padding = padding});
   RowGradient gradient = {lookup};
-  sum_into(gradient, rows_on_host(*lookup, gradients));
+  sum_into(gradient, rows);
   return gradient;
+}
+
+void TableState::fail_too_large(std::int64_t id, float total) const {
+  fail("{}: this worker's gradient for id {} comes to {}, {}", push_title(), id, total,
+       why_too_large(total));
 }
 
 void TableState::fail_not_finite(float value, std::int64_t id) const {
@@ -195,6 +262,10 @@ void TableState::fail_not_finite(float value, std::int64_t id) const {
 }
 
 void TableState::require_in_range(const RowGradient& gradient) {
+  if (gradient.on_gpu) {
+    gpu_->check_pushes();
+    return gpu_->require_pushable(*gradient.on_gpu);
+  }
   const std::optional<StepGradient::Overflow> overflow =
       gradient_.overflow(*job(), gradient, gradient_limit());
   if (!overflow) return;
@@ -203,9 +274,7 @@ void TableState::require_in_range(const RowGradient& gradient) {
     fail("{}: this worker's gradients for id {} add up to infinity in float32", push_title(),
          overflow->id);
   }
-  const auto total = static_cast<float>(overflow->total);
-  fail("{}: this worker's gradient for id {} comes to {}, {}", push_title(), overflow->id, total,
-       why_too_large(total));
+  fail_too_large(overflow->id, static_cast<float>(overflow->total));
 }
 
 void TableState::reserve_rows(Job& job, const LookupPointer& lookup) const {
@@ -229,6 +298,7 @@ void TableState::prepare_push(const RowGradient& gradient) {
 }
 
 void TableState::finish_push(RowGradient gradient) {
+  if (gradient.on_gpu) return gpu_->push(std::move(gradient.on_gpu));
   tally().pushed_ids += gradient.lookup->given();
   tally().pushed_distinct += std::ssize(gradient.lookup->grouping.distinct());
   const std::shared_ptr<Job> owner = job();
@@ -262,11 +332,25 @@ void TableState::send_early(Job& job) {
   sent_early_ = true;
 }
 
+void TableState::push_from_gpu(const LookupPointer& lookup, const FloatView& gradients) {
+  RowGradient gradient = sum(lookup, gradients);
+  if (const auto bad = ps::first_overflow(gradient.sums.span(), DType::float32))
+    fail_not_finite(gradient.sums.data()[*bad], lookup->grouping.distinct()[*bad / width_]);
+  // A table on a GPU checks later what it would have to wait for.
+  if (!gpu_ || !lookup->on_gpu->origin().is_cuda()) prepare_push(gradient);
+  finish_push(std::move(gradient));
+}
+
+void TableState::send_through_host(Job& job, const GpuGradient& gradient) {
+  gradient_.add(job, download(job, gradient, nullptr, options()));
+}
+
 void TableState::push(const IdView& given, const FloatView& gradients) {
   const std::shared_ptr<Job> owner = job();
   const ps::Span span = owner->node().span("push", name());
   RowGradient gradient = {look_up(given, push_title())};
-  const Tensor rows = rows_on_host(*gradient.lookup, gradients);
+  if (gradient.lookup->on_gpu) return push_from_gpu(gradient.lookup, gradients);
+  const Tensor rows = checked_rows(*gradient.lookup, gradients);
   // A NaN, an infinity or a huge value survives the sum, so checking the distinct rows is enough.
   const bool moderate = sum_into(gradient, rows);
   if (const std::optional<std::size_t> bad = moderate ? std::nullopt : first_not_finite(rows)) {
@@ -356,6 +440,10 @@ void TableState::send_cache(Job& job) {
 }
 
 void TableState::take_gradient(const Job& job, ps::Updates& updates) {
+  if (gradient_.empty()) {
+    updates[job.rank()].on_gpu = gpu_->take_total();
+    return;
+  }
   pushes_again_ = gradient_.only_push() == nullptr;
   if (std::exchange(sent_early_, false) && !pushes_again_) {
     for (ps::Update& update : updates) update.sent_early = true;
@@ -368,6 +456,7 @@ void TableState::take_gradient(const Job& job, ps::Updates& updates) {
 void TableState::discard_gradient() {
   gradient_.clear();
   sent_early_ = false;
+  if (gpu_) gpu_->discard_pushes();
   if (cache_) cache_->gradients.restart();
 }
 

@@ -23,6 +23,20 @@ void require_same_state(const ps::Declaration& declared, const ps::Declaration& 
        ps::describe(declared));
 }
 
+std::string place_of(const TableOptions& table) {
+  if (!table.device.is_cuda()) return "the host";
+  const std::string gpu = fmt::format("cuda:{}", table.device.index());
+  return table.device_bytes_max
+             ? fmt::format("{} with device_bytes_max={}", gpu, *table.device_bytes_max)
+             : gpu;
+}
+
+void require_same_place(const TableOptions& table, const TableOptions& known) {
+  if (place_of(table) == place_of(known)) return;
+  fail("declare: {} already exists on {}, and not on {}", ps::title_of(table), place_of(known),
+       place_of(table));
+}
+
 }  // namespace
 
 Variable::Variable(ps::Declaration declaration, std::uint32_t number, std::weak_ptr<Job> job)
@@ -58,7 +72,15 @@ void Variable::redeclare(const ps::Declaration& declaration) {
            description, ps::describe(declared_));
     }
   }
-  if (!inherited_) return;
+  const auto* table = std::get_if<TableOptions>(&declaration);
+  if (!inherited_) {
+    if (table != nullptr) require_same_place(*table, std::get<TableOptions>(declared_));
+    return;
+  }
+  if (table != nullptr && table->device.is_cuda()) {
+    job()->move_to_gpu(number_, *table);
+    move_to_gpu();
+  }
   if (ReplicatedParameter* copy = replica()) {
     const Device& device = std::get<ParameterOptions>(declaration).device;
     copy->storage = copy->storage.to(device);

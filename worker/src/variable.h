@@ -15,6 +15,7 @@
 
 namespace gradsum::detail {
 
+class GpuTable;
 class Job;
 struct ReplicatedParameter;
 
@@ -44,7 +45,7 @@ class Variable {
   /// Throws Error unless `saved` can be loaded into it.
   void require_loadable(const ps::Declaration& saved) const;
   /// A later declaration of the same name. Throws Error unless it is the same; the first for an
-  /// inherited variable only has to fit.
+  /// inherited variable only has to fit, and is collective if it moves a table to a GPU.
   void redeclare(const ps::Declaration& declaration);
 
   void set_lr(double lr);
@@ -64,6 +65,8 @@ class Variable {
   bool changed() const { return pushed() || lr_ || has_new_optimizer_; }
   /// Null if it is on the servers.
   virtual ReplicatedParameter* replica() { return nullptr; }
+  /// Null unless it is a table on a GPU.
+  virtual GpuTable* on_gpu() const { return nullptr; }
   /// Fills `updates`, which is empty, with this step's for each shard, unless it has nothing to
   /// say. A replica is handed its own.
   void end_step(Job& job, ps::Updates& updates);
@@ -73,15 +76,16 @@ class Variable {
   /// Sends those gradients without waiting for other workers.
   virtual void send_cache(Job& /*job*/) {}
 
- protected:
-  /// After the shards have been given `declaration` in place of this one.
-  void redefined(ps::Declaration declaration);
-  bool limited() const { return limited_; }
   /// For messages: `push to table "items"`.
   const std::string& push_title() const { return push_title_; }
   const std::string& pull_title() const { return pull_title_; }
   /// The least magnitude of a step's gradient that the wire or the optimizer cannot take.
   float gradient_limit() const;
+
+ protected:
+  /// After the shards have been given `declaration` in place of this one.
+  void redefined(ps::Declaration declaration);
+  bool limited() const { return limited_; }
   /// The end of a sentence about a gradient that is not below that limit.
   std::string why_too_large(float gradient) const;
 
@@ -97,6 +101,8 @@ class Variable {
   /// Moves the step's gradient into `updates`, or into the replica.
   virtual void take_gradient(const Job& job, ps::Updates& updates) = 0;
   virtual void discard_gradient() = 0;
+  /// After the shards have moved an inherited table there.
+  virtual void move_to_gpu() {}
   /// Comes in every step. A cache may change the step's `updates`, which may be none.
   virtual void pass_step(Job& /*job*/, ps::Updates& /*updates*/) {}
 

@@ -6,6 +6,7 @@
 #include "core/src/gpu/runtime.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/collectives/collectives.h"
+#include "worker/src/gpu/gpu_step.h"
 #include "worker/src/job.h"
 #include "worker/src/joint_pull.h"
 
@@ -67,6 +68,7 @@ void Worker::step() {
 
 std::int64_t Worker::steps() const { return static_cast<std::int64_t>(job().steps()); }
 Counters Worker::counters() const {
+  check_gpu_calls(job());
   Counters counters;
   for (const auto& variable : job().variables()) counters.tables.push_back(variable->tally());
   const auto call = job().ask_all("counters", ps::ReadCounters{});
@@ -93,13 +95,14 @@ std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {
   return detail::find_checkpoint(job(), folder);
 }
 
-Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce) {
-  return detail::allreduce(job(), std::span(&tensor, 1), reduce, detail::Ordering::after_steps)
+Tensor Worker::allreduce(const Tensor& tensor, Reduce reduce, SumOrder order) {
+  return detail::allreduce(job(), {&tensor, 1}, reduce, order, detail::Ordering::after_steps)
       .front();
 }
 
-std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce) {
-  return detail::allreduce(job(), tensors, reduce, detail::Ordering::after_steps);
+std::vector<Tensor> Worker::allreduce(const std::vector<Tensor>& tensors, Reduce reduce,
+                                      SumOrder order) {
+  return detail::allreduce(job(), tensors, reduce, order, detail::Ordering::after_steps);
 }
 
 IndexedSlices Worker::allreduce(const IndexedSlices& slices, Reduce reduce) {

@@ -8,6 +8,9 @@ namespace gradsum::cuda {
 /// Throws Error with CUDA's text unless `status` is cudaSuccess.
 void check(cudaError_t status, const char* function);
 
+/// Whether the current GPU can run this build's kernels, which are all compiled for the same cards.
+cudaError_t probe_kernels();
+
 inline cudaStream_t stream_of(const Device& device) {
   return static_cast<cudaStream_t>(device.stream());
 }

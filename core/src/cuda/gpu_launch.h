@@ -20,9 +20,8 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// Queues body(0) to body(count - 1). The calls run in any order and never talk to each other: no
-/// atomics, no shared memory. That is why results repeat, and why a plain loop can stand in for
-/// this.
+/// Queues body(0) to body(count - 1). The calls run in any order, and none waits for another or
+/// shares memory with it. That is why a plain loop can stand in for this.
 template <class Body>
 void launch(const Device& device, std::int64_t count, const Body& body) {
   if (count == 0) return;

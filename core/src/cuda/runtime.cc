@@ -6,6 +6,8 @@
 #include <map>
 #include <mutex>
 
+#include <array>
+#include <cstdlib>
 #include "core/src/cuda/calls.h"
 #include "core/src/fail.h"
 
@@ -57,16 +59,35 @@ class CudaRuntime final : public Runtime {
     return count;
   }
 
+  void require_kernels(int index) override { resources(index); }
+
+  // NCCL compares the hosts too, and takes a host's identity from that variable if it is set.
   std::string identity(int index) override {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
-    return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+    const cudaDeviceProp properties = properties_of(index);
+    const char* host = std::getenv("NCCL_HOSTID");
+    return std::string(properties.uuid.bytes, sizeof properties.uuid.bytes) +
+           (host != nullptr ? host : "");
   }
 
   void select(int index) override { check(cudaSetDevice(index), "cudaSetDevice"); }
 
-  Device side_stream(const Device& device) override {
-    return Device::cuda(device.index(), resources(device.index()).side_stream);
+  Device side_stream(const Device& device, Lane lane) override {
+    return Device::cuda(device.index(),
+                        resources(device.index()).lanes.at(static_cast<std::size_t>(lane)));
+  }
+
+  std::size_t free_bytes(int index) override {
+    const Current current(index);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    const auto pooled = [pool = resources(index).pool](cudaMemPoolAttr attribute) {
+      std::uint64_t bytes = 0;
+      check(cudaMemPoolGetAttribute(pool, attribute, &bytes), "cudaMemPoolGetAttribute");
+      return bytes;
+    };
+    const std::uint64_t reserved = pooled(cudaMemPoolAttrReservedMemCurrent);
+    return free + reserved - std::min(reserved, pooled(cudaMemPoolAttrUsedMemCurrent));
   }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes, const Device& first_user,
@@ -76,6 +97,10 @@ class CudaRuntime final : public Runtime {
     const cudaError_t status =
         cudaMallocFromPoolAsync(&memory, std::max<std::size_t>(bytes, 1),
                                 resources(owner.index()).pool, stream_of(first_user));
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
     if (status != cudaSuccess) check(status, fmt::format("allocating {} bytes", bytes).c_str());
     return {static_cast<std::byte*>(memory), [owner](std::byte* pointer) {
               try {
@@ -89,7 +114,8 @@ class CudaRuntime final : public Runtime {
 
   std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) override {
     void* memory = nullptr;
-    check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+          fmt::format("pinning {} bytes of the host's memory", bytes).c_str());
     return {static_cast<std::byte*>(memory), [](std::byte* pointer) { cudaFreeHost(pointer); }};
   }
 
@@ -128,13 +154,32 @@ class CudaRuntime final : public Runtime {
  private:
   struct Resources {
     cudaMemPool_t pool = nullptr;
-    cudaStream_t side_stream = nullptr;
+    std::array<cudaStream_t, 3> lanes{};
   };
+
+  static cudaDeviceProp properties_of(int index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
+    return properties;
+  }
+
+  static void require_image(int index) {
+    const cudaError_t status = cuda::probe_kernels();
+    if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction)
+      return check(status, "loading the kernels");
+    cudaGetLastError();
+    const cudaDeviceProp card = properties_of(index);
+    fail(
+        "cuda: this build has no kernels for GPU {0}, the {1}, of compute capability {2}.{3}; "
+        "configure with -DCMAKE_CUDA_ARCHITECTURES={2}{3}",
+        index, static_cast<const char*>(card.name), card.major, card.minor);
+  }
 
   Resources resources(int index) {
     const std::lock_guard lock(mutex_);
     if (const auto found = resources_.find(index); found != resources_.end()) return found->second;
     const Current current(index);
+    require_image(index);
     Resources made;
     // The default pool gives its memory back at every wait, and its settings are the program's.
     cudaMemPoolProps properties{};
@@ -145,7 +190,8 @@ class CudaRuntime final : public Runtime {
     std::uint64_t kept_bytes = std::numeric_limits<std::uint64_t>::max();
     check(cudaMemPoolSetAttribute(made.pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
           "cudaMemPoolSetAttribute");
-    check(cudaStreamCreateWithFlags(&made.side_stream, cudaStreamNonBlocking), "cudaStreamCreate");
+    for (cudaStream_t& lane : made.lanes)
+      check(cudaStreamCreateWithFlags(&lane, cudaStreamNonBlocking), "cudaStreamCreate");
     return resources_[index] = made;
   }
 

@@ -4,6 +4,7 @@
 #include <gradsum/core/tensor.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -22,6 +23,9 @@ class Event {
   virtual void precede(const Device& device) const = 0;
 };
 
+/// The streams that gradsum keeps on each GPU, for work that runs beside the caller's.
+enum class Lane : std::uint8_t { uploads, tables, collectives };
+
 /// Every call checks its result, and throws Error. Any thread may call.
 class Runtime {
  public:
@@ -29,16 +33,21 @@ class Runtime {
 
   /// At least 1.
   virtual int count() = 0;
-  /// Equal exactly for the same physical GPU, in any process on any host.
+  /// Throws Error, naming the card, if the build has no kernels that it can run.
+  virtual void require_kernels(int index) = 0;
+  /// Equal exactly for two GPUs that NCCL takes for one, in any process on any host.
   virtual std::string identity(int index) = 0;
   /// Makes it the calling thread's current GPU.
   virtual void select(int index) = 0;
-  /// A second stream on the same GPU, for copies that run beside the caller's work.
-  virtual Device side_stream(const Device& device) = 0;
+  virtual Device side_stream(const Device& device, Lane lane) = 0;
 
+  /// About how much allocate() could still give.
+  virtual std::size_t free_bytes(int index) = 0;
   /// Memory that is ready in the order of `first_user`'s stream, and is freed in that of `owner`'s.
+  /// Null if the GPU has no room.
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes, const Device& first_user,
                                               const Device& owner) = 0;
+  /// Host memory that kernels and copies can reach. It is freed at once, whatever is queued.
   virtual std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) = 0;
 
   // These only queue their work.

@@ -8,6 +8,7 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "core/src/layout.h"
+#include "kernels/src/gpu/elements.h"
 #include "kernels/src/gpu/kernels.h"
 
 namespace gradsum::gpu {
@@ -70,11 +71,21 @@ class Kernels final : public GpuBackend {
     return !std::isnan(sum.to_vector<float>().front());
   }
 
-  Groups group(const Tensor& ids) const override { return gpu::group(ids, {}, true); }
-
-  void sum_groups(const Groups& groups, const Tensor& values, const Tensor& out) const override {
-    sum_segments(sum_by(groups, values, out));
+  Batch make_batch(const Tensor& ids, std::optional<std::int64_t> rows, int shards) const override {
+    return gpu::make_batch(ids, rows, shards);
   }
+  void sum_segments(const SegmentSum& sum) const override { gpu::sum_segments(sum); }
+  Tensor count_ids(const Batch& batch, const Tensor& sums, const Tensor& rows,
+                   std::optional<std::int64_t> padding) const override {
+    return gpu::count_ids(batch, sums, rows, padding);
+  }
+  Tensor add_counts(const Batch& batch, const Tensor& counts) const override {
+    return gpu::add_counts(batch, counts);
+  }
+  Tensor find_peak(const Tensor& values, const Tensor& count) const override {
+    return gpu::find_peak(values, count);
+  }
+  BagLayout lay_out_bags(const BagShapes& bags) const override { return gpu::lay_out_bags(bags); }
 
   IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding,
                       const Tensor& inverse, ThreadPool* /*pool*/) const override {
@@ -84,7 +95,7 @@ class Kernels final : public GpuBackend {
     const DType dtype = all.values().dtype();
     const Tensor sums = rows_like(all.values(), groups.distinct.size(),
                                   rounding == Rounding::none ? sum_dtype(dtype) : dtype);
-    sum_groups(groups, all.values(), sums);
+    sum_segments(sum_by(groups, all.values(), sums));
     return {groups.distinct, sums, inputs.front().rows()};
   }
 
@@ -166,9 +177,12 @@ class Kernels final : public GpuBackend {
   bool update_rows(const Optimizer& optimizer, std::int64_t step, const Tensor& table,
                    const Tensor& ids, const Tensor& gradients,
                    ThreadPool* /*pool*/) const override {
-    const Tensor overflow = Tensor::zeros({}, DType::float32, table.device());
-    gpu::update_rows(rule_at(optimizer, step), table, ids, gradients, overflow);
-    return overflow.to_vector<float>().front() == 0;
+    const Tensor overflow = Tensor::zeros({}, DType::int64, table.device());
+    gpu::update_rows(rule_at(optimizer, step), {.addresses = addresses_of(table, ids),
+                                                .aligned = Rows(table).has_packs(pack_lanes<float>),
+                                                .gradients = gradients,
+                                                .overflow = overflow});
+    return overflow.to_vector<std::int64_t>().front() == 0;
   }
 };
 

@@ -1,28 +1,27 @@
 #pragma once
 
 #include "kernels/src/backend.h"
+#include "kernels/src/gpu/batch.h"
 
 namespace gradsum::gpu {
 
-/// Equal ids, grouped. All tensors are on the GPU, and flat.
-struct Groups {
-  /// Ascending.
-  Tensor distinct;
-  /// int64: for each position in the batch, its group.
-  Tensor inverse;
-  /// Group g holds positions[offsets[g]] up to positions[offsets[g + 1]], ascending. They are int64
-  /// and int32.
-  Tensor offsets;
-  Tensor positions;
-};
-
-/// With the two halves of deduplication, for a worker that groups a batch once for pull and push.
+/// With the kernels of a worker's step, which only queue their work.
 class GpuBackend : public Backend {
  public:
-  /// `ids` is contiguous int64. It waits for the stream, because the ids decide the result's size.
-  virtual Groups group(const Tensor& ids) const = 0;
-  /// `values` has a row for each position, and `out`, of its dtype or sum_dtype, for each group.
-  virtual void sum_groups(const Groups& groups, const Tensor& values, const Tensor& out) const = 0;
+  /// `ids` is int64. If some are not below `rows`, the facts show it, and groups may repeat an id.
+  virtual Batch make_batch(const Tensor& ids, std::optional<std::int64_t> rows,
+                           int shards) const = 0;
+  virtual void sum_segments(const SegmentSum& sum) const = 0;
+  /// The `counts` that go with a batch's `sums`, as in RowSums. Positions whose `rows`, as in
+  /// SegmentSum, are -1 do not count. The id `padding` loses its gradient.
+  virtual Tensor count_ids(const Batch& batch, const Tensor& sums, const Tensor& rows,
+                           std::optional<std::int64_t> padding) const = 0;
+  /// For each group, the sum of its positions' int32 `counts`. Groups are short.
+  virtual Tensor add_counts(const Batch& batch, const Tensor& counts) const = 0;
+  /// One int64. Its high half is the bits of the largest magnitude in the first `count` rows, NaN
+  /// being the largest of all, and its low half is the complement of that row.
+  virtual Tensor find_peak(const Tensor& values, const Tensor& count) const = 0;
+  virtual BagLayout lay_out_bags(const BagShapes& bags) const = 0;
 };
 
 /// Throws Error if the build has no CUDA.

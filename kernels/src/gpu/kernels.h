@@ -13,11 +13,37 @@
 
 namespace gradsum::gpu {
 
+/// Equal ids, grouped. All tensors are on the GPU, and flat.
+struct Groups {
+  /// Ascending.
+  Tensor distinct;
+  /// These are as in Batch.
+  Tensor inverse;
+  Tensor offsets;
+  Tensor positions;
+};
+
 void run_pass(const Pass& pass, const Device& device);
 void multiply_matrices(const MatrixProduct& product, const Device& device);
-/// Sets the float32 `overflow` to 1 if some value was left as it was, to keep it finite.
-void update_rows(const StepRule& rule, const Tensor& table, const Tensor& ids,
-                 const Tensor& gradients, const Tensor& overflow);
+
+/// One step of a rule on some rows, each of which has its values and then their state.
+struct RowUpdate {
+  /// int64: each row's address, or 0 to leave its gradient out.
+  Tensor addresses;
+  /// As in Ids.
+  Tensor count{};
+  /// Whether all those addresses are multiples of 16.
+  bool aligned = false;
+  /// Contiguous float32, with a row for each address.
+  Tensor gradients;
+  float divisor = 1;
+  /// One int64. It is set to 1 if some value was left as it was, to keep it finite.
+  Tensor overflow;
+};
+
+void update_rows(const StepRule& rule, const RowUpdate& update);
+/// The addresses of those rows of a contiguous table.
+Tensor addresses_of(const Tensor& table, const Tensor& ids);
 
 struct IdRange {
   std::int64_t lowest;
@@ -45,28 +71,13 @@ struct Term {
 /// `out` is contiguous, and may be a dense term.
 void sum_terms(std::span<const Term> terms, const Tensor& out);
 
-/// A sum of rows for each segment. Absent index tensors stand for the identity; the others are
-/// contiguous. The order of additions depends only on a segment's size.
-struct SegmentSum {
-  /// int64. Segment g has the entries from offsets[g] up to offsets[g + 1], perhaps none.
-  Tensor offsets;
-  std::int64_t entries = 0;
-  /// int32: each entry's position.
-  Tensor positions{};
-  /// int64: each position's row of `values`.
-  Tensor rows{};
-  /// Of the sum_dtype: each position's factor.
-  Tensor weights{};
-  bool conjugate_weights = false;
-  Tensor values;
-
-  /// Of the values' dtype or its sum_dtype. It overlaps no input.
-  Tensor out;
-  /// int64 and distinct: each segment's row of `out`.
-  Tensor targets{};
-  bool accumulate = false;
-};
-
+// These are GpuBackend's calls of the same names.
 void sum_segments(const SegmentSum& sum);
+Batch make_batch(const Tensor& ids, std::optional<std::int64_t> rows, int shards);
+Tensor count_ids(const Batch& batch, const Tensor& sums, const Tensor& rows,
+                 std::optional<std::int64_t> padding);
+Tensor add_counts(const Batch& batch, const Tensor& counts);
+Tensor find_peak(const Tensor& values, const Tensor& count);
+BagLayout lay_out_bags(const BagShapes& bags);
 
 }  // namespace gradsum::gpu

@@ -5,10 +5,9 @@
 // overlap, so the one that starts at entry e can own place e / L of its level, and no count has to
 // reach the host.
 
-#include <gpu_launch.h>
-
 #include <vector>
 
+#include "core/src/gpu/launch_rows.h"
 #include "kernels/src/gpu/elements.h"
 #include "kernels/src/gpu/kernels.h"
 
@@ -21,7 +20,7 @@ constexpr int levels_max = 7;
 
 struct Plan {
   const std::int64_t* offsets;
-  std::int64_t segments;
+  RowCount segments;
   const std::int32_t* positions;
   const std::int64_t* rows;
   const std::byte* weights;
@@ -45,9 +44,17 @@ struct SumSegments {
 
   GRADSUM_HD std::int64_t width() const { return plan.values.columns.count(); }
 
+  /// -0 changes no bit of what it is added to.
+  GRADSUM_HD Sum nothing() const {
+    Sum zeros{};
+    for (int lane = 0; lane < lanes; ++lane) zeros[lane] = -zeros[lane];
+    return zeros;
+  }
+
   GRADSUM_HD Sum entry(std::int64_t index, std::int64_t column_offset) const {
     const std::int64_t position = plan.positions != nullptr ? plan.positions[index] : index;
     const std::int64_t row = plan.rows != nullptr ? plan.rows[position] : position;
+    if (row < 0) return nothing();
     Sum values = load<T, lanes>(plan.values.data, row * plan.values.stride + column_offset);
     if (plan.weights == nullptr) return values;
     const Wide<T> weight = load<Wide<T>, 1>(plan.weights, position)[0];
@@ -59,9 +66,7 @@ struct SumSegments {
 
   /// The entries from `begin` up to `end`, in pieces of at most `level`.
   GRADSUM_HD Sum sum(std::int64_t begin, std::int64_t end, int level, std::int64_t column) const {
-    Sum total{};
-    // -0 changes no bit of what is added to it.
-    for (int lane = 0; begin < end && lane < lanes; ++lane) total[lane] = -total[lane];
+    Sum total = begin < end ? nothing() : Sum{};
     for (; level > 0; --level) {
       const int bits = level * piece_bits;
       for (; (end - begin) >> bits != 0; begin += std::int64_t{1} << bits) {
@@ -73,18 +78,19 @@ struct SumSegments {
     return total;
   }
 
-  GRADSUM_HD void operator()(std::int64_t index) const {
-    const std::int64_t place = index / (width() / lanes);
-    const std::int64_t column = index * lanes - place * width();
+  GRADSUM_HD void operator()(std::int64_t place, std::int64_t lane) const {
+    const std::int64_t column = lane * lanes;
     if (plan.level > 0) {
       // A piece that starts in this place covers the place's last entry.
       const int bits = plan.level * piece_bits;
       const std::int64_t last = ((place + 1) << bits) - 1;
-      const std::int64_t* segment = plan.offsets + segment_of(plan.offsets, plan.segments, last);
+      const std::int64_t segments = plan.segments.get();
+      if (last < plan.offsets[0] || last >= plan.offsets[segments]) return;
+      const std::int64_t* segment = plan.offsets + segment_of(plan.offsets, segments, last);
       const std::int64_t begin = segment[0] + ((last - segment[0]) >> bits << bits);
       const std::int64_t end = begin + (std::int64_t{1} << bits);
       if (end > segment[1]) return;
-      store<Wide<T>, lanes>(plan.pieces[plan.level], index * lanes,
+      store<Wide<T>, lanes>(plan.pieces[plan.level], place * width() + column,
                             sum(begin, end, plan.level - 1, column));
       return;
     }
@@ -110,17 +116,17 @@ void run_levels(Plan plan, const SegmentSum& sum) {
     plan.level = ++plan.top_level;
     held.push_back(Tensor::empty({places, width}, sum_dtype(sum.values.dtype()), device));
     plan.pieces[plan.level] = held.back().address();
-    launch(device, places * width / lanes, SumSegments<T, lanes>{plan});
+    launch_rows(device, RowCount(places), width / lanes, SumSegments<T, lanes>{plan});
   }
   plan.level = 0;
-  launch(device, plan.segments * width / lanes, SumSegments<T, lanes>{plan});
+  launch_rows(device, plan.segments, width / lanes, SumSegments<T, lanes>{plan});
 }
 
 }  // namespace
 
 void sum_segments(const SegmentSum& sum) {
   const Plan plan = {.offsets = pointer_to<std::int64_t>(sum.offsets),
-                     .segments = sum.offsets.size() - 1,
+                     .segments = RowCount(sum.offsets.size() - 1, sum.count),
                      .positions = pointer_to<std::int32_t>(sum.positions),
                      .rows = pointer_to<std::int64_t>(sum.rows),
                      .weights = sum.weights.address(),

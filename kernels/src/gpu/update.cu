@@ -1,8 +1,7 @@
-#include <gpu_launch.h>
-
 #include <cmath>
 #include <variant>
 
+#include "core/src/gpu/launch_rows.h"
 #include "kernels/src/gpu/elements.h"
 #include "kernels/src/gpu/kernels.h"
 
@@ -30,85 +29,122 @@ struct FloatOps {
 };
 
 struct Target {
-  GRADSUM_HD float* row(std::int64_t index) const { return table + ids[index] * stride; }
+  GRADSUM_HD float gradient(std::int64_t row, std::int64_t column) const {
+    return divided(gradients[row * width + column]);
+  }
+  GRADSUM_HD float divided(float sum) const { return divisor == 1 ? sum : sum / divisor; }
 
-  float* table;
-  std::int64_t stride;
-  const std::int64_t* ids;
+  float* const* rows;
   const float* gradients;
   std::int64_t width;
-  float* overflow;
+  float divisor;
+  std::int64_t* overflow;
 };
 
-/// A thread for each value.
-template <class Step>
+/// A thread has `lanes` values of one row.
+template <class Step, int lanes>
 struct Update {
-  static constexpr bool by_row = false;
-
-  GRADSUM_HD void operator()(std::int64_t index) const {
+  GRADSUM_HD void operator()(std::int64_t row, std::int64_t lane) const {
+    auto* stored = reinterpret_cast<std::byte*>(target.rows[row]);
+    if (stored == nullptr) return;
     const std::int64_t width = target.width;
-    float* value = target.row(index / width) + index % width;
-    Element<float> element = {value[0], 0, 0};
-    if constexpr (Step::planes > 0) element.plane0 = value[width];
-    if constexpr (Step::planes > 1) element.plane1 = value[2 * width];
+    const std::int64_t column = lane * lanes;
+    const std::array<float, lanes> gradient = load<float, lanes>(
+        reinterpret_cast<const std::byte*>(target.gradients), row * width + column);
+    std::array<std::array<float, lanes>, 3> planes{};
+    for (int plane = 0; plane <= Step::planes; ++plane)
+      planes[plane] = load<float, lanes>(stored, plane * width + column);
     float overflow = 0;
-    element = apply_finite(FloatOps(), rule, target.gradients[index], element, overflow);
+    for (int i = 0; i < lanes; ++i) {
+      const Element<float> next =
+          apply_finite(FloatOps(), rule, target.divided(gradient[i]),
+                       Element<float>{planes[0][i], planes[1][i], planes[2][i]}, overflow);
+      planes[0][i] = next.w;
+      planes[1][i] = next.plane0;
+      planes[2][i] = next.plane1;
+    }
     if (overflow != 0) *target.overflow = 1;
-    value[0] = element.w;
-    if constexpr (Step::planes > 0) value[width] = element.plane0;
-    if constexpr (Step::planes > 1) value[2 * width] = element.plane1;
+    for (int plane = 0; plane <= Step::planes; ++plane)
+      store<float, lanes>(stored, plane * width + column, planes[plane]);
   }
 
   Step rule;
   Target target;
 };
 
-/// A thread for each row, whose values share their state.
-template <>
-struct Update<RowwiseAdagradStep> {
-  static constexpr bool by_row = true;
-
-  GRADSUM_HD float gradient(std::int64_t index, std::int64_t column) const {
-    return decayed(FloatOps(), rule.adagrad.weight_decay,
-                   target.gradients[index * target.width + column], target.row(index)[column]);
-  }
-
-  GRADSUM_HD void operator()(std::int64_t index) const {
-    float* row = target.row(index);
-    float squares = 0;
-    for (std::int64_t i = 0; i < target.width; ++i)
-      squares += gradient(index, i) * gradient(index, i);
-    const float state = row[target.width] + squares / static_cast<float>(target.width);
-    float overflow = nan_unless_finite(FloatOps(), state);
-    if (overflow == 0) {
-      row[target.width] = state;
-      const float rate = adagrad_change(FloatOps(), rule.adagrad, 1.0F, state);
-      for (std::int64_t i = 0; i < target.width; ++i) {
-        row[i] = moved_finite(FloatOps(), row[i], rate * gradient(index, i), overflow);
-      }
-    }
-    if (overflow != 0) *target.overflow = 1;
-  }
-
-  RowwiseAdagradStep rule;
-  Target target;
-};
-
 template <class Step>
-void update_with(const Step& rule, const Target& target, const Tensor& gradients) {
-  launch(gradients.device(), Update<Step>::by_row ? gradients.shape()[0] : gradients.size(),
-         Update<Step>{rule, target});
+void update_with(const Step& rule, const Target& target, const RowUpdate& update) {
+  const Device& device = update.gradients.device();
+  const RowCount rows(update.addresses.size(), update.count);
+  constexpr int lanes = pack_lanes<float>;
+  if (update.aligned && Rows(update.gradients).has_packs(lanes)) {
+    launch_rows(device, rows, target.width / lanes, Update<Step, lanes>{rule, target});
+  } else {
+    launch_rows(device, rows, target.width, Update<Step, 1>{rule, target});
+  }
+}
+
+/// A row's values share their state, so eight threads add up its squares, one thread updates the
+/// state, and then a thread for each value moves it.
+void update_with(const RowwiseAdagradStep& rowwise, const Target& target, const RowUpdate& update) {
+  constexpr std::int64_t parts = 8;
+  const Device& device = update.gradients.device();
+  const RowCount rows(update.addresses.size(), update.count);
+  const AdagradStep rule = rowwise.adagrad;
+  const Tensor scratch = Tensor::empty({rows.most, parts}, DType::float32, device);
+  // A row's first part ends up as its rate, or as NaN if the row is to stay.
+  auto* squares = pointer_to<float>(scratch);
+  launch_rows(device, rows, parts, [=] GRADSUM_KERNEL(std::int64_t row, std::int64_t part) {
+    const float* stored = target.rows[row];
+    float sum = 0;
+    for (std::int64_t i = part; stored != nullptr && i < target.width; i += parts) {
+      const float g = decayed(FloatOps(), rule.weight_decay, target.gradient(row, i), stored[i]);
+      sum += g * g;
+    }
+    squares[row * parts + part] = sum;
+  });
+  launch_rows(device, rows, 1, [=] GRADSUM_KERNEL(std::int64_t row, std::int64_t /*lane*/) {
+    float* stored = target.rows[row];
+    if (stored == nullptr) return;
+    float sum = 0;
+    for (std::int64_t part = 0; part < parts; ++part) sum += squares[row * parts + part];
+    const float state = stored[target.width] + sum / static_cast<float>(target.width);
+    if (FloatOps().all_finite(state)) {
+      stored[target.width] = state;
+      squares[row * parts] = adagrad_change(FloatOps(), rule, 1.0F, state);
+    } else {
+      squares[row * parts] = nan_unless_finite(FloatOps(), state);
+    }
+  });
+  launch_rows(device, rows, target.width, [=] GRADSUM_KERNEL(std::int64_t row, std::int64_t i) {
+    float* stored = target.rows[row];
+    if (stored == nullptr) return;
+    const float g = decayed(FloatOps(), rule.weight_decay, target.gradient(row, i), stored[i]);
+    float overflow = 0;
+    stored[i] = moved_finite(FloatOps(), stored[i], squares[row * parts] * g, overflow);
+    if (overflow != 0) *target.overflow = 1;
+  });
 }
 
 }  // namespace
 
-void update_rows(const StepRule& rule, const Tensor& table, const Tensor& ids,
-                 const Tensor& gradients, const Tensor& overflow) {
-  if (gradients.size() == 0) return;
-  const Target target = {pointer_to<float>(table),      table.shape()[1],
-                         pointer_to<std::int64_t>(ids), pointer_to<float>(gradients),
-                         gradients.shape()[1],          pointer_to<float>(overflow)};
-  std::visit([&](const auto& chosen) { update_with(chosen, target, gradients); }, rule);
+void update_rows(const StepRule& rule, const RowUpdate& update) {
+  if (update.gradients.size() == 0) return;
+  const Target target = {pointer_to<float*>(update.addresses), pointer_to<float>(update.gradients),
+                         update.gradients.shape()[1], update.divisor,
+                         pointer_to<std::int64_t>(update.overflow)};
+  std::visit([&](const auto& chosen) { update_with(chosen, target, update); }, rule);
+}
+
+Tensor addresses_of(const Tensor& table, const Tensor& ids) {
+  Tensor addresses = Tensor::empty(ids.shape(), DType::int64, ids.device());
+  auto* out = pointer_to<float*>(addresses);
+  auto* first = pointer_to<float>(table);
+  const auto* rows = pointer_to<std::int64_t>(ids);
+  const std::int64_t stride = table.shape()[1];
+  launch(ids.device(), ids.size(),
+         [=] GRADSUM_KERNEL(std::int64_t i) { out[i] = first + rows[i] * stride; });
+  return addresses;
 }
 
 }  // namespace gradsum::gpu

@@ -44,6 +44,16 @@ void Meter::pulled(const Pull& request, const Rows& rows) {
   pulling_ = true;
 }
 
+void Meter::count_on_gpu(std::uint32_t number, std::int64_t pulled, std::int64_t pushed) {
+  const std::int64_t row_bytes = 8 + 4 * catalog_.entry(number).table()->dim;
+  const std::lock_guard lock(live_->mutex);
+  PartCounters& counts = table(number);
+  counts.pulled_rows += pulled;
+  counts.pulled_bytes += pulled * row_bytes;
+  counts.pushed_rows += pushed;
+  counts.pushed_bytes += pushed * row_bytes;
+}
+
 void Meter::count_pushes(const Step& step) {
   const std::lock_guard lock(live_->mutex);
   for (const Update& update : step.updates) {
@@ -122,6 +132,7 @@ void Meter::count_usage() {
     counts.waiting_ids = usage.waiting_ids;
     counts.evicted_rows = static_cast<std::int64_t>(usage.totals.evicted_rows);
     counts.memory_bytes = usage.memory_bytes;
+    counts.device_bytes = usage.device_bytes;
   }
 }
 

@@ -20,6 +20,8 @@ class Meter {
   Meter(const ShardOptions& options, const Catalog& catalog);
 
   void pulled(const Pull& request, const Rows& rows);
+  /// The worker of its own process has moved so many rows of a table on a GPU, with no message.
+  void count_on_gpu(std::uint32_t number, std::int64_t pulled, std::int64_t pushed);
   /// A worker's checked step has come.
   void received(int worker, const Step& step);
   /// The same for the gradients of a flush.

@@ -70,6 +70,10 @@ class Node {
   /// For a thread that waits: serves what has arrived. Never throws: trouble fails the job.
   bool poll();
 
+  bool has_shard() const { return replica_.has_value(); }
+  /// For its worker, which reaches a table on a GPU with no message. Only under hold().
+  Shard& shard() { return replica_.value().shard(); }
+
   /// See MessageTransport and Client.
   std::uint64_t failovers();
   std::vector<int> dropped();

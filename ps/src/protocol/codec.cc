@@ -59,6 +59,9 @@ template <class T>
 auto fields(T& v) {
   if constexpr (Is<T, ParameterOptions>) {
     return std::tie(v.name, v.shape, v.optimizer, v.init, v.reduce, v.seed, v.replicated, v.wire);
+  } else if constexpr (Is<T, TableOptions>) {
+    return std::tie(v.name, v.dim, v.rows, v.optimizer, v.init, v.reduce, v.seed, v.min_count,
+                    v.evict_after_steps, v.cache_rows, v.wire, v.storage);
   } else if constexpr (Is<T, Abort>) {
     return std::tie(v.reason);
   } else if constexpr (Is<T, Rows>) {

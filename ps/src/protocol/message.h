@@ -9,6 +9,7 @@
 #include <gradsum/ps/consistency.h>
 #include <gradsum/ps/shard_counters.h>
 #include "core/src/recycling.h"
+#include "kernels/src/gpu/batch.h"
 #include "ps/src/protocol/array.h"
 #include "ps/src/protocol/checkpoint_messages.h"
 #include "ps/src/protocol/declaration.h"
@@ -35,6 +36,9 @@ struct Declare {
   static constexpr Handling handling = Handling::logged;
   std::uint32_t table = 0;
   Declaration declaration{};
+  /// Each shard then takes the `device` of its own process's worker. A table that has this number
+  /// already is moved there.
+  bool on_gpu = false;
 };
 
 /// A shard keeps the ids of each worker's latest few batches of a table, and where their rows are.
@@ -144,6 +148,9 @@ struct Update {
   /// Whether its ids and gradients are those of the table's latest Push.
   bool sent_early = false;
   KeptSlots kept{};
+  /// In place of all workers' ids and gradients: their sum, which the worker of the shard's own
+  /// process has made on its GPU. It is not sent.
+  std::shared_ptr<const gpu::RowSums> on_gpu{};
 };
 
 using Updates = RecycledVector<Update>;
@@ -155,6 +162,8 @@ struct Warm {
 
   std::uint32_t table = 0;
   BatchPart batch{};
+  /// In place of a batch: ids that will soon be pulled, whose rows the storage should bring near.
+  Array<std::int64_t> ids{};
 };
 
 /// A large gradient that leaves as soon as it is summed. It counts only if the worker's next step
@@ -181,6 +190,15 @@ struct Meet {
   std::string purpose{};
   std::int64_t count = 0;
   std::string note{};
+};
+
+/// A Meet that binds nobody, for work that has a slower way too. Answered by Met if all workers
+/// offer the same, and otherwise by Done. Offers explains when. It is not used in a job that
+/// outlives faults.
+struct Offer {
+  static constexpr Handling handling = Handling::read;
+  /// Absent in a second one, which withdraws the first and is not answered itself.
+  std::optional<Meet> meet{};
 };
 
 /// Answered at once by Done. Nothing waits for this worker from then on. Its last updates join the
@@ -379,7 +397,7 @@ struct Expelled {
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
-                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm>;
+                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm, Offer>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
                            Declared, ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds>;
 

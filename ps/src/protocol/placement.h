@@ -9,16 +9,6 @@
 
 namespace gradsum::ps {
 
-/// Ids are cut into runs of `shards`, and each run is dealt out starting at a hashed shard. So
-/// patterned ids spread evenly, and yet id / shards numbers a shard's rows of an array table
-/// without gaps.
-inline int shard_of(std::int64_t id, int shards) {
-  const auto count = static_cast<std::uint64_t>(shards);
-  const auto bits = static_cast<std::uint64_t>(id);
-  const std::uint64_t shard = bits % count + scale_hash(mix(bits / count), count);
-  return static_cast<int>(shard < count ? shard : shard - count);
-}
-
 /// A stable order of ids by shard.
 struct Partition {
   void build(std::span<const std::int64_t> ids, int shards);

@@ -9,7 +9,8 @@ namespace {
 
 /// What all workers must agree on in a round.
 std::string purpose_of(const Request& request) {
-  if (const auto* declare = std::get_if<Declare>(&request)) return describe(declare->declaration);
+  if (const auto* declare = std::get_if<Declare>(&request))
+    return describe(declare->declaration) + (declare->on_gpu ? " on a GPU" : "");
   if (const auto* meet = std::get_if<Meet>(&request)) return meet->purpose;
   return std::holds_alternative<Flush>(request) ? "a collective" : "step";
 }

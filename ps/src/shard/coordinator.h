@@ -36,6 +36,8 @@ class Coordinator {
   Member& member(int worker);
   /// Whether all workers have left.
   bool finished() const { return present_ == 0; }
+  /// Whether no worker has left, and none has a request waiting.
+  bool is_idle() const { return holding_ == 0 && present_ == std::ssize(members_); }
   /// The lowest worker that has not left or been expelled, or -1.
   int leader() const;
   void note_left(int worker);

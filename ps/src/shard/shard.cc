@@ -100,6 +100,10 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
       [&](Flush& flush) { return steps_.flush(worker, request.call, std::move(flush)); },
       // The workers.
       [&](const Meet&) { return hold(SIZE_MAX); },
+      [&](Offer& offer) -> Result {
+        offers_.take(worker, request.call, std::move(offer));
+        return std::nullopt;
+      },
       [&](const Probe&) { return coordinator_.missing(); }, [&](const Heartbeat&) {},
       [&](const Abort& abort) { fail(abort.reason); },
       [&](const Expel& expel) {
@@ -197,7 +201,9 @@ void Shard::settle(Outbox& outbox) {
     for (std::size_t i = 0; !failure() && i < round.size(); ++i)
       outbox.push_back({round[i].peer, round[i].call, reply});
     steps_.release_dismissed();
+    offers_.note_round();
   }
+  if (!failure()) offers_.settle(outbox);
   if (finished()) steps_.apply_last();
 }
 
@@ -212,7 +218,9 @@ Reply Shard::answer(const Coordinator::Round& round) {
     Coordinator::require_agreement(round);
     if (std::holds_alternative<Meet>(first)) return coordinator_.met(round);
     archivist_.interrupt();
-    catalog_.declare(std::get<Declare>(first));
+    // Only the worker of its own process can name a GPU, and that one has the shard's number.
+    const auto own = std::ranges::find(round, options_.shard, &Envelope<Request>::peer);
+    catalog_.declare(std::get<Declare>(own != round.end() ? own->body : first));
     return Declared{options_.reserves, options_.saves_at_end};
   } catch (const std::exception& error) {
     return Refused{error.what()};

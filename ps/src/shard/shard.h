@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ps/src/protocol/position.h"
+#include "ps/src/shard/offers.h"
 #include "ps/src/shard/steps.h"
 
 namespace gradsum::ps {
@@ -46,6 +47,7 @@ class Shard {
   const History& history() const { return archivist_.history(); }
   bool restoring() const { return archivist_.restoring(); }
   Catalog& catalog() { return catalog_; }
+  Meter& meter() { return meter_; }
 
  private:
   // These two copy it for a replica, and end it for the final save.
@@ -74,6 +76,7 @@ class Shard {
   Archivist archivist_{options_, catalog_};
   Meter meter_{options_, catalog_};
   Coordinator coordinator_{options_.workers};
+  Offers offers_{coordinator_};
   Steps steps_{options_, coordinator_, catalog_, archivist_, meter_};
   /// Those that a worker waits for, and those that are ahead.
   RecycledList<SlowPull> pulls_;

@@ -7,10 +7,9 @@
 #include <span>
 #include <string_view>
 
-namespace gradsum::ps {
+#include "ps/src/storage/first_draws.h"
 
-/// The step of a SplitMix64 stream.
-constexpr std::uint64_t golden = 0x9e3779b97f4a7c15ULL;
+namespace gradsum::ps {
 
 /// What a table's random draws start from.
 std::uint64_t key_of(std::uint64_t seed, std::string_view name);
@@ -24,10 +23,11 @@ class FirstValues {
 
   /// Row `id` from `first_column`, which is even. A parameter is one long row with id 0.
   void fill(std::int64_t id, std::span<float> out, std::size_t first_column = 0) const;
+  /// The same function, for a kernel.
+  const FirstDraws& draws() const { return draws_; }
 
  private:
-  Initializer init_;
-  std::uint64_t key_;
+  FirstDraws draws_;
 };
 
 }  // namespace gradsum::ps

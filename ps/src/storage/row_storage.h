@@ -27,6 +27,8 @@ struct StorageContext {
   std::vector<std::uint32_t> slots{};
   std::vector<float*> addresses{};
   std::vector<std::int64_t> evicted{};
+  /// The GPU memory that the tables' rows have taken.
+  std::size_t gpu_bytes = 0;
 };
 
 /// One step's gradient of a table, summed over the workers.
@@ -55,7 +57,10 @@ struct Usage {
   std::int64_t waiting_ids = 0;
   std::int64_t memory_bytes = 0;
   TableTotals totals{};
+  std::int64_t device_bytes = 0;
 };
+
+class GpuRows;
 
 /// A table's rows, or its counts, as they were when it was taken. It keeps a row's old value on the
 /// first later write, so it costs what changes and not a second table.
@@ -93,6 +98,9 @@ class RowStorage {
 
   virtual ~RowStorage() = default;
 
+  /// Null unless it is on a GPU.
+  virtual GpuRows* on_gpu() { return nullptr; }
+
   /// Starts to bring rows near, if they can be far. The other calls wait for any that are not.
   virtual Ticket prefetch(std::span<const std::int64_t> /*ids*/) { return {}; }
   /// Writes each id's values to `out`, and stores nothing. Threads may call it together.
@@ -111,7 +119,8 @@ class RowStorage {
   /// Overwrites or makes what `block` has. A new row without state gets the first of `optimizer`.
   virtual void put(const RowBlock& block, const Optimizer& optimizer) = 0;
   /// Evicts what has expired when so many steps have ended. Returns the ids that have lost their
-  /// rows, until the next call on any table of the shard.
+  /// rows, until the next call on any table of the shard. A storage on a GPU returns none, since
+  /// nobody keeps its slots or its rows.
   virtual std::span<const std::int64_t> advance(std::uint64_t clock) = 0;
 
   /// It must end before this storage does, and before the next of the two calls below.
@@ -120,7 +129,7 @@ class RowStorage {
   /// Gives every row the first state of `optimizer`.
   virtual void restart_state(const Optimizer& optimizer) = 0;
 
-  /// Takes constant time.
+  /// Takes constant time, once a GPU has done its updates.
   virtual Usage usage() const = 0;
   /// For a replica that has caught up.
   virtual void set_totals(const TableTotals& totals) = 0;

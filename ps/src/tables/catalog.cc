@@ -5,6 +5,7 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "kernels/src/update_rule.h"
+#include "ps/src/storage/gpu_rows.h"
 #include "ps/src/tables/pull.h"
 
 namespace gradsum::ps {
@@ -37,7 +38,9 @@ Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& decla
     made.elements = std::make_unique<ParameterStore>(
         *parameter, part_of(count, table, options_.shard, options_.shards), context_);
   } else {
-    made.rows = options_.make_storage(*made.table(), clock_, context_);
+    made.rows = made.table()->device.is_cuda()
+                    ? make_gpu_storage(*made.table(), clock_, context_)
+                    : options_.make_storage(*made.table(), clock_, context_);
     made.sum = std::make_unique<PushSum>(*made.table(), context_);
   }
   return made;
@@ -54,12 +57,40 @@ void Catalog::declare(const Declare& request) {
     fail("{}: a job has at most {} tables and parameters", title_of(request.declaration),
          tables_max);
   }
+  const auto* table = std::get_if<TableOptions>(&request.declaration);
+  if (request.on_gpu && (table == nullptr || !table->device.is_cuda())) {
+    fail("{}: a table on a GPU needs a worker beside each shard, and shard {} has none",
+         title_of(request.declaration), options_.shard);
+  }
+  if (request.on_gpu && request.table < entries_.size()) return move_to_gpu(request.table, *table);
   if (request.table != entries_.size()) {
     fail("declare: expected table number {}, got {}", entries_.size(), request.table);
   }
   Entry made = make_entry(request.table, request.declaration);
   require_room("declare", made.title);
   entries_.push_back(std::move(made));
+}
+
+// It is as a load has left it, so no row counts as changed.
+void Catalog::move_to_gpu(std::uint32_t table, const TableOptions& place) {
+  constexpr std::size_t piece_bytes = std::size_t{16} << 20;
+  TableOptions options = *table_of(table, "declare").table();
+  options.device = place.device;
+  options.device_bytes_max = place.device_bytes_max;
+  Entry& target = entries_[table];
+  std::unique_ptr<RowStorage> moved = make_gpu_storage(options, clock_, context_);
+  const std::size_t piece = piece_bytes / sizeof(float) / static_cast<std::size_t>(options.dim);
+  for (const bool counts : {false, true}) {
+    if (counts && options.min_count == 1) break;
+    const std::unique_ptr<Snapshot> all = target.rows->snapshot({.counts = counts});
+    for (std::uint64_t next = 0; next < all->end();)
+      moved->put(all->next(next, piece, Snapshot::Detail::everything), options.optimizer);
+  }
+  moved->forget_changes();
+  moved->set_totals(target.usage().totals);
+  target.rows = std::move(moved);
+  target.layout = make_recycled<char>();
+  target.declaration = options;
 }
 
 void Catalog::retract(std::uint32_t table) {
@@ -276,6 +307,10 @@ void Catalog::warm(int worker, const Warm& request) {
   // More would push the first rows out of the caches again.
   constexpr std::size_t cached_bytes = std::size_t{12} << 20;
   const Entry& target = table_of(request.table, "push");
+  if (request.ids.size() > 0) {
+    table_of(request.table, "prefetch", request.ids.span()).rows->prefetch(request.ids.span());
+    return;
+  }
   Update coming = {.table = request.table, .batch = request.batch};
   recall(worker, coming);
   if (coming.kept.layout == target.layout)
@@ -396,7 +431,13 @@ void Catalog::apply_pushes(Entry& target, int workers, std::optional<std::uint64
   const UpdateRule rule = {optimizer_of(target.declaration), target.optimizer_steps,
                            std::max(clock.value_or(0), clock_)};
   bool finite = true;
-  if (target.rows) {
+  const auto summed = std::ranges::find_if(
+      target.pushes, [](const Update* push) { return push->on_gpu != nullptr; });
+  if (summed != target.pushes.end()) {
+    // Its worker asks later whether it has overflowed.
+    target.rows->on_gpu()->update(*(*summed)->on_gpu, static_cast<float>(pushes.divisor), rule);
+    target.sum->clear();
+  } else if (target.rows) {
     const RowGradients sum = target.sum->total(pushes, target.layout);
     target.changes.note(sum.ids);
     finite = target.rows->update(sum, rule);

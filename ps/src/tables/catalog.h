@@ -78,6 +78,8 @@ class Catalog {
 
  private:
   Entry make_entry(std::uint32_t table, const Declaration& declaration);
+  /// To the device of `place`.
+  void move_to_gpu(std::uint32_t table, const TableOptions& place);
   /// Throws Error, starting with `operation`, unless it is a table that can have these ids.
   const Entry& table_of(std::uint32_t table, std::string_view operation,
                         std::span<const std::int64_t> ids = {}) const;

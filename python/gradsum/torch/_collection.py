@@ -10,6 +10,7 @@ import torch
 from gradsum._native import core
 from gradsum.torch import _lookups
 from gradsum.torch._habits import note_lookup
+from gradsum.torch._rows import is_reachable
 from gradsum.torch._weight import TableWeight
 
 _MODULE = "torchrec.modules.embedding_modules"
@@ -103,11 +104,16 @@ def _pool_together(collection: Any, features: Any) -> Any:
         plan = core.BagTables(described)
         _plans[collection] = (tables, list(keys), plan)
     note_lookup(prefetch, collection, features)
-    factors = None if factors is None else factors.cpu()
-    offsets = features.offsets().cpu()
-    values = _lookups.pool_all(
-        plan, weights, ids.cpu(), offsets, factors, len(keys), features.stride()
+    place = ids.device if is_reachable(ids) else "cpu"
+    batch = _lookups.Bags(
+        ids.to(place),
+        features.offsets().to(place),
+        None if factors is None else factors.to(place),
+        len(keys),
+        features.stride(),
+        () if ids.is_cpu else features.offset_per_key(),
     )
+    values = _lookups.pool_all(plan, weights, batch, sum(collection._lengths_per_embedding))
     return torchrec.KeyedTensor(
         keys=collection._embedding_names,
         values=values.to(ids.device),

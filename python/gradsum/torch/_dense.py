@@ -13,11 +13,12 @@ from gradsum._native import core
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import count_groups, ids_under_ddp, newest_optimizers, roots_of
 from gradsum.torch._gradient import make_gradient
+from gradsum.torch._overlap import Overlap
 from gradsum.torch._source import as_plain_tensor, checksum
 from gradsum.torch._virtual import VirtualTensor
 
 # What a worker has for a parameter, in the table that the workers add up.
-_DENSE, _SPARSE, _TABLE = range(3)
+_DENSE, _SPARSE, _TABLE, _OUTDATED = range(4)
 
 
 @dataclass
@@ -84,6 +85,7 @@ class Replica:
     def __init__(self, exchange: Exchange, on_backward: Callable[[Slot], None]) -> None:
         self._exchange = exchange
         self._on_backward = on_backward
+        self._overlap = Overlap(exchange)
         self.slots: list[Slot] = []
         self._by_id: dict[int, Slot] = {}
         self.models: list[Model] = []
@@ -243,7 +245,7 @@ class Replica:
 
     def survey(self) -> torch.Tensor:
         """For each slot, which kind of new gradient this worker has."""
-        table = [[0, 0, 0] for _ in self.slots]
+        table = [[0, 0, 0, 0] for _ in self.slots]
         managed = set(map(id, self.managed()))
         with as_plain_tensor():
             for slot, row in zip(self.slots, table, strict=True):
@@ -254,7 +256,8 @@ class Replica:
                     row[_TABLE] = 1
                 elif gradient is not None and id(slot) in managed and not slot.is_reduced():
                     row[_SPARSE if gradient.is_sparse else _DENSE] = 1
-        return torch.tensor(table, dtype=torch.int32, device="cpu").view(-1, 3)
+                row[_OUTDATED] = self._overlap.is_outdated(slot)
+        return torch.tensor(table, dtype=torch.int32, device="cpu").view(-1, 4)
 
     def reduce(self, survey: torch.Tensor, contributors: int, is_idle: bool) -> None:
         """Collective. `survey` is the workers' sum. One that is idle adds and takes nothing.
@@ -262,7 +265,10 @@ class Replica:
         A parameter that only some workers have used gets a gradient on all.
         """
         dense: list[Slot] = []
+        outdated: list[Slot] = []
         for slot, row in zip(self.slots, survey.tolist(), strict=True):
+            if row[_OUTDATED] or contributors < self._exchange.size:
+                outdated.append(slot)
             if row[_DENSE]:
                 dense.append(slot)
             elif row[_SPARSE]:
@@ -276,7 +282,7 @@ class Replica:
             torch.zeros_like(slot.parameter()) if each is None else each.to_dense()
             for slot, each in zip(dense, own, strict=True)
         ]
-        for slot, total in zip(dense, self._exchange.allreduce(own), strict=True):
+        for slot, total in zip(dense, self._overlap.allreduce(dense, own, outdated), strict=True):
             self._take(slot, total, contributors, is_idle)
         self._contributors = contributors
 
@@ -290,11 +296,13 @@ class Replica:
         return [slot.parameter() for slot, row in rows if row[_TABLE]]
 
     def _hook_for(self, slot: Slot) -> Callable[[torch.Tensor], None]:
-        on_backward = self._on_backward
+        on_backward, overlap = self._on_backward, weakref.ref(self._overlap)
 
         def hook(parameter: torch.Tensor) -> None:
             slot.has_grown = True
             on_backward(slot)
+            if (own := overlap()) is not None:
+                own.note_gradient(slot)
 
         return hook
 

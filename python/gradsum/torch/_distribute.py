@@ -16,6 +16,7 @@ from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import held_by
 from gradsum.torch._lookups import max_norm_refusal
 from gradsum.torch._meta import materialise, require_initialisers
+from gradsum.torch._placement import default_devices
 from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows
 from gradsum.torch._source import as_plain_tensor
 from gradsum.torch._state import add_state_hooks
@@ -29,7 +30,7 @@ Options = Mapping[str, Any]
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 _TABLE_OPTIONS = (
     "name", "rows", "optimizer", "init", "seed", "min_count", "evict_after_steps", "cache_rows",
-    "wire", "storage",
+    "wire", "storage", "device", "device_bytes_max",
 )  # fmt: skip
 
 
@@ -52,6 +53,9 @@ def distribute(
     name and a module. `options` are keywords of Worker.table for all tables, and `tables` has more
     by a module's name or pattern. A state_dict, or an operation on a whole weight, brings a table
     into this process only if its float32 rows have at most `whole_bytes_max`.
+
+    The tables of a model that is on a GPU stay there, unless the job or their options rule that
+    out, or `device` says otherwise.
     """
     if not isinstance(model, torch.nn.Module):
         raise _checks.refusal("distribute", "a PyTorch module", model)
@@ -72,8 +76,9 @@ def distribute(
     if trainer.size > 1:
         seed = _agree(trainer, model, seed)
     was_meta = {id(each) for each in model.parameters() if each.is_meta}
-    for name, module, own in plans.values():
-        _make_table(trainer, name, module, {"seed": seed, **own}, limit)
+    devices = default_devices(trainer, model, [(each.weight, own) for _, each, own in plans.values()])
+    for (name, module, own), device in zip(plans.values(), devices, strict=True):
+        _make_table(trainer, name, module, {"seed": seed, "device": device, **own}, limit)
     for module in model.modules():
         if any(type(each) is TableWeight for each in module._parameters.values()):
             add_state_hooks(module)
@@ -209,6 +214,10 @@ def _make_table(
             f"forward pass; drop those first. PyTorch says: {error}"
         ) from None
     bind(old)
+    if table.device and new.is_cuda:
+        # The old values' memory is then free for the next table.
+        del new
+        torch.cuda.empty_cache()
     with as_plain_tensor():
         old.grad = None if gradient is None or gradient.is_meta else gradient
         held_by(old)

@@ -2,16 +2,17 @@
 
 import io
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from gradsum import JobFailedError, Worker
+from gradsum._arrays import Call
 from gradsum.torch._source import as_bytes
 
-_TENSORS_MAX = 4096
+TENSORS_MAX = 4096
 
 
 class Exchange:
@@ -28,12 +29,23 @@ class Exchange:
         return worker
 
     def allreduce(self, value: Any, reduce: str = "sum") -> Any:
+        """Tensors on GPUs are added in rank order if PyTorch has been asked to be deterministic."""
+        ordered = torch.are_deterministic_algorithms_enabled()
         if not isinstance(value, list):
-            return self.worker._allreduce(value, reduce, of_step=True)
-        pieces = (value[i : i + _TENSORS_MAX] for i in range(0, len(value), _TENSORS_MAX))
-        return [
-            each for some in pieces for each in self.worker._allreduce(some, reduce, of_step=True)
-        ]
+            return self.worker._allreduce(value, reduce, ordered, of_step=True)
+        pieces = (value[i : i + TENSORS_MAX] for i in range(0, len(value), TENSORS_MAX))
+        totals = (self.worker._allreduce(some, reduce, ordered, of_step=True) for some in pieces)
+        return [each for some in totals for each in some]
+
+    def offer_sums(
+        self, purpose: str, tensors: Sequence[torch.Tensor]
+    ) -> Callable[[], list[torch.Tensor]] | None:
+        """Starts an allreduce if all workers offer the same now. The result waits for its sums."""
+        call, worker = Call("allreduce"), self.worker
+        started = worker._call(worker._core.offer_sums, purpose, list(map(call.input, tensors)))
+        if started is None:
+            return None
+        return lambda: list(map(call.result, self.worker._call(started.finish)))
 
     def finish_steps(self) -> None:
         """Waits until this worker's steps are applied, so that the next collective follows them."""

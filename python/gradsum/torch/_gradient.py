@@ -8,7 +8,7 @@ import torch
 from gradsum import RefusedError
 from gradsum._native import core
 from gradsum.torch._family import ids_under_ddp
-from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._rows import TableRows, adopt, borrow, values_of
 from gradsum.torch._source import Function, Keywords, RowSource, as_plain_tensor, get_grad, ordinary
 from gradsum.torch._virtual import VirtualTensor, make_virtual
 
@@ -67,13 +67,21 @@ class Held(RowSource):
         own = self.own()
         return adopt(own.ids()), adopt(own.values())
 
-    def seen(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Distinct ids and their rows, which are not to be written to."""
+    def _gather(self) -> None:
         if self.arrays:
             self.collect_arrays()
         if self.total is None and self.rows.trainer.size > 1 and self.rows.held() is self:
             self.rows.trainer.team.share_gradients(self.rows.weight(), self.is_applied)
+
+    def seen(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Distinct ids and their rows, on the host, which are not to be written to."""
+        self._gather()
         return self.total or self.own_rows()
+
+    def seen_values(self) -> torch.Tensor:
+        """Those rows without their ids, so that they need not leave a GPU."""
+        self._gather()
+        return self.total[1] if self.total else values_of(self.own())
 
     def edition(self) -> Hashable:
         if self.arrays:
@@ -90,7 +98,7 @@ class Held(RowSource):
         """`change` is linear."""
         own = self.own()
         self.become(
-            [own.with_values(borrow(change(adopt(own.values()))))],
+            [own.with_values(borrow(change(values_of(own))))],
             self.total and (self.total[0], change(self.total[1])),
         )
 
@@ -106,7 +114,8 @@ class Held(RowSource):
         self.become([part], self.total)
 
     def copy(self) -> "Held":
-        self.seen()
+        self._gather()
+        self.own()
         other = Held(self.rows, self.parts)
         other.total = self.total
         return other
@@ -214,7 +223,7 @@ class TableGradient(VirtualTensor):
             return func(values.clone() if in_place else values, *rest, **kwargs)
 
         if stem in _REDUCTIONS and _is_over_all(stem, rest, kwargs):
-            values = held.seen()[1]
+            values = held.seen_values()
             if len(values) != held.height:
                 values = torch.cat([values, values.new_zeros(1, held.dim)])
             result = change(values)
@@ -286,7 +295,7 @@ def _unscale(
     """For GradScaler. It looks at all workers' gradients, so that they skip a step together."""
     for each in gradients:
         if isinstance(each, TableGradient):
-            found_inf.masked_fill_(~each.source.seen()[1].isfinite().all().to(found_inf.device), 1)
+            found_inf.masked_fill_(~each.source.seen_values().isfinite().all().to(found_inf.device), 1)
             each.mul_(factor)
     if ordinary := [each for each in gradients if not isinstance(each, TableGradient)]:
         func(ordinary, found_inf, factor)

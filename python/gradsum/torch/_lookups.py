@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
 from gradsum import RefusedError
-from gradsum._arrays import ABSENT
+from gradsum._arrays import ABSENT, room_for_rows
 from gradsum._native import core
 from gradsum.torch._gradient import TableGradient, held_by, make_gradient
 from gradsum.torch._habits import note_lookup
-from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._rows import TableRows, adopt, borrow, is_reachable
 from gradsum.torch._source import as_plain_tensor, set_grad
 
 _ID_DTYPES = (torch.int64, torch.int32)
@@ -20,6 +20,18 @@ _ID_DTYPES = (torch.int64, torch.int32)
 PREFETCHED_IDS_MIN = 1024
 # Backward passes may run in several threads.
 _adding = threading.Lock()
+
+
+class Bags(NamedTuple):
+    """The ids of one or more features, each of which has so many `bags`."""
+
+    ids: torch.Tensor
+    offsets: torch.Tensor | None
+    factors: torch.Tensor | None
+    features: int
+    bags: int
+    #: Where each feature's ids start and the last one's end, if several have offsets on a GPU.
+    feature_bounds: Sequence[int] = ()
 
 
 def _deliver(
@@ -48,45 +60,56 @@ def _deliver(
     return results
 
 
-def _on_host(gradient: torch.Tensor, rows: TableRows) -> core.Tensor:
+def _lend_gradient(gradient: torch.Tensor, rows: TableRows) -> core.Tensor:
     if gradient.requires_grad:
         raise RefusedError(
             f"the gradient of {rows.title} cannot be differentiated again; with create_graph, ask "
             "torch.autograd.grad only for other gradients"
         )
-    return borrow(gradient.cpu())
+    return borrow(gradient)
+
+
+def _room(ids: torch.Tensor, shape: tuple[int, ...]) -> tuple[torch.Tensor | None, core.Tensor]:
+    """For a result on a GPU. One on the host comes from gradsum's own pool."""
+    return (None, ABSENT) if ids.is_cpu else room_for_rows(shape, ids.device)
 
 
 class _Embed(torch.autograd.Function):
-    """`ids` are on the host, and so is the float32 result."""
+    """The float32 result is on the device of `ids`, which is reachable."""
 
     @staticmethod
     def forward(ctx: Any, weight: Any, ids: torch.Tensor, padding: int | None) -> torch.Tensor:
         rows = weight.source
         ctx.weight = weight
-        ctx.work, pulled = rows.call(core.embed, rows.table._core, borrow(ids), padding)
-        return adopt(pulled) if rows.blank_row is None else rows.blank(ids, adopt(pulled))
+        out, room = _room(ids, (*ids.shape, rows.dim))
+        ctx.work, pulled = rows.call(core.embed, rows.table._core, borrow(ids), padding, room)
+        return rows.blank(ids, adopt(pulled) if out is None else out)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, None, None]:
         rows = ctx.weight.source
-        part = rows.call(ctx.work.backward, _on_host(gradient, rows))
+        part = rows.call(ctx.work.backward, _lend_gradient(gradient, rows))
         return _deliver([ctx.weight], [part], [True])[0], None, None
 
 
 class _Pool(torch.autograd.Function):
-    """`arguments` are those of core.pool, and `weights` the parameters of its tables."""
+    """`weights` are the parameters of the tables."""
 
     @staticmethod
-    def forward(ctx: Any, arguments: tuple[Any, ...], *weights: Any) -> torch.Tensor:
+    def forward(ctx: Any, call: tuple[core.BagTables, Bags, int], *weights: Any) -> torch.Tensor:
+        tables, (ids, offsets, factors, features, bags, feature_bounds), columns = call
         ctx.weights = weights
-        ctx.work, pooled = weights[0].source.call(core.pool, *arguments)
-        return adopt(pooled)
+        out, room = _room(ids, (bags, columns))
+        lent = [ABSENT if each is None else borrow(each.detach()) for each in (offsets, factors)]
+        ctx.work, pooled = weights[0].source.call(
+            core.pool, tables, borrow(ids), *lent, features, bags, feature_bounds, room
+        )
+        return adopt(pooled) if out is None else out
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         rows = ctx.weights[0].source
-        parts = rows.call(ctx.work.backward, _on_host(gradient, rows))
+        parts = rows.call(ctx.work.backward, _lend_gradient(gradient, rows))
         return None, *_deliver(ctx.weights, parts, ctx.needs_input_grad[1:])
 
 
@@ -147,8 +170,11 @@ def _distinct_rows(
 
 def prefetch_rows(weight: Any, ids: Any) -> None:
     """For a later call of `embedding` with these ids."""
-    if torch.is_tensor(ids) and ids.is_cpu and ids.numel() >= PREFETCHED_IDS_MIN:
-        rows = weight.source
+    if not torch.is_tensor(ids) or ids.numel() < PREFETCHED_IDS_MIN:
+        return
+    rows = weight.source
+    # A table on the host would not know ids on a GPU again. One on a GPU only moves rows nearer.
+    if ids.is_cpu or (rows.table.device and is_reachable(ids)):
         rows.call(rows.table._core.prefetch, borrow(ids))
 
 
@@ -162,7 +188,8 @@ def _prefetch_distinct(weight: Any, ids: Any) -> None:
 def _prefetch_bags(weight: Any, ids: Any, padding: int | None) -> None:
     """The same for `embedding_bag`, which pulls a flat list without the padding."""
     if torch.is_tensor(ids):
-        prefetch_rows(weight, ids.flatten() if padding is None else ids[ids != padding])
+        is_whole = padding is None or weight.source.table.device
+        prefetch_rows(weight, ids.flatten() if is_whole else ids[ids != padding])
 
 
 def embedding(
@@ -175,10 +202,9 @@ def embedding(
     sparse: bool = False,
 ) -> torch.Tensor:
     padding = _padding(_begin(weight, input, max_norm), padding_idx)
-    if input.is_cpu and not scale_grad_by_freq:
+    if is_reachable(input) and not scale_grad_by_freq:
         note_lookup(prefetch_rows, weight, input)
         return _as_weight(_Embed.apply(weight, input, padding), weight, input)
-    # So only distinct rows cross to a GPU and back.
     small, places, padding = _distinct_rows(weight, input, padding)
     return functional.embedding(places, small, padding, scale_grad_by_freq=scale_grad_by_freq)
 
@@ -210,8 +236,8 @@ def embedding_bag(
         key = (mode == "mean", padding)
         if key not in rows.bag_tables:
             rows.bag_tables[key] = core.BagTables([(rows.table._core, [0], *key)])
-        pooled = pool(rows.bag_tables[key], [weight], input, offsets, per_sample_weights, 1, bags)
-        return _as_weight(pooled, weight, input)
+        call = rows.bag_tables[key], Bags(input, offsets, per_sample_weights, 1, bags), rows.dim
+        return _as_weight(_Pool.apply(call, weight), weight, input)
     # PyTorch pools the rest, or says what is wrong with it.
     small, places, padding = _distinct_rows(weight, input, padding)
     return functional.embedding_bag(
@@ -230,41 +256,23 @@ def _count_bags(ids: torch.Tensor, offsets: torch.Tensor | None, include_last_of
     """0 if the arguments do not go together."""
     if offsets is None:
         return int(ids.shape[0]) if ids.ndim == 2 and not ids.is_nested else 0
-    fits = ids.ndim == 1 and offsets.ndim == 1 and offsets.is_cpu and offsets.dtype in _ID_DTYPES
+    fits = ids.ndim == offsets.ndim == 1 and offsets.dtype in _ID_DTYPES
+    fits = fits and offsets.device == ids.device
     return int(offsets.shape[0]) - include_last_offset if fits else 0
 
 
 def suits_kernels(ids: torch.Tensor, factors: torch.Tensor | None) -> bool:
-    """Whether `pool` can take them. It gives the factors no gradient."""
+    """Whether gradsum's kernels can pool them. They give the factors no gradient."""
     if factors is None:
-        return bool(ids.is_cpu)
+        return is_reachable(ids)
     learns = factors.requires_grad and torch.is_grad_enabled()
-    return bool(ids.is_cpu and factors.is_cpu and factors.shape == ids.shape and not learns)
+    fits = factors.device == ids.device and factors.shape == ids.shape
+    return bool(is_reachable(ids) and fits and not learns)
 
 
-def pool(
-    tables: core.BagTables,
-    weights: Sequence[Any],
-    ids: torch.Tensor,
-    offsets: torch.Tensor | None,
-    factors: torch.Tensor | None,
-    features: int,
-    bags: int,
-) -> torch.Tensor:
-    """The bags of all `tables`, side by side, from one message for each server."""
-    starts = ABSENT if offsets is None else borrow(offsets)
-    lent = ABSENT if factors is None else borrow(factors.detach())
-    return _Pool.apply((tables, borrow(ids), starts, lent, features, bags), *weights)
-
-
-def pool_all(
-    tables: core.BagTables,
-    weights: Sequence[Any],
-    ids: torch.Tensor,
-    *arguments: Any,
-) -> torch.Tensor:
-    """As pool, for tables that have not been made ready."""
-    _begin(weights[0], ids)
+def pool_all(tables: core.BagTables, weights: Sequence[Any], bags: Bags, columns: int) -> torch.Tensor:
+    """The bags of all `tables`, side by side in so many `columns`, from one pull."""
+    _begin(weights[0], bags.ids)
     for weight in weights:
         weight.source.prepare()
-    return pool(tables, weights, ids, *arguments)
+    return _Pool.apply((tables, bags, columns), *weights)

@@ -11,6 +11,8 @@ import torch
 from torch._C import _from_dlpack, _to_dlpack
 
 from gradsum import RefusedError, Table, Zeros
+from gradsum._arrays import ABSENT, stream_of
+from gradsum._devices import is_usable
 from gradsum._native import core
 from gradsum._options import Initializer, Optimizer
 from gradsum.torch._source import Loan, Loans, RowSource, as_plain_tensor, ordinary
@@ -25,12 +27,25 @@ _PIECE_BYTES = 32 << 20
 
 
 def borrow(tensor: torch.Tensor) -> core.Tensor:
-    """For the compiled module. It is a strided tensor on the host."""
-    return core.borrow(_to_dlpack(tensor), False, 0)
+    """For the compiled module. It is a strided tensor that `is_reachable`."""
+    stream = 0 if tensor.is_cpu else stream_of(tensor.device.index)
+    return core.borrow(_to_dlpack(tensor), False, stream)
 
 
 def adopt(tensor: core.Tensor) -> torch.Tensor:
     return _from_dlpack(tensor.capsule())
+
+
+def is_reachable(tensor: torch.Tensor) -> bool:
+    """Whether gradsum's kernels can run where it is."""
+    return bool(tensor.is_cpu or (tensor.is_cuda and is_usable(tensor.device.index)))
+
+
+def values_of(part: core.HeldGradient) -> torch.Tensor:
+    """Its rows where they are, to be read or given to `with_values`. Some may be rows of zeros."""
+    if torch.cuda.is_initialized() and (values := part.values_on_gpu()).defined():
+        return adopt(values.on_stream(stream_of(values.gpu())))
+    return adopt(part.values())
 
 
 class Stamp(NamedTuple):
@@ -183,7 +198,7 @@ class TableRows(RowSource):
         """Clears `blank_row` among the pulled `rows`, if nothing has been stored in it."""
         if self.blank_row is None or not (is_blank := ids == self.blank_row).any():
             return rows
-        pulled = borrow(rows[is_blank][0])
+        pulled = borrow(rows[is_blank][0].cpu())
         if self.call(core.is_first_value, self.table._core, self.blank_row, pulled):
             rows[is_blank] = 0
         return rows
@@ -240,9 +255,11 @@ class TableRows(RowSource):
         return 1 + _PIECE_BYTES // (4 * self.dim)
 
     def _read(self, ids: torch.Tensor) -> torch.Tensor:
-        if self.table.wire != "float32" or self.table.cache_rows > 0:
+        # A pull from a GPU would wait a moment for the other workers, and push rows off that GPU.
+        if self.table.wire != "float32" or self.table.cache_rows > 0 or self.table.device:
             return self.blank(ids, self.read_stored(ids)[0][:, : self.dim].contiguous())
-        return self.blank(ids, adopt(self.call(core.embed, self.table._core, borrow(ids), None)[1]))
+        pulled = self.call(core.embed, self.table._core, borrow(ids), None, ABSENT)[1]
+        return self.blank(ids, adopt(pulled))
 
 
 def blank_row_of(table: Table, padding_idx: int | None) -> int | None:

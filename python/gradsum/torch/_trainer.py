@@ -13,7 +13,7 @@ from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._roll import Roll
-from gradsum.torch._rows import TableRows, adopt, borrow
+from gradsum.torch._rows import TableRows, borrow, values_of
 from gradsum.torch._source import Loans, as_plain_tensor
 from gradsum.torch._team import Team
 
@@ -176,7 +176,7 @@ class Trainer(Companion):
                 self.team.replica.note_push(held.rows.weight(), (part, 1 / divisor))
                 factor *= times / divisor
             parts.append(
-                part if factor == 1 else part.with_values(borrow(adopt(part.values()) * factor))
+                part if factor == 1 else part.with_values(borrow(values_of(part) * factor))
             )
         if parts:
             self.worker._session.note_callers()

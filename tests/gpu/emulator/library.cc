@@ -13,11 +13,11 @@ namespace {
 
 template <class Key>
 void enqueue_sort(const Pairs& pairs, int bits, const Pairs& sorted) {
-  emulator::enqueue([count = static_cast<std::size_t>(pairs.keys.size()), bits,
-                     keys = pointer_to<Key>(pairs.keys),
-                     values = pointer_to<std::int32_t>(pairs.values),
-                     keys_out = pointer_to<Key>(sorted.keys),
-                     values_out = pointer_to<std::int32_t>(sorted.values)] {
+  emulator::enqueue(pairs.keys.device(), [count = static_cast<std::size_t>(pairs.keys.size()), bits,
+                                          keys = pointer_to<Key>(pairs.keys),
+                                          values = pointer_to<std::int32_t>(pairs.values),
+                                          keys_out = pointer_to<Key>(sorted.keys),
+                                          values_out = pointer_to<std::int32_t>(sorted.values)] {
     const std::uint64_t mask = ~std::uint64_t{0} >> (64 - bits);
     std::vector<std::size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
@@ -62,19 +62,20 @@ Pairs sort_pairs(const Pairs& pairs, int bits) {
 }
 
 void inclusive_sum(const Tensor& counts) {
-  emulator::enqueue([first = pointer_to<std::int32_t>(counts), count = counts.size()] {
-    std::inclusive_scan(first, first + count, first);
-  });
+  emulator::enqueue(counts.device(),
+                    [first = pointer_to<std::int32_t>(counts), count = counts.size()] {
+                      std::inclusive_scan(first, first + count, first);
+                    });
 }
 
-void gemm(const Gemm& g, const Device& /*device*/) {
+void gemm(const Gemm& g, const Device& device) {
   const bool valid = g.a.leading >= (g.a.op == Gemm::Op::none ? g.m : g.k) &&
                      g.b.leading >= (g.b.op == Gemm::Op::none ? g.k : g.n) && g.c.leading >= g.m &&
                      std::min({g.a.batch_stride, g.b.batch_stride, g.c.batch_stride}) >= 0 &&
                      std::min({g.batch, g.m, g.n, g.k}) > 0 && !is_integer(g.dtype);
   if (!valid) fail("emulator: BLAS would refuse these arguments");
   visit_elements(g.dtype, [&](auto type) {
-    emulator::enqueue([g] { run_gemm<typename decltype(type)::type>(g); });
+    emulator::enqueue(device, [g] { run_gemm<typename decltype(type)::type>(g); });
   });
 }
 

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/src/layout.h"
-#include "kernels/src/cpu/rows.h"
 #include "worker/src/cache/window.h"
 
 namespace gradsum::detail {
@@ -25,7 +23,7 @@ class CachedPull final : public FutureState {
         fetch_(std::move(fetch)) {}
 
  private:
-  Tensor assemble(Job& job) override {
+  Tensor assemble(Job& job, const Tensor& out) override {
     const std::int64_t dim = hits_.shape()[1];
     if (fetch_) {
       const auto* next = fetch_->get().data<const float>();
@@ -33,16 +31,12 @@ class CachedPull final : public FutureState {
         if (row == nullptr) row = std::exchange(next, next + dim);
       }
     }
-    const std::span<const std::uint32_t> inverse = lookup_->grouping.inverse();
-    Tensor out = job.allocate(join(lookup_->shape, {dim}));
-    cpu::expand_rows(rows_, inverse, 0, inverse.size(), static_cast<std::size_t>(dim),
-                     out.data<float>(), &job.pool());
-    out = on_device_of_ids(job, *lookup_, out);
+    Tensor result = expand(job, *lookup_, rows_, static_cast<std::size_t>(dim), out);
     lookup_.reset();
     rows_ = {};
     hits_ = {};
     fetch_.reset();
-    return out;
+    return result;
   }
 
   std::shared_ptr<LookupState> lookup_;

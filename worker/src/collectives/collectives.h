@@ -4,6 +4,7 @@
 #include <gradsum/core/tensor.h>
 #include <gradsum/ps/table_options.h>
 
+#include <gradsum/worker/worker.h>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -23,7 +24,7 @@ enum class Ordering : std::uint8_t {
 
 // Worker's collectives; their contracts are there.
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
-                              Ordering ordering);
+                              SumOrder order, Ordering ordering);
 IndexedSlices allreduce(Job& job, const IndexedSlices& slices, Reduce reduce, Ordering ordering);
 void broadcast(Job& job, const Tensor& tensor, int root);
 

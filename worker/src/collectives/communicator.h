@@ -14,8 +14,9 @@ struct Transfer {
   Tensor data{};
 };
 
-/// Moves tensors between workers. It is all that a back end supplies: the collectives are written
-/// once on top of it, so that they add in rank order and work among any subset of the workers.
+/// Moves tensors between workers. That is all that a back end must supply: the collectives are
+/// written once on top of it, so that they add in rank order and work among any subset of the
+/// workers.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -29,6 +30,14 @@ class Communicator {
   /// pair has one size. The timeout fails the job. It never returns, or throws, while a
   /// transfer may still use its memory.
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
+
+  /// Whether it can go on once only so many of its workers are left.
+  virtual bool suits(int /*members*/) const { return true; }
+  /// Starts to replace each contiguous tensor by its sum over all members, added in an order of the
+  /// back end's choice, beside the caller's later work. False if it has no such sums.
+  virtual bool start_sums(std::span<const Tensor> /*tensors*/) { return false; }
+  /// Waits for all that have started. The timeout fails the job.
+  virtual void finish_sums() {}
 };
 
 }  // namespace gradsum::detail

@@ -4,8 +4,10 @@
 #include <bit>
 #include <map>
 
+#include <array>
 #include "core/src/fail.h"
 #include "core/src/layout.h"
+#include "worker/src/collectives/buckets.h"
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/collectives/reduce.h"
 
@@ -108,6 +110,8 @@ Tensor allreduce_flat(const Group& group, const Tensor& flat, int divisor) {
   return out;
 }
 
+}  // namespace
+
 Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) {
   if (tensors.size() > tensors_max) {
     fail("allreduce: expected at most {} tensors, got {}", tensors_max, tensors.size());
@@ -123,17 +127,31 @@ Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce) 
   return intent;
 }
 
-}  // namespace
-
 std::vector<Tensor> allreduce(Job& job, std::span<const Tensor> tensors, Reduce reduce,
-                              Ordering ordering) {
+                              SumOrder order, Ordering ordering) {
   const ps::Span span = job.node().span("allreduce");
-  const bool is_barrier = tensors.empty() && ordering == Ordering::after_steps;
+  const auto is_bucketed = [&](const Tensor& tensor) {
+    return order == SumOrder::any && tensor.device().is_cuda();
+  };
+  const bool has_buckets = std::ranges::any_of(tensors, is_bucketed);
   const auto prepare = [&] {
-    return is_barrier ? Group::Intent{"barrier"} : prepare_allreduce(tensors, reduce);
+    if (tensors.empty() && ordering == Ordering::after_steps) return Group::Intent{"barrier"};
+    Group::Intent intent = prepare_allreduce(tensors, reduce);
+    if (intent.gpu.is_cuda() && !has_buckets) intent.purpose += " in rank order";
+    return intent;
   };
   const Group group(job, "allreduce", prepare, ordering);
-  return allreduce_among(group, tensors, reduce == Reduce::mean ? group.size() : 1);
+  const int divisor = reduce == Reduce::mean ? group.size() : 1;
+  if (!has_buckets || group.size() == 1) return allreduce_among(group, tensors, divisor);
+
+  std::array<std::vector<Tensor>, 2> kinds;
+  for (const Tensor& tensor : tensors) kinds.at(is_bucketed(tensor)).push_back(tensor);
+  BucketSums on_gpu(group, kinds[1], divisor);
+  kinds = {allreduce_among(group, kinds[0], divisor), on_gpu.finish()};
+  std::array next = {kinds[0].begin(), kinds[1].begin()};
+  std::vector<Tensor> results;
+  for (const Tensor& tensor : tensors) results.push_back(*next.at(is_bucketed(tensor))++);
+  return results;
 }
 
 std::vector<Tensor> allreduce_among(const Group& group, std::span<const Tensor> tensors,

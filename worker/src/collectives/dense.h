@@ -9,8 +9,11 @@
 
 namespace gradsum::detail {
 
-/// The sums of the members' `tensors`, position by position, divided by `divisor`. The members have
-/// agreed on shapes and dtypes.
+/// What the members of an allreduce must agree on. Throws Error if these cannot be reduced.
+Group::Intent prepare_allreduce(std::span<const Tensor> tensors, Reduce reduce);
+
+/// The sums of the members' `tensors`, position by position and in rank order, divided by
+/// `divisor`. The members have agreed on shapes and dtypes.
 std::vector<Tensor> allreduce_among(const Group& group, std::span<const Tensor> tensors,
                                     int divisor);
 

@@ -36,27 +36,45 @@ class StagedCommunicator final : public Communicator {
 
 /// Either all members find one or none does.
 std::optional<std::string> obstacle_among(const Group& group, const Device& device) {
-  const std::optional<std::string> own = nccl_obstacle();
-  const std::size_t gpu = std::hash<std::string>{}(gpu::runtime().identity(device.index()));
-  Tensor mine =
-      Tensor::from(std::vector<std::int64_t>{static_cast<std::int64_t>(gpu), own ? 1 : 0});
-  const Tensor all = mine.broadcast_to({group.size(), 2}).clone();
-  group.exchange([&](int /*member*/) { return mine; },
-                 [&](int member) { return all.slice(0, member, member + 1); });
-  std::optional<std::string> lack;
-  std::map<std::int64_t, int> users;
-  const auto* facts = all.data<const std::int64_t>();
-  for (const int worker : group.workers()) {
-    if (const auto [user, is_first] = users.emplace(facts[0], worker); !is_first) {
-      return fmt::format("workers {} and {} share a GPU", user->second, worker);
-    }
-    if (facts[1] != 0) lack = own.value_or(fmt::format("worker {} has no NCCL", worker));
-    facts += 2;
+  GpuFacts own = {
+      static_cast<std::int64_t>(std::hash<std::string>{}(gpu::runtime().identity(device.index())))};
+  std::string cause;
+  try {
+    own.nccl_version = nccl_version();
+  } catch (const Error& error) {
+    cause = fmt::format(" ({})", error.what());
   }
-  return lack;
+  std::vector<GpuFacts> all(static_cast<std::size_t>(group.size()), own);
+  const auto facts_of = [&](int member) {
+    return Tensor::borrow(&all[member], {2}, DType::int64, {});
+  };
+  group.exchange([&](int /*member*/) { return facts_of(group.self()); }, facts_of);
+  const std::optional<std::string> obstacle = nccl_obstacle(group.workers(), all);
+  return obstacle && obstacle->ends_with("no NCCL") ? *obstacle + cause : obstacle;
+}
+
+std::string name_version(std::int64_t version) {
+  return fmt::format("{}.{}.{}", version / 10'000, version / 100 % 100, version % 100);
 }
 
 }  // namespace
+
+std::optional<std::string> nccl_obstacle(std::span<const int> workers,
+                                         std::span<const GpuFacts> facts) {
+  std::map<std::int64_t, int> users;
+  for (std::size_t i = 0; i < workers.size(); ++i) {
+    if (const auto [user, is_first] = users.emplace(facts[i].gpu, workers[i]); !is_first)
+      return fmt::format("workers {} and {} share a GPU", user->second, workers[i]);
+  }
+  for (std::size_t i = 0; i < workers.size(); ++i) {
+    if (facts[i].nccl_version == 0) return fmt::format("worker {} has no NCCL", workers[i]);
+    if (facts[i].nccl_version == facts[0].nccl_version) continue;
+    return fmt::format("worker {} has NCCL {}, and worker {} has {}", workers[0],
+                       name_version(facts[0].nccl_version), workers[i],
+                       name_version(facts[i].nccl_version));
+  }
+  return std::nullopt;
+}
 
 std::unique_ptr<Communicator> link_gpus(const Group& group, const Device& device,
                                         Communicator& host) {

@@ -34,16 +34,42 @@ Group::Group(Job& job, const char* operation, const std::function<Intent()>& pre
   const auto met = job.ask_one<ps::Met>(
       operation, 0, ps::Meet{std::move(intent.purpose), intent.count, std::move(intent.note)});
   if (mistake) throw Error(*mistake);
-  for (int worker = 0; worker < job.workers(); ++worker) {
+  join(operation, met, intent.gpu);
+}
+
+std::optional<Group> Group::offer(Job& job, const char* operation, Intent intent) {
+  // Long beside the workers' differences in a step, and short beside an evaluation by one of them.
+  constexpr std::chrono::milliseconds patience(200);
+  if (job.outlives_faults()) return std::nullopt;
+  job.require_linkable(intent.gpu);
+  ps::Node& node = job.node();
+  const ps::Offer offer = {ps::Meet{std::move(intent.purpose), 0, std::move(intent.note)}};
+  const std::shared_ptr<const ps::Call> call = node.start(operation, {{0, 0, offer}}, 0);
+  bool is_answered = false;
+  node.wait_until([&](ps::Clock::duration waited) {
+    is_answered = call->done();
+    return is_answered || waited > patience;
+  });
+  if (!is_answered) node.tell({{0, 0, ps::Offer{}}});
+  job.complete(*call);
+  const auto* met = std::get_if<ps::Met>(&call->replies.front());
+  if (met == nullptr) return std::nullopt;
+  Group group(job);
+  group.join(operation, *met, intent.gpu);
+  return group;
+}
+
+void Group::join(const char* operation, const ps::Met& met, const Device& gpu) {
+  for (int worker = 0; worker < job_.workers(); ++worker) {
     if (!std::ranges::binary_search(met.absent.span(), worker)) workers_.push_back(worker);
   }
-  self_ = static_cast<int>(std::ranges::find(workers_, job.rank()) - workers_.begin());
+  self_ = static_cast<int>(std::ranges::find(workers_, job_.rank()) - workers_.begin());
   if (self_ == size()) fail("{}: server 0 sent a list of workers without this one", operation);
   counts_.assign(met.counts.span().begin(), met.counts.span().end());
   counts_.resize(workers_.size());
   notes_ = met.notes;
   // Here, where every member comes, and not in an exchange that some may have no part in.
-  if (size() > 1) job.connect(*this, intent.gpu);
+  job_.connect(*this, gpu);
 }
 
 std::string_view Group::note(int member) const {

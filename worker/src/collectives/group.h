@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "worker/src/collectives/collectives.h"
 #include "worker/src/job.h"
 
@@ -35,6 +36,9 @@ class Group {
   /// moved.
   Group(Job& job, const char* operation, const std::function<Intent()>& prepare,
         Ordering ordering = Ordering::after_steps);
+  /// A meeting that the others need not come to, as ps::Offers explains. If there is one, all
+  /// workers are its members.
+  static std::optional<Group> offer(Job& job, const char* operation, Intent intent);
 
   Job& job() const { return job_; }
   int size() const { return static_cast<int>(workers_.size()); }
@@ -55,6 +59,9 @@ class Group {
   void allgather(const Select& share) const;
 
  private:
+  explicit Group(Job& job) : job_(job) {}
+  void join(const char* operation, const ps::Met& met, const Device& gpu);
+
   Job& job_;
   std::vector<std::int32_t> workers_;
   std::vector<std::int64_t> counts_;

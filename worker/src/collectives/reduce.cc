@@ -29,9 +29,6 @@ Gradient with_values(const Gradient& gradient, const Tensor& values) {
   return slices != nullptr ? Gradient(IndexedSlices(slices->ids(), values)) : values;
 }
 
-/// A power of two scales exactly, and one this large keeps a sum of `count` terms finite.
-double scale_for(int count) { return std::bit_ceil(static_cast<unsigned>(count)); }
-
 /// Looking for overflow would mean waiting for the GPU, so there the terms are always scaled first.
 /// That changes no bit, except of terms next to the smallest normal number.
 Gradient divided_sum_on_gpu(const std::vector<Gradient>& terms, int divisor, const Tensor& out) {
@@ -82,6 +79,8 @@ void divide_parts(const Tensor& sum, int divisor, const std::vector<Gradient>& t
 }
 
 }  // namespace
+
+double scale_for(int count) { return std::bit_ceil(static_cast<unsigned>(count)); }
 
 std::string describe(DType dtype, const Shape& shape, const Device& device) {
   return fmt::format("{} {}{}", to_string(dtype), to_string(shape),

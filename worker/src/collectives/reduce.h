@@ -25,4 +25,7 @@ void reduce_terms(Job& job, const std::vector<Tensor>& terms, int divisor, const
 Gradient divided_sum(Job& job, const std::vector<Gradient>& terms, int divisor,
                      const Tensor& out = {});
 
+/// A power of two scales exactly, and one this large keeps a sum of `count` terms finite.
+double scale_for(int count);
+
 }  // namespace gradsum::detail

@@ -9,7 +9,7 @@ constexpr const char* obstacle = "this build has no NCCL; configure with -DGRADS
 
 }  // namespace
 
-std::optional<std::string> nccl_obstacle() { return obstacle; }
+int nccl_version() { throw Error(obstacle); }
 
 Tensor new_nccl_id() { throw Error(obstacle); }
 

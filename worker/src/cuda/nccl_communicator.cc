@@ -6,6 +6,8 @@
 #include <set>
 #include <utility>
 
+#include <thread>
+#include "core/src/dtypes.h"
 #include "core/src/fail.h"
 #include "core/src/gpu/runtime.h"
 #include "core/src/layout.h"
@@ -30,6 +32,42 @@ bool check(ncclResult_t result, const char* function) {
   return result == ncclSuccess;
 }
 
+bool is_complete(ncclComm_t comm, const char* what) {
+  ncclResult_t state = ncclSuccess;
+  check(nccl().ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
+  return check(state, what);
+}
+
+/// Complex numbers are summed part by part.
+ncclDataType_t type_of(DType dtype) {
+  switch (real_dtype(dtype)) {
+    case DType::float32:
+      return ncclFloat32;
+    case DType::float64:
+      return ncclFloat64;
+    case DType::int32:
+      return ncclInt32;
+    case DType::int64:
+      return ncclInt64;
+    default:
+      fail("nccl: expected elements of 32 bits or more, got {}", to_string(dtype));
+  }
+}
+
+/// Makes the calls of `queue(note)` one group. It passes the result of each to `note`.
+template <class Queue>
+void in_group(const char* functions, const Queue& queue) {
+  ncclResult_t queued = ncclSuccess;
+  check(nccl().ncclGroupStart(), "ncclGroupStart");
+  queue([&](ncclResult_t result) {
+    if (result != ncclSuccess && result != ncclInProgress) queued = result;
+  });
+  // The group must be ended even if a call in it has failed.
+  const ncclResult_t ended = nccl().ncclGroupEnd();
+  check(queued, functions);
+  check(ended, "ncclGroupEnd");
+}
+
 /// The communicator is non-blocking, so no call of NCCL's can outlast the deadline.
 class NcclCommunicator final : public Communicator {
  public:
@@ -47,34 +85,36 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  /// All ranks come here together, after their last exchange.
-  ~NcclCommunicator() override { abort(); }
+  ~NcclCommunicator() override {
+    try {
+      if (comm_ != nullptr && !node_.failure()) retire();
+    } catch (const std::exception& error) {
+      fmt::print(stderr, "gradsum: {}\n", error.what());
+    }
+    abort();
+  }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+
+  bool suits(int members) const override { return members == std::ssize(options_.workers); }
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     const Device& device = (sends.empty() ? receives : sends).front().data.device();
     guarded([&] {
       std::set<int> peers;
-      ncclResult_t queued = ncclSuccess;
-      const auto queue = [&](std::span<const Transfer> transfers, auto* function) {
-        for (const auto& [worker, data] : transfers) {
-          peers.insert(worker);
-          const auto peer =
-              std::ranges::lower_bound(options_.workers, worker) - options_.workers.begin();
-          const ncclResult_t result =
-              function(data.address(), size_bytes(data), ncclUint8, static_cast<int>(peer), comm_,
-                       cuda::stream_of(device));
-          if (result != ncclSuccess && result != ncclInProgress) queued = result;
-        }
-      };
-      check(nccl().ncclGroupStart(), "ncclGroupStart");
-      queue(sends, nccl().ncclSend);
-      queue(receives, nccl().ncclRecv);
-      // The group must be ended even if a call in it has failed.
-      const ncclResult_t ended = nccl().ncclGroupEnd();
-      check(queued, "ncclSend or ncclRecv");
-      check(ended, "ncclGroupEnd");
+      in_group("ncclSend or ncclRecv", [&](const auto& note) {
+        const auto queue = [&](std::span<const Transfer> transfers, auto* function) {
+          for (const auto& [worker, data] : transfers) {
+            peers.insert(worker);
+            const auto peer =
+                std::ranges::lower_bound(options_.workers, worker) - options_.workers.begin();
+            note(function(data.address(), size_bytes(data), ncclUint8, static_cast<int>(peer),
+                          comm_, cuda::stream_of(device)));
+          }
+        };
+        queue(sends, nccl().ncclSend);
+        queue(receives, nccl().ncclRecv);
+      });
       const std::vector<int> names(peers.begin(), peers.end());
       // Only once the group is no longer in progress is its work on the stream.
       wait(names, nullptr);
@@ -82,10 +122,37 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
+  bool start_sums(std::span<const Tensor> tensors) override {
+    guarded([&] {
+      const Device& device = tensors.front().device();
+      const Device lane = gpu::runtime().side_stream(device, gpu::Lane::collectives);
+      gpu::runtime().record(device)->precede(lane);
+      summing_.insert(summing_.end(), tensors.begin(), tensors.end());
+      in_group("ncclAllReduce", [&](const auto& note) {
+        for (const Tensor& each : tensors) {
+          const std::size_t parts = size_bytes(each) / element_bytes(real_dtype(each.dtype()));
+          note(nccl().ncclAllReduce(each.address(), each.address(), parts, type_of(each.dtype()),
+                                    ncclSum, comm_, cuda::stream_of(lane)));
+        }
+      });
+      wait(options_.workers, nullptr);
+      summed_ = gpu::runtime().record(lane);
+    });
+    return true;
+  }
+
+  void finish_sums() override {
+    if (!summed_) return;
+    guarded([&] { wait(options_.workers, summed_.get()); });
+    summed_ = nullptr;
+    summing_.clear();
+  }
+
  private:
   /// Any trouble ends the transfers under way, and the job.
   void guarded(const std::function<void()>& action) {
     try {
+      if (const std::optional<std::string> failure = node_.failure()) throw Error(*failure);
       const cuda::Current current(options_.gpu);
       action();
     } catch (const std::exception& error) {
@@ -98,9 +165,7 @@ class NcclCommunicator final : public Communicator {
   void wait(std::span<const int> peers, const gpu::Event* event) {
     const ps::Clock::time_point deadline = ps::Clock::now() + options_.timeout;
     for (ps::Backoff backoff;; backoff.pause(true)) {
-      ncclResult_t state = ncclSuccess;
-      check(nccl().ncclCommGetAsyncError(comm_, &state), "ncclCommGetAsyncError");
-      if (check(state, "a transfer") && (event == nullptr || event->reached())) return;
+      if (is_complete(comm_, "a transfer") && (event == nullptr || event->reached())) return;
       node_.poll();
       if (const std::optional<std::string> failure = node_.failure()) throw Error(*failure);
       if (ps::Clock::now() > deadline) {
@@ -108,6 +173,23 @@ class NcclCommunicator final : public Communicator {
              ps::name_workers(peers));
       }
     }
+  }
+
+  /// Lets the transfers that others may still be receiving run to their end. NCCL may wait in this
+  /// for the host's other ranks, which come only when they notice that one has left. So it runs on
+  /// a thread that may be left behind, and holds nothing of the caller's.
+  void retire() {
+    finish_sums();
+    std::packaged_task<void()> end([gpu = options_.gpu, comm = std::exchange(comm_, nullptr)] {
+      const cuda::Current current(gpu);
+      check(nccl().ncclCommFinalize(comm), "ncclCommFinalize");
+      while (!is_complete(comm, "ncclCommFinalize"))
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      check(nccl().ncclCommDestroy(comm), "ncclCommDestroy");
+    });
+    std::future<void> ended = end.get_future();
+    std::thread(std::move(end)).detach();
+    if (ended.wait_for(std::chrono::seconds(5)) == std::future_status::ready) ended.get();
   }
 
   /// NCCL's abort waits for those of the host's other ranks, so it needs a deadline too. Past that,
@@ -135,17 +217,17 @@ class NcclCommunicator final : public Communicator {
   NcclOptions options_;
   ps::Node& node_;
   ncclComm_t comm_ = nullptr;
+  /// The tensors of the sums that are under way, and the end of the last.
+  std::vector<Tensor> summing_;
+  std::unique_ptr<gpu::Event> summed_;
 };
 
 }  // namespace
 
-std::optional<std::string> nccl_obstacle() {
-  try {
-    nccl();
-    return std::nullopt;
-  } catch (const Error& error) {
-    return error.what();
-  }
+int nccl_version() {
+  int version = 0;
+  check(nccl().ncclGetVersion(&version), "ncclGetVersion");
+  return version;
 }
 
 Tensor new_nccl_id() {

@@ -11,8 +11,8 @@ class Device {
   /// The host.
   Device() = default;
   /// `stream` is a cudaStream_t of that GPU, and outlives the tensors and jobs that use it; null is
-  /// the default stream. Throws Error, naming the cause, if there is no such GPU or the build has
-  /// no CUDA.
+  /// the default stream. Throws Error, naming the cause, if there is no such GPU, or the build has
+  /// no CUDA or no kernels for that card.
   static Device cuda(int index = 0, void* stream = nullptr);
 
   bool is_cuda() const { return index_ >= 0; }

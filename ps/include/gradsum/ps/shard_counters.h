@@ -17,6 +17,8 @@ struct PartCounters {
   /// Ids and values, without the frames around them. Ids count even where they are not sent again.
   std::int64_t pulled_bytes = 0;
   std::int64_t pushed_bytes = 0;
+  /// What a table on a GPU takes there. Its memory_bytes are then the rows that are on the host.
+  std::int64_t device_bytes = 0;
 };
 
 /// How one worker has held up a shard's steps. Under async none does.

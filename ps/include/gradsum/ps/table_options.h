@@ -57,6 +57,12 @@ struct TableOptions {
   DType wire = DType::float32;
   /// How the servers keep rows: as float32, or as bfloat16 with seeded stochastic rounding.
   DType storage = DType::float32;
+  /// With a GPU, which every worker names for itself, each shard keeps its rows and their state in
+  /// the memory of the one beside it. Calls with ids on the host queue their work on its stream.
+  Device device{};
+  /// How much of that GPU this worker's shard may fill with them. The rows in use stay there, and
+  /// the rest are on the host. By default all tables together take half of what is free.
+  std::optional<std::int64_t> device_bytes_max{};
 };
 
 /// A dense float32 tensor, split over the servers.

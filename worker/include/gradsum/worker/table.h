@@ -28,6 +28,7 @@ class Future {
  private:
   friend class Table;
   friend class Parameter;
+  friend class detail::FutureState;
   explicit Future(std::shared_ptr<detail::FutureState> state);
   std::shared_ptr<detail::FutureState> state_;
 };

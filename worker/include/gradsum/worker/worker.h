@@ -22,6 +22,14 @@ class Job;
 struct WorkerAccess;
 }  // namespace detail
 
+/// How an allreduce adds tensors on GPUs. Those on the host are always added in rank order.
+enum class SumOrder : std::uint8_t {
+  /// As NCCL finds fastest. The bits may depend on its version and on how the GPUs are connected.
+  any,
+  /// That gives the bits of a plain loop over the workers.
+  rank,
+};
+
 /// One table's part of Worker::pull. It borrows its ids.
 struct TableIds {
   Table table;
@@ -67,6 +75,9 @@ class Worker {
   /// Ends this worker's step. It returns when the servers have applied this step of all workers;
   /// under stale:N, the step N before it; under async, this worker's. Pushes that no step() follows
   /// join the others' next step when the worker leaves.
+  ///
+  /// If a table on a GPU has had a bad pull or push with tensors on a GPU, it discards that push
+  /// and throws Error. The step has then not ended, and another call ends it with the other pushes.
   void step();
   /// How many steps this worker has ended, counting those of a checkpoint that it loaded.
   std::int64_t steps() const;
@@ -86,18 +97,20 @@ class Worker {
   /// What load() would restore, if there is anything.
   std::optional<Checkpoint> find_checkpoint(const std::string& folder);
 
-  /// Collective. The sum or mean of the workers' tensors, added in rank order: the same bits on
-  /// every worker.
-  [[nodiscard]] Tensor allreduce(const Tensor& tensor, Reduce reduce = Reduce::sum);
+  /// Collective. The sum or mean of the workers' tensors: the same bits on every worker.
+  [[nodiscard]] Tensor allreduce(const Tensor& tensor, Reduce reduce = Reduce::sum,
+                                 SumOrder order = SumOrder::any);
   /// The same for up to 4,096 tensors, position by position. Small ones travel together.
   [[nodiscard]] std::vector<Tensor> allreduce(const std::vector<Tensor>& tensors,
-                                              Reduce reduce = Reduce::sum);
+                                              Reduce reduce = Reduce::sum,
+                                              SumOrder order = SumOrder::any);
   [[nodiscard]] std::vector<Tensor> allreduce(std::initializer_list<Tensor> tensors,
-                                              Reduce reduce = Reduce::sum) {
-    return allreduce(std::vector<Tensor>(tensors), reduce);
+                                              Reduce reduce = Reduce::sum,
+                                              SumOrder order = SumOrder::any) {
+    return allreduce(std::vector<Tensor>(tensors), reduce, order);
   }
-  /// The same for slices: the ascending ids that any worker has, and their rows. A worker may have
-  /// none, and counts in the mean all the same.
+  /// The same for slices, in rank order: the ascending ids that any worker has, and their rows. A
+  /// worker may have none, and counts in the mean all the same.
   [[nodiscard]] IndexedSlices allreduce(const IndexedSlices& slices, Reduce reduce = Reduce::sum);
   /// Collective. Overwrites `tensor` with that of worker `root`.
   void broadcast(const Tensor& tensor, int root = 0);

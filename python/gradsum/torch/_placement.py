@@ -1,0 +1,42 @@
+"""Where `distribute` puts a table whose options name no device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from gradsum.torch._rows import is_reachable
+from gradsum.torch._trainer import Trainer
+
+# A table on a GPU has these options at their defaults.
+_HOST_OPTIONS = {"cache_rows": 0, "wire": "float32", "storage": "float32"}
+
+
+def gpu_of(weight: torch.Tensor, model: torch.nn.Module) -> str | None:
+    """A weight on the meta device goes with the rest of its model."""
+    near = model.parameters() if weight.is_meta else [weight]
+    return next((str(each.device) for each in near if each.is_cuda and is_reachable(each)), None)
+
+
+def default_devices(
+    trainer: Trainer,
+    model: torch.nn.Module,
+    tables: Sequence[tuple[torch.Tensor, Mapping[str, Any]]],
+) -> list[str | None]:
+    """Collective. For each weight and its options: its GPU, if it can be there on all workers."""
+    worker = trainer.worker
+    if not tables or not worker._call(worker._core.suits_gpu_tables):
+        return [None] * len(tables)
+    devices = [
+        gpu_of(weight, model)
+        if all(options.get(name, usual) == usual for name, usual in _HOST_OPTIONS.items())
+        else None
+        for weight, options in tables
+    ]
+    if trainer.size == 1:
+        return devices
+    # Several workers exchange rows from one GPU each.
+    first = next(filter(None, devices), None)
+    can = [each is not None and each == first for each in devices]
+    agreed = map(all, zip(*trainer.team.exchange.gather(can), strict=True))
+    return [first if each else None for each in agreed]
