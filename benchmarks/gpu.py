@@ -26,7 +26,9 @@ class Bench:
     def report(self, name: str, ours: Work, peer: Work, tensors_moved: int = 0) -> None:
         """A copy moves two tensors of the benchmark's shape: it reads one and writes one."""
         source, target = self.random(*self.shape), self.random(*self.shape)
-        own, other, copy = median_seconds(self.device, self.rounds, [ours, peer, lambda: target.copy_(source)])
+        own, other, copy = median_seconds(
+            self.device, self.rounds, [ours, peer, lambda: target.copy_(source)]
+        )
         share = f"{tensors_moved / own / (2 / copy):.0%}" if tensors_moved else ""
         print(f"| {name} | {own * 1e3:.3f} | {other * 1e3:.3f} | {other / own:.2f}x | {share} |")
 

@@ -105,7 +105,8 @@ def report_embedding(given: argparse.Namespace) -> None:
         ours, theirs = zip(*(time_embedding(given, place, a) for a in (False, True)), strict=True)
         is_met = all(own * 1e3 <= mark for own, mark in zip(ours, marks, strict=True))
         by_hand = " / ".join(
-            f"{other * 1e3:.2f} ({other / own:.1f}x)" for own, other in zip(ours, theirs, strict=True)
+            f"{other * 1e3:.2f} ({other / own:.1f}x)"
+            for own, other in zip(ours, theirs, strict=True)
         )
         cells = [
             name,

@@ -15,13 +15,13 @@ def name_of(gpu: int) -> str | None:
 
 
 @functools.cache
-def is_usable(gpu: int) -> bool:
-    """Whether gradsum's own kernels can run on it. PyTorch's may, where gradsum has no CUDA."""
+def why_unusable(gpu: int) -> str | None:
+    """Why gradsum's own kernels cannot run on it. PyTorch's may, where gradsum has no CUDA."""
     try:
         core.require_gpu(gpu)
-    except RefusedError:
-        return False
-    return True
+    except RefusedError as error:
+        return str(error)
+    return None
 
 
 def table_gpu(device: object, own_gpu: Callable[[], int]) -> int:

@@ -303,7 +303,9 @@ class Worker:
         self._companion.before_collective()
         return self._allreduce(value, reduce, bool(rank_order), of_step=False)
 
-    def _allreduce(self, value: ArrayLike | IndexedSlices, reduce: str, rank_order: bool, *, of_step: bool) -> Any:
+    def _allreduce(
+        self, value: ArrayLike | IndexedSlices, reduce: str, rank_order: bool, *, of_step: bool
+    ) -> Any:
         """One that is part of a step waits for no earlier step, and leaves the caches alone."""
         call = Call("allreduce")
         mean = _checks.is_mean(reduce, call.operation, "reduce")

@@ -12,6 +12,7 @@
 #include "python/src/gpu_bags.h"
 #include "python/src/layers.h"
 #include "python/src/options.h"
+#include "worker/src/gpu/gpu_table.h"
 
 namespace gradsum::python {
 namespace {
@@ -52,6 +53,13 @@ void bind_storage(nb::module_& module) {
       "assign_stored",
       [](const Table& table, const Tensor& ids, const Tensor& rows) {
         TableState::of(table)->assign(ids, rows, true);
+      },
+      WithoutGil());
+  module.def(
+      "spans_host",
+      [](const Table& table) {
+        const TableState& state = *TableState::of(table);
+        return state.on_gpu() == nullptr || state.on_gpu()->spans_host(*state.job());
       },
       WithoutGil());
   module.def("is_first_value", [](const Table& table, std::int64_t id, const Tensor& row) {

@@ -31,7 +31,7 @@ def pytest_addoption(parser):
 def tables_on_gpu(request, monkeypatch):
     """So the tests of gradsum.torch, whose models are on the host, can run on tables on a GPU."""
     if request.config.getoption("--tables-on-gpu"):
-        monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: "cuda")
+        monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: 0)
 
 
 @pytest.fixture

@@ -66,7 +66,9 @@ def a_model_trains_as_one_process_does():
     ours = gt.distribute(copy.deepcopy(plain).to(device), worker, device="cuda")
     mine = [batch(step * size + rank).to(device) for step in range(5)]
     train(ours, optim.Adagrad(ours.parameters(), 0.1, initial_accumulator_value=0.1), mine)
-    everyones = [torch.cat([batch(step * size + each) for each in range(size)]) for step in range(5)]
+    everyones = [
+        torch.cat([batch(step * size + each) for each in range(size)]) for step in range(5)
+    ]
     train(plain, optim.Adagrad(plain.parameters(), 0.1, initial_accumulator_value=0.1), everyones)
     assert_same(gt.to_plain(ours).cpu(), plain)
 

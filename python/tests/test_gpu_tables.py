@@ -13,9 +13,9 @@ from torch.testing import assert_close
 
 import gradsum as gs
 import gradsum.torch as gt
-from gradsum._devices import is_usable
+from gradsum._devices import why_unusable
 
-pytestmark = pytest.mark.skipif(not is_usable(0), reason="there is no GPU")
+pytestmark = pytest.mark.skipif(why_unusable(0) is not None, reason="there is no GPU")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -54,7 +54,7 @@ def test_bad_options_are_named(worker, options, cause):
 
 
 def test_a_standalone_server_has_no_gpu_so_distribute_leaves_tables_there(address, monkeypatch):
-    monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: "cuda")
+    monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: 0)
     with gs.connect([address]) as worker:
         with pytest.raises(gs.RefusedError, match="each worker must hold a shard"):
             worker.table("t", 4, device="cuda")
@@ -62,7 +62,7 @@ def test_a_standalone_server_has_no_gpu_so_distribute_leaves_tables_there(addres
 
 
 def test_distribute_keeps_a_table_on_the_host_if_its_options_need_that(worker, monkeypatch):
-    monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: "cuda")
+    monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: 0)
     model = nn.ModuleList(nn.Embedding(5, 2) for _ in range(3))
     gt.distribute(model, worker, tables={"1": {"wire": "float16"}, "2": {"device": "cpu"}})
     assert [each.weight.source.table.device for each in model] == ["cuda:0", None, None]

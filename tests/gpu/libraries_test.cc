@@ -151,6 +151,21 @@ TEST_F(Nccl, OneRankSendsToItselfInOrderAndAfterTheWorkOnItsStream) {
   }
 }
 
+TEST_F(Nccl, SumsFollowTheWorkOnTheirStreamAndEndBeforeTheCommunicatorDoes) {
+  auto nccl = connect(60s);
+  for (const DType dtype : {DType::float32, DType::int64, DType::complex128}) {
+    const Tensor host = make({100'001}, dtype).cpu;
+    const std::array buckets = {host.to(first)};
+    stall(first);
+    add(buckets[0], buckets[0], {.out = buckets[0]});
+    ASSERT_TRUE(nccl->start_sums(buckets));
+    dtype == DType::complex128 ? nccl.reset() : nccl->finish_sums();
+    EXPECT_EQ(cudaStreamQuery(cuda::stream_of(first)), cudaSuccess);
+    expect_same(buckets[0], add(host, host));
+  }
+  EXPECT_FALSE(node.failure());
+}
+
 TEST_F(Nccl, AWaitPastTheTimeoutAbortsTheCommunicatorAndFailsTheJob) {
   // A process's first communicator takes seconds to make.
   connect(60s);

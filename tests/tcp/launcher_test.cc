@@ -9,6 +9,8 @@
 
 #include "tests/support/child.h"
 #include "tests/tcp/support.h"
+#include "worker/src/access.h"
+#include "worker/src/job.h"
 
 namespace gradsum::test {
 namespace {
@@ -124,6 +126,20 @@ TEST(Launcher, ConnectTakesTheJobsNameFromTheLauncherOrTheEnvironment) {
       return 0;
     });
   }
+}
+
+TEST(Launcher, AConnectedWorkerChoosesItsGpuByItsPlaceOnItsHostAndNotByItsRank) {
+  expect_two_jobs(
+      [](int rank, int launch) {
+        Words words = torchrun_variables(rank, launch);
+        words.push_back(fmt::format("LOCAL_RANK={}", 1 - rank));
+        return words;
+      },
+      [](const Words& servers, int rank, float value) {
+        Worker worker = connect({.servers = servers, .rank = rank, .size = 2});
+        print_sums(worker, value);
+        return detail::WorkerAccess::job(worker).local_rank() == 1 - rank ? 0 : 1;
+      });
 }
 
 TEST(Launcher, AGivenNameComesBeforeThatOfTheEnvironment) {

@@ -67,8 +67,6 @@ Lookup TableState::prefetch(const IdView& ids) {
   const ps::Span span = owner->node().span("prefetch", name());
   if (gpu_) {
     Lookup kept = keep(ids);
-    // Other shards would refuse the hint, with no call to answer.
-    if (owner->workers() > 1) kept.state_->on_gpu->require_below(options().rows, pull_title());
     gpu_->prefetch(*owner, kept.state_);
     return kept;
   }

@@ -112,6 +112,10 @@ class CudaRuntime final : public Runtime {
             }};
   }
 
+  void release_idle(int index) override {
+    check(cudaMemPoolTrimTo(resources(index).pool, 0), "cudaMemPoolTrimTo");
+  }
+
   std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) override {
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),

@@ -47,6 +47,8 @@ class Runtime {
   /// Null if the GPU has no room.
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes, const Device& first_user,
                                               const Device& owner) = 0;
+  /// Gives other libraries the memory whose freeing is done, which is otherwise kept for reuse.
+  virtual void release_idle(int index) = 0;
   /// Host memory that kernels and copies can reach. It is freed at once, whatever is queued.
   virtual std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) = 0;
 

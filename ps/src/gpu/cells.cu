@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <gradsum/core/error.h>
 #include "core/src/gpu/launch_rows.h"
 #include "core/src/gpu/memory.h"
 #include "core/src/layout.h"
@@ -74,7 +75,18 @@ Cells::Cells(const Device& home, std::int64_t floats, std::optional<std::int64_t
       residents_(numbers_),
       used_(numbers_) {}
 
-Cells::~Cells() { taken_ -= static_cast<std::size_t>(resident_bytes()); }
+Cells::~Cells() {
+  taken_ -= static_cast<std::size_t>(resident_bytes());
+  if (chunks_.empty()) return;
+  chunks_.clear();
+  // PyTorch may need that memory, and cannot take it from gradsum's pool.
+  try {
+    home_.synchronize();
+    gpu::runtime().release_idle(home_.index());
+  } catch (const Error&) {
+    // CUDA has shut down, or has failed for good and tells the next call so.
+  }
+}
 
 std::int64_t Cells::gpu_bytes() const {
   return resident_bytes() +

@@ -76,7 +76,9 @@ def distribute(
     if trainer.size > 1:
         seed = _agree(trainer, model, seed)
     was_meta = {id(each) for each in model.parameters() if each.is_meta}
-    devices = default_devices(trainer, model, [(each.weight, own) for _, each, own in plans.values()])
+    devices = default_devices(
+        trainer, model, [(each.weight, own) for _, each, own in plans.values()]
+    )
     for (name, module, own), device in zip(plans.values(), devices, strict=True):
         _make_table(trainer, name, module, {"seed": seed, "device": device, **own}, limit)
     for module in model.modules():

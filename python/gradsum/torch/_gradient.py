@@ -295,7 +295,9 @@ def _unscale(
     """For GradScaler. It looks at all workers' gradients, so that they skip a step together."""
     for each in gradients:
         if isinstance(each, TableGradient):
-            found_inf.masked_fill_(~each.source.seen_values().isfinite().all().to(found_inf.device), 1)
+            found_inf.masked_fill_(
+                ~each.source.seen_values().isfinite().all().to(found_inf.device), 1
+            )
             each.mul_(factor)
     if ordinary := [each for each in gradients if not isinstance(each, TableGradient)]:
         func(ordinary, found_inf, factor)

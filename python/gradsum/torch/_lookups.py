@@ -173,8 +173,11 @@ def prefetch_rows(weight: Any, ids: Any) -> None:
     if not torch.is_tensor(ids) or ids.numel() < PREFETCHED_IDS_MIN:
         return
     rows = weight.source
-    # A table on the host would not know ids on a GPU again. One on a GPU only moves rows nearer.
-    if ids.is_cpu or (rows.table.device and is_reachable(ids)):
+    if rows.table.device is None:
+        is_of_use = ids.is_cpu  # The pull would not know ids on a GPU again.
+    else:
+        is_of_use = is_reachable(ids) and rows.call(core.spans_host, rows.table._core)
+    if is_of_use:
         rows.call(rows.table._core.prefetch, borrow(ids))
 
 
@@ -270,7 +273,9 @@ def suits_kernels(ids: torch.Tensor, factors: torch.Tensor | None) -> bool:
     return bool(is_reachable(ids) and fits and not learns)
 
 
-def pool_all(tables: core.BagTables, weights: Sequence[Any], bags: Bags, columns: int) -> torch.Tensor:
+def pool_all(
+    tables: core.BagTables, weights: Sequence[Any], bags: Bags, columns: int
+) -> torch.Tensor:
     """The bags of all `tables`, side by side in so many `columns`, from one pull."""
     _begin(weights[0], bags.ids)
     for weight in weights:

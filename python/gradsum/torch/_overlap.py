@@ -60,9 +60,7 @@ class Overlap:
 
     def is_outdated(self, slot: "Slot") -> bool:
         """Whether its gradient has changed since its bucket was started."""
-        return any(
-            each.marks.get(id(slot), _mark(slot)) != _mark(slot) for each in self._started
-        )
+        return any(each.marks.get(id(slot), _mark(slot)) != _mark(slot) for each in self._started)
 
     def allreduce(
         self, slots: list["Slot"], gradients: list[torch.Tensor], outdated: Sequence["Slot"]

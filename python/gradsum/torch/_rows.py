@@ -12,7 +12,7 @@ from torch._C import _from_dlpack, _to_dlpack
 
 from gradsum import RefusedError, Table, Zeros
 from gradsum._arrays import ABSENT, stream_of
-from gradsum._devices import is_usable
+from gradsum._devices import why_unusable
 from gradsum._native import core
 from gradsum._options import Initializer, Optimizer
 from gradsum.torch._source import Loan, Loans, RowSource, as_plain_tensor, ordinary
@@ -38,7 +38,7 @@ def adopt(tensor: core.Tensor) -> torch.Tensor:
 
 def is_reachable(tensor: torch.Tensor) -> bool:
     """Whether gradsum's kernels can run where it is."""
-    return bool(tensor.is_cpu or (tensor.is_cuda and is_usable(tensor.device.index)))
+    return bool(tensor.is_cpu or (tensor.is_cuda and not why_unusable(tensor.device.index)))
 
 
 def values_of(part: core.HeldGradient) -> torch.Tensor:

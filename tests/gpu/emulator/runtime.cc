@@ -56,6 +56,8 @@ class Gpu final : public gpu::Runtime {
             }};
   }
 
+  void release_idle(int /*index*/) override {}
+
   std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes) override {
     std::shared_ptr<std::byte> memory = gradsum::allocate(bytes);
     std::memset(memory.get(), 0xff, bytes);

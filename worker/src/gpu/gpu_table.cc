@@ -81,6 +81,12 @@ void GpuTable::bring_near(Job& job, const std::shared_ptr<LookupState>& lookup) 
   if (job.workers() == 1) {
     return with_rows(job, [&](ps::GpuRows& rows) { rows.prefetch(lookup->on_gpu->distinct()); });
   }
+  try {
+    lookup->on_gpu->require_below(table_.options().rows, table_.pull_title());
+  } catch (const Error&) {
+    // It is for the pull of these ids to refuse them.
+    return;
+  }
   lookup->bring_to_host();
   const ps::Array<std::int64_t> ids(lookup, lookup->grouping.distinct());
   job.node().tell(job.to_each_shard([&](int shard) {
@@ -89,9 +95,13 @@ void GpuTable::bring_near(Job& job, const std::shared_ptr<LookupState>& lookup) 
   }));
 }
 
+// Shards grow alike, so this one stands for all.
+bool GpuTable::spans_host(const Job& job) const {
+  return with_rows(job, [](const ps::GpuRows& rows) { return rows.spans_host(); });
+}
+
 void GpuTable::prefetch(Job& job, std::shared_ptr<LookupState> lookup) {
-  // Shards grow alike, so this one stands for all.
-  if (!with_rows(job, [](const ps::GpuRows& rows) { return rows.spans_host(); })) return;
+  if (!spans_host(job)) return;
   if (pulled_in_step_ == job.steps()) return bring_near(job, lookup);
   if (ahead_.size() == prefetches_max) ahead_.erase(ahead_.begin());
   ahead_.push_back(std::move(lookup));

@@ -37,6 +37,8 @@ class GpuTable {
   /// Tells that shard's counters of rows that no message has carried.
   void count_rows(const Job& job, std::int64_t pulled, std::int64_t pushed) const;
 
+  /// Whether some of its rows may be on a host. If not, a prefetch has nothing to bring.
+  bool spans_host(const Job& job) const;
   /// Starts to bring the lookup's rows from the hosts to the GPUs.
   void prefetch(Job& job, std::shared_ptr<LookupState> lookup);
   /// After the work of a pull is queued.
