@@ -155,8 +155,8 @@ class Table(_Variable):
         """Adds a gradient row for each id to this step's, which takes effect at Worker.step.
 
         One argument alone is IndexedSlices, or the dense gradient of a table with `rows`. A bad id,
-        a wrong shape, a NaN or an infinity raises RefusedError and changes nothing. If the table and
-        the tensors are on a GPU, it is Worker.step that raises for a bad id or value.
+        a wrong shape, a NaN or an infinity raises RefusedError and changes nothing. If the table
+        and the tensors are on a GPU, it is Worker.step that raises for a bad id or value.
         """
         self.worker._session.note_callers()
         call = Call(f"push to table {self.name!r}")

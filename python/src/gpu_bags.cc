@@ -121,7 +121,7 @@ void GpuBagPass::add_part(const BagTable& table, const BagBatch& batch, const Te
 
 Tensor GpuBagPass::view_of(const Part& part, const Tensor& all) const {
   const std::int64_t dim = part.table->options().dim;
-  const Tensor own = all.slice(1, part.first_column, part.first_column + part.features * dim);
+  Tensor own = all.slice(1, part.first_column, part.first_column + part.features * dim);
   if (part.features == 1) return own;
   const Strides& strides = own.strides();
   return Tensor::borrow(own.address(), {part.features, bags_, dim}, DType::float32,

@@ -85,7 +85,9 @@ class Kernels final : public GpuBackend {
   Tensor find_peak(const Tensor& values, const Tensor& count) const override {
     return gpu::find_peak(values, count);
   }
-  BagLayout lay_out_bags(const BagShapes& bags) const override { return gpu::lay_out_bags(bags); }
+  BagLayout lay_out_bags(const BagShapes& shapes) const override {
+    return gpu::lay_out_bags(shapes);
+  }
 
   IndexedSlices merge(std::span<const IndexedSlices> inputs, Rounding rounding,
                       const Tensor& inverse, ThreadPool* /*pool*/) const override {

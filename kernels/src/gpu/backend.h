@@ -21,7 +21,7 @@ class GpuBackend : public Backend {
   /// One int64. Its high half is the bits of the largest magnitude in the first `count` rows, NaN
   /// being the largest of all, and its low half is the complement of that row.
   virtual Tensor find_peak(const Tensor& values, const Tensor& count) const = 0;
-  virtual BagLayout lay_out_bags(const BagShapes& bags) const = 0;
+  virtual BagLayout lay_out_bags(const BagShapes& shapes) const = 0;
 };
 
 /// Throws Error if the build has no CUDA.

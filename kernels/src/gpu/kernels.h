@@ -78,6 +78,6 @@ Tensor count_ids(const Batch& batch, const Tensor& sums, const Tensor& rows,
                  std::optional<std::int64_t> padding);
 Tensor add_counts(const Batch& batch, const Tensor& counts);
 Tensor find_peak(const Tensor& values, const Tensor& count);
-BagLayout lay_out_bags(const BagShapes& bags);
+BagLayout lay_out_bags(const BagShapes& shapes);
 
 }  // namespace gradsum::gpu

@@ -65,7 +65,7 @@ class Overlap:
     def allreduce(
         self, slots: list["Slot"], gradients: list[torch.Tensor], outdated: Sequence["Slot"]
     ) -> list[torch.Tensor]:
-        """Collective. The sums of the slots' gradients. Some worker's `outdated` ones are redone."""
+        """Collective. The sums of the slots' gradients. The `outdated` ones are redone."""
         stale = set(map(id, outdated))
         usable = {tuple(each.marks): each for each in self._started if stale.isdisjoint(each.marks)}
         self._started, self._grown, self._is_declined = [], set(), False
