@@ -126,6 +126,7 @@ void bind_session(nb::module_& module) {
   def("step", [](const Session& self) { self->step(); });
   def("finish_steps", &Session::finish_steps);
   def("steps", [](const Session& self) { return self->steps(); });
+  def("await_gpu", [](const Session& self) { self.job().late_checks().run(true); });
   def("close", &Session::close);
   def("has_pushes", &Session::has_pushes);
   def("interrupt", &Session::interrupt);

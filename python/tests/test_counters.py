@@ -82,6 +82,8 @@ def test_prometheus_gets_the_workers_counters_and_names_the_slow_one(server):
     assert samples["rows", 0, AWKWARD] + samples["rows", 1, AWKWARD] == 60
     for number, shard in enumerate(counters.shards):
         for name, count in vars(shard.tables[AWKWARD]).items():
+            if name == "device_bytes":  # A standalone server has no GPU.
+                continue
             gauge = name in ("rows", "waiting_ids", "memory_bytes")
             assert samples[name if gauge else f"{name}_total", number, AWKWARD] == count
         waited = [samples["waited_for_seconds_total", number, rank] for rank in "01"]

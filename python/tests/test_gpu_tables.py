@@ -64,7 +64,9 @@ def test_a_standalone_server_has_no_gpu_so_distribute_leaves_tables_there(addres
 def test_distribute_keeps_a_table_on_the_host_if_its_options_need_that(worker, monkeypatch):
     monkeypatch.setattr("gradsum.torch._placement.gpu_of", lambda weight, model: 0)
     model = nn.ModuleList(nn.Embedding(5, 2) for _ in range(3))
-    gt.distribute(model, worker, tables={"1": {"wire": "float16"}, "2": {"device": "cpu"}})
+    tables = {"1": {"wire": "float16"}, "2": {"device": "cpu"}}
+    gt.distribute(model, worker, tables=tables, device_bytes_max=100)
+    assert model[0].weight.source.table.device_bytes_max == 100
     assert [each.weight.source.table.device for each in model] == ["cuda:0", None, None]
 
 

@@ -191,6 +191,30 @@ TEST_F(Emulated, RunningOutOfMemoryAnywhereIsAClearErrorOrSlowAndLosesNothing) {
   EXPECT_GT(refusals, 100);
 }
 
+TEST_F(Emulated, ATableReturnsToTheGpuOnceThatHasRoomAgain) {
+  Worker worker = local();
+  const Table table = worker.table({.name = "t", .dim = 8, .optimizer = Sgd{1}, .device = device});
+  std::vector<std::int64_t> ids(500);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::vector<float> ones(ids.size() * 8, 1);
+  const auto on_gpu = [&] { return worker.counters().shards[0].tables[0].device_bytes; };
+  table.push(ids, ones);
+  emulator::set_memory_bytes(0);
+  worker.step();
+  EXPECT_EQ(on_gpu(), 0);
+  emulator::set_memory_bytes();
+  const std::int64_t before = emulator::counters().used_bytes;
+  for (int step = 1; step < 30; ++step) {
+    table.pull(ids);
+    table.push(ids, ones);
+    worker.step();
+  }
+  EXPECT_GT(on_gpu(), 500 * (32 + 40));
+  EXPECT_GT(emulator::counters().used_bytes - before, 500 * 32);
+  emulator::spoil_host_memory();
+  EXPECT_THAT(table.pull(ids).to_vector<float>(), testing::Each(-30));
+}
+
 TEST_F(Emulated, ByDefaultTablesTakeHalfOfTheFreeMemoryAndGiveAllBack) {
   const std::int64_t before = emulator::counters().used_bytes;
   {

@@ -84,6 +84,24 @@ TEST_F(GpuTables, ABadPushFromTheGpuIsDiscardedByTheStepWhichCanBeTriedAgain) {
   EXPECT_THAT(table.pull({0, 1, 3, 4}).to_vector<float>(), ElementsAre(-4, -4, 0, 0));
 }
 
+TEST_F(GpuTables, ABadPushCostsNoLaterOneAndTheStepNamesEveryMistake) {
+  const Table table = worker.table(counter());
+  TableOptions options = counter();
+  options.name = "u";
+  const Table other = worker.table(options);
+  table.push(ids_of({4}), rows_of({NAN}));
+  for (int push = 0; push < 40; ++push) table.push(ids_of({0}), rows_of({1}));
+  other.push(ids_of({7}), rows_of({1}));
+  other.push({1}, {1});
+  other.pull(ids_of({9}));
+  EXPECT_THAT(error_of([&] { worker.step(); }),
+              AllOf(HasSubstr("NaN for id 4"), HasSubstr("got id 7"), HasSubstr("an earlier pull"),
+                    HasSubstr("call step() again")));
+  worker.step();
+  EXPECT_THAT(table.pull({0, 4}).to_vector<float>(), ElementsAre(-40, 0));
+  EXPECT_THAT(other.pull({1}).to_vector<float>(), ElementsAre(-1));
+}
+
 TEST_F(GpuTables, PushesThatAreTooLargeTogetherLoseOnlyTheLast) {
   TableOptions options = counter();
   options.optimizer = Adagrad{1};

@@ -232,7 +232,7 @@ void Job::count_early(std::span<const ps::Update> updates) {
 }
 
 void Job::step() {
-  check_gpu_calls(*this);
+  check_gpu_calls(*this, ". The step has not ended; call step() again to end it");
   end_step(false);
 }
 

@@ -11,11 +11,13 @@ namespace gradsum::gpu {
 namespace {
 
 thread_local int spillovers = 0;
+thread_local std::size_t spills = 0;
 
 }  // namespace
 
-Spillover::Spillover() { ++spillovers; }
+Spillover::Spillover() : spills_before_(spills) { ++spillovers; }
 Spillover::~Spillover() { --spillovers; }
+bool Spillover::has_spilled() const { return spills != spills_before_; }
 
 std::shared_ptr<std::byte> allocate(std::size_t bytes, const Device& first_user,
                                     const Device& owner) {
@@ -28,10 +30,13 @@ std::shared_ptr<std::byte> allocate(std::size_t bytes, const Device& first_user,
     fail("{}. Free some, use smaller batches, or give the tables a lower device_bytes_max",
          trouble);
   }
+  ++spills;
   static std::once_flag noticed;
   std::call_once(noticed, [&] {
-    fmt::print(stderr, "gradsum: {}. The work goes on in the host's memory, which is slow\n",
-               trouble);
+    fmt::print(
+        stderr,
+        "gradsum: {}. The work goes on in the host's memory, which is slow, until there is room\n",
+        trouble);
   });
   return allocate_on_host(bytes, owner);
 }

@@ -23,6 +23,12 @@ class Spillover {
   ~Spillover();
   Spillover(const Spillover&) = delete;
   Spillover& operator=(const Spillover&) = delete;
+
+  /// Whether the thread has got such memory since this was made.
+  bool has_spilled() const;
+
+ private:
+  std::size_t spills_before_;
 };
 
 }  // namespace gradsum::gpu

@@ -88,9 +88,8 @@ Cells::~Cells() {
   }
 }
 
-std::int64_t Cells::gpu_bytes() const {
-  return resident_bytes() +
-         static_cast<std::int64_t>(size_bytes(addresses_) + size_bytes(numbers_) +
+std::int64_t Cells::list_bytes() const {
+  return static_cast<std::int64_t>(size_bytes(addresses_) + size_bytes(numbers_) +
                                    size_bytes(residents_) + size_bytes(used_));
 }
 
@@ -124,19 +123,34 @@ void Cells::append(std::shared_ptr<std::byte> chunk, std::int64_t count, bool on
   chunks_.push_back(std::move(chunk));
 }
 
-void Cells::grow(std::int64_t needed, std::int64_t wanted, const Cells* replacing) {
-  const auto bytes_of = [&](std::int64_t count) {
-    return static_cast<std::size_t>(count * cell_bytes());
-  };
-  const std::int64_t allowed = room(replacing != nullptr ? replacing->resident_bytes() : 0);
-  for (std::int64_t count = std::min(wanted - size(), allowed); count > 0; count /= 2) {
-    if (std::shared_ptr<std::byte> chunk = gpu::runtime().allocate(bytes_of(count), home_, home_)) {
-      append(std::move(chunk), count, true);
-      break;
-    }
+void Cells::grow_on_gpu(std::int64_t count) {
+  for (; count > 0; count /= 2) {
+    const auto bytes = static_cast<std::size_t>(count * cell_bytes());
+    if (std::shared_ptr<std::byte> chunk = gpu::runtime().allocate(bytes, home_, home_))
+      return append(std::move(chunk), count, true);
   }
-  if (size() < needed)
-    append(gpu::allocate_on_host(bytes_of(wanted - size()), home_), wanted - size(), false);
+}
+
+void Cells::grow(std::int64_t needed, std::int64_t wanted, const Cells* replacing) {
+  const std::int64_t returning = replacing != nullptr ? replacing->resident_bytes() : 0;
+  grow_on_gpu(std::min(wanted - size(), room(returning)));
+  if (size() >= needed) return;
+  const std::int64_t count = wanted - size();
+  append(gpu::allocate_on_host(static_cast<std::size_t>(count * cell_bytes()), home_), count,
+         false);
+}
+
+bool Cells::widen(std::int64_t rows) {
+  if (rows <= residents_.size() || residents_.size() == size()) return false;
+  const std::int64_t before = size();
+  const auto free = static_cast<std::int64_t>(gpu::runtime().free_bytes(home_.index()));
+  const std::int64_t allowed = std::min({room(0), free / 2 / cell_bytes(), INT32_MAX - 1 - before});
+  if (allowed > residents_.size() / 4) grow_on_gpu(std::min(allowed, before - residents_.size()));
+  return size() > before;
+}
+
+void Cells::renew() {
+  for (Tensor* each : {&addresses_, &numbers_, &residents_, &used_}) *each = each->clone();
 }
 
 void Cells::promote(const Tensor& slots, const Tensor& count, const SlotView& index) {

@@ -29,12 +29,17 @@ class Cells {
   /// By slot.
   float* const* addresses() const { return reinterpret_cast<float**>(addresses_.address()); }
   std::int64_t host_bytes() const { return (size() - residents_.size()) * cell_bytes(); }
-  /// With its lists.
-  std::int64_t gpu_bytes() const;
+  std::int64_t resident_bytes() const { return residents_.size() * cell_bytes(); }
+  std::int64_t list_bytes() const;
 
   /// Grows to `wanted` cells, or to no fewer than `needed` if that keeps all of them on the GPU.
   /// It may count on the GPU memory of cells that it is `replacing`.
   void grow(std::int64_t needed, std::int64_t wanted, const Cells* replacing = nullptr);
+  /// Adds cells on the GPU, if so many `rows` do not fit there and it has room for a good part
+  /// more. Rows then come to them as they are used. Returns whether it has.
+  bool widen(std::int64_t rows);
+  /// Allocates its lists afresh.
+  void renew();
 
   /// Notes that these slots are in use. Each whose cell is on the host trades it for one on the GPU
   /// that has not been used for long, if it finds one. `slots` is int32 and may have `none`s and
@@ -43,9 +48,9 @@ class Cells {
 
  private:
   std::int64_t cell_bytes() const { return floats_ * static_cast<std::int64_t>(sizeof(float)); }
-  std::int64_t resident_bytes() const { return residents_.size() * cell_bytes(); }
   /// How many more cells may be on the GPU.
   std::int64_t room(std::int64_t returning_bytes) const;
+  void grow_on_gpu(std::int64_t count);
   void append(std::shared_ptr<std::byte> chunk, std::int64_t count, bool on_gpu);
 
   Device home_;

@@ -79,6 +79,10 @@ void Slots::rebuild(std::int64_t size) {
   known_.filled = known_.live;
 }
 
+void Slots::renew() {
+  for (Tensor* each : {&buckets_, &ids_, &stamps_, &flags_, &vacant_}) *each = each->clone();
+}
+
 // A lifetime is below 2^31, so the low halves of the steps give their difference.
 void Slots::expire(std::uint64_t clock, std::int64_t lifetime) {
   const SlotView slots = view();

@@ -112,6 +112,8 @@ class Slots {
   bool is_clogged(std::int64_t more) const;
   /// Adds vacant slots up to `size`, if that is more, and files all ids afresh.
   void rebuild(std::int64_t size);
+  /// Allocates its arrays afresh.
+  void renew();
   /// Erases the ids that have expired when `clock` steps have ended.
   void expire(std::uint64_t clock, std::int64_t lifetime);
   void forget_changes();

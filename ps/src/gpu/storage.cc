@@ -145,7 +145,9 @@ class GpuStorage final : public RowStorage, public GpuRows {
 
   std::span<const std::int64_t> advance(std::uint64_t clock) override {
     if (clock <= clock_) return {};
-    clock_ = clock;
+    constexpr std::uint64_t steps_between_returns = 16;
+    if (std::exchange(clock_, clock) / steps_between_returns != clock / steps_between_returns)
+      return_to_gpu();
     if (!table_.evict_after_steps) return {};
     freeze_snapshots();
     in_turn(home_, [&] {
@@ -188,7 +190,7 @@ class GpuStorage final : public RowStorage, public GpuRows {
 
   void restart_state(const Optimizer& optimizer) override {
     floats_ = width_ + state_width(optimizer, width_);
-    in_turn(home_, [&] {
+    reindex([&] {
       std::unique_ptr<Cells> old;
       if (cell_floats() != cells_->floats()) {
         old = std::exchange(cells_, make_cells());
@@ -202,10 +204,9 @@ class GpuStorage final : public RowStorage, public GpuRows {
     const SlotTotals& totals = rows_.totals(true);
     return {.rows = totals.live,
             .waiting_ids = waiting_ ? waiting_->totals(true).live : 0,
-            .memory_bytes = cells_->host_bytes(),
+            .memory_bytes = cells_->host_bytes() + (index_has_spilled_ ? index_bytes() : 0),
             .totals = {.evicted_rows = evicted_before_ + totals.expired},
-            .device_bytes = cells_->gpu_bytes() + rows_.bytes() +
-                            (waiting_ ? waiting_->bytes() + 4 * counts_.size() : 0)};
+            .device_bytes = cells_->resident_bytes() + (index_has_spilled_ ? 0 : index_bytes())};
   }
 
   void set_totals(const TableTotals& totals) override {
@@ -219,6 +220,39 @@ class GpuStorage final : public RowStorage, public GpuRows {
 
  private:
   std::int64_t cell_floats() const { return static_cast<std::int64_t>((floats_ + 3) / 4 * 4); }
+
+  std::int64_t index_bytes() const {
+    return cells_->list_bytes() + rows_.bytes() +
+           (waiting_ ? waiting_->bytes() + 4 * counts_.size() : 0);
+  }
+
+  /// For work that allocates arrays of the index.
+  template <class Work>
+  void reindex(const Work& work) {
+    freeze_snapshots();
+    const gpu::Spillover spillover;
+    in_turn(home_, work);
+    index_has_spilled_ |= spillover.has_spilled();
+  }
+
+  /// Takes back what has gone to the host while the GPU was short of memory.
+  void return_to_gpu() {
+    if (index_has_spilled_ &&
+        std::cmp_greater(gpu::runtime().free_bytes(home_.index()), 2 * index_bytes())) {
+      index_has_spilled_ = false;
+      reindex([&] {
+        cells_->renew();
+        rows_.renew();
+        if (!waiting_) return;
+        waiting_->renew();
+        counts_ = counts_.clone();
+      });
+    }
+    if (index_has_spilled_ || !spans_host()) return;
+    reindex([&] {
+      if (cells_->widen(rows_.totals(false).live)) rows_.rebuild(cells_->size());
+    });
+  }
 
   std::unique_ptr<Cells> make_cells() const {
     return std::make_unique<Cells>(home_, cell_floats(), table_.device_bytes_max,
@@ -313,7 +347,7 @@ class GpuStorage final : public RowStorage, public GpuRows {
     if (more == 0 || suffices(false) || suffices(true)) return;
     if (needed(true) > slots_max)
       fail("{} would have more than {} rows on one GPU", title_of(table_), slots_max);
-    in_turn(home_, [&] {
+    reindex([&] {
       const std::int64_t wanted =
           std::min({std::max(needed(true), slots.size()) / 4 * 5 + 64, most, slots_max});
       slots.rebuild(needed(true) <= slots.size() ? 0 : grow(needed(true), wanted));
@@ -372,6 +406,7 @@ class GpuStorage final : public RowStorage, public GpuRows {
   mutable std::optional<Slots> waiting_;
   Tensor counts_;
   std::unique_ptr<Cells> cells_;
+  bool index_has_spilled_ = false;
   std::uint64_t evicted_before_ = 0;
   std::list<GpuSnapshot*> snapshots_;
   /// For threads that read together.

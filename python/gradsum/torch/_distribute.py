@@ -80,7 +80,10 @@ def distribute(
         trainer, model, [(each.weight, own) for _, each, own in plans.values()]
     )
     for (name, module, own), device in zip(plans.values(), devices, strict=True):
-        _make_table(trainer, name, module, {"seed": seed, "device": device, **own}, limit)
+        given = {"seed": seed, "device": device, **own}
+        if str(given["device"] or "cpu") == "cpu" and "device_bytes_max" in options:
+            del given["device_bytes_max"]  # A limit for all is for those that are on a GPU.
+        _make_table(trainer, name, module, given, limit)
     for module in model.modules():
         if any(type(each) is TableWeight for each in module._parameters.values()):
             add_state_hooks(module)

@@ -8,7 +8,7 @@ import torch
 from gradsum import RefusedError
 from gradsum._native import core
 from gradsum.torch._family import ids_under_ddp
-from gradsum.torch._rows import TableRows, adopt, borrow, values_of
+from gradsum.torch._rows import TableRows, borrow, rows_of
 from gradsum.torch._source import Function, Keywords, RowSource, as_plain_tensor, get_grad, ordinary
 from gradsum.torch._virtual import VirtualTensor, make_virtual
 
@@ -64,8 +64,7 @@ class Held(RowSource):
         return self.parts[0]
 
     def own_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
-        own = self.own()
-        return adopt(own.ids()), adopt(own.values())
+        return rows_of(self.rows.table.worker, self.own())
 
     def _gather(self) -> None:
         if self.arrays:
@@ -81,7 +80,7 @@ class Held(RowSource):
     def seen_values(self) -> torch.Tensor:
         """Those rows without their ids, so that they need not leave a GPU."""
         self._gather()
-        return self.total[1] if self.total else values_of(self.own())
+        return self.total[1] if self.total else self.rows.values_of(self.own())
 
     def edition(self) -> Hashable:
         if self.arrays:
@@ -98,7 +97,7 @@ class Held(RowSource):
         """`change` is linear."""
         own = self.own()
         self.become(
-            [own.with_values(borrow(change(values_of(own))))],
+            [self.rows.with_values(own, change(self.rows.values_of(own)))],
             self.total and (self.total[0], change(self.total[1])),
         )
 
@@ -107,10 +106,11 @@ class Held(RowSource):
         if self.total is not None:
             self.total = (ids, values)
             values = values * self.rows.trainer.team.part_of_total(self.rows)
-        own = self.own()
-        # The same ids keep their counts, which a table with a min_count needs.
-        is_same = torch.equal(ids, adopt(own.ids()))
-        part = own.with_values(borrow(values)) if is_same else part_of(self.rows, ids, values)
+        if torch.equal(ids, self.own_rows()[0]):
+            # The same ids keep their counts, which a table with a min_count needs.
+            part = self.rows.with_values(self.own(), values)
+        else:
+            part = part_of(self.rows, ids, values)
         self.become([part], self.total)
 
     def copy(self) -> "Held":
@@ -217,7 +217,8 @@ class TableGradient(VirtualTensor):
             return torch.sparse_coo_tensor(ids[None], values, self.shape).coalesce().to(self.device)
         if any(torch.is_tensor(each) and each.numel() != 1 for each in (*rest, *kwargs.values())):
             return NotImplemented
-        rest = tuple(each.cpu().reshape(()) if torch.is_tensor(each) else each for each in rest)
+        rest = tuple(map(_on_host, rest))
+        kwargs = {key: _on_host(each) for key, each in kwargs.items()}
 
         def change(values: torch.Tensor) -> torch.Tensor:
             return func(values.clone() if in_place else values, *rest, **kwargs)
@@ -278,6 +279,11 @@ def held_by(weight: Any) -> Held | None:
     if type(gradient) is not TableGradient or gradient.source.rows is not weight.source:
         weight.grad = gradient = make_gradient(weight, parts_in(weight.source, gradient))
     return gradient.source
+
+
+def _on_host(argument: Any) -> Any:
+    """A tensor of one number then goes with values on any device."""
+    return argument.cpu().reshape(()) if torch.is_tensor(argument) else argument
 
 
 def _is_over_all(name: str, rest: tuple[Any, ...], kwargs: Keywords) -> bool:

@@ -34,6 +34,13 @@ def _trainer_for(optimizer: torch.optim.Optimizer) -> Trainer | None:
     return None
 
 
+def _check_passes(optimizer: torch.optim.Optimizer) -> None:
+    """For an optimizer without tables, whose gradients may still come of a table's rows."""
+    for each in list(trainers):
+        if each.size == 1:
+            each.check_passes(optimizer)
+
+
 def _give_notice_of_drift(optimizer: torch.optim.Optimizer) -> None:
     """Its parameters may be meant to be each worker's own, so they are left alone."""
     if not (teamed := [each for each in trainers if each.team.is_formed]):
@@ -53,6 +60,7 @@ def _before_any_step(optimizer: torch.optim.Optimizer, args: object, kwargs: obj
     if not trainers:
         return
     if _trainer_for(optimizer) is None:
+        _check_passes(optimizer)
         _give_notice_of_drift(optimizer)
         return
     driver = Driver.of(optimizer)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from gradsum._arrays import stream_of
 from gradsum.torch._exchange import TENSORS_MAX, Exchange
 
 if TYPE_CHECKING:
@@ -40,19 +41,26 @@ class Overlap:
         self._exchange = exchange
         self._buckets: list[list[Slot]] = []
         self._started: list[_Started] = []
-        self._grown: set[int] = set()
+        #: By the id of each slot that has a new gradient: the stream on which that is made.
+        self._grown: dict[int, int] = {}
         self._is_declined = False
 
     def note_gradient(self, slot: "Slot") -> None:
         """Inside a backward pass, which has added to it."""
-        self._grown.add(id(slot))
+        parameter = slot.parameter()
+        self._grown[id(slot)] = stream_of(parameter.device.index) if parameter.is_cuda else 0
         while not self._is_declined and len(self._started) < len(self._buckets):
             bucket = self._buckets[len(self._started)]
             if not all(id(each) in self._grown for each in reversed(bucket)):
                 return
             gradients = [getattr(each.parameter(), "grad", None) for each in bucket]
             finish = None
-            if all(each is not None and not each.is_sparse for each in gradients):
+            # They are copied now and on this stream, so all must be final and made on it.
+            is_final = all(
+                self._grown[id(each)] == self._grown[id(slot)] and not _has_users_hook(each)
+                for each in bucket
+            )
+            if is_final and all(each is not None and not each.is_sparse for each in gradients):
                 finish = self._exchange.offer_sums(f"bucket {len(self._started)}", gradients)
             self._is_declined = finish is None
             if finish is not None:
@@ -68,7 +76,7 @@ class Overlap:
         """Collective. The sums of the slots' gradients. The `outdated` ones are redone."""
         stale = set(map(id, outdated))
         usable = {tuple(each.marks): each for each in self._started if stale.isdisjoint(each.marks)}
-        self._started, self._grown, self._is_declined = [], set(), False
+        self._started, self._grown, self._is_declined = [], {}, False
         own = dict(zip(map(id, slots), gradients, strict=True))
         self._buckets = _buckets_of([each for each in slots if is_overlapped(each.parameter())])
         totals: dict[int, torch.Tensor] = {}
@@ -79,6 +87,11 @@ class Overlap:
             totals.update(zip(keys, sums, strict=True))
         totals.update(zip(own, self._exchange.allreduce(list(own.values())), strict=True))
         return [totals[id(each)] for each in slots]
+
+
+def _has_users_hook(slot: "Slot") -> bool:
+    """It may change the gradient through `.data`, which leaves the version as it is."""
+    return len(getattr(slot.parameter(), "_post_accumulate_grad_hooks", None) or ()) > 1
 
 
 def _mark(slot: "Slot") -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch._C import _from_dlpack, _to_dlpack
 
-from gradsum import RefusedError, Table, Zeros
+from gradsum import RefusedError, Table, Worker, Zeros
 from gradsum._arrays import ABSENT, stream_of
 from gradsum._devices import why_unusable
 from gradsum._native import core
@@ -41,11 +41,9 @@ def is_reachable(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_cpu or (tensor.is_cuda and not why_unusable(tensor.device.index)))
 
 
-def values_of(part: core.HeldGradient) -> torch.Tensor:
-    """Its rows where they are, to be read or given to `with_values`. Some may be rows of zeros."""
-    if torch.cuda.is_initialized() and (values := part.values_on_gpu()).defined():
-        return adopt(values.on_stream(stream_of(values.gpu())))
-    return adopt(part.values())
+def rows_of(worker: Worker, part: core.HeldGradient) -> tuple[torch.Tensor, torch.Tensor]:
+    """Fetching them from a GPU uses the worker, so it takes its turn among the threads."""
+    return worker._session.read(lambda: (adopt(part.ids()), adopt(part.values())))
 
 
 class Stamp(NamedTuple):
@@ -184,6 +182,16 @@ class TableRows(RowSource):
         """What the parameter's gradient stands for."""
         with as_plain_tensor():
             return getattr(getattr(self.weight(), "grad", None), "source", None)
+
+    def values_of(self, part: core.HeldGradient) -> torch.Tensor:
+        """Its rows where they are, to be read or given to `with_values`. Some may be zeros."""
+        read = self.table.worker._session.read
+        if torch.cuda.is_initialized() and (values := read(part.values_on_gpu)).defined():
+            return adopt(values.on_stream(stream_of(values.gpu())))
+        return rows_of(self.table.worker, part)[1]
+
+    def with_values(self, part: core.HeldGradient, values: torch.Tensor) -> core.HeldGradient:
+        return self.table.worker._session.read(lambda: part.with_values(borrow(values)))
 
     def read(self, ids: torch.Tensor) -> torch.Tensor:
         self.prepare()

@@ -10,7 +10,7 @@ from gradsum.torch._dense import Replica
 from gradsum.torch._exchange import Exchange
 from gradsum.torch._family import ids_under_ddp
 from gradsum.torch._gradient import Held, held_by, make_gradient, part_of
-from gradsum.torch._rows import adopt
+from gradsum.torch._rows import rows_of
 from gradsum.torch._source import as_plain_tensor
 
 
@@ -34,7 +34,8 @@ def recall(exchange: Exchange, replica: Replica) -> None:
         values = torch.empty(0, slot.dim, dtype=torch.float32, device="cpu")
         if slot.last_push is not None:
             part, factor = slot.last_push
-            ids, values = adopt(part.ids()), adopt(part.values()) * factor
+            ids, values = rows_of(exchange.worker, part)
+            values = values * factor
         total = _add_up(exchange, ids, values)
         weight = slot.parameter()
         if weight is not None and (held := _held(weight)) is not None and held.is_applied:

@@ -142,7 +142,9 @@ class Driver:
         team = trainer.team
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         is_shared = trainer.size > 1
-        if is_shared:
+        if not is_shared:
+            trainer.check_passes(optimizer)
+        else:
             team.discover(parameters, tables[0].table.reduce if tables else "mean")
             for slot in filter(None, map(team.replica.slot_of, parameters)):
                 slot.optimizer = weakref.ref(optimizer)
@@ -223,6 +225,7 @@ class Driver:
         """Takes the leader's settings for this step. All workers refuse a gradient if one does."""
         refusal = None
         try:
+            trainer.check_passes(optimizer)
             trainer.worker._call(core.check_all, [held.own() for held, _ in gradients])
         except RefusedError as error:
             refusal = error
@@ -232,7 +235,9 @@ class Driver:
         )
         if roll.any("refuses"):
             ranks = [rank for rank, each in roll.active.items() if each.refuses]
-            raise refusal or RefusedError(f"step: a gradient of worker {ranks[0]} is not finite")
+            raise refusal or RefusedError(
+                f"step: a gradient of worker {ranks[0]} is not finite, or comes of bad ids"
+            )
         self._trainer = trainer
         for group, settings in zip(optimizer.param_groups, leaders or [], strict=False):
             self._own_settings.append({key: group[key] for key in settings if key in group})
@@ -322,8 +327,8 @@ def _give_notices(
     if not rows.has_own_optimizer:
         if lazy := _rules.lazy_settings(optimizer, rule):
             rows.trainer.notice(
-                f"a table's updates are lazy: {' and '.join(lazy)} reach only the rows that have "
-                "a gradient in a step, where PyTorch would move every row"
+                "a table's updates are lazy: only the rows that have a gradient in a step get "
+                f"{' and '.join(lazy)}, where PyTorch would move every row"
             )
     elif unreached := _rules.unreached_settings(optimizer, group, rule):
         rows.trainer.notice(

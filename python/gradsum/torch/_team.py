@@ -306,6 +306,8 @@ class Team:
         """Those that have sat out get the parameters, and their optimizers' state, from `root`."""
         for model in self.replica.models:
             self.exchange.overwrite(model.parameters() + model.buffers(), root)
+            # That has raised the versions on some workers only, which would pass for a difference.
+            model.versions = -1
         newest = newest_optimizers()
         pairs = [
             (each := slot.parameter(), slot.optimizer() or newest.get(id(each)))

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from gradsum import JobFailedError, RefusedError, Worker
 from gradsum._companion import Companion
 from gradsum._native import core
 from gradsum.torch._exchange import Exchange
-from gradsum.torch._family import ids_under_ddp
+from gradsum.torch._family import ids_under_ddp, roots_of
 from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._roll import Roll
-from gradsum.torch._rows import TableRows, borrow, values_of
+from gradsum.torch._rows import TableRows
 from gradsum.torch._source import Loans, as_plain_tensor
 from gradsum.torch._team import Team
 
@@ -99,6 +101,23 @@ class Trainer(Companion):
         if self.owes_step and not self._stepped.isdisjoint(map(id, tables)):
             self.before_read()
 
+    def check_passes(self, optimizer: torch.optim.Optimizer) -> None:
+        """Raises if a forward pass on a GPU has had bad ids or offsets.
+
+        A lone worker drops the gradients that may have come of it, so no later step applies them.
+        """
+        on_gpu = [rows.weight() for rows in self.tables() if rows.table.device]
+        if not on_gpu or not self.is_in_job():
+            return
+        try:
+            self.worker._call(self.worker._core.await_gpu)
+        except RefusedError as error:
+            if self.size > 1:
+                raise
+            for each in (optimizer, *roots_of(on_gpu)):
+                each.zero_grad()
+            raise RefusedError(f"{error}; the model's gradients are discarded") from None
+
     def before_collective(self) -> None:
         self.before_read()
         if self.team.is_formed:
@@ -175,9 +194,9 @@ class Trainer(Companion):
                 divisor = active if held.rows.is_averaged(under_ddp) else 1
                 self.team.replica.note_push(held.rows.weight(), (part, 1 / divisor))
                 factor *= times / divisor
-            parts.append(
-                part if factor == 1 else part.with_values(borrow(values_of(part) * factor))
-            )
+            if factor != 1:
+                part = held.rows.with_values(part, held.rows.values_of(part) * factor)
+            parts.append(part)
         if parts:
             self.worker._session.note_callers()
             self.worker._call(core.push_all, parts)

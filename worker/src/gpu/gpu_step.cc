@@ -1,7 +1,12 @@
 #include "worker/src/gpu/gpu_step.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
+#include "core/src/fail.h"
 #include "core/src/gpu/memory.h"
 #include "worker/src/gpu/gpu_table.h"
 #include "worker/src/gpu/shares.h"
@@ -58,20 +63,24 @@ bool route_among_all(Job& job, const StepSums& sums) {
 
 }  // namespace
 
-void check_gpu_calls(Job& job) {
-  std::optional<Error> last;
-  const auto attempt = [&](const auto& check) {
-    try {
-      check();
-    } catch (const Error& error) {
-      // What is said of a push also says what has become of it.
-      last = error;
-    }
-  };
-  attempt([&] { job.late_checks().run(true); });
-  for (GpuTable* table : job.gpu_tables()) attempt([&] { table->check_pushes(); });
+void check_gpu_calls(Job& job, std::string_view advice) {
+  std::vector<std::string> mistakes;
+  try {
+    job.late_checks().run(true);
+  } catch (const Error& error) {
+    mistakes.emplace_back(error.what());
+  }
+  for (GpuTable* table : job.gpu_tables()) {
+    table->check_pushes();
+    std::ranges::move(table->take_refusals(), std::back_inserter(mistakes));
+  }
   require_no_overflow(job, false);
-  if (last) throw Error(*last);
+  if (mistakes.empty()) return;
+  const std::size_t shown = std::min<std::size_t>(mistakes.size(), 4);
+  fail("{}{}{}", fmt::join(std::span(mistakes).first(shown), ". Also, "),
+       shown < mistakes.size() ? fmt::format(". So are {} more pushes", mistakes.size() - shown)
+                               : "",
+       advice);
 }
 
 void require_no_overflow(Job& job, bool wait) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 // What the end of a step means for a job's tables on GPUs.
 
 namespace gradsum::detail {
@@ -8,7 +10,8 @@ class Job;
 
 /// Makes the checks that calls have left for later, which is the step's one wait for the GPU.
 /// Throws Error for one that fails, having discarded all bad pushes.
-void check_gpu_calls(Job& job);
+/// The `advice` ends the message.
+void check_gpu_calls(Job& job, std::string_view advice = "");
 
 /// Fails the job if some update on this worker's GPU would have overflowed. Without `wait` it knows
 /// only of those that are done.

@@ -158,7 +158,6 @@ void GpuTable::require_pushable(const GpuGradient& gradient) const {
 }
 
 void GpuTable::check_pushes() {
-  std::optional<Error> first;
   while (checked_ < pushes_.size()) {
     const GpuGradient& next = *pushes_[checked_].on_gpu;
     try {
@@ -168,16 +167,15 @@ void GpuTable::check_pushes() {
       table_.tally().pushed_distinct += next.lookup->count();
       ++checked_;
     } catch (const Error& error) {
-      if (!first) first = Error(std::string(error.what()) + "; that push is discarded");
+      refusals_.push_back(std::string(error.what()) + "; that push is discarded");
       pushes_.erase(pushes_.begin() + static_cast<std::ptrdiff_t>(checked_));
     }
   }
-  if (first) throw Error(*first);
 }
 
 void GpuTable::push(std::shared_ptr<const GpuGradient> gradient) {
+  if (pushes_.size() == pushes_max) check_pushes();
   if (pushes_.size() == pushes_max) {
-    check_pushes();
     pushes_ = {{.on_gpu = std::make_shared<GpuGradient>(merge(pushes_))}};
     checked_ = 1;
   }

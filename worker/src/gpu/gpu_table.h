@@ -50,8 +50,10 @@ class GpuTable {
   void require_pushable(const GpuGradient& gradient) const;
   /// It is checked by check_pushes(), if not before.
   void push(std::shared_ptr<const GpuGradient> gradient);
-  /// Waits. Discards the pushes that require_pushable would refuse, and throws the first Error.
+  /// Waits. Discards the pushes that require_pushable would refuse.
   void check_pushes();
+  /// Why those were discarded, since the last call.
+  std::vector<std::string> take_refusals() { return std::exchange(refusals_, {}); }
   bool pushed() const { return !pushes_.empty() || total_; }
   void discard_pushes();
 
@@ -76,6 +78,7 @@ class GpuTable {
   std::size_t checked_ = 0;
   double bound_ = 0;
   std::shared_ptr<const gpu::RowSums> total_;
+  std::vector<std::string> refusals_;
 };
 
 }  // namespace gradsum::detail
