@@ -5,7 +5,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 
 nanobind_add_module(gradsum_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/arrays.cc src/gpu_bags.cc src/held_gradient.cc src/jobs.cc src/kernels.cc src/layers.cc
-  src/module.cc src/torch.cc src/worker.cc)
+  src/module.cc src/reader.cc src/torch.cc src/worker.cc)
 gradsum_target(gradsum_python)
 target_compile_definitions(gradsum_python PRIVATE GRADSUM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradsum_python PRIVATE gradsum::worker)

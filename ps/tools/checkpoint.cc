@@ -1,13 +1,16 @@
-// gradsum-checkpoint: looks into a checkpoint, with no job.
+// gradsum-checkpoint: looks into checkpoints and edits them, with no job.
 
 #include <fmt/format.h>
 
 #include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 #include <filesystem>
 
 #include "core/src/fail.h"
+#include "ps/src/checkpoint/compaction.h"
+#include "ps/src/checkpoint/erasure.h"
 #include "ps/src/checkpoint/export.h"
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/verification.h"
@@ -20,6 +23,7 @@ struct Arguments {
   std::string folder;
   std::string table;
   std::string output;
+  std::vector<std::string> ids;
 };
 
 std::uint64_t bytes_of(const Manifest& manifest) {
@@ -61,19 +65,49 @@ const Declaration& choose(const Manifest& manifest, const std::string& name) {
   fail("export: expected --table to name one of {}; got {:?}", fmt::join(titles, ", "), name);
 }
 
+/// An id from 2^63 on is the negative one with the same bits, as it is in a push.
+std::int64_t parse_id(const std::string& text) {
+  const auto parse = [&](auto id) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
+    if (error != std::errc() || end != text.data() + text.size())
+      fail("erase: expected ids that are whole decimal numbers of 64 bits, got {:?}", text);
+    return static_cast<std::int64_t>(id);
+  };
+  return text.starts_with('-') ? parse(std::int64_t{}) : parse(std::uint64_t{});
+}
+
+void erase(FileSystem& files, const Arguments& arguments) {
+  std::vector<std::int64_t> ids(arguments.ids.size());
+  std::ranges::transform(arguments.ids, ids.begin(), parse_id);
+  const Erased erased = erase_saved(files, arguments.folder, arguments.table, ids);
+  fmt::print("erased {} of the {} id(s) from {} file(s) of {} checkpoint(s)\n", erased.ids,
+             ids.size(), erased.files, erased.checkpoints);
+  for (const std::string& name : files.list(arguments.folder)) {
+    const std::string path = arguments.folder + "/" + name;
+    const Folder inside(files, path);
+    if (std::filesystem::is_directory(path) && !Folder::is_numbered(name) &&
+        (inside.is_checkpoint() || !inside.numbers().empty()))
+      fail("erase: {:?} has checkpoints of its own, which are as they were; erase there too", path);
+  }
+}
+
+void compact(FileSystem& files, const Arguments& arguments) {
+  const auto [path, folded] = compact_saved(files, arguments.folder);
+  fmt::print("{} is a full checkpoint; {} earlier one(s) were folded into it\n", path, folded);
+}
+
 void carry_out(const Arguments& arguments) {
   const std::shared_ptr<FileSystem> files = real_files();
-  const auto [path, passed_over] = Folder(*files, arguments.folder).latest();
-  if (!path && !passed_over.empty())
-    fail("there is no whole checkpoint in {:?}; {}", arguments.folder, passed_over);
-  if (!path) fail("there is no checkpoint in {:?}", arguments.folder);
-  const Manifest manifest = read_manifest(*files, *path);
-  if (arguments.command == "info") return print_info(*path, manifest);
+  if (arguments.command == "erase") return erase(*files, arguments);
+  if (arguments.command == "compact") return compact(*files, arguments);
+  const std::string path = Folder(*files, arguments.folder).require_latest().path.value();
+  const Manifest manifest = read_manifest(*files, path);
+  if (arguments.command == "info") return print_info(path, manifest);
   if (arguments.command == "verify") {
-    verify(*files, *path, manifest);
+    verify(*files, path, manifest);
     const std::string verdict =
         manifest.lacks.empty() ? "whole" : "it loads, but lacks " + manifest.describe_lacks();
-    return fmt::print("{}: {}; {} bytes in {} file(s)\n", *path, verdict, bytes_of(manifest),
+    return fmt::print("{}: {}; {} bytes in {} file(s)\n", path, verdict, bytes_of(manifest),
                       manifest.files.size());
   }
   const Declaration& variable = choose(manifest, arguments.table);
@@ -82,13 +116,13 @@ void carry_out(const Arguments& arguments) {
       is_checkpoint_file(output.filename())) {
     fail("export: {:?} would be taken for a checkpoint's own file", arguments.output);
   }
-  export_variable(*files, *path, manifest, variable, arguments.output);
+  export_variable(*files, path, manifest, variable, arguments.output);
   fmt::print("wrote {} to {}\n", title_of(variable), arguments.output);
 }
 
 int run(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app("Looks into the latest whole checkpoint of a folder, or the one that the folder is.",
+  CLI::App app("Works on the latest whole checkpoint of a folder, or the one that the folder is.",
                "gradsum-checkpoint");
   app.require_subcommand(1);
   const auto add = [&](const char* name, const char* help) {
@@ -101,6 +135,10 @@ int run(int argc, char** argv) {
   CLI::App* exporting = add("export", "Write one table as a safetensors file of ids and rows");
   exporting->add_option("--table", arguments.table, "A table or parameter, if there are several");
   exporting->add_option("-o,--output", arguments.output, "The file to write")->required();
+  add("compact", "Make it a full checkpoint, which needs no earlier one");
+  CLI::App* erasing = add("erase", "Remove ids of a table from all checkpoints of the folder");
+  erasing->add_option("--table", arguments.table, "The table, if there are several");
+  erasing->add_option("--ids", arguments.ids, "The ids")->delimiter(',')->required();
   CLI11_PARSE(app, argc, argv);
   arguments.command = app.get_subcommands().front()->get_name();
   carry_out(arguments);

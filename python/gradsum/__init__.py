@@ -37,6 +37,8 @@ from gradsum._options import (
     Zeros,
 )
 from gradsum._pool import ThreadPool
+from gradsum._reader import ParameterReader, Reader, TableReader
+from gradsum._reader import open as open
 from gradsum._slices import IndexedSlices
 from gradsum._sparse import (
     clip_by_norm,
@@ -52,6 +54,7 @@ from gradsum._worker import Checkpoint, Worker
 
 __version__ = _native.core.version
 
+# Without `open`, which a star import must not put in the place of Python's.
 __all__ = [
     "Adagrad",
     "Adam",
@@ -66,10 +69,13 @@ __all__ = [
     "Lookup",
     "Normal",
     "Parameter",
+    "ParameterReader",
+    "Reader",
     "RefusedError",
     "RowwiseAdagrad",
     "Sgd",
     "Table",
+    "TableReader",
     "ThreadPool",
     "Uniform",
     "Worker",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradsum import _checks
+from gradsum import _checks, _scans
 from gradsum._arrays import ABSENT, Array, ArrayLike, Call, as_dtype_of, is_literal, room_for_rows
 from gradsum._native import RefusedError, core
 from gradsum._options import INITIALIZERS, OPTIMIZERS, Initializer, Optimizer
@@ -175,6 +175,29 @@ class Table(_Variable):
         """
         call = Call(f"assign to table {self.name!r}")
         self.worker._call(self._core.assign, self._lend_ids(call, ids), *_lend_floats(call, rows))
+
+    def erase(self, ids: ArrayLike) -> None:
+        """Drops the ids' rows, optimizer state and counts at once, as if they were never pushed.
+
+        It takes effect as assign does, and makes the next save a full one. For a table with a
+        cache it is collective.
+        """
+        call = Call(f"erase from table {self.name!r}")
+        lent = self._lend_ids(call, ids)
+        if self.cache_rows > 0:
+            self.worker._companion.before_collective()
+        else:
+            self.worker._companion.before_read()
+        self.worker._call(self._core.erase, lent)
+
+    def scan(self, batch_rows: int | None = None) -> _scans.Batches:
+        """The ids that have a row, with those rows: NumPy arrays of about 4 MiB, in no order.
+
+        Each batch is read when it is asked for. An id that has a row throughout comes exactly once.
+        """
+        self.worker._companion.before_read()
+        scan = self.worker._call(self._core.scan, _scans.batch_rows_of(batch_rows))
+        return _scans.batches(lambda: self.worker._call(scan.next))
 
     def _lend_ids(self, call: Call, ids: ArrayLike | Lookup) -> core.Tensor | core.Lookup:
         if not isinstance(ids, Lookup):

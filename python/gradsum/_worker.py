@@ -261,17 +261,21 @@ class Worker:
         self._companion.before_collective()
         self._call(self._core.save, path, incremental=incremental, keep=keep, metadata=metadata)
 
-    def load(self, folder: _checks.Path) -> Checkpoint:
+    def load(self, folder: _checks.Path, *, fresh_optimizers: bool = False) -> Checkpoint:
         """Collective. Restores the latest whole checkpoint in `folder`, or the one it names.
 
         If this job has saved in `folder`, that is its own latest. Pushes that no step has followed
         are discarded. Tables may be declared before or after. If a file is missing or damaged, or a
         table does not fit, it raises RefusedError. A timeout, or trouble once rows are being
         replaced, fails the job.
+
+        With `fresh_optimizers`, the tables and parameters that are declared keep their optimizers,
+        of whatever kind, and take only the values.
         """
         path = _checks.path(folder, "load")
         self._companion.before_collective()
-        checkpoint = _checkpoint(*self._call(self._core.load, path))
+        found = self._call(self._core.load, path, fresh_optimizers=fresh_optimizers)
+        checkpoint = _checkpoint(*found)
         self._rates_set.clear()
         self._companion.after_load()
         return checkpoint

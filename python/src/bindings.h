@@ -45,6 +45,7 @@ auto without_gil(const Function& function) {
 void bind_arrays(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_reader(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_worker(nb::module_& module);
 

@@ -54,6 +54,7 @@ NB_MODULE(_core, module) {
   gradsum::python::bind_errors(module);
   gradsum::python::bind_arrays(module);
   gradsum::python::bind_kernels(module);
+  gradsum::python::bind_reader(module);
   gradsum::python::bind_worker(module);
   gradsum::python::bind_jobs(module);
   gradsum::python::bind_torch(module);

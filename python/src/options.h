@@ -17,6 +17,11 @@ namespace gradsum::python {
 
 inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
+/// 0 stands for the default.
+inline ScanOptions scan_options(std::int64_t batch_rows) {
+  return {batch_rows > 0 ? std::optional(batch_rows) : std::nullopt};
+}
+
 class Keywords {
  public:
   Keywords(std::string operation, nb::dict values)

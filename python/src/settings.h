@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gradsum/ps/table_options.h>
+#include <gradsum/worker/checkpoint.h>
 
 #include <type_traits>
 #include <variant>
@@ -64,6 +65,11 @@ nb::tuple settings_of(const Options& options) {
   const auto convert = [](const auto& rule) { return rule_of(rule); };
   return nb::make_tuple(std::visit(convert, options.optimizer), std::visit(convert, options.init),
                         options.seed);
+}
+
+inline nb::tuple to_tuple(const Checkpoint& checkpoint) {
+  const nb::bytes path(checkpoint.path.data(), checkpoint.path.size());
+  return nb::make_tuple(checkpoint.step, checkpoint.metadata, path, checkpoint.lacks);
 }
 
 }  // namespace gradsum::python

@@ -82,11 +82,6 @@ nb::tuple read_counters(const Session& self) {
   return nb::make_tuple(tables, shards);
 }
 
-nb::tuple to_tuple(const Checkpoint& checkpoint) {
-  const nb::bytes path(checkpoint.path.data(), checkpoint.path.size());
-  return nb::make_tuple(checkpoint.step, checkpoint.metadata, path, checkpoint.lacks);
-}
-
 void bind_checkpoints(nb::class_<Session>& session) {
   session.def("save", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
     SaveOptions options;
@@ -95,8 +90,10 @@ void bind_checkpoints(nb::class_<Session>& session) {
     given.read("metadata", options.metadata);
     without_gil([&, folder = to_path(path)] { self->save(folder, options); });
   });
-  session.def("load", [](const Session& self, const nb::bytes& path) {
-    return to_tuple(without_gil([&, at = to_path(path)] { return self->load(at); }));
+  session.def("load", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
+    LoadOptions options;
+    Keywords("load", keywords).read("fresh_optimizers", options.fresh_optimizers);
+    return to_tuple(without_gil([&, at = to_path(path)] { return self->load(at, options); }));
   });
   session.def("find_checkpoint", [](const Session& self, const nb::bytes& path) {
     const auto found = without_gil([&, at = to_path(path)] { return self->find_checkpoint(at); });
@@ -181,6 +178,10 @@ void bind_handles(nb::module_& module) {
   def(table, "push_dense", nb::overload_cast<const Tensor&>(&Table::push, nb::const_));
   def(table, "assign", [](const Table& self, const Ids& ids, const Tensor& rows, bool flat) {
     self.assign(view(ids), view(rows, flat));
+  });
+  def(table, "erase", [](const Table& self, const Ids& ids) { self.erase(view(ids)); });
+  def(table, "scan", [](const Table& self, std::int64_t batch_rows) {
+    return self.scan(scan_options(batch_rows));
   });
   def(table, "set_lr", &Table::set_lr);
   table.def("settings", [](const Table& self) { return settings_of(self.options()); });

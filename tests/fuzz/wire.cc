@@ -136,7 +136,7 @@ std::vector<std::string> seeds() {
                               Expel{.worker = 1}, Dismiss{1, 1}}));
     inputs.push_back(seed_of(0, 1,
                              {job[0], step, Redefine{.optimizer = Adam{}}, ReadRows{.ids = one_id},
-                              ListIds{.from = 1}, Pulls{{{.ids = one_id}}}}));
+                              ListIds{.from = 1}, Erase{.ids = one_id}, Pulls{{{.ids = one_id}}}}));
     inputs.push_back(seed_of(2, 3, {job[0], step, Pull{.ids = one_id}, Leave{{.number = 1}}}));
   }
   return inputs;

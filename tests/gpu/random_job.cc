@@ -49,7 +49,7 @@ class RandomJob {
       own_.seed(own_seed + step);
       // Later workers leave sooner, with a push that no step follows.
       const bool leaves = end == steps && shared_seed % 2 == 0 && step == end - worker_.rank();
-      if (shared_() % 6 == 0 && step < end - 3) assign();
+      if (shared_() % 6 == 0 && step < end - 3) assign_and_erase();
       pull_and_push();
       if (leaves) return;
       if (own_() % 8 == 0) tables_[0].set_lr(0.01 * static_cast<double>(1 + own_() % 4));
@@ -134,11 +134,12 @@ class RandomJob {
     }
   }
 
-  void assign() {
+  void assign_and_erase() {
     const Tensor ids = draw_ids(tables_[0]);
     const Tensor rows = draw_rows(tables_[0], ids);
     static_cast<void>(worker_.allreduce(std::vector<Tensor>()));
     if (worker_.rank() == 0) tables_[0].assign(ids, rows);
+    tables_[1].erase(draw_ids(tables_[1]));
     static_cast<void>(worker_.allreduce(std::vector<Tensor>()));
   }
 

@@ -36,6 +36,7 @@ class SlowStorage final : public RowStorage {
   void put(const RowBlock& block, const Optimizer& optimizer) override {
     rows_->put(block, optimizer);
   }
+  void erase(std::span<const std::int64_t> ids) override { rows_->erase(ids); }
   std::span<const std::int64_t> advance(std::uint64_t clock) override {
     return rows_->advance(clock);
   }

@@ -28,6 +28,8 @@ class SerialTable {
       entry.count = options_.min_count;
       entry.last = call.clock;
     }
+    for (std::size_t i = 0; call.erase && i < call.erase->ids.size(); ++i)
+      entries_.erase(call.erase->ids.data()[i]);
     std::map<std::int64_t, std::array<float, dim>> sums;
     for (const Step& step : call.steps) {
       for (const Update& update : step.updates) {
@@ -98,6 +100,7 @@ class ShardedTable {
         keep(shard, call.assign->ids, part.assign->rows);
         keep(shard, call.assign->ids, part.assign->ids);
       }
+      if (part.erase) keep(shard, call.erase->ids, part.erase->ids);
       for (Step& step : part.steps) {
         for (Update& update : step.updates) {
           keep(shard, update.ids, update.gradients);

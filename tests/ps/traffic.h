@@ -45,14 +45,16 @@ class Traffic {
   static constexpr std::int64_t dim = 3;
   static constexpr std::int64_t ids_max = 400;
 
-  /// An assign, or the steps of some workers.
+  /// An assign, an erasure, or the steps of some workers.
   struct Call {
     void make(Catalog& catalog) const {
       if (assign) return catalog.assign(*assign);
+      if (erase) return catalog.erase(*erase);
       apply_steps(catalog, steps, clock);
     }
 
     std::optional<Assign> assign{};
+    std::optional<Erase> erase{};
     std::vector<Step> steps{};
     std::uint64_t clock = 0;
   };
@@ -101,6 +103,7 @@ class Traffic {
       const Ids some = ids();
       return {.assign = Assign{0, Array(some), Array(values(some.size() * dim))}, .clock = clock_};
     }
+    if (below(15) == 0) return {.erase = Erase{0, Array(ids())}, .clock = clock_};
     // Under async, and for a flush, the clock stands still.
     clock_ += below(5) == 0 ? 0 : 1;
     Call call = {.clock = clock_};

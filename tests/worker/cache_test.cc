@@ -196,6 +196,19 @@ TEST(Cache, AnAssignOverwritesWhatAnOptimizerWithStateHasNotSeenYet) {
   EXPECT_THAT(rows(table, {1, 2}), ElementsAre(50, 1));
 }
 
+TEST(Cache, HeldGradientsDoNotBringAnErasedRowBack) {
+  WatchedJob job("stale:7");
+  const Table table = job.worker.table(cached(8));
+  table.assign({1}, {50});
+  table.push({1, 2}, {-1, -1});
+  job.worker.step();
+  EXPECT_THAT(rows(table, {1}), ElementsAre(50));
+  table.erase({1});
+  EXPECT_THAT(rows(table, {1, 2}), ElementsAre(0, 1));
+  barrier(job.worker);
+  EXPECT_THAT(table.stored_ids(), ElementsAre(2));
+}
+
 TEST(Cache, AnAssignComesAfterTheHeldGradientsAndIsSeenAtOnce) {
   WatchedJob job("stale:7");
   const Table table = job.worker.table(cached(8));

@@ -109,6 +109,18 @@ std::vector<ps::HeldByWorkers> gather_held(const Group& group) {
   return held_by_workers;
 }
 
+/// The declared optimizers, which also take the place of the saved ones in `manifest`.
+std::vector<Optimizer> keep_optimizers(Job& job, ps::Manifest& manifest) {
+  std::vector<Optimizer> kept;
+  for (const std::shared_ptr<Variable>& variable : job.variables()) {
+    kept.push_back(ps::optimizer_of(variable->declaration()));
+    for (ps::SavedVariable& saved : manifest.variables) {
+      if (ps::name_of(saved.declaration) == variable->name()) saved = saved.afresh(kept.back());
+    }
+  }
+  return kept;
+}
+
 void require_fit(Job& job, const Located& checkpoint) {
   for (const std::shared_ptr<Variable>& variable : job.variables()) {
     const ps::SavedVariable* saved = checkpoint.manifest.find(variable->name());
@@ -183,9 +195,10 @@ void save(Job& job, const std::string& folder, const SaveOptions& options) {
       fmt::format("that of step {} in {:?}", std::ranges::max(group.counts()), folder));
 }
 
-Checkpoint load(Job& job, const std::string& folder) {
+Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options) {
   job.node().wait_for_all();
   std::optional<Located> checkpoint;
+  std::vector<Optimizer> fresh;
   const Group group(job, "load", [&]() -> Group::Intent {
     const ps::Found found = find(job, folder, "load");
     if (found.path.empty() && !found.passed_over.empty())
@@ -193,12 +206,15 @@ Checkpoint load(Job& job, const std::string& folder) {
     if (found.path.empty()) fail("load: there is no checkpoint in {:?}", folder);
     checkpoint = parse(found, "load");
     note_passed_over(job, found, "load");
+    if (options.fresh_optimizers) fresh = keep_optimizers(job, checkpoint->manifest);
     require_fit(job, *checkpoint);
-    return {fmt::format("load({:?}), finding {:016x}", folder, checkpoint->manifest.checksum)};
+    return {fmt::format("load({:?}{}), finding {:016x}", folder,
+                        options.fresh_optimizers ? ", fresh_optimizers" : "",
+                        checkpoint->manifest.checksum)};
   });
   const ps::Manifest& manifest = checkpoint->manifest;
   Leader::run(group, "load", [&](Leader& leader) {
-    const ps::VerifyPart verify = {checkpoint->path, manifest.checksum};
+    const ps::VerifyPart verify = {checkpoint->path, manifest.checksum, fresh};
     leader.drive(verify, verify);
   });
   const auto declared = static_cast<std::uint32_t>(job.variables().size());

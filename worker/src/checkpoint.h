@@ -11,7 +11,7 @@ class Job;
 
 // Worker's calls; their contracts are there.
 void save(Job& job, const std::string& folder, const SaveOptions& options);
-Checkpoint load(Job& job, const std::string& folder);
+Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options);
 std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder);
 
 /// Fails the job unless all its standalone servers see one checkpoint folder, since they could not

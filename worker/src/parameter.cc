@@ -93,7 +93,7 @@ class ParameterState final : public Variable {
     if (options().wire != DType::float32) {
       require_below(values, ps::overflow_limit(options().wire), pull_title(), "its value");
     }
-    return std::make_shared<FutureState>(as_on_wire(values));
+    return std::make_shared<FutureState>(as_on_wire(values, options().wire));
   }
 
   void push(const FloatView& gradient) {
@@ -141,16 +141,12 @@ class ParameterState final : public Variable {
     fail("{}: expected a finite float32 gradient, got a NaN or infinity", push_title());
   }
 
-  /// What a trip over the wire leaves of them, so that a replica keeps the servers' bits.
-  Tensor as_on_wire(const Tensor& values) const {
-    return values.astype(options().wire).astype(DType::float32);
-  }
-
   /// `values` are finite.
   void require_below(const Tensor& values, float limit, const std::string& title,
                      const char* noun) const {
     if (std::isinf(limit)) return;
-    if (values.device().is_cuda() && finite(as_on_wire(values)) && finite(multiply(values, values)))
+    if (values.device().is_cuda() && finite(as_on_wire(values, options().wire)) &&
+        finite(multiply(values, values)))
       return;
     const ps::Array<float> host = share(values.to(Device()));
     if (const std::optional<std::size_t> bad = ps::first_not_below(host.span(), limit)) {
@@ -162,7 +158,7 @@ class ParameterState final : public Variable {
   void take_gradient(const Job& /*job*/, ps::Updates& updates) override {
     const Tensor total = std::exchange(gradient_, {}).astype(DType::float32);
     if (replica_) {
-      replica_->gradient = as_on_wire(total);
+      replica_->gradient = as_on_wire(total, options().wire);
       return;
     }
     const ps::Array<float> values = share(total);

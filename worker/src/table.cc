@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "worker/src/scan.h"
 #include "worker/src/table_state.h"
 
 namespace gradsum {
@@ -21,6 +22,9 @@ Tensor Table::pull_stored(const IdView& ids) const {
   return Future(state_->pull_stored(ids)).get();
 }
 std::vector<std::int64_t> Table::stored_ids() const { return state_->stored_ids(); }
+Scan Table::scan(const ScanOptions& options) const {
+  return Scan(detail::ShardWalk(state_, options));
+}
 
 void Table::push(const IdView& ids, const FloatView& gradients) const {
   state_->push(ids, gradients);
@@ -31,6 +35,8 @@ void Table::push(const Tensor& dense) const { state_->push_dense(dense); }
 void Table::assign(const IdView& ids, const FloatView& rows) const {
   state_->assign(ids, rows, false);
 }
+
+void Table::erase(const IdView& ids) const { state_->erase(ids); }
 
 void Table::set_lr(double lr) const { state_->set_lr(lr); }
 

@@ -64,6 +64,21 @@ void assign_rows(Job& job, std::uint32_t table, const RowsView& rows, std::size_
   }
 }
 
+void erase_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids) {
+  try {
+    for_each_piece(job, {ids}, rows_in_piece(0), 0,
+                   [&](std::span<const ps::Update> dealt, bool last) {
+                     // Even with no ids, so that the first shard makes the next save a full one.
+                     job.ask("erase", job.to_each_shard([&](int shard) {
+                       return ps::Erase{table, dealt[shard].ids, last};
+                     }));
+                   });
+  } catch (const std::exception& error) {
+    // Some rows are gone and some are not.
+    job.node().fail(error.what());
+  }
+}
+
 std::int64_t read_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids,
                        std::size_t width, float* out) {
   ps::Partition partition;

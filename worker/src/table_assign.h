@@ -25,4 +25,7 @@ void redefine_table(Job& job, ps::Redefine change);
 void reserve(Job& job, const char* operation, std::uint64_t ticket,
              std::vector<ps::Envelope<ps::Request>> requests, std::size_t bytes);
 
+/// `ids` are distinct.
+void erase_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids);
+
 }  // namespace gradsum::detail

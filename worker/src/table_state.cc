@@ -1,5 +1,6 @@
 #include "worker/src/table_state.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -14,6 +15,7 @@
 #include "worker/src/cache/cached_rows.h"
 #include "worker/src/cache/held_gradients.h"
 #include "worker/src/cache/window.h"
+#include "worker/src/collectives/group.h"
 #include "worker/src/gpu/gpu_pull.h"
 #include "worker/src/gpu/gpu_table.h"
 #include "worker/src/job.h"
@@ -402,6 +404,30 @@ void TableState::assign(const IdView& given, const FloatView& values, bool with_
   if (!cache_) return;
   cache_->gradients.discard(id_span(ids));
   cache_->rows.forget();
+}
+
+void TableState::erase(const IdView& given) {
+  const std::string title = "erase from " + ps::title_of(declaration());
+  const std::shared_ptr<Job> owner = job();
+  const ps::Span span = owner->node().span("erase", name());
+  std::vector<std::int64_t> ids;
+  const auto prepare = [&]() -> Group::Intent {
+    if (given.lookup_ != nullptr) fail("{}: expected ids, got a lookup", title);
+    ids = widen_ids(given.tensor_, title).to(Device()).to_vector<std::int64_t>();
+    if (options().rows) require_ids_below(ids, *options().rows, title);
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return {title};
+  };
+  if (!cache_) {
+    prepare();
+    owner->finish_steps();
+    return erase_rows(*owner, number(), ids);
+  }
+  // A meeting empties all caches, whose gradients would otherwise bring the rows back.
+  const Group before(*owner, "erase", prepare);
+  erase_rows(*owner, number(), ids);
+  const Group after(*owner, "erase", [&] { return Group::Intent{title}; });
 }
 
 TableState::Stored TableState::read_stored(const Tensor& ids) {

@@ -53,6 +53,7 @@ class TableState final : public Variable {
   Pulled pull(const IdView& ids);
   std::shared_ptr<FutureState> pull_stored(const IdView& ids);
   std::vector<std::int64_t> stored_ids() const;
+  void erase(const IdView& given);
 
   /// The sums of each id's `gradients`, whether or not they are finite. They are where the table
   /// is. A lookup on a GPU may have a `padding`, an id that gets none.

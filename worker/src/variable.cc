@@ -19,8 +19,10 @@ namespace {
 
 void require_same_state(const ps::Declaration& declared, const ps::Declaration& saved) {
   if (have_same_state(ps::optimizer_of(declared), ps::optimizer_of(saved))) return;
-  fail("the checkpoint has {}, which differs in kind of optimizer from {}", ps::describe(saved),
-       ps::describe(declared));
+  fail(
+      "the checkpoint has {}, which differs in kind of optimizer from {}; to keep only its values, "
+      "declare it first and load with fresh_optimizers",
+      ps::describe(saved), ps::describe(declared));
 }
 
 std::string place_of(const TableOptions& table) {

@@ -130,6 +130,11 @@ std::shared_ptr<Variable> make_variable(const TableOptions& options, std::uint32
 std::shared_ptr<Variable> make_variable(const ParameterOptions& options, std::uint32_t number,
                                         std::weak_ptr<Job> job);
 
+/// What a trip over the wire leaves of them, in float32.
+inline Tensor as_on_wire(const Tensor& values, DType wire) {
+  return values.astype(wire).astype(DType::float32);
+}
+
 /// Replaces float32 gradients by those that `wire` carries.
 void narrow_updates(std::span<ps::Update> updates, DType wire, const BufferPool& buffers);
 

@@ -86,9 +86,9 @@ void Worker::save(const std::string& folder, const SaveOptions& options) {
   detail::save(job(), folder, options);
 }
 
-Checkpoint Worker::load(const std::string& folder) {
+Checkpoint Worker::load(const std::string& folder, const LoadOptions& options) {
   const ps::Span span = job().node().span("load");
-  return detail::load(job(), folder);
+  return detail::load(job(), folder, options);
 }
 
 std::optional<Checkpoint> Worker::find_checkpoint(const std::string& folder) {

@@ -31,18 +31,6 @@ std::vector<std::uint64_t> versions_of(FileSystem& files, const std::string& pat
   return versions;
 }
 
-/// Version 1 names no runs, so only the checkpoints that the one at `path` rests on are known to
-/// have led to it.
-Manifest with_ancestors(FileSystem& files, const std::string& path, Manifest manifest) {
-  for (const SavedFile& file : manifest.files) {
-    if (manifest.version > 1 || file.shard != 0 || file.checkpoint == manifest.number) continue;
-    if (const auto base = try_manifest(files, path + "/../" + checkpoint_name(file.checkpoint))) {
-      manifest.lineage.resumed.push_back({base->lineage.run, base->step});
-    }
-  }
-  return manifest;
-}
-
 /// Removes what the servers of a resumed run have left of its final checkpoint, once `newest` has
 /// come as far.
 void prune_final_drafts(FileSystem& files, const std::string& folder, const Manifest& newest) {

@@ -25,16 +25,11 @@ std::span<float> as_floats(std::byte* bytes, std::size_t count) {
 
 /// The latest place of each id that has not expired, by ascending id.
 std::vector<Place> sort_rows(const std::vector<SavedRows>& parts, std::uint64_t clock) {
-  constexpr std::size_t batch_rows = 65'536;
   std::vector<Place> places;
   for (std::uint32_t file = 0; file < parts.size(); ++file) {
-    for (std::size_t first = 0; first < parts[file].size(); first += batch_rows) {
-      const SavedRows::Selected batch =
-          parts[file].select(first, std::min(first + batch_rows, parts[file].size()), {clock});
-      for (std::size_t i = 0; i < batch.ids.size(); ++i) {
-        places.push_back({batch.ids[i], file, static_cast<std::uint32_t>(batch.places[i])});
-      }
-    }
+    parts[file].for_each({clock}, [&](std::int64_t id, std::size_t place) {
+      places.push_back({id, file, static_cast<std::uint32_t>(place)});
+    });
   }
   std::ranges::sort(places, [](const Place& a, const Place& b) {
     return std::tie(a.id, b.file) < std::tie(b.id, a.file);
@@ -69,17 +64,8 @@ std::vector<TensorSource> sources(const ParameterOptions& parameter,
   std::vector<SavedElements> parts;
   parts.reserve(files.size());
   for (const TensorReader& file : files) parts.emplace_back(file, parameter);
-  const auto copy = [parts, title = title_of(parameter)](std::size_t begin, std::size_t end,
-                                                         std::byte* out) {
-    std::size_t found = 0;
-    for (const SavedElements& part : parts) {
-      const Range both = {std::max(begin, part.range().begin), std::min(end, part.range().end)};
-      if (both.begin >= both.end) continue;
-      part.read(0, both.begin,
-                as_floats(out, end - begin).subspan(both.begin - begin, both.size()));
-      found += both.size();
-    }
-    if (found != end - begin) fail("the checkpoint lacks a part of {}", title);
+  const auto copy = [parts](std::size_t begin, std::size_t end, std::byte* out) {
+    read_values(parts, begin, as_floats(out, end - begin));
   };
   const Sizes shape(parameter.shape.begin(), parameter.shape.end());
   return {{"values", Element::float32, shape, copy, true}};

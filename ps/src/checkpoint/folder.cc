@@ -62,6 +62,18 @@ std::optional<Manifest> try_manifest(FileSystem& files, const std::string& path)
   }
 }
 
+Manifest with_ancestors(FileSystem& files, const std::string& path, Manifest manifest) {
+  for (const SavedFile& file : manifest.files) {
+    if (manifest.version > 1 || file.shard != 0 || file.checkpoint == manifest.number) continue;
+    if (const auto base = try_manifest(files, path + "/../" + checkpoint_name(file.checkpoint))) {
+      manifest.lineage.resumed.push_back({base->lineage.run, base->step});
+    }
+  }
+  return manifest;
+}
+
+bool Folder::is_numbered(const std::string& name) { return number_of(name).has_value(); }
+
 std::vector<std::uint64_t> Folder::numbers() const {
   std::vector<std::uint64_t> numbers;
   for (const std::string& name : files_.list(path_)) {
@@ -88,6 +100,15 @@ std::string Folder::draft(std::uint64_t number) const {
 
 std::string Folder::final_draft(std::uint64_t run) const {
   return fmt::format("{}/{}{:016x}{}", path_, final_prefix, run, draft_suffix);
+}
+
+std::vector<std::string> Folder::drafts() const {
+  std::vector<std::string> paths;
+  for (const std::string& name : files_.list(path_)) {
+    if (name.starts_with(prefix) && name.ends_with(draft_suffix))
+      paths.push_back(path_ + "/" + name);
+  }
+  return paths;
 }
 
 // Also if it has lost its manifest, so that the error names that.
@@ -127,6 +148,13 @@ Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run) const {
     }
   }
   return found;
+}
+
+Folder::Latest Folder::require_latest() const {
+  Latest found = latest();
+  if (found.path) return found;
+  if (found.passed_over.empty()) fail("there is no checkpoint in {:?}", path_);
+  fail("there is no whole checkpoint in {:?}; {}", path_, found.passed_over);
 }
 
 std::uint64_t Folder::publish(const std::string& from, const Manifest& manifest) const {
@@ -175,12 +203,9 @@ void Folder::prune(const Manifest& newest, std::size_t keep) const {
 }
 
 void Folder::sweep() const {
-  for (const std::string& name : files_.list(path_)) {
+  for (const std::string& draft : drafts()) {
     // Final drafts are written without the lock, and may hold the only copy of their rows.
-    if (name.starts_with(prefix) && name.ends_with(draft_suffix) &&
-        !name.starts_with(final_prefix)) {
-      remove_draft(path_ + "/" + name);
-    }
+    if (!draft.substr(path_.size() + 1).starts_with(final_prefix)) remove_draft(draft);
   }
 }
 

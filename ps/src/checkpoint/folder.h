@@ -27,12 +27,18 @@ Manifest read_manifest(FileSystem& files, const std::string& path);
 /// The same, or nothing if it cannot be read.
 std::optional<Manifest> try_manifest(FileSystem& files, const std::string& path);
 
+/// Version 1 names no runs, so only the checkpoints that the one at `path` rests on are known to
+/// have led to it.
+Manifest with_ancestors(FileSystem& files, const std::string& path, Manifest manifest);
+
 /// A folder of numbered checkpoints. One is written as a draft, under a name that nothing reads,
 /// and is renamed when all of it is on the disk. It becomes a draft again before it is removed.
 class Folder {
  public:
   Folder(FileSystem& files, std::string path) : files_(files), path_(std::move(path)) {}
 
+  /// Whether it is the name of one of a folder's checkpoints.
+  static bool is_numbered(const std::string& name);
   /// Those of its checkpoints, ascending.
   std::vector<std::uint64_t> numbers() const;
   /// One that no checkpoint or draft has.
@@ -41,6 +47,9 @@ class Folder {
   std::string draft(std::uint64_t number) const;
   /// Where the servers of a run put its final checkpoint together.
   std::string final_draft(std::uint64_t run) const;
+
+  /// The paths of all drafts, final ones included.
+  std::vector<std::string> drafts() const;
 
   /// Whether the folder is itself one checkpoint.
   bool is_checkpoint() const;
@@ -54,6 +63,8 @@ class Folder {
   /// one, preferring those of `own_run`. One whose manifest is damaged is not passed over, so that
   /// the load names it.
   Latest latest(std::optional<std::uint64_t> own_run = std::nullopt) const;
+  /// The same, with a path. Throws Error if there is none.
+  Latest require_latest() const;
 
   /// Turns the folder `from` into a checkpoint, and returns the manifest's checksum. Throws
   /// Error if some variable is not complete.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/src/fail.h"
+#include "kernels/src/update_rule.h"
 #include "ps/src/checkpoint/folder.h"
 #include "ps/src/checkpoint/read_cache.h"
 #include "ps/src/checkpoint/verification.h"
@@ -19,7 +20,10 @@ bool same_rules(const TableOptions& a, const TableOptions& b) {
 }  // namespace
 
 Loader::Loader(const ShardOptions& options, const VerifyPart& request)
-    : options_(options), path_(request.path), manifest_(read_manifest(*options.files, path_)) {
+    : options_(options),
+      path_(request.path),
+      manifest_(read_manifest(*options.files, path_)),
+      fresh_(request.fresh) {
   if (manifest_.checksum != request.checksum) {
     fail("server {} sees another {:?} than the first; all servers must share the folder",
          options.shard, path_);
@@ -36,6 +40,13 @@ Loader::Loader(const ShardOptions& options, const VerifyPart& request)
     work_.add([this] { require_complete(*options_.files, path_, manifest_); });
 }
 
+SavedVariable Loader::wanted(std::size_t table, const SavedVariable& saved) const {
+  if (table >= fresh_.size()) return saved;
+  SavedVariable changed = saved.afresh(fresh_[table]);
+  validate(changed.declaration);
+  return changed;
+}
+
 void Loader::require_room(Catalog& catalog) const {
   if (options_.memory_bytes_max == SIZE_MAX) return;
   const auto shards = static_cast<std::size_t>(options_.shards);
@@ -43,9 +54,11 @@ void Loader::require_room(Catalog& catalog) const {
   for (const SavedVariable& saved : manifest_.variables) {
     const auto entry =
         std::ranges::find(catalog.entries(), title_of(saved.declaration), &Catalog::Entry::title);
-    const Declaration declared = entry != catalog.entries().end()
-                                     ? restored(entry->declaration, saved.declaration)
-                                     : saved.declaration;
+    const auto number = static_cast<std::size_t>(entry - catalog.entries().begin());
+    const Declaration declared =
+        entry != catalog.entries().end()
+            ? restored(entry->declaration, wanted(number, saved).declaration)
+            : saved.declaration;
     if (const auto* parameter = std::get_if<ParameterOptions>(&declared)) {
       const auto elements =
           static_cast<std::size_t>(parameter->replicated ? 0 : parameter->shape.elements());
@@ -67,20 +80,23 @@ void Loader::require_room(Catalog& catalog) const {
 
 void Loader::require_ready(const Catalog& catalog) {
   if (!work_.advance(0)) fail("{:?} has not been verified", path_);
-  for (const Catalog::Entry& entry : catalog.entries()) {
+  for (std::size_t table = 0; table < catalog.entries().size(); ++table) {
+    const Catalog::Entry& entry = catalog.entries()[table];
     const SavedVariable* saved = manifest_.find(name_of(entry.declaration));
     if (saved == nullptr) fail("the checkpoint has no {}", entry.title);
-    restored(entry.declaration, saved->declaration);
+    restored(entry.declaration, wanted(table, *saved).declaration);
   }
 }
 
 void Loader::restore(Catalog& catalog) {
   catalog.restart(manifest_.now());
+  keeps_rules_ = fresh_.empty();
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
     const Catalog::Entry& entry = catalog.entries()[table];
     const SavedVariable& saved = *manifest_.find(name_of(entry.declaration));
-    catalog.reset(table, restored(entry.declaration, saved.declaration), saved.optimizer_steps);
-    targets_.push_back(make_target(entry, saved.declaration));
+    const SavedVariable loaded = wanted(table, saved);
+    catalog.reset(table, restored(entry.declaration, loaded.declaration), loaded.optimizer_steps);
+    targets_.push_back(make_target(entry, saved.declaration, table >= fresh_.size()));
     if (const auto* now = std::get_if<TableOptions>(&entry.declaration)) {
       keeps_rules_ = keeps_rules_ && same_rules(*now, std::get<TableOptions>(saved.declaration));
     }
@@ -88,14 +104,17 @@ void Loader::restore(Catalog& catalog) {
   plan_file(0, catalog);
 }
 
-Loader::Target Loader::make_target(const Catalog::Entry& entry, const Declaration& saved) const {
-  Target target = {&entry, &saved, entry.elements ? entry.elements->range() : Range()};
+Loader::Target Loader::make_target(const Catalog::Entry& entry, const Declaration& saved,
+                                   bool with_state) const {
+  Target target = {&entry, &saved, with_state, entry.elements ? entry.elements->range() : Range()};
   if (!is_replicated(entry.declaration) || options_.shard != 0) return target;
   const auto& parameter = std::get<ParameterOptions>(entry.declaration);
   target.range.end = static_cast<std::size_t>(parameter.shape.elements());
   const std::size_t floats = target.range.end * planes_of(parameter);
   require_reply_fits(floats, options_);
   target.replica = std::make_shared<std::vector<float>>(floats);
+  if (floats > target.range.end)
+    initialise_state(parameter.optimizer, target.range.end, &(*target.replica)[target.range.end]);
   return target;
 }
 
@@ -133,7 +152,7 @@ void Loader::plan_file(std::size_t index, Catalog& catalog) {
     if (target.entry->rows && has_rows) {
       plan_table(table, catalog);
     } else if (target.entry->elements && has_elements) {
-      plan_elements({*file_, std::get<ParameterOptions>(target.entry->declaration)}, target);
+      plan_elements({*file_, std::get<ParameterOptions>(*target.saved)}, target);
     }
   }
   work_.add([this, index, &catalog] { plan_file(index + 1, catalog); });
@@ -143,11 +162,12 @@ void Loader::plan_table(std::uint32_t table, Catalog& catalog) {
   const TableOptions& now = *targets_[table].entry->table();
   const SavedRows::Filter filter = {manifest_.now(), now.evict_after_steps, options_.shard,
                                     options_.shards};
+  const bool with_state = targets_[table].with_state;
   for (const auto kind : {SavedRows::Kind::rows, SavedRows::Kind::counts}) {
     if (kind == SavedRows::Kind::counts && now.min_count == 1) break;
     const SavedRows saved(file_.value(), std::get<TableOptions>(*targets_[table].saved), kind);
     work_.add(saved.size(), saved.id_bytes(), [=, &catalog](std::size_t begin, std::size_t end) {
-      catalog.put(table, saved.read(begin, end, filter), "load");
+      catalog.put(table, saved.read(begin, end, filter, with_state), "load");
     });
   }
 }
@@ -158,7 +178,8 @@ void Loader::plan_elements(const SavedElements& saved, Target& target) {
                       std::min(own.end, saved.range().end)};
   if (both.begin >= both.end) return;
   target.found += both.size();
-  for (std::size_t plane = 0; plane < target.entry->elements->planes(); ++plane) {
+  const std::size_t planes = target.with_state ? target.entry->elements->planes() : 1;
+  for (std::size_t plane = 0; plane < planes; ++plane) {
     work_.add(both.size(), sizeof(float), [=, &target](std::size_t begin, std::size_t end) {
       const std::size_t first = both.begin + begin;
       if (target.replica)

@@ -38,6 +38,8 @@ class Loader {
   struct Target {
     const Catalog::Entry* entry = nullptr;
     const Declaration* saved = nullptr;
+    /// Whether it takes the optimizer's state too.
+    bool with_state = true;
     /// The elements of a parameter that this shard restores.
     Range range{};
     /// How many of those the files have had.
@@ -46,7 +48,9 @@ class Loader {
     std::shared_ptr<std::vector<float>> replica{};
   };
 
-  Target make_target(const Catalog::Entry& entry, const Declaration& saved) const;
+  /// `saved` as it is to be loaded into the catalog's variable of that number.
+  SavedVariable wanted(std::size_t table, const SavedVariable& saved) const;
+  Target make_target(const Catalog::Entry& entry, const Declaration& saved, bool with_state) const;
   /// Plans the reading of the first file from `index` on that can hold something of this shard's.
   void plan_file(std::size_t index, Catalog& catalog);
   void plan_table(std::uint32_t table, Catalog& catalog);
@@ -55,6 +59,7 @@ class Loader {
   const ShardOptions& options_;
   std::string path_;
   Manifest manifest_;
+  std::vector<Optimizer> fresh_;
   Work work_;
   std::vector<Target> targets_;
   std::shared_ptr<void> cache_hold_;

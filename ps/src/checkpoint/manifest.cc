@@ -169,12 +169,14 @@ void read_origin(const Json& json, Manifest& manifest) {
 }
 
 SavedFile read_file(const Json& json, const Manifest& manifest) {
-  const SavedFile file = {.checkpoint = whole_number(json.at("checkpoint"), manifest.number),
-                          .shard = static_cast<int>(whole_number(json.at("shard"), INT32_MAX)),
-                          .shards = static_cast<int>(whole_number(json.at("shards"), INT32_MAX)),
-                          .bytes = whole_number(json.at("bytes")),
-                          .checksum = from_hexadecimal(json.at("xxh3"))};
-  if (file.shard >= file.shards || json.at("path").get<std::string>() != manifest.path_of(file)) {
+  SavedFile file = {.checkpoint = whole_number(json.at("checkpoint"), manifest.number),
+                    .shard = static_cast<int>(whole_number(json.at("shard"), INT32_MAX)),
+                    .shards = static_cast<int>(whole_number(json.at("shards"), INT32_MAX)),
+                    .bytes = whole_number(json.at("bytes")),
+                    .checksum = from_hexadecimal(json.at("xxh3"))};
+  const auto path = json.at("path").get<std::string>();
+  file.rewritten = path != manifest.path_of(file);
+  if (file.shard >= file.shards || path != manifest.path_of(file)) {
     fail("it lists a file that is not a shard's");
   }
   return file;
@@ -230,16 +232,26 @@ bool same_geometry(const ParameterOptions& a, const ParameterOptions& b) {
 
 }  // namespace
 
+SavedVariable SavedVariable::afresh(const Optimizer& optimizer) const {
+  SavedVariable changed = *this;
+  optimizer_of(changed.declaration) = optimizer;
+  changed.optimizer_steps = 0;
+  return changed;
+}
+
 const SavedVariable* Manifest::find(const std::string& name) const {
   const auto found = std::ranges::find_if(
       variables, [&](const SavedVariable& each) { return name_of(each.declaration) == name; });
   return found == variables.end() ? nullptr : &*found;
 }
 
+std::string SavedFile::name() const {
+  return shard_name(shard) + (rewritten ? "-" + hexadecimal(checksum) : "") + ".safetensors";
+}
+
 std::string Manifest::path_of(const SavedFile& file) const {
-  std::string name = shard_name(file.shard) + ".safetensors";
-  if (file.checkpoint == number) return name;
-  return fmt::format("../{}/{}", checkpoint_name(file.checkpoint), name);
+  if (file.checkpoint == number) return file.name();
+  return fmt::format("../{}/{}", checkpoint_name(file.checkpoint), file.name());
 }
 
 std::string Manifest::describe_lacks() const {

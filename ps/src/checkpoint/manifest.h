@@ -18,6 +18,9 @@ constexpr int checkpoint_version = 2;
 constexpr std::size_t metadata_bytes_max = std::size_t{16} << 20;
 
 struct SavedVariable {
+  /// As if it had been saved with `optimizer`, before any update.
+  SavedVariable afresh(const Optimizer& optimizer) const;
+
   /// With the learning rate of the moment.
   Declaration declaration{};
   std::int64_t optimizer_steps = 0;
@@ -34,6 +37,12 @@ struct SavedFile {
   int shards = 1;
   std::uint64_t bytes = 0;
   std::uint64_t checksum = 0;
+  /// Whether an erasure or a compaction has written it. Its name then has its checksum, so that it
+  /// can lie beside the file that it replaces.
+  bool rewritten = false;
+
+  /// Within its checkpoint's folder.
+  std::string name() const;
 };
 
 struct Manifest {

@@ -135,7 +135,8 @@ SavedRows::Selected SavedRows::select(std::size_t begin, std::size_t end,
   return out;
 }
 
-RowBlock SavedRows::read(std::size_t begin, std::size_t end, const Filter& filter) const {
+RowBlock SavedRows::read(std::size_t begin, std::size_t end, const Filter& filter,
+                         bool with_state) const {
   Selected selected = select(begin, end, filter);
   const std::vector<std::size_t>& places = selected.places;
   if (places.empty()) return {};
@@ -148,17 +149,57 @@ RowBlock SavedRows::read(std::size_t begin, std::size_t end, const Filter& filte
       std::copy_n(all.data() + (places[i] - begin) * item, item, out + i * stride);
   };
   const bool has_rows = kind_ == Kind::rows;
-  const std::size_t floats = has_rows ? width_ + state_width_ : 0;
+  const std::size_t floats = has_rows ? width_ + (with_state ? state_width_ : 0) : 0;
   std::vector<float> rows(places.size() * floats);
   std::vector<std::int32_t> counts(has_rows ? 0 : places.size());
   if (has_rows) {
     pick(values_, width_, rows.data(), floats);
-    pick(state_, state_width_, rows.data() + width_, floats);
+    if (with_state) pick(state_, state_width_, rows.data() + width_, floats);
   } else {
     pick(values_, 1, counts.data(), 1);
   }
-  return {Array(std::move(selected.ids)), Array(std::move(rows)), true,
+  return {Array(std::move(selected.ids)), Array(std::move(rows)), with_state,
           Array(std::move(selected.stamps)), Array(std::move(counts))};
+}
+
+void SavedRows::add_copy(const TableOptions& table, std::vector<SavedRows> parts,
+                         std::vector<std::vector<bool>> kept, std::vector<TensorSource>& tensors) {
+  std::uint64_t size = 0;
+  for (const std::vector<bool>& marks : kept) size += std::ranges::count(marks, true);
+  const SavedRows model = parts.front();
+  const auto shared = std::make_shared<const std::pair<decltype(parts), decltype(kept)>>(
+      std::move(parts), std::move(kept));
+  const auto add = [&](const char* suffix, Element element, Sizes shape,
+                       std::uint64_t SavedRows::*start) {
+    const std::size_t item = (element == Element::int64 ? 8 : 4) * (shape.empty() ? 1 : shape[0]);
+    shape.insert(shape.begin(), size);
+    const auto copy = [=, part = std::size_t{0}, place = std::size_t{0}](
+                          std::size_t begin, std::size_t end, std::byte* out) mutable {
+      std::vector<std::byte> read;
+      while (begin < end) {
+        const SavedRows& from = shared->first[part];
+        const std::size_t count = std::min(end - begin, from.size() - place);
+        read.resize(count * item);
+        from.file_->read(from.*start, place * item, std::span(read));
+        for (std::size_t i = 0; i < count; ++i) {
+          if (!shared->second[part][place++]) continue;
+          out = std::copy_n(&read[i * item], item, out);
+          ++begin;
+        }
+        if (place < from.size()) continue;
+        ++part;
+        place = 0;
+      }
+    };
+    tensors.push_back({table.name + suffix, element, std::move(shape), copy});
+  };
+  const bool counts = model.kind_ == Kind::counts;
+  add(ids_suffix(counts), Element::int64, {}, &SavedRows::ids_);
+  if (model.lifetime_) add(stamps_suffix(counts), Element::int64, {}, &SavedRows::stamps_);
+  if (counts) return add(".counts", Element::int32, {}, &SavedRows::values_);
+  add(".rows", Element::float32, {model.width_}, &SavedRows::values_);
+  if (model.state_width_ > 0)
+    add(".state", Element::float32, {model.state_width_}, &SavedRows::state_);
 }
 
 SavedElements::SavedElements(const TensorReader& file, const ParameterOptions& parameter)
@@ -181,6 +222,15 @@ SavedElements::SavedElements(const TensorReader& file, const ParameterOptions& p
 void SavedElements::read(std::size_t plane, std::size_t first, std::span<float> out) const {
   const std::size_t skipped = plane == 0 ? 0 : (plane - 1) * range_.size();
   file_->read(plane == 0 ? values_ : state_, skipped + first - range_.begin, out);
+}
+
+void read_values(std::span<const SavedElements> parts, std::size_t first, std::span<float> out) {
+  for (const SavedElements& part : parts) {
+    const Range both = {std::max(first, part.range().begin),
+                        std::min(first + out.size(), part.range().end)};
+    if (both.begin < both.end)
+      part.read(0, both.begin, out.subspan(both.begin - first, both.size()));
+  }
 }
 
 }  // namespace gradsum::ps

@@ -46,12 +46,29 @@ class SavedRows {
   /// declared after it was written, has none there.
   SavedRows(const TensorReader& file, const TableOptions& table, Kind kind = Kind::rows);
 
+  Kind kind() const { return kind_; }
   std::size_t size() const { return size_; }
+  /// Where those tensors start in the file.
+  std::uint64_t ids_start() const { return ids_; }
+  std::uint64_t values_start() const { return values_; }
   /// What an id takes in the file.
   std::size_t id_bytes() const;
   /// Both look at the places from `begin` to `end`.
   Selected select(std::size_t begin, std::size_t end, const Filter& filter) const;
-  RowBlock read(std::size_t begin, std::size_t end, const Filter& filter) const;
+  RowBlock read(std::size_t begin, std::size_t end, const Filter& filter, bool with_state) const;
+  /// Adds tensors like those of `parts`, with the ids that each one's `kept` marks. They are all of
+  /// one `table` and kind, and their files outlive the tensors.
+  static void add_copy(const TableOptions& table, std::vector<SavedRows> parts,
+                       std::vector<std::vector<bool>> kept, std::vector<TensorSource>& tensors);
+  /// Calls `visit(id, place)` for all that `select` finds, a batch at a time.
+  template <class Visit>
+  void for_each(const Filter& filter, const Visit& visit) const {
+    constexpr std::size_t batch_ids = 65'536;
+    for (std::size_t first = 0; first < size_; first += batch_ids) {
+      const Selected batch = select(first, std::min(first + batch_ids, size_), filter);
+      for (std::size_t i = 0; i < batch.ids.size(); ++i) visit(batch.ids[i], batch.places[i]);
+    }
+  }
   /// The values of the row at `place`.
   void read_values(std::size_t place, std::span<float> out) const {
     file_->read(values_, place * width_, out);
@@ -86,5 +103,8 @@ class SavedElements {
   std::uint64_t values_ = 0;
   std::uint64_t state_ = 0;
 };
+
+/// Fills `out` with a parameter's values from element `first` on. `parts` have all of them.
+void read_values(std::span<const SavedElements> parts, std::size_t first, std::span<float> out);
 
 }  // namespace gradsum::ps

@@ -96,6 +96,15 @@ void Slots::expire(std::uint64_t clock, std::int64_t lifetime) {
   note_change(home_, 0);
 }
 
+void Slots::erase(const Tensor& ids) {
+  const SlotView slots = view();
+  const auto* wanted = pointer_to<std::int64_t>(ids);
+  launch(home_, ids.size(), [=] GRADSUM_KERNEL(std::int64_t i) {
+    if (const std::int32_t slot = slots.find(wanted[i]); slot != SlotView::none) slots.erase(slot);
+  });
+  note_change(home_, 0);
+}
+
 void Slots::forget_changes() {
   auto* flags = pointer_to<std::int32_t>(flags_);
   launch(home_, size(), [=] GRADSUM_KERNEL(std::int64_t slot) { flags[slot] &= SlotView::live; });

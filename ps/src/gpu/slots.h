@@ -116,6 +116,8 @@ class Slots {
   void renew();
   /// Erases the ids that have expired when `clock` steps have ended.
   void expire(std::uint64_t clock, std::int64_t lifetime);
+  /// Erases those of some distinct int64 ids that are there.
+  void erase(const Tensor& ids);
   void forget_changes();
   /// Waits for the GPU.
   std::int64_t count_changed() const;

@@ -143,6 +143,16 @@ class GpuStorage final : public RowStorage, public GpuRows {
     });
   }
 
+  void erase(std::span<const std::int64_t> ids) override {
+    has_erased_ = true;
+    freeze_snapshots();
+    in_turn(home_, [&] {
+      const Tensor on_gpu = upload(ids, DType::int64, home_);
+      rows_.erase(on_gpu);
+      if (waiting_) waiting_->erase(on_gpu);
+    });
+  }
+
   std::span<const std::int64_t> advance(std::uint64_t clock) override {
     if (clock <= clock_) return {};
     constexpr std::uint64_t steps_between_returns = 16;
@@ -339,7 +349,7 @@ class GpuStorage final : public RowStorage, public GpuRows {
   template <class Grow>
   void reserve(Slots& slots, std::int64_t more, const Grow& grow) {
     const std::int64_t most = table_.rows ? *table_.rows / context_.shards + 1 : INT64_MAX;
-    const bool erases = table_.evict_after_steps || &slots != &rows_;
+    const bool erases = has_erased_ || table_.evict_after_steps || &slots != &rows_;
     const auto needed = [&](bool wait) { return std::min(slots.totals(wait).live + more, most); };
     const auto suffices = [&](bool wait) {
       return needed(wait) <= slots.size() && !(erases && slots.is_clogged(more));
@@ -409,6 +419,7 @@ class GpuStorage final : public RowStorage, public GpuRows {
   bool index_has_spilled_ = false;
   std::uint64_t evicted_before_ = 0;
   std::list<GpuSnapshot*> snapshots_;
+  bool has_erased_ = false;
   /// For threads that read together.
   std::mutex mutex_;
   /// The end of the latest call's work.

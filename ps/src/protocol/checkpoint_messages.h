@@ -55,6 +55,8 @@ struct AbandonSave {};
 struct VerifyPart {
   std::string path{};
   std::uint64_t checksum = 0;
+  /// For the first so many variables: the optimizer to start afresh, in place of the saved one.
+  std::vector<Optimizer> fresh{};
 };
 
 /// Starts replacing the shard's tables with the verified ones. Trouble fails the job.

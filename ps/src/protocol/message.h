@@ -87,6 +87,9 @@ struct ListIds {
   std::uint32_t table = 0;
   /// 0, or the `next` of the reply before.
   std::uint64_t from = 0;
+  /// The most that the reply has.
+  std::uint32_t count = 1 << 16;
+  bool with_rows = false;
 };
 
 /// Several pulls in one message. Answered at once by RowSets.
@@ -112,6 +115,15 @@ struct Assign {
   bool last = true;
   /// Whether each row's values are followed by its optimizer state.
   bool with_state = false;
+};
+
+/// Drops the rows, state and counts of distinct ids. Answered at once by Done.
+struct Erase {
+  static constexpr Handling handling = Handling::logged_if_done;
+  std::uint32_t table = 0;
+  Array<std::int64_t> ids{};
+  /// As in Assign.
+  bool last = true;
 };
 
 /// Gives a table another optimizer, whose state starts afresh. Answered at once by Done, or by
@@ -357,6 +369,8 @@ struct ListedIds {
   Array<std::int64_t> ids{};
   /// Where the list goes on, or 0 at its end. It means nothing to the shard's other replica.
   std::uint64_t next = 0;
+  /// Their values, if those were asked for.
+  Array<float> rows{};
 };
 
 /// The outcome of a meeting. Its members are all workers but the absent ones, in rank order. It
@@ -397,7 +411,7 @@ struct Expelled {
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
-                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm, Offer>;
+                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm, Offer, Erase>;
 using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
                            Declared, ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds>;
 

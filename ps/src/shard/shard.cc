@@ -77,6 +77,13 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
         ++sender.assigns;
         sender.assigning = !assign.last;
       },
+      [&](const Erase& erase) {
+        archivist_.interrupt();
+        catalog_.erase(erase);
+        archivist_.note_redefinition();
+        ++sender.assigns;
+        sender.assigning = !erase.last;
+      },
       [&](const Redefine& redefine) {
         archivist_.interrupt();
         catalog_.redefine(redefine);

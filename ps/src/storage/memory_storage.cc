@@ -123,6 +123,13 @@ class MemoryStorage final : public RowStorage {
     charge(0, 0);
   }
 
+  void erase(std::span<const std::int64_t> ids) override {
+    for (const std::int64_t id : ids) {
+      rows_.erase(id);
+      if (admission_) admission_->counts().erase(id);
+    }
+  }
+
   std::span<const std::int64_t> advance(std::uint64_t clock) override {
     context_.evicted.clear();
     rows_.advance(clock, &context_.evicted);

@@ -106,7 +106,7 @@ class RowStorage {
   /// Writes each id's values to `out`, and stores nothing. Threads may call it together.
   ///
   /// `slots` has a number for each id, which spares a search: 0, or what an earlier call has left
-  /// there. Those hold until some row is evicted.
+  /// there. Those hold until some row is evicted or erased.
   virtual void read(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots,
                     Absent absent, float* out) = 0;
   /// Says that the rows of these slots will soon be updated. About `bytes_max` may be fetched.
@@ -118,6 +118,8 @@ class RowStorage {
   virtual bool update(const RowGradients& gradients, const UpdateRule& rule) = 0;
   /// Overwrites or makes what `block` has. A new row without state gets the first of `optimizer`.
   virtual void put(const RowBlock& block, const Optimizer& optimizer) = 0;
+  /// Drops the rows and counts that these distinct ids have.
+  virtual void erase(std::span<const std::int64_t> ids) = 0;
   /// Evicts what has expired when so many steps have ended. Returns the ids that have lost their
   /// rows, until the next call on any table of the shard. A storage on a GPU returns none, since
   /// nobody keeps its slots or its rows.

@@ -162,11 +162,14 @@ RowSets Catalog::pull(const Pulls& request) const {
 }
 
 ListedIds Catalog::list_ids(const ListIds& request) {
-  constexpr std::size_t ids_in_reply = 1 << 16;
-  const std::unique_ptr<Snapshot> rows = table_of(request.table, "stored_ids").rows->snapshot({});
+  const Entry& source = table_of(request.table, "scan");
+  const std::unique_ptr<Snapshot> rows = source.rows->snapshot({});
+  const std::size_t count = std::min<std::size_t>(request.count, rows->size());
+  if (request.with_rows) require_reply_fits(count * (source.table()->dim + 2), options_);
   std::uint64_t place = request.from;
-  const RowBlock block = rows->next(place, ids_in_reply, Snapshot::Detail::ids);
-  return {block.ids, place < rows->end() ? place : 0};
+  const RowBlock block = rows->next(
+      place, count, request.with_rows ? Snapshot::Detail::values : Snapshot::Detail::ids);
+  return {block.ids, count > 0 && place < rows->end() ? place : 0, block.rows};
 }
 
 StoredRows Catalog::read_rows(const ReadRows& request) {
@@ -215,6 +218,15 @@ void Catalog::assign(const Assign& request) {
     reservations_.undo(request.table);
   }
   put(request.table, {request.ids, request.rows, request.with_state}, "assign");
+}
+
+void Catalog::erase(const Erase& request) {
+  table_of(request.table, "erase", request.ids.span());
+  Entry& target = entries_[request.table];
+  reservations_.forget_growth();
+  target.layout = make_recycled<char>();
+  target.changes.note(request.ids.span());
+  target.rows->erase(request.ids.span());
 }
 
 void Catalog::put(std::uint32_t table, const RowBlock& block, std::string_view operation) {

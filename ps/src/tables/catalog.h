@@ -32,6 +32,7 @@ class Catalog {
   ListedIds list_ids(const ListIds& request);
   StoredRows read_rows(const ReadRows& request);
   void assign(const Assign& request);
+  void erase(const Erase& request);
   /// Throws Error, starting with `operation`, if the block does not fit the table.
   void put(std::uint32_t table, const RowBlock& block, std::string_view operation);
   void redefine(const Redefine& request);

@@ -9,7 +9,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import gradsum as gs
-from gradsum import RefusedError, Worker, _checks
+from gradsum import Reader, RefusedError, Worker, _checks
 from gradsum.torch._collection import is_collection, joint_class
 from gradsum.torch._dense import digest
 from gradsum.torch._family import ids_under_ddp
@@ -18,6 +18,7 @@ from gradsum.torch._lookups import max_norm_refusal
 from gradsum.torch._meta import materialise, require_initialisers
 from gradsum.torch._placement import default_devices
 from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows
+from gradsum.torch._serving import ReaderRows, add_reader_hooks, make_reader_weight
 from gradsum.torch._source import as_plain_tensor
 from gradsum.torch._state import add_state_hooks
 from gradsum.torch._trainer import Trainer
@@ -26,6 +27,8 @@ from gradsum.torch._weight import TableWeight, bind, unbound_weight
 Model = TypeVar("Model", bound=torch.nn.Module)
 Choice = Callable[[str, torch.nn.Module], bool] | Iterable[str | torch.nn.Module] | str
 Options = Mapping[str, Any]
+#: By the id of each weight: its first name, its module and its table's options.
+Plans = dict[int, tuple[str, torch.nn.Module, dict[str, Any]]]
 
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)
 _TABLE_OPTIONS = (
@@ -36,7 +39,7 @@ _TABLE_OPTIONS = (
 
 def distribute(
     model: Model,
-    worker: Worker,
+    worker: Worker | Reader,
     *,
     modules: Choice | None = None,
     tables: Mapping[str, Options] | None = None,
@@ -56,14 +59,20 @@ def distribute(
 
     The tables of a model that is on a GPU stay there, unless the job or their options rule that
     out, or `device` says otherwise.
+
+    With a Reader in place of the worker, the weights become its tables of those names, for
+    inference. Of the options only `name` and `rows` matter then.
     """
     if not isinstance(model, torch.nn.Module):
         raise _checks.refusal("distribute", "a PyTorch module", model)
-    if not isinstance(worker, Worker):
-        raise _checks.refusal("distribute", "a Worker", worker)
+    if not isinstance(worker, Worker | Reader):
+        raise _checks.refusal("distribute", "a Worker or a Reader", worker)
     limit = _checks.integer(whole_bytes_max, "distribute", "whole_bytes_max")
     chosen = _choose(model, modules)
     plans = _plan(chosen, options, tables or {})
+    if isinstance(worker, Reader):
+        _serve(model, worker, plans, limit)
+        return model
     if isinstance(model, DistributedDataParallel) or ids_under_ddp() & set(plans):
         raise RefusedError(
             "distribute: call it before wrapping the model in DistributedDataParallel"
@@ -140,9 +149,8 @@ def _unknown(item: object, names: Iterable[str]) -> RefusedError:
 
 def _plan(
     chosen: dict[str, torch.nn.Module], options: Options, tables: Mapping[str, Options]
-) -> dict[int, tuple[str, torch.nn.Module, dict[str, Any]]]:
-    """By the id of each weight: its first name, its module and its table's options."""
-    plans: dict[int, tuple[str, torch.nn.Module, dict[str, Any]]] = {}
+) -> Plans:
+    plans: Plans = {}
     for name, module in chosen.items():
         title = f"distribute: {name or type(module).__name__}"
         weight = module._parameters.get("weight")
@@ -168,6 +176,39 @@ def _plan(
     return plans
 
 
+def _serve(model: torch.nn.Module, reader: Reader, plans: Plans, limit: int) -> None:
+    """Puts the reader's tables in place of the planned weights, wherever the model has those."""
+    for name, each in (*model.named_parameters(), *model.named_buffers()):
+        if each.is_meta and id(each) not in plans:
+            raise RefusedError(
+                f"distribute: {name} is on the meta device; build only the embeddings there"
+            )
+    weights = {}
+    for key, (path, module, own) in plans.items():
+        old, name = module.weight, own.get("name", _table_name(path))
+        try:
+            table = reader.tables[name]
+        except KeyError as error:
+            raise RefusedError(f"distribute: {error.args[0]}") from None
+        shape = own.get("rows", old.shape[0]), old.shape[1]
+        if shape != (table.rows, table.dim):
+            raise RefusedError(
+                f"distribute: {name} has the shape {shape} in the model, and "
+                f"{(table.rows, table.dim)} in the checkpoint"
+            )
+        like = torch.empty(0, dtype=old.dtype, device="cpu" if old.is_meta else old.device)
+        weights[key] = make_reader_weight(ReaderRows(table, limit), like)
+    for module in model.modules():
+        own = {name: id(each) for name, each in module._parameters.items() if id(each) in weights}
+        module._parameters.update((name, weights[key]) for name, key in own.items())
+        if own:
+            add_reader_hooks(module)
+
+
+def _table_name(path: str) -> str:
+    return f"{path}.weight".lstrip(".")
+
+
 def _agree(trainer: Trainer, model: torch.nn.Module, seed: int) -> int:
     """Raises on all workers unless their models have one form. Gives the lowest rank's seed."""
     lazy = torch.nn.parameter.is_lazy
@@ -189,7 +230,7 @@ def _make_table(
     old = module.weight
     height, dim = old.shape
     takes_values = not old.is_meta and "init" not in options
-    name = options.pop("name", f"{path}.weight".lstrip("."))
+    name = options.pop("name", _table_name(path))
     has_own_optimizer = "optimizer" in options
     options = {"rows": height, "init": gs.Zeros() if takes_values else gs.Normal(), **options}
     if takes_values:

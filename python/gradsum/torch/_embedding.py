@@ -1,22 +1,24 @@
 """Modules for a table that the user has declared."""
 
 import torch
+from torch.nn import functional
 
-from gradsum import RefusedError, Table, _checks
+from gradsum import RefusedError, Table, TableReader, _checks
 from gradsum._arrays import as_ids, signed
 from gradsum.torch import _lookups
 from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows, blank_row_of
+from gradsum.torch._serving import ReaderRows, add_reader_hooks, make_reader_weight
 from gradsum.torch._state import add_state_hooks
 from gradsum.torch._trainer import Trainer
 from gradsum.torch._weight import make_weight
 
 
 class _TableModule(torch.nn.Module):
-    def __init__(self, table: Table, padding_idx: int | None, whole_bytes_max: int) -> None:
+    def __init__(self, table: Table | TableReader, padding_idx: int | None, whole_bytes_max: int) -> None:
         super().__init__()
         name = type(self).__name__
-        if not isinstance(table, Table):
-            raise _checks.refusal(name, "a table from Worker.table", table)
+        if not isinstance(table, Table | TableReader):
+            raise _checks.refusal(name, "a table from Worker.table or a reader", table)
         self.table = table
         self.num_embeddings, self.embedding_dim = table.rows, table.dim
         if padding_idx is not None:
@@ -24,15 +26,21 @@ class _TableModule(torch.nn.Module):
             padding_idx = _checks.integer(padding_idx, name, "padding_idx", -height, height - 1)
             padding_idx = padding_idx % height if table.rows else padding_idx
         self.padding_idx = padding_idx
+        limit = _checks.integer(whole_bytes_max, name, "whole_bytes_max")
+        like = torch.empty(0, device="cpu")
+        if isinstance(table, TableReader):
+            self.weight: torch.Tensor = make_reader_weight(ReaderRows(table, limit, padding_idx), like)
+            add_reader_hooks(self)
+            return
         rows = TableRows(
             table,
             Trainer.of(table.worker),
             has_own_optimizer=True,
-            whole_bytes_max=_checks.integer(whole_bytes_max, name, "whole_bytes_max"),
+            whole_bytes_max=limit,
             is_given=True,
             blank_row=blank_row_of(table, padding_idx),
         )
-        self.weight = make_weight(rows, torch.empty(0, device="cpu"), requires_grad=True)
+        self.weight = make_weight(rows, like, requires_grad=True)
         add_state_hooks(self)
 
     def extra_repr(self) -> str:
@@ -60,7 +68,7 @@ class Embedding(_TableModule):
 
     def __init__(
         self,
-        table: Table,
+        table: Table | TableReader,
         padding_idx: int | None = None,
         *,
         whole_bytes_max: int = WHOLE_BYTES_MAX,
@@ -70,7 +78,8 @@ class Embedding(_TableModule):
     @torch._disable_dynamo
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """A row for each id: the ids' shape followed by the table's `dim`."""
-        return _lookups.embedding(self._ids(input), self.weight, self.padding_idx)
+        lookups = functional if isinstance(self.table, TableReader) else _lookups
+        return lookups.embedding(self._ids(input), self.weight, self.padding_idx)
 
     def _become_plain(self) -> None:
         self._become(torch.nn.Embedding)
@@ -81,7 +90,7 @@ class EmbeddingBag(_TableModule):
 
     def __init__(
         self,
-        table: Table,
+        table: Table | TableReader,
         mode: str = "mean",
         include_last_offset: bool = False,
         padding_idx: int | None = None,
@@ -102,7 +111,8 @@ class EmbeddingBag(_TableModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """A row for each bag: a row of two-dimensional `input`, or a stretch from an offset."""
-        return _lookups.embedding_bag(
+        lookups = functional if isinstance(self.table, TableReader) else _lookups
+        return lookups.embedding_bag(
             self._ids(input),
             self.weight,
             offsets,

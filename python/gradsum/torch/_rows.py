@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from gradsum.torch._trainer import Trainer
 
 WHOLE_BYTES_MAX = 1 << 30
-# Rows are compared and written in pieces, so that a write needs little memory of its own.
-_PIECE_BYTES = 32 << 20
 
 
 def borrow(tensor: torch.Tensor) -> core.Tensor:
@@ -258,9 +256,6 @@ class TableRows(RowSource):
 
     def redefine(self, sends: bool, **settings: object) -> None:
         self.call(core.redefine, self.table._core, sends, **settings)
-
-    def piece(self) -> int:
-        return 1 + _PIECE_BYTES // (4 * self.dim)
 
     def _read(self, ids: torch.Tensor) -> torch.Tensor:
         # A pull from a GPU would wait a moment for the other workers, and push rows off that GPU.

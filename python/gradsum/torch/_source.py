@@ -70,6 +70,10 @@ class RowSource:
     def note_array(self, loan: "Loan", array: np.ndarray) -> None:
         self.arrays += ((loan, array, checksum(loan.rows)),)
 
+    def piece(self) -> int:
+        """Rows are compared and copied so many at a time, which needs little memory of its own."""
+        return 1 + (32 << 20) // (4 * self.dim)
+
     def fits(self) -> bool:
         """Whether all rows may be brought into this process."""
         return self.height is not None and 4 * self.height * self.dim <= self.whole_bytes_max

@@ -22,6 +22,12 @@ def add_state_hooks(module: torch.nn.Module) -> None:
         module._register_load_state_dict_pre_hook(_load_rows, with_module=True)
 
 
+def stamp_in(saved: torch.Tensor) -> Stamp | None:
+    """None if a state_dict's entry is no stamp."""
+    is_stamp = saved.dtype == torch.int64 and saved.shape == (4,) and saved[0] == _MARK
+    return Stamp(*saved[1:].tolist()) if is_stamp else None
+
+
 def _tables_of(module: torch.nn.Module) -> list[tuple[str, TableWeight]]:
     return [(name, each) for name, each in module._parameters.items() if type(each) is TableWeight]
 
@@ -68,8 +74,8 @@ def _load_rows(
         saved: Any = state.get(key)
         if not torch.is_tensor(saved) or saved is weight:
             continue
-        if saved.dtype == torch.int64 and saved.shape == (4,) and saved[0] == _MARK:
-            rows.wanted_stamp = Stamp(*saved[1:].tolist())
+        if stamp := stamp_in(saved):
+            rows.wanted_stamp = stamp
         elif saved.shape == weight.shape and rows.height is not None:
             saved = saved.snapshot("load_state_dict") if isinstance(saved, VirtualTensor) else saved
             if metadata.get("assign_to_params_buffers"):
@@ -91,12 +97,12 @@ def to_plain(model: torch.nn.Module) -> torch.nn.Module:
         raise _checks.refusal("to_plain", "a PyTorch module", model)
     copies: dict[int, Any] = {}
     for weight in model.parameters():
-        if type(weight) is not TableWeight:
+        if not isinstance(weight, VirtualTensor):
             continue
         rows = weight.source
         if rows.height is None:
             rows.all_ids("to_plain")
-        whole = torch.empty(rows.shape, dtype=weight.dtype, device=weight.device)
+        whole = torch.empty(weight.shape, dtype=weight.dtype, device=weight.device)
         for ids in torch.arange(rows.height, device="cpu").split(rows.piece()):
             whole[ids] = rows.read(ids).to(whole)
         copies[id(weight)] = torch.nn.Parameter(whole, weight.requires_grad)
@@ -107,6 +113,6 @@ def to_plain(model: torch.nn.Module) -> torch.nn.Module:
         module.__class__ = plain_class(type(module))
         for hooks in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
             for number, hook in list(hooks.items()):
-                if getattr(hook, "hook", hook) in (_save_rows, _load_rows):
+                if getattr(getattr(hook, "hook", hook), "__module__", "").startswith(__package__):
                     del hooks[number]
     return plain

@@ -20,7 +20,9 @@
 #include <gradsum/worker/checkpoint.h>
 #include <gradsum/worker/connect.h>
 #include <gradsum/worker/counters.h>
+#include <gradsum/worker/reader.h>
 #include <gradsum/worker/run.h>
+#include <gradsum/worker/scan.h>
 #include <gradsum/worker/table.h>
 #include <gradsum/worker/views.h>
 #include <gradsum/worker/worker.h>

@@ -18,6 +18,12 @@ struct SaveOptions {
   std::string metadata{};
 };
 
+struct LoadOptions {
+  /// The tables and parameters that are declared keep their optimizers, of whatever kind, and take
+  /// only the values. Their state and their count of updates start afresh.
+  bool fresh_optimizers = false;
+};
+
 struct Checkpoint {
   /// Worker::steps() when it was saved.
   std::int64_t step = 0;

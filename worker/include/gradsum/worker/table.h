@@ -3,6 +3,7 @@
 #include <gradsum/core/indexed_slices.h>
 #include <gradsum/core/tensor.h>
 #include <gradsum/ps/table_options.h>
+#include <gradsum/worker/scan.h>
 #include <gradsum/worker/views.h>
 
 #include <cstdint>
@@ -60,6 +61,9 @@ class Table {
   /// The ids that have a row on the servers, ascending. It is no snapshot: rows that other workers'
   /// steps add or evict meanwhile may or may not be listed.
   std::vector<std::int64_t> stored_ids() const;
+  /// Those ids with their rows, in bounded memory. Each batch is read from the servers when it is
+  /// asked for, and an id that has a row throughout comes exactly once.
+  Scan scan(const ScanOptions& options = {}) const;
 
   /// Adds one gradient row for each id to this step's gradient, which takes effect at
   /// Worker::step(). A bad id, a wrong shape, a NaN, an infinity, or a sum whose square the
@@ -74,6 +78,12 @@ class Table {
   /// other workers should pull those rows only after the next collective, or the next step if
   /// the table has no cache and the job is in sync. If some shard has no room, none changes.
   void assign(const IdView& ids, const FloatView& rows) const;
+
+  /// Drops the rows, optimizer state and counts of these ids, which then are as if never pushed. It
+  /// takes effect as an assign does, so a push that no step has followed yet starts a new row. The
+  /// next save is a full one. For a table with a cache it is collective, and each worker may bring
+  /// other ids.
+  void erase(const IdView& ids) const;
 
   /// Holds from the current step on. One worker's call is enough; if several set different rates in
   /// one step, the lowest rank's holds.

@@ -50,6 +50,7 @@ class IdView {
 
  private:
   friend class detail::TableState;
+  friend class TableReader;
   Tensor tensor_;
   const Lookup* lookup_ = nullptr;
 };

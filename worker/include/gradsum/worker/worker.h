@@ -93,7 +93,7 @@ class Worker {
   /// may be declared before or after. If a file is missing or damaged, or a table does not fit, it
   /// throws and nothing has changed. Trouble in the second pass over the files, which replaces the
   /// rows once the first has checked them, fails the job.
-  Checkpoint load(const std::string& folder);
+  Checkpoint load(const std::string& folder, const LoadOptions& options = {});
   /// What load() would restore, if there is anything.
   std::optional<Checkpoint> find_checkpoint(const std::string& folder);
 

@@ -1,0 +1,53 @@
+#include <gradsum/worker/reader.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include <utility>
+
+#include "python/src/bindings.h"
+#include "python/src/options.h"
+#include "python/src/settings.h"
+
+namespace gradsum::python {
+
+void bind_reader(nb::module_& module) {
+  nb::class_<Scan>(module, "Scan")
+      .def(
+          "next",
+          [](Scan& self) {
+            const std::optional<Scan::Batch> batch = self.next();
+            return batch ? std::optional(std::pair(batch->ids, batch->rows)) : std::nullopt;
+          },
+          WithoutGil());
+
+  nb::class_<TableReader> table(module, "TableReader");
+  table.def("facts", [](const TableReader& self) {
+    return nb::make_tuple(self.options().dim, self.options().rows, self.stored_rows(),
+                          to_string(self.options().wire));
+  });
+  table.def(
+      "pull",
+      [](const TableReader& self, const Tensor& ids, bool stored_only) {
+        return stored_only ? self.pull_stored(ids) : self.pull(ids);
+      },
+      WithoutGil());
+  table.def("scan", [](const TableReader& self, std::int64_t batch_rows) {
+    return self.scan(scan_options(batch_rows));
+  });
+
+  nb::class_<ParameterReader>(module, "ParameterReader")
+      .def("pull", &ParameterReader::pull, WithoutGil())
+      .def("shape", [](const ParameterReader& self) {
+        return std::vector(self.options().shape.begin(), self.options().shape.end());
+      });
+
+  nb::class_<Reader>(module, "Reader")
+      .def("checkpoint", [](const Reader& self) { return to_tuple(self.checkpoint()); })
+      .def("tables", [](const Reader& self) { return self.tables(); })
+      .def("parameters", [](const Reader& self) { return self.parameters(); });
+  module.def("open", [](const nb::bytes& path) {
+    return without_gil([folder = to_path(path)] { return gradsum::open(folder); });
+  });
+}
+
+}  // namespace gradsum::python
