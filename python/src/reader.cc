@@ -23,7 +23,7 @@ void bind_reader(nb::module_& module) {
   nb::class_<TableReader> table(module, "TableReader");
   table.def("facts", [](const TableReader& self) {
     return nb::make_tuple(self.options().dim, self.options().rows, self.stored_rows(),
-                          to_string(self.options().wire));
+                          std::string(to_string(self.options().wire)));
   });
   table.def(
       "pull",

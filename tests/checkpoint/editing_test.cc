@@ -187,7 +187,7 @@ TEST(Editing, AfterTheToolHasErasedAnIdNoFileHasItsBytesOrItsRows) {
     return edit_with_tool("erase", folder, {"--ids=" + ids});
   };
   EXPECT_THAT(erase("5,1e3").err, HasSubstr("\"1e3\""));
-  EXPECT_THAT(edit_with_tool("erase", folder, {"--table=u", "--ids=5"}).err, HasSubstr("[\"t\"]"));
+  EXPECT_THAT(edit_with_tool("erase", folder, {"--table=u", "--ids=5"}).err, HasSubstr("{\"t\"}"));
   std::filesystem::create_directory(folder / "checkpoint-run-0123456789abcdef.partial");
   EXPECT_THAT(erase("5").err, HasSubstr("checkpoint-run-"));
   std::filesystem::remove(folder / "checkpoint-run-0123456789abcdef.partial");

@@ -83,7 +83,7 @@ TEST(Reader, MistakesAndDamageAreNamed) {
   const Scratch folder;
   EXPECT_THAT(error_of([&] { open(folder.path()); }), HasSubstr("open: there is no checkpoint"));
   Worker worker = local();
-  const Table table = worker.table(counter());
+  const Table table = worker.table({.name = "t", .dim = 1, .rows = 5});
   table.assign({1}, {5});
   worker.save(folder.path());
   {

@@ -91,7 +91,7 @@ TEST(Fork, AChildMayConnectByItselfAndTheParentsJobGoesOn) {
 }
 
 TEST(Fork, AChildThatDestroysAnInheritedDescriptorClosesNoneOfItsOwn) {
-  const auto open_null = [] { return open("/dev/null", O_WRONLY | O_CLOEXEC); };
+  const auto open_null = [] { return ::open("/dev/null", O_WRONLY | O_CLOEXEC); };
   ps::UnsharedDescriptor inherited(open_null);
   Child child({}, [&] {
     const int own = open_null();

@@ -46,8 +46,7 @@ Rewriter::Rewriter(FileSystem& files, const std::string& folder)
   if (!is_one && folder_.numbers().empty()) fail("there is no checkpoint in {:?}", folder);
   if (is_one) {
     const Manifest manifest = read_manifest(files, folder);
-    const std::string name =
-        std::filesystem::weakly_canonical(folder + "/.").parent_path().filename();
+    const std::string name = std::filesystem::weakly_canonical(folder).filename();
     if (name == checkpoint_name(manifest.number) ||
         std::ranges::count(manifest.files, manifest.number, &SavedFile::checkpoint) !=
             std::ssize(manifest.files)) {

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int presence_byte = 0;
 constexpr int writing_byte = 1;
-constexpr std::string_view head = "[";
+constexpr std::string_view opening = "[";
 constexpr std::string_view tail = "\n]\n";
 
 }  // namespace
@@ -43,7 +43,7 @@ TimelineFile::~TimelineFile() {
 void TimelineFile::join() {
   if (!lock_for_writing()) fail_with(EBUSY);
   if (try_lock(presence_byte, F_WRLCK) &&
-      (ftruncate(descriptor_, 0) != 0 || !write(std::string(head).append(tail), 0))) {
+      (ftruncate(descriptor_, 0) != 0 || !write(std::string(opening).append(tail), 0))) {
     fail_with(errno);
   }
   try_lock(presence_byte, F_RDLCK);
@@ -53,7 +53,7 @@ void TimelineFile::join() {
 bool TimelineFile::append(std::string elements) {
   if (!lock_for_writing()) return false;
   const std::int64_t end = lseek(descriptor_, 0, SEEK_END) - std::ssize(tail);
-  if (end == std::ssize(head)) elements.erase(0, 1);
+  if (end == std::ssize(opening)) elements.erase(0, 1);
   const int error = write(elements.append(tail), end) ? 0 : errno;
   // A full disk leaves the array as it was.
   if (error != 0 && ftruncate(descriptor_, end) == 0) write(std::string(tail), end);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gradsum/ps/table_options.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
