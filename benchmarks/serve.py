@@ -52,7 +52,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21)
     options = parser.parse_args()
     rows = np.random.default_rng(1).random((options.rows, options.width), np.float32)
-    print("| Table | Opening, s | gradsum, µs | NumPy, µs | gradsum's time |\n|---|---|---|---|---|")
+    print(
+        "| Table | Opening, s | gradsum, µs | NumPy, µs | gradsum's time |\n|---|---|---|---|---|"
+    )
     for is_hashed in (False, True):
         with tempfile.TemporaryDirectory() as folder:
             print(measure(rows, is_hashed, folder, options.rounds), flush=True)

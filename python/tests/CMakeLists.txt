@@ -30,7 +30,8 @@ set_target_properties(gradsum_emulated_python PROPERTIES LINKER_LANGUAGE CXX
 gradsum_link_package(${emulated}/gradsum)
 add_test(NAME emulated_gpu_python
   COMMAND ${Python_EXECUTABLE} -m pytest -q --tables-on-gpu
-          python/tests/test_gpu_tables.py python/tests/test_torch.py
+          python/tests/test_gpu_tables.py python/tests/test_posing_cuda.py
+          python/tests/test_torch.py
           python/tests/test_torch_collection.py python/tests/test_torch_optimizers.py
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(emulated_gpu_python PROPERTIES TIMEOUT 600

@@ -6,7 +6,6 @@ It runs the scenarios that its arguments name, or else those in `scenarios`.
 import copy
 import itertools
 import os
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -210,11 +209,12 @@ scenarios = [
     bad_offsets_are_refused_before_any_optimizer_changes_a_parameter,
 ]
 if size == 1:
+    scenarios.append(a_deep_copy_of_a_model_drops_its_gradients_too)
     scenarios.append(one_thread_pulls_while_another_scales_a_gradient)
 else:
     scenarios.append(a_hook_that_clamps_through_data_takes_effect_in_every_step)
 with worker:
-    for scenario in [globals()[name] for name in sys.argv[1:]] or scenarios:
+    for scenario in scenarios:
         print(scenario.__name__, flush=True)
         torch.manual_seed(0)
         scenario()

@@ -23,8 +23,3 @@ def test_one_worker(start):
 
 def test_two_workers(start):
     assert_finishes(start(SCRIPT, ranks=2, launcher="torchrun"), 2)
-
-
-@pytest.mark.xfail(strict=True, reason="a copy's modules are not known as its parameters' owners")
-def test_a_deep_copy_of_a_model_drops_its_gradients_too(start):
-    assert_finishes(start(SCRIPT, "a_deep_copy_of_a_model_drops_its_gradients_too"), 1)

@@ -25,7 +25,9 @@ equal = np.testing.assert_array_equal
 
 
 def by_id(batches):
-    pairs = [pair for ids, rows in batches for pair in zip(ids.tolist(), rows.tolist(), strict=True)]
+    pairs = [
+        pair for ids, rows in batches for pair in zip(ids.tolist(), rows.tolist(), strict=True)
+    ]
     assert len(dict(pairs)) == len(pairs)
     return dict(pairs)
 

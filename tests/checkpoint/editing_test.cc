@@ -83,6 +83,18 @@ TEST(Erase, APushOfRowsThatWerePulledBeforeDoesNotReachTheRowInTheirPlace) {
   EXPECT_EQ(scanned(table.scan({.batch_rows = 2})), (RowsById{{1, {-1}}, {2, {19}}, {3, {30}}}));
 }
 
+TEST(Erase, AnArrayTableThatShrinksAndGrowsAgainHasOnlyItsOwnIds) {
+  Worker worker = local();
+  const Table table = worker.table({.name = "t", .dim = 1, .rows = 100});
+  Ids ids(20);
+  std::iota(ids.begin(), ids.end(), 50);
+  table.assign(ids, Floats(20, 1));
+  table.erase(ids);
+  table.assign(std::span(ids).first(10), Floats(10, 1));
+  std::iota(ids.begin(), ids.end(), 0);
+  EXPECT_THAT(rows(table, ids), testing::Each(0));
+}
+
 TEST(Editing, ErasingOrCompactingRandomFoldersChangesNothingElse) {
   for (unsigned seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);

@@ -57,12 +57,6 @@ Located parse(const ps::Found& found, const char* operation) {
   }
 }
 
-Checkpoint summary(const Located& checkpoint) {
-  const ps::Manifest& manifest = checkpoint.manifest;
-  return {static_cast<std::int64_t>(manifest.step), manifest.metadata, checkpoint.path,
-          manifest.describe_lacks()};
-}
-
 /// Waits a little for another job's save to the folder, and is then refused.
 ps::SaveOpened lock_and_open(Job& job, Leader& leader, const ps::OpenSave& request) {
   using std::chrono::milliseconds;
@@ -156,6 +150,11 @@ void restore_replicas(Job& job, const ps::Manifest& manifest, int leader,
 
 }  // namespace
 
+Checkpoint summary_of(const std::string& path, const ps::Manifest& manifest) {
+  return {static_cast<std::int64_t>(manifest.step), manifest.metadata, path,
+          manifest.describe_lacks()};
+}
+
 void save(Job& job, const std::string& folder, const SaveOptions& options) {
   std::string path;
   job.finish_steps();
@@ -240,7 +239,7 @@ Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options)
   }
   job.restart_at(manifest.step);
   job.node().note_checkpoint(fmt::format("that of step {} in {:?}", manifest.step, folder));
-  return summary(*checkpoint);
+  return summary_of(checkpoint->path, manifest);
 }
 
 void require_shared_folder(Job& job) {
@@ -276,7 +275,7 @@ std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder) {
     note_passed_over(job, found, "find_checkpoint");
     return std::nullopt;
   }
-  return summary(parse(found, "find_checkpoint"));
+  return summary_of(found.path, parse(found, "find_checkpoint").manifest);
 }
 
 }  // namespace gradsum::detail

@@ -5,9 +5,13 @@
 #include <optional>
 #include <string>
 
+#include "ps/src/checkpoint/manifest.h"
+
 namespace gradsum::detail {
 
 class Job;
+
+Checkpoint summary_of(const std::string& path, const ps::Manifest& manifest);
 
 // Worker's calls; their contracts are there.
 void save(Job& job, const std::string& folder, const SaveOptions& options);

@@ -2,55 +2,25 @@
 #include <gradsum/worker/reader.h>
 
 #include <cstdio>
-#include <filesystem>
 #include <utility>
 
 #include "core/src/fail.h"
 #include "core/src/ids.h"
-#include "ps/src/checkpoint/folder.h"
-#include "ps/src/checkpoint/mapped_table.h"
-#include "ps/src/checkpoint/part.h"
-#include "ps/src/checkpoint/verification.h"
+#include "ps/src/checkpoint/mapped_checkpoint.h"
+#include "worker/src/checkpoint.h"
 #include "worker/src/scan.h"
 #include "worker/src/variable.h"
 
 namespace gradsum {
 namespace detail {
 
-using MappedFiles = std::vector<ps::MappedTable::File>;
-
-struct ParameterFiles {
-  ParameterOptions options;
-  std::shared_ptr<const MappedFiles> files;
-  std::vector<ps::SavedElements> parts{};
-};
-
 struct ReaderState {
-  ReaderState(ps::FileSystem& disk, const std::string& path, const ps::Manifest& manifest)
-      : checkpoint{static_cast<std::int64_t>(manifest.step), manifest.metadata, path,
-                   manifest.describe_lacks()} {
-    const auto files = std::make_shared<MappedFiles>();
-    for (const ps::SavedFile& file : manifest.files) {
-      const std::string name = path + "/" + manifest.path_of(file);
-      ps::require_size(disk, name, file);
-      const auto mapped = std::make_shared<const ps::MappedFile>(name);
-      files->push_back({{ps::MappedFile::as_input(mapped), name}, mapped});
-    }
-    ps::verify(disk, path, manifest);
-    for (const ps::SavedVariable& saved : manifest.variables) {
-      if (const auto* table = std::get_if<TableOptions>(&saved.declaration)) {
-        auto rows = std::make_shared<const ps::MappedTable>(*table, *files, manifest.now());
-        tables.emplace(table->name, TableReader(std::move(rows)));
-        continue;
-      }
-      ParameterFiles parameter = {std::get<ParameterOptions>(saved.declaration), files};
-      for (std::size_t i = 0; i < files->size(); ++i) {
-        if (manifest.files[i].checkpoint == manifest.number)
-          parameter.parts.emplace_back((*files)[i].tensors, parameter.options);
-      }
-      parameters.emplace(ps::name_of(saved.declaration),
-                         ParameterReader(std::make_shared<ParameterFiles>(std::move(parameter))));
-    }
+  explicit ReaderState(const ps::MappedCheckpoint& mapped)
+      : checkpoint(summary_of(mapped.path, mapped.manifest)) {
+    for (const auto& table : mapped.tables)
+      tables.emplace(table->options().name, TableReader(table));
+    for (const auto& parameter : mapped.parameters)
+      parameters.emplace(parameter->options.name, ParameterReader(parameter));
   }
 
   Checkpoint checkpoint;
@@ -71,25 +41,6 @@ const Handle& named_in(const std::map<std::string, Handle>& handles, const char*
   for (const auto& [known, handle] : handles) names.push_back(known);
   fail("the checkpoint has no {} {:?}; its {}s are {:.2000}", kind, name, kind,
        fmt::format("{}", names));
-}
-
-/// A job may be saving to the folder, and remove the checkpoint that was the latest a moment ago.
-std::shared_ptr<const detail::ReaderState> open_latest(const std::string& folder) {
-  const std::shared_ptr<ps::FileSystem> disk = ps::real_files();
-  std::pair<std::string, std::uint64_t> failed;
-  while (true) {
-    const auto [path, passed_over] = ps::Folder(*disk, folder).require_latest();
-    std::pair<std::string, std::uint64_t> tried = {std::filesystem::absolute(path.value()), 0};
-    try {
-      const ps::Manifest manifest = ps::read_manifest(*disk, tried.first);
-      tried.second = manifest.checksum;
-      auto state = std::make_shared<const detail::ReaderState>(*disk, tried.first, manifest);
-      if (!passed_over.empty()) fmt::print(stderr, "gradsum: open: {}\n", passed_over);
-      return state;
-    } catch (const Error&) {
-      if (std::exchange(failed, tried) == tried) throw;
-    }
-  }
 }
 
 }  // namespace
@@ -125,15 +76,14 @@ Scan TableReader::scan(const ScanOptions& options) const {
   });
 }
 
-ParameterReader::ParameterReader(std::shared_ptr<const detail::ParameterFiles> files)
-    : files_(std::move(files)) {}
+ParameterReader::ParameterReader(std::shared_ptr<const ps::MappedParameter> parameter)
+    : parameter_(std::move(parameter)) {}
 
-const ParameterOptions& ParameterReader::options() const { return files_->options; }
+const ParameterOptions& ParameterReader::options() const { return parameter_->options; }
 
 Tensor ParameterReader::pull() const {
   const Tensor values = Tensor::empty(options().shape);
-  ps::read_values(files_->parts, 0,
-                  {values.data<float>(), static_cast<std::size_t>(values.size())});
+  parameter_->read({values.data<float>(), static_cast<std::size_t>(values.size())});
   return detail::as_on_wire(values, options().wire);
 }
 
@@ -154,7 +104,9 @@ const ParameterReader& Reader::parameter(const std::string& name) const {
 
 Reader open(const std::string& folder) {
   try {
-    return Reader(open_latest(folder));
+    const ps::MappedCheckpoint mapped = ps::map_latest(folder);
+    if (!mapped.passed_over.empty()) fmt::print(stderr, "gradsum: open: {}\n", mapped.passed_over);
+    return Reader(std::make_shared<detail::ReaderState>(mapped));
   } catch (const Error& error) {
     fail("open: {}", error.what());
   }

@@ -35,6 +35,7 @@ std::size_t Records::bytes_if(std::size_t more, std::size_t floats) const {
 
 void Records::switch_to_array() {
   auto array = std::make_unique<ArrayIndex>(array_entries_, shards_);
+  // No slot is vacant, since there have never been more records than now.
   for (std::uint32_t slot = store_.slots(); slot > 0; --slot) array->insert(store_.id(slot), slot);
   index_ = std::move(array);
 }
@@ -92,9 +93,10 @@ std::uint32_t Records::insert(std::int64_t id, std::uint64_t stamp) {
   const std::uint32_t slot = index_->insert(id, vacant);
   if (slot != vacant) return slot;
   announce(slot);
+  const bool is_new_slot = slot > store_.slots();
   store_.add(id);
   totals_.peak = std::max<std::uint64_t>(totals_.peak, size());
-  if (size() == array_from_) switch_to_array();
+  if (is_new_slot && size() == array_from_) switch_to_array();
   if (expiry_) {
     expiry_->file(slot, stamp, stamp < clock_);
     touch({&slot, 1}, stamp);

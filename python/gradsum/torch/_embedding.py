@@ -14,7 +14,9 @@ from gradsum.torch._weight import make_weight
 
 
 class _TableModule(torch.nn.Module):
-    def __init__(self, table: Table | TableReader, padding_idx: int | None, whole_bytes_max: int) -> None:
+    def __init__(
+        self, table: Table | TableReader, padding_idx: int | None, whole_bytes_max: int
+    ) -> None:
         super().__init__()
         name = type(self).__name__
         if not isinstance(table, Table | TableReader):
@@ -29,7 +31,9 @@ class _TableModule(torch.nn.Module):
         limit = _checks.integer(whole_bytes_max, name, "whole_bytes_max")
         like = torch.empty(0, device="cpu")
         if isinstance(table, TableReader):
-            self.weight: torch.Tensor = make_reader_weight(ReaderRows(table, limit, padding_idx), like)
+            self.weight: torch.Tensor = make_reader_weight(
+                ReaderRows(table, limit, padding_idx), like
+            )
             add_reader_hooks(self)
             return
         rows = TableRows(

@@ -12,7 +12,7 @@ from gradsum import JobFailedError, RefusedError, Worker
 from gradsum._companion import Companion
 from gradsum._native import core
 from gradsum.torch._exchange import Exchange
-from gradsum.torch._family import ids_under_ddp, roots_of
+from gradsum.torch._family import ids_under_ddp, newest_optimizers, roots_of
 from gradsum.torch._gradient import Held, held_by
 from gradsum.torch._roll import Roll
 from gradsum.torch._rows import TableRows
@@ -36,6 +36,11 @@ class Notices:
         self._given.add(line)
 
 
+def _has_nan_gradient(optimizer: torch.optim.Optimizer) -> bool:
+    gradients = (each.grad for group in optimizer.param_groups for each in group["params"])
+    return any(type(each) is torch.Tensor and each.isnan().any() for each in gradients)
+
+
 class Trainer(Companion):
     """A worker's PyTorch side. It keeps neither the worker nor any model alive.
 
@@ -48,6 +53,8 @@ class Trainer(Companion):
         self.size = worker.size()
         self.notice = Notices(worker.rank())
         self.team = Team(Exchange(worker), self.notice)
+        #: Those that `distribute` has been given.
+        self.models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._weights: list[weakref.ref[Any]] = []
         #: The ids of the tables that optimizers have stepped since the worker's last step.
         self._stepped: set[int] = set()
@@ -114,7 +121,9 @@ class Trainer(Companion):
         except RefusedError as error:
             if self.size > 1:
                 raise
-            for each in (optimizer, *roots_of(on_gpu)):
+            # The modules of a copied model are not known, but NaNs show where its rows have gone.
+            spoilt = filter(_has_nan_gradient, set(newest_optimizers().values()))
+            for each in (optimizer, *roots_of(on_gpu), *self.models, *spoilt):
                 each.zero_grad()
             raise RefusedError(f"{error}; the model's gradients are discarded") from None
 

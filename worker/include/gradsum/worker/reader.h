@@ -18,11 +18,11 @@ namespace gradsum {
 
 namespace ps {
 class MappedTable;
-}
+struct MappedParameter;
+}  // namespace ps
 
 namespace detail {
 struct ReaderState;
-struct ParameterFiles;
 }  // namespace detail
 
 /// A table that can only be read.
@@ -55,9 +55,9 @@ class ParameterReader {
 
  private:
   friend struct detail::ReaderState;
-  explicit ParameterReader(std::shared_ptr<const detail::ParameterFiles> files);
+  explicit ParameterReader(std::shared_ptr<const ps::MappedParameter> parameter);
 
-  std::shared_ptr<const detail::ParameterFiles> files_;
+  std::shared_ptr<const ps::MappedParameter> parameter_;
 };
 
 /// The tables and parameters of one step.
