@@ -81,7 +81,7 @@ def distribute(
 
     trainer = Trainer.of(worker)
     trainer.before_collective()
-    trainer.models.add(model)
+    trainer.modules.update(model.modules())
     seed = torch.initial_seed() % 2**63
     if trainer.size > 1:
         seed = _agree(trainer, model, seed)

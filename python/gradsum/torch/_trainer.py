@@ -53,8 +53,8 @@ class Trainer(Companion):
         self.size = worker.size()
         self.notice = Notices(worker.rank())
         self.team = Team(Exchange(worker), self.notice)
-        #: Those that `distribute` has been given.
-        self.models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        #: Those of the models that `distribute` has been given.
+        self.modules: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._weights: list[weakref.ref[Any]] = []
         #: The ids of the tables that optimizers have stepped since the worker's last step.
         self._stepped: set[int] = set()
@@ -123,8 +123,10 @@ class Trainer(Companion):
                 raise
             # The modules of a copied model are not known, but NaNs show where its rows have gone.
             spoilt = filter(_has_nan_gradient, set(newest_optimizers().values()))
-            for each in (optimizer, *roots_of(on_gpu), *self.models, *spoilt):
+            for each in (optimizer, *roots_of(on_gpu), *self.modules, *spoilt):
                 each.zero_grad()
+            for weight in on_gpu:
+                weight.grad = None
             raise RefusedError(f"{error}; the model's gradients are discarded") from None
 
     def before_collective(self) -> None:
