@@ -76,19 +76,27 @@ std::int64_t parse_id(const std::string& text) {
   return text.starts_with('-') ? parse(std::int64_t{}) : parse(std::uint64_t{});
 }
 
+/// Names a checkpoint somewhere below the folder that is not one of its own.
+void require_no_others(const std::string& folder) {
+  namespace fs = std::filesystem;
+  const fs::path top = fs::canonical(folder);
+  for (const fs::directory_entry& each : fs::recursive_directory_iterator(folder)) {
+    if (!each.is_directory() || !fs::exists(each.path() / manifest_name)) continue;
+    const fs::path real = fs::canonical(each);
+    if (real == top || (real.parent_path() == top && Folder::is_numbered(real.filename())))
+      continue;
+    fail("erase: {:?} is no checkpoint of this folder, and is as it was; erase there too",
+         each.path().string());
+  }
+}
+
 void erase(FileSystem& files, const Arguments& arguments) {
   std::vector<std::int64_t> ids(arguments.ids.size());
   std::ranges::transform(arguments.ids, ids.begin(), parse_id);
   const Erased erased = erase_saved(files, arguments.folder, arguments.table, ids);
   fmt::print("erased {} of the {} id(s) from {} file(s) of {} checkpoint(s)\n", erased.ids,
              ids.size(), erased.files, erased.checkpoints);
-  for (const std::string& name : files.list(arguments.folder)) {
-    const std::string path = arguments.folder + "/" + name;
-    const Folder inside(files, path);
-    if (std::filesystem::is_directory(path) && !Folder::is_numbered(name) &&
-        (inside.is_checkpoint() || !inside.numbers().empty()))
-      fail("erase: {:?} has checkpoints of its own, which are as they were; erase there too", path);
-  }
+  require_no_others(arguments.folder);
 }
 
 void compact(FileSystem& files, const Arguments& arguments) {

@@ -10,6 +10,9 @@ class Companion:
     def before_collective(self) -> None:
         """Before a save, a load, an allreduce or a broadcast."""
 
+    def after_write(self) -> None:
+        """Rows have been assigned or erased."""
+
     def after_load(self) -> None:
         """The tables have been replaced by a checkpoint's."""
 

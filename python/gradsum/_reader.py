@@ -17,7 +17,7 @@ class TableReader:
 
     def __init__(self, name: str, handle: core.TableReader, step: int) -> None:
         self.name, self.step = name, step
-        self.dim, self.rows, self.stored_rows, self.wire = handle.facts()
+        self.dim, self.rows, self.stored_rows, self.wire, self.evict_after_steps = handle.facts()
         self._core = handle
         self._title = f"pull from table {name!r}"
 

@@ -175,6 +175,7 @@ class Table(_Variable):
         """
         call = Call(f"assign to table {self.name!r}")
         self.worker._call(self._core.assign, self._lend_ids(call, ids), *_lend_floats(call, rows))
+        self.worker._companion.after_write()
 
     def erase(self, ids: ArrayLike) -> None:
         """Drops the ids' rows, optimizer state and counts at once, as if they were never pushed.
@@ -189,6 +190,7 @@ class Table(_Variable):
         else:
             self.worker._companion.before_read()
         self.worker._call(self._core.erase, lent)
+        self.worker._companion.after_write()
 
     def scan(self, batch_rows: int | None = None) -> _scans.Batches:
         """The ids that have a row, with those rows: NumPy arrays of about 4 MiB, in no order.

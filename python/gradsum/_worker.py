@@ -269,8 +269,8 @@ class Worker:
         table does not fit, it raises RefusedError. A timeout, or trouble once rows are being
         replaced, fails the job.
 
-        With `fresh_optimizers`, the tables and parameters that are declared keep their optimizers,
-        of whatever kind, and take only the values.
+        With `fresh_optimizers`, tables and parameters keep the optimizers that they are declared
+        with, of whatever kind, and take only the values. All must be declared first.
         """
         path = _checks.path(folder, "load")
         self._companion.before_collective()

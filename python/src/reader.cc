@@ -23,7 +23,8 @@ void bind_reader(nb::module_& module) {
   nb::class_<TableReader> table(module, "TableReader");
   table.def("facts", [](const TableReader& self) {
     return nb::make_tuple(self.options().dim, self.options().rows, self.stored_rows(),
-                          std::string(to_string(self.options().wire)));
+                          std::string(to_string(self.options().wire)),
+                          self.options().evict_after_steps);
   });
   table.def(
       "pull",

@@ -145,6 +145,39 @@ def test_a_model_predicts_on_a_reader_as_in_training(worker, folder, options):
         served.items.weight[1] = 0
 
 
+def test_views_and_state_dicts_do_not_bring_an_erased_row_back(worker, folder):
+    module = gt.distribute(nn.Embedding.from_pretrained(torch.ones(8, 1), freeze=False), worker)
+    earlier = through_a_file(module.state_dict())
+    view, state = module.weight.data[4:7], module.state_dict()
+    gt.table_of(module).erase([5])
+    view[0] += 1
+    assert through_a_file(state)["weight"][4:7].tolist() == [[2], [0], [1]]
+    assert 5 not in by_id(gt.table_of(module).scan())
+    gt.table_of(module).assign([4], [1])
+    worker.save(folder)
+    served = gt.distribute(nn.Embedding(8, 1), gs.open(folder))
+    served.load_state_dict(earlier)
+    assert served(torch.tensor([4, 5])).tolist() == [[1], [0]]
+
+
+def test_padding_stays_zeros_in_a_table_that_evicts_and_scripting_is_refused(worker, folder):
+    def make():
+        return nn.Sequential(nn.Embedding(9, 2, padding_idx=0, device="meta"))
+
+    model, ids = gt.distribute(make(), worker, evict_after_steps=2), torch.tensor([0, 3])
+    optimizer = sgd(model)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(ids).sum().backward()
+        optimizer.step()
+    worker.save(folder)
+    for each in (model, gt.distribute(make(), gs.open(folder))):
+        assert (each(ids) == 0).tolist() == [[True, True], [False, False]]
+        with pytest.raises(gs.RefusedError, match="to_plain"):
+            torch.jit.script(each)
+        assert_close(torch.jit.script(gt.to_plain(each))(ids), each(ids))
+
+
 def test_modules_take_a_readers_table(worker, folder):
     model = on_tables(make_model(), worker, gs.Sgd(0.1))
     hashed = worker.table("h", 3, init=gs.Normal())

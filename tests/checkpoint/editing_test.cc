@@ -203,19 +203,21 @@ TEST(Editing, AfterTheToolHasErasedAnIdNoFileHasItsBytesOrItsRows) {
   std::filesystem::create_directory(folder / "checkpoint-run-0123456789abcdef.partial");
   EXPECT_THAT(erase("5").err, HasSubstr("checkpoint-run-"));
   std::filesystem::remove(folder / "checkpoint-run-0123456789abcdef.partial");
-  std::filesystem::copy(folder / "checkpoint-000001", folder / "best");
+  std::filesystem::create_directory(folder / "old");
+  std::filesystem::create_directory_symlink("checkpoint-000002", folder / "latest");
+  std::filesystem::copy(folder / "checkpoint-000001", folder / "old/best");
   EXPECT_THAT(traces(), testing::Each(true));
 
   const Outcome erased = erase("6," + std::to_string(static_cast<std::uint64_t>(id)));
   EXPECT_THAT(erased.out, HasSubstr("1 of the 2 id(s) from 2 file(s) of 2 checkpoint(s)"));
   EXPECT_EQ(erased.status, 1);
   EXPECT_THAT(erased.err, HasSubstr("best"));
-  EXPECT_EQ(run_process(
-                {GRADSUM_CHECKPOINT_PROGRAM, "erase", folder / "best", "--ids", std::to_string(id)})
+  EXPECT_EQ(run_process({GRADSUM_CHECKPOINT_PROGRAM, "erase", folder / "old/best", "--ids",
+                         std::to_string(id)})
                 .status,
             0);
   EXPECT_THAT(traces(), testing::Each(false));
-  for (const std::string& path : {folder.path(), folder / "best"})
+  for (const std::string& path : {folder.path(), folder / "old/best"})
     EXPECT_EQ(scanned(open(path).table("t").scan()), (RowsById{{5, {1, 2}}}));
   EXPECT_THAT(
       run_process({GRADSUM_CHECKPOINT_PROGRAM, "compact", folder / "checkpoint-000001"}).err,
@@ -292,6 +294,8 @@ TEST(FreshOptimizers, TheValuesStayAndTrainAsInNewTablesThatWereAssignedThem) {
   first.worker().save("/c");
 
   Cluster second(3, {.files = disk});
+  EXPECT_THAT(error_of([&] { second.worker().load("/c", {.fresh_optimizers = true}); }),
+              HasSubstr("declare parameter \"copied\" first"));
   const auto model = declare(second.worker(), other);
   EXPECT_THAT(error_of([&] { second.worker().load("/c"); }), HasSubstr("fresh_optimizers"));
   EXPECT_EQ(second.worker().load("/c", {.fresh_optimizers = true}).step, 1);

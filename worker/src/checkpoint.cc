@@ -105,6 +105,12 @@ std::vector<ps::HeldByWorkers> gather_held(const Group& group) {
 
 /// The declared optimizers, which also take the place of the saved ones in `manifest`.
 std::vector<Optimizer> keep_optimizers(Job& job, ps::Manifest& manifest) {
+  for (const ps::SavedVariable& saved : manifest.variables) {
+    const auto known =
+        std::ranges::find(job.variables(), ps::name_of(saved.declaration), &Variable::name);
+    if (known == job.variables().end() || (*known)->inherited())
+      fail("load: with fresh_optimizers, declare {} first", ps::title_of(saved.declaration));
+  }
   std::vector<Optimizer> kept;
   for (const std::shared_ptr<Variable>& variable : job.variables()) {
     kept.push_back(ps::optimizer_of(variable->declaration()));

@@ -63,6 +63,10 @@ Rewriter::Rewriter(FileSystem& files, const std::string& folder)
     // Files are known by the number of their checkpoint.
     if (!is_one && (files.is_link(path) || path != folder_.checkpoint(manifest.number)))
       fail("{:?} is a link or has been renamed; move it out of the folder first", path);
+    for (const SavedFile& file : manifest.files) {
+      if (const std::string name = path + "/" + manifest.path_of(file); files.is_link(name))
+        fail("{:?} is a link, whose target would stay as it is; put the file in its place", name);
+    }
     checkpoints_.push_back({path, manifest});
   }
   carry_over_lacks();

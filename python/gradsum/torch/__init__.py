@@ -5,7 +5,7 @@ from gradsum.torch._distribute import distribute
 from gradsum.torch._embedding import Embedding, EmbeddingBag
 from gradsum.torch._optimizer import DistributedOptimizer
 from gradsum.torch._prefetch import prefetch
-from gradsum.torch._state import to_plain
+from gradsum.torch._state import table_of, to_plain
 
 __all__ = [
     "DistributedOptimizer",
@@ -13,6 +13,7 @@ __all__ = [
     "EmbeddingBag",
     "distribute",
     "prefetch",
+    "table_of",
     "to_plain",
 ]
 

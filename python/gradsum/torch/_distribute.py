@@ -17,7 +17,7 @@ from gradsum.torch._gradient import held_by
 from gradsum.torch._lookups import max_norm_refusal
 from gradsum.torch._meta import materialise, require_initialisers
 from gradsum.torch._placement import default_devices
-from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows
+from gradsum.torch._rows import WHOLE_BYTES_MAX, TableRows, blank_row_of
 from gradsum.torch._serving import ReaderRows, add_reader_hooks, make_reader_weight
 from gradsum.torch._source import as_plain_tensor
 from gradsum.torch._state import add_state_hooks
@@ -195,15 +195,21 @@ def _serve(model: torch.nn.Module, reader: Reader, plans: Plans, limit: int) -> 
         if shape != (table.rows, table.dim):
             raise RefusedError(
                 f"distribute: {name} has the shape {shape} in the model, and "
-                f"{(table.rows, table.dim)} in the checkpoint"
+                f"{(table.rows, table.dim)} in the checkpoint; give the `rows` of its training"
             )
         like = torch.empty(0, dtype=old.dtype, device="cpu" if old.is_meta else old.device)
-        weights[key] = make_reader_weight(ReaderRows(table, limit), like)
+        rows = ReaderRows(table, limit, _evicted_padding(module, table))
+        weights[key] = make_reader_weight(rows, like)
     for module in model.modules():
         own = {name: id(each) for name, each in module._parameters.items() if id(each) in weights}
         module._parameters.update((name, weights[key]) for name, key in own.items())
         if own:
             add_reader_hooks(module)
+
+
+def _evicted_padding(module: torch.nn.Module, table: gs.Table | gs.TableReader) -> int | None:
+    """Nothing pushes to the padding row, so eviction drops the zeros that are stored in it."""
+    return None if table.evict_after_steps is None else module.padding_idx
 
 
 def _table_name(path: str) -> str:
@@ -243,6 +249,7 @@ def _make_table(
     )
     table, was_loaded = next(filter(None, claims))
     rows = TableRows(table, trainer, has_own_optimizer=has_own_optimizer, whole_bytes_max=limit)
+    rows.blank_row = blank_row_of(table, _evicted_padding(module, table))
     rows.was_loaded = rows.is_inherited = was_loaded
     if not was_loaded:
         _fill(rows, module, takes_values)

@@ -1,4 +1,4 @@
-"""The global hooks through which optimizers' steps and torch.distributed's waits reach us."""
+"""The global hooks for optimizers' steps, torch.distributed's waits and torch.jit.script."""
 
 import functools
 import threading
@@ -9,10 +9,12 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from gradsum import RefusedError
+from gradsum.torch._embedding import Embedding, EmbeddingBag
 from gradsum.torch._family import ids_under_ddp, note_optimizer
 from gradsum.torch._rules import Group
 from gradsum.torch._steps import Driver, drivers, trainable
 from gradsum.torch._trainer import Trainer, trainers
+from gradsum.torch._virtual import VirtualTensor
 from gradsum.torch._weight import TableWeight
 
 _COLLECTIVES = (
@@ -137,7 +139,19 @@ def _answering_roll_calls(collective: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _refuse_scripting(module: torch.nn.Module) -> torch.nn.Module:
+    """torch.jit.script calls it on each module of a model."""
+    if isinstance(weight := module._parameters.get("weight"), VirtualTensor):
+        raise RefusedError(
+            f"a scripted model would be saved without the rows of {weight.source.title}; script "
+            "gradsum.torch.to_plain(model)"
+        )
+    return module
+
+
 def install() -> None:
+    for kind in (torch.nn.Embedding, torch.nn.EmbeddingBag, Embedding, EmbeddingBag):
+        kind.__prepare_scriptable__ = _refuse_scripting
     optimizers.register_optimizer_step_pre_hook(_before_any_step)
     if torch.distributed.is_available():
         groups = torch.distributed.ProcessGroup

@@ -153,7 +153,8 @@ class TableRows(RowSource):
     def edition(self) -> Hashable:
         self._catch_up()
         worker = self.table.worker
-        return worker._session.read(worker._core.steps), self.trainer.loads, self._writes
+        steps = worker._session.read(worker._core.steps)
+        return steps, self.trainer.loads, self.trainer.edits, self._writes
 
     def note_loan(self, loan: Loan) -> None:
         self._loans.add(loan)

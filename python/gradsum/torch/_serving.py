@@ -126,10 +126,13 @@ def _check_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, *re
 def _has_rows_of(saved: torch.Tensor, weight: ReaderWeight) -> bool:
     if saved.shape != weight.shape:
         return False
+    table = weight.source.table
     # A state_dict has the rows as they are stored, and a pull as they come over the wire.
-    wire = getattr(torch, weight.source.table.wire)
-    pieces = torch.arange(len(saved), device="cpu").split(weight.source.piece())
-    return all(
-        torch.equal(weight.source.read(ids).to(saved.dtype).to(wire), saved[ids].cpu().to(wire))
-        for ids in pieces
-    )
+    wire = getattr(torch, table.wire)
+    for ids in torch.arange(len(saved), device="cpu").split(weight.source.piece()):
+        rows = table.pull_stored(ids)
+        differs = (rows.to(saved.dtype).to(wire) != saved[ids].cpu().to(wire)).any(dim=1)
+        # One that is not stored may have been erased since.
+        if rows[differs].any():
+            return False
+    return True

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gradsum import _checks
+from gradsum import Table, TableReader, _checks
 from gradsum.torch._collection import plain_class
 from gradsum.torch._rows import Stamp
 from gradsum.torch._source import LentTensor, Loan
@@ -85,6 +85,15 @@ def _load_rows(
         else:
             continue
         state[key] = weight
+
+
+def table_of(module: torch.nn.Module) -> Table | TableReader:
+    """The table behind an embedding, to scan it or to erase from it."""
+    weight = getattr(module, "weight", None)
+    if not isinstance(weight, VirtualTensor):
+        raise _checks.refusal("table_of", "an embedding on a table", module)
+    table: Table | TableReader = weight.source.table
+    return table
 
 
 def to_plain(model: torch.nn.Module) -> torch.nn.Module:

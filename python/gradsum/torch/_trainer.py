@@ -65,6 +65,8 @@ class Trainer(Companion):
         #: Whether the user has been seen to end the steps of a bare optimizer.
         self.is_stepped_by_hand = False
         self.loads = 0
+        #: Counts the calls after which rows may differ without a step or a load.
+        self.edits = 0
         #: Gradients for the user's next Worker.step, by the id of their table.
         self._kept: dict[int, tuple[weakref.ref[TableRows], core.HeldGradient]] = {}
         self.loans: Loans = weakref.WeakSet()
@@ -129,8 +131,12 @@ class Trainer(Companion):
                 weight.grad = None
             raise RefusedError(f"{error}; the model's gradients are discarded") from None
 
+    def after_write(self) -> None:
+        self.edits += 1
+
     def before_collective(self) -> None:
         self.before_read()
+        self.edits += self.size > 1  # Another worker may have written.
         if self.team.is_formed:
             self.team.wait_for_all()
 

@@ -19,8 +19,8 @@ struct SaveOptions {
 };
 
 struct LoadOptions {
-  /// The tables and parameters that are declared keep their optimizers, of whatever kind, and take
-  /// only the values. Their state and their count of updates start afresh.
+  /// Tables and parameters keep the optimizers that they are declared with, of whatever kind, and
+  /// take only the values. State and counts of updates start afresh. All must be declared first.
   bool fresh_optimizers = false;
 };
 
