@@ -90,6 +90,9 @@ def overlapped_sums_are_right_even_if_a_gradient_changes_or_is_missing():
         if is_odd and step == 2:
             # By then the last layer's bucket has left.
             hidden.register_hook(lambda g: (model[3].weight.grad.mul_(3), g)[1])
+        if is_odd and step in (5, 6):
+            # PyTorch does not count this as a change.
+            hidden.register_hook(lambda g: (model[3].weight.grad.data.mul_(3), g)[1])
         model[2:](hidden).square().mean().backward()
 
     for step in range(7):

@@ -247,6 +247,7 @@ class Replica:
         """For each slot, which kind of new gradient this worker has."""
         table = [[0, 0, 0, 0] for _ in self.slots]
         managed = set(map(id, self.managed()))
+        outdated = self._overlap.outdated()
         with as_plain_tensor():
             for slot, row in zip(self.slots, table, strict=True):
                 gradient = getattr(slot.parameter(), "grad", None)
@@ -256,7 +257,7 @@ class Replica:
                     row[_TABLE] = 1
                 elif gradient is not None and id(slot) in managed and not slot.is_reduced():
                     row[_SPARSE if gradient.is_sparse else _DENSE] = 1
-                row[_OUTDATED] = self._overlap.is_outdated(slot)
+                row[_OUTDATED] = id(slot) in outdated
         return torch.tensor(table, dtype=torch.int32, device="cpu").view(-1, 4)
 
     def reduce(self, survey: torch.Tensor, contributors: int, is_idle: bool) -> None:

@@ -29,8 +29,9 @@ def is_overlapped(parameter: torch.Tensor) -> bool:
 
 @dataclass
 class _Started:
-    #: By the id of each slot: the id and version of its gradient, when that was copied.
-    marks: dict[int, tuple[int, int]]
+    slots: list["Slot"]
+    #: Their gradients as they were sent, end to end.
+    sent: torch.Tensor
     finish: Callable[[], list[torch.Tensor]]
 
 
@@ -53,29 +54,34 @@ class Overlap:
             bucket = self._buckets[len(self._started)]
             if not all(id(each) in self._grown for each in reversed(bucket)):
                 return
-            gradients = [getattr(each.parameter(), "grad", None) for each in bucket]
+            gradients = _dense_gradients(bucket)
             finish = None
-            # They are copied now and on this stream, so all must be final and made on it.
-            is_final = all(
-                self._grown[id(each)] == self._grown[id(slot)] and not _has_users_hook(each)
-                for each in bucket
-            )
-            if is_final and all(each is not None and not each.is_sparse for each in gradients):
+            # They are copied on this stream, so all must have been made on it.
+            if gradients and all(self._grown[id(each)] == self._grown[id(slot)] for each in bucket):
                 finish = self._exchange.offer_sums(f"bucket {len(self._started)}", gradients)
             self._is_declined = finish is None
             if finish is not None:
-                self._started.append(_Started({id(each): _mark(each) for each in bucket}, finish))
+                self._started.append(_Started(bucket, _joined(gradients), finish))
 
-    def is_outdated(self, slot: "Slot") -> bool:
-        """Whether its gradient has changed since its bucket was started."""
-        return any(each.marks.get(id(slot), _mark(slot)) != _mark(slot) for each in self._started)
+    def outdated(self) -> set[int]:
+        """The ids of the slots whose bucket's gradients have changed since it was started.
+
+        It compares the values, since a hook that writes through `.data` leaves no other trace.
+        """
+        changed = (
+            each.slots
+            for each in self._started
+            if not (now := _dense_gradients(each.slots)) or not torch.equal(_joined(now), each.sent)
+        )
+        return {id(slot) for slots in changed for slot in slots}
 
     def allreduce(
         self, slots: list["Slot"], gradients: list[torch.Tensor], outdated: Sequence["Slot"]
     ) -> list[torch.Tensor]:
         """Collective. The sums of the slots' gradients. The `outdated` ones are redone."""
         stale = set(map(id, outdated))
-        usable = {tuple(each.marks): each for each in self._started if stale.isdisjoint(each.marks)}
+        started = {tuple(map(id, each.slots)): each for each in self._started}
+        usable = {keys: each for keys, each in started.items() if stale.isdisjoint(keys)}
         self._started, self._grown, self._is_declined = [], {}, False
         own = dict(zip(map(id, slots), gradients, strict=True))
         self._buckets = _buckets_of([each for each in slots if is_overlapped(each.parameter())])
@@ -89,14 +95,14 @@ class Overlap:
         return [totals[id(each)] for each in slots]
 
 
-def _has_users_hook(slot: "Slot") -> bool:
-    """It may change the gradient through `.data`, which leaves the version as it is."""
-    return len(getattr(slot.parameter(), "_post_accumulate_grad_hooks", None) or ()) > 1
+def _dense_gradients(slots: list["Slot"]) -> list[torch.Tensor]:
+    """Empty unless each has one."""
+    gradients = [getattr(each.parameter(), "grad", None) for each in slots]
+    return gradients if all(each is not None and not each.is_sparse for each in gradients) else []
 
 
-def _mark(slot: "Slot") -> tuple[int, int]:
-    gradient = getattr(slot.parameter(), "grad", None)
-    return id(gradient), -1 if gradient is None else gradient._version
+def _joined(gradients: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([each.detach().flatten() for each in gradients])
 
 
 def _buckets_of(slots: list["Slot"]) -> list[list["Slot"]]:
