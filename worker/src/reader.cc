@@ -6,6 +6,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/ids.h"
+#include "core/src/layout.h"
 #include "ps/src/checkpoint/mapped_checkpoint.h"
 #include "worker/src/checkpoint.h"
 #include "worker/src/scan.h"
@@ -58,9 +59,7 @@ Tensor TableReader::read(const IdView& ids, bool stored_only) const {
   if (ids.lookup_ != nullptr) fail("{}: expected ids, got a worker's lookup", title);
   const Tensor packed = widen_ids(ids.tensor_, title).to(Device()).contiguous();
   if (options().rows) require_ids_below(id_span(packed), *options().rows, title);
-  std::vector<std::int64_t> sizes(packed.shape().begin(), packed.shape().end());
-  sizes.push_back(options().dim);
-  const Tensor rows = Tensor::empty(Shape(sizes));
+  const Tensor rows = Tensor::empty(join(packed.shape(), {options().dim}));
   using Absent = ps::RowStorage::Absent;
   table_->read(id_span(packed), stored_only ? Absent::zeros : Absent::first_values,
                rows.data<float>());

@@ -68,7 +68,7 @@ void erase_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids
   try {
     for_each_piece(job, {ids}, rows_in_piece(0), 0,
                    [&](std::span<const ps::Update> dealt, bool last) {
-                     // Even with no ids, so that the first shard makes the next save a full one.
+                     // To every shard, since the first decides whether the next save is a full one.
                      job.ask("erase", job.to_each_shard([&](int shard) {
                        return ps::Erase{table, dealt[shard].ids, last};
                      }));

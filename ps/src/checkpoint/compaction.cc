@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "core/src/fail.h"
 #include "ps/src/checkpoint/rewriter.h"
 #include "ps/src/checkpoint/verification.h"
 #include "ps/src/storage/row_index.h"
@@ -40,6 +39,21 @@ SavedFile fold_shard(const Rewriter& rewriter, const Rewriter::Entry& entry, con
   return rewriter.write(entry, own, sources, choose);
 }
 
+/// Writes the files of the full checkpoint, and returns its manifest.
+Rewriter::Entry fold(const Rewriter& rewriter, const Rewriter::Entry& entry) {
+  Rewriter::Entry folded = entry;
+  folded.manifest.files.clear();
+  std::map<std::string, std::uint64_t> rows;
+  for (const SavedFile& file : entry.manifest.files) {
+    if (file.checkpoint == entry.manifest.number)
+      folded.manifest.files.push_back(fold_shard(rewriter, entry, file, rows));
+  }
+  // Under async, a shard whose steps were behind has counted rows that have expired.
+  for (SavedVariable& each : folded.manifest.variables)
+    each.stored_rows = rows[name_of(each.declaration)];
+  return folded;
+}
+
 }  // namespace
 
 Compacted compact_saved(FileSystem& files, const std::string& folder) {
@@ -50,26 +64,9 @@ Compacted compact_saved(FileSystem& files, const std::string& folder) {
   verify(files, path, entry.manifest);
   const auto saves =
       static_cast<std::size_t>(std::ranges::count(entry.manifest.files, 0, &SavedFile::shard));
-  try {
-    if (saves > 1) {
-      Rewriter::Entry folded = entry;
-      folded.manifest.files.clear();
-      std::map<std::string, std::uint64_t> rows;
-      for (const SavedFile& file : entry.manifest.files) {
-        if (file.checkpoint == entry.manifest.number)
-          folded.manifest.files.push_back(fold_shard(rewriter, entry, file, rows));
-      }
-      // Under async, a shard whose steps were behind has counted rows that have expired.
-      for (SavedVariable& each : folded.manifest.variables)
-        each.stored_rows = rows[name_of(each.declaration)];
-      rewriter.replace_manifest(folded);
-    }
-  } catch (const Error&) {
-    // A full disk gets its room back.
-    rewriter.collect();
-    throw;
-  }
-  rewriter.collect();
+  rewriter.edit([&] {
+    if (saves > 1) rewriter.replace_manifest(fold(rewriter, entry));
+  });
   return {path, saves - 1};
 }
 

@@ -54,16 +54,11 @@ class Erasure {
       for (const SavedFile& file : entry.manifest.files) search(entry, file);
     }
     Erased erased;
-    std::unordered_set<std::int64_t> found;
-    try {
+    rewriter_.edit([&] {
       for (const Entry& entry : rewriter_.checkpoints())
         erased.checkpoints += rewrite(entry) ? 1 : 0;
-    } catch (const Error&) {
-      // A full disk gets its room back.
-      rewriter_.collect();
-      throw;
-    }
-    rewriter_.collect();
+    });
+    std::unordered_set<std::int64_t> found;
     for (const auto& [key, file] : searched_) {
       erased.files += file.hits.empty() ? 0 : 1;
       for (const Hit& hit : file.hits) found.insert(hit.id);

@@ -48,7 +48,7 @@ class SavedRows {
 
   Kind kind() const { return kind_; }
   std::size_t size() const { return size_; }
-  /// Where those tensors start in the file.
+  /// Where the tensors of the ids and of their values start in the file.
   std::uint64_t ids_start() const { return ids_; }
   std::uint64_t values_start() const { return values_; }
   /// What an id takes in the file.

@@ -138,7 +138,17 @@ void Rewriter::replace_manifest(const Entry& entry) const {
   files_.sync_folder(entry.path);
 }
 
-void Rewriter::collect() const {
+void Rewriter::edit(const std::function<void()>& change) const {
+  try {
+    change();
+  } catch (const Error&) {
+    remove_unlisted();
+    throw;
+  }
+  remove_unlisted();
+}
+
+void Rewriter::remove_unlisted() const {
   std::set<std::pair<std::uint64_t, std::string>> listed;
   for (const Entry& entry : checkpoints_) {
     // A manifest that a failed run has renamed may not be on the disk yet.

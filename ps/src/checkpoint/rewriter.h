@@ -26,7 +26,7 @@ class Rewriter {
   /// `folder` holds checkpoints, or is one that no other can rest on. `files` outlives it.
   Rewriter(FileSystem& files, const std::string& folder);
 
-  /// The latest first, as they were at the start but in the present format.
+  /// The latest first, as they were before any edit.
   const std::vector<Entry>& checkpoints() const { return checkpoints_; }
   /// What is left of drafts, after those have gone that a save would clear.
   std::vector<std::string> clear_drafts() const;
@@ -37,10 +37,12 @@ class Rewriter {
   SavedFile write(const Entry& entry, const SavedFile& model, std::span<const SavedFile> sources,
                   const Choose& choose) const;
   void replace_manifest(const Entry& entry) const;
-  /// Removes the shards' files that no manifest lists.
-  void collect() const;
+  /// Calls `change`, which makes the two calls above. Then it removes the shards' files that no
+  /// manifest lists, also if that has thrown, so that a full disk gets its room back.
+  void edit(const std::function<void()>& change) const;
 
  private:
+  void remove_unlisted() const;
   /// The folder that has the file.
   static std::string home_of(const Entry& entry, const SavedFile& file);
   void carry_over_lacks();

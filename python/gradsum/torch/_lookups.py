@@ -13,7 +13,7 @@ from gradsum._native import core
 from gradsum.torch._gradient import TableGradient, held_by, make_gradient
 from gradsum.torch._habits import note_lookup
 from gradsum.torch._rows import TableRows, adopt, borrow, is_reachable
-from gradsum.torch._source import as_plain_tensor, set_grad
+from gradsum.torch._source import RowSource, as_plain_tensor, set_grad
 
 _ID_DTYPES = (torch.int64, torch.int32)
 # The pull of fewer ids is all round trip, which a prefetch does not save.
@@ -142,7 +142,8 @@ def _as_weight(result: torch.Tensor, weight: Any, ids: torch.Tensor) -> torch.Te
     return result if dtype is torch.float32 and ids.is_cpu else result.to(ids.device, dtype)
 
 
-def _padding(rows: TableRows, padding_idx: int | None) -> int | None:
+def padding_id(rows: RowSource, padding_idx: int | None) -> int | None:
+    """A negative index counts from the end, if the table has one."""
     return padding_idx % rows.height if padding_idx is not None and rows.height else padding_idx
 
 
@@ -204,7 +205,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> torch.Tensor:
-    padding = _padding(_begin(weight, input, max_norm), padding_idx)
+    padding = padding_id(_begin(weight, input, max_norm), padding_idx)
     if is_reachable(input) and not scale_grad_by_freq:
         note_lookup(prefetch_rows, weight, input)
         return _as_weight(_Embed.apply(weight, input, padding), weight, input)
@@ -226,7 +227,7 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> torch.Tensor:
     rows = _begin(weight, input, max_norm)
-    padding = _padding(rows, padding_idx)
+    padding = padding_id(rows, padding_idx)
     bags = _count_bags(input, offsets, include_last_offset)
     has_kernel = mode == "sum" or (mode == "mean" and per_sample_weights is None)
     if (

@@ -44,6 +44,11 @@ def rows_of(worker: Worker, part: core.HeldGradient) -> tuple[torch.Tensor, torc
     return worker._session.read(lambda: (adopt(part.ids()), adopt(part.values())))
 
 
+def name_checksum(name: str) -> int:
+    """How a Stamp names its table."""
+    return zlib.crc32(name.encode())
+
+
 class Stamp(NamedTuple):
     """What a state_dict has in place of rows that are too many for it."""
 
@@ -133,7 +138,7 @@ class TableRows(RowSource):
         self.collect_arrays()
 
     def stamp(self) -> Stamp:
-        return Stamp(self.table.worker.steps(), zlib.crc32(self.table.name.encode()), self._writes)
+        return Stamp(self.table.worker.steps(), name_checksum(self.table.name), self._writes)
 
     def require(self, wanted: Stamp, whose: str) -> None:
         now = self.stamp()

@@ -1,6 +1,5 @@
 """A reader's table as a parameter, for inference."""
 
-import zlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,7 +7,8 @@ import torch
 from torch.nn import functional
 
 from gradsum import RefusedError, TableReader
-from gradsum.torch._lookups import max_norm_refusal
+from gradsum.torch._lookups import max_norm_refusal, padding_id
+from gradsum.torch._rows import name_checksum
 from gradsum.torch._source import Function, Keywords, RowSource
 from gradsum.torch._state import stamp_in
 from gradsum.torch._virtual import VirtualTensor, make_virtual
@@ -38,7 +38,7 @@ class ReaderRows(RowSource):
 
 
 class ReaderWeight(VirtualTensor):
-    """It gets no gradient. A lookup pulls the distinct rows, and PyTorch does the rest."""
+    """It gets no gradient. For bags it pulls the distinct rows, which PyTorch pools."""
 
     source: ReaderRows
 
@@ -63,18 +63,17 @@ class ReaderWeight(VirtualTensor):
 def _look_up(
     func: Function, ids: torch.Tensor, weight: ReaderWeight, **options: Any
 ) -> torch.Tensor:
-    """PyTorch's two functions pass all but these by keyword."""
+    """`func` is torch.nn.functional's embedding or embedding_bag, with its other arguments."""
     rows = weight.source
     if options.get("max_norm") is not None:
         raise max_norm_refusal(rows.title)
     if torch._C._is_tracing():
         raise RefusedError(f"torch.jit.trace would freeze the rows that {rows.title} gave")
-    padding = options.pop("padding_idx", None)
+    padding = padding_id(rows, options.pop("padding_idx", None))
     if func is functional.embedding:
         return rows.read(ids.cpu()).to(ids.device, weight.dtype)
     distinct, places = ids.unique(return_inverse=True)
     if padding is not None:
-        padding = padding % rows.height if rows.height else padding
         padding = next(iter((distinct == padding).nonzero()[:, 0].tolist()), None)
     small = rows.read(distinct.cpu()).to(ids.device, weight.dtype)
     return func(places, small, padding_idx=padding, **options)
@@ -109,10 +108,9 @@ def _check_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, *re
         if saved is None or saved is weight:
             cause = None
         elif stamp := stamp_in(saved):
-            is_same = stamp.table == zlib.crc32(rows.table.name.encode())
-            cause = None if is_same else "another table"
-            if is_same and stamp.step != rows.table.step:
-                cause = f"step {stamp.step}"
+            cause = None if stamp.step == rows.table.step else f"step {stamp.step}"
+            if stamp.table != name_checksum(rows.table.name):
+                cause = "another table"
         else:
             cause = None if _has_rows_of(saved, weight) else "other rows"
         if cause is not None:

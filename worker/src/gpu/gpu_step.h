@@ -9,8 +9,7 @@ namespace gradsum::detail {
 class Job;
 
 /// Makes the checks that calls have left for later, which is the step's one wait for the GPU.
-/// Throws Error for one that fails, having discarded all bad pushes.
-/// The `advice` ends the message.
+/// Throws Error for one that fails, having discarded all bad pushes. The `advice` ends the message.
 void check_gpu_calls(Job& job, std::string_view advice = "");
 
 /// Fails the job if some update on this worker's GPU would have overflowed. Without `wait` it knows

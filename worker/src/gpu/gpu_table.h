@@ -22,8 +22,6 @@ void require_placeable(const TableOptions& table, const Job& job);
 /// and the way to the shard of this process.
 class GpuTable {
  public:
-  using LookupPointer = std::shared_ptr<const GpuLookup>;
-
   /// `table` owns it.
   explicit GpuTable(TableState& table) : table_(table) {}
 
