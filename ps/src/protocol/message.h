@@ -45,8 +45,8 @@ struct Declare {
 /// A later message can then name a batch in place of its ids, which are not looked up again. A
 /// backup does not have them, so in a job that outlives faults the ids come too.
 constexpr std::uint64_t batches_kept = 4;
-/// A shard keeps no batch of which it has more.
-constexpr std::size_t batch_ids_max = std::size_t{1} << 21;
+/// A shard keeps no batch of which it has more, since its memory limit does not count them.
+constexpr std::size_t batch_ids_max = std::size_t{1} << 17;
 
 /// Some of the distinct ids that one shard has of a batch.
 struct BatchPart {

@@ -135,7 +135,8 @@ RowStorage::Ticket Catalog::open(int worker, Pull& request) {
         ? source.batches.recall(worker, request.batch, request.ids, request.kept, options_.buffers)
         : source.batches.keep(worker, request, source.layout, options_.buffers);
   }
-  const std::size_t batch_ids = std::min(request.batch.first + request.ids.size(), batch_ids_max);
+  constexpr std::size_t watched_ids_max = std::size_t{1} << 21;
+  const std::size_t batch_ids = std::min(request.batch.first + request.ids.size(), watched_ids_max);
   if (request.ahead) source.changes.watch(batch_ids * options_.workers);
   return source.rows->prefetch(request.ids.span());
 }
