@@ -36,13 +36,14 @@ void Checkpoints::begin(const SavedJob& job) {
   if (found_in_) {
     worker_.load(*found_in_);
   } else {
-    save(job);
+    worker_.save(folder_, {.metadata = metadata(job)});
   }
 }
 
 void Checkpoints::save(const SavedJob& job) {
   // An epoch changes every row, so only a save within one gains from being an increment.
-  worker_.save(folder_, {.incremental = job.history.current.rows > 0, .metadata = metadata(job)});
+  worker_.save_async(folder_,
+                     {.incremental = job.history.current.rows > 0, .metadata = metadata(job)});
 }
 
 void Checkpoints::save_best(const SavedJob& job) {

@@ -28,7 +28,7 @@ class Checkpoints {
   void begin(const SavedJob& job);
   /// Whether the interval ends with the step just made.
   bool due() const { return worker_.steps() % interval_steps_ == 0; }
-  /// Within an epoch or after one, but for the last.
+  /// Within an epoch or after one, but for the last. Training goes on while it is written.
   void save(const SavedJob& job);
   void save_best(const SavedJob& job);
   /// Puts the best epoch's model in the tables.

@@ -11,6 +11,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
+#include "ps/src/standalone/folder_server.h"
 #include "ps/src/standalone/server.h"
 #include "ps/tools/metrics.h"
 
@@ -23,7 +24,10 @@ struct Arguments {
   std::string listen = "127.0.0.1:0";
   std::optional<std::string> metrics;
   std::optional<std::string> token_file;
+  std::optional<std::string> read_token_file;
   std::optional<std::string> checkpoint;
+  double checkpoint_seconds = 0;
+  std::optional<std::string> serve;
   std::optional<std::string> certificate;
   std::string key;
   std::optional<std::string> ca;
@@ -55,8 +59,17 @@ void add_flags(CLI::App& app, Arguments& arguments) {
                "Use sockets alone, even with the workers of this host");
   add("--checkpoint", arguments.checkpoint, "FOLDER",
       "Where workers may save and load, and where a job's tables are saved when it ends");
+  add("--checkpoint-seconds", arguments.checkpoint_seconds, "SECONDS",
+      "Also save there, in the background, when a job has not saved for so long")
+      ->check(CLI::Range(0.01, 1e9).description(""))
+      ->needs("--checkpoint");
+  add("--serve", arguments.serve, "FOLDER",
+      "Hold no jobs, but serve the folder's latest checkpoint to readers")
+      ->excludes("--checkpoint", "--shards", "--metrics");
   add("--token-file", arguments.token_file, "FILE",
       "The secret that workers must have; otherwise GRADSUM_TOKEN");
+  add("--read-token-file", arguments.read_token_file, "FILE",
+      "A second secret, which can only read");
   CLI::Option* certificate =
       add("--tls-certificate", arguments.certificate, "FILE", "Require TLS, with this PEM chain");
   certificate->needs(
@@ -67,7 +80,8 @@ void add_flags(CLI::App& app, Arguments& arguments) {
            "For all tables, such as 64GiB; by default the machine's memory");
   add_size("--frame-bytes-max", server.frame_bytes_max,
            "For one request or reply; by default 4GiB");
-  add_count("--connections-max", server.connections_max, 1 << 20, "Workers connected at once");
+  add_count("--connections-max", server.connections_max, 1 << 20,
+            "Workers connected at once, and as many readers");
   add_count("--handshake-timeout-ms", server.handshake_timeout_ms, 3'600'000,
             "Time for each half of a handshake, and then to ask for a job");
 }
@@ -102,12 +116,19 @@ int serve(Arguments arguments) {
   options.threads = std::max(1, arguments.threads / options.shards);
   options.credentials.token =
       arguments.token_file ? read_token(*arguments.token_file) : choose_token({});
+  if (arguments.read_token_file) {
+    options.read_token = read_token(*arguments.read_token_file);
+    if (options.credentials.token.empty() || options.credentials.token == options.read_token)
+      fail(
+          "--read-token-file needs a token that differs from it, in --token-file or GRADSUM_TOKEN");
+  }
   if (arguments.certificate) {
     options.credentials.tls = server_tls(*arguments.certificate, arguments.key);
   }
   if (arguments.ca) options.peer_tls = client_tls(*arguments.ca);
   if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
   options.saves_at_end = arguments.checkpoint.has_value();
+  options.save_interval_ms = static_cast<std::uint64_t>(arguments.checkpoint_seconds * 1000);
   options.log = log_line;
 
   rlimit files{};
@@ -125,12 +146,21 @@ int serve(Arguments arguments) {
     options.registry = std::make_shared<CounterRegistry>();
     metrics = serve_metrics(parse_address(*arguments.metrics, "--metrics"), options.registry);
   }
+  const auto run_until_stopped = [&](const Address& address) {
+    fmt::print("listening on {}\n", to_string(address));
+    if (metrics.server) fmt::print("metrics at http://{}/metrics\n", to_string(metrics.address));
+    static_cast<void>(std::fflush(stdout));
+    int signal = 0;
+    sigwait(&stop, &signal);
+  };
+  if (arguments.serve) {
+    if (arguments.serve->empty()) fail("--serve: expected a folder, got an empty name");
+    options.files = real_files();
+    run_until_stopped(FolderServer(std::move(options), *arguments.serve).address());
+    return 0;
+  }
   Server server(std::move(options));
-  fmt::print("listening on {}\n", to_string(server.address()));
-  if (metrics.server) fmt::print("metrics at http://{}/metrics\n", to_string(metrics.address));
-  static_cast<void>(std::fflush(stdout));
-  int signal = 0;
-  sigwait(&stop, &signal);
+  run_until_stopped(server.address());
   return server.stop() ? 0 : 1;
 }
 
@@ -139,7 +169,8 @@ int serve(Arguments arguments) {
 
 int main(int argc, char** argv) {
   try {
-    CLI::App app("Holds tables for one gradsum job after another.", "gradsum-server");
+    CLI::App app("Holds tables for one gradsum job after another, or serves a checkpoint.",
+                 "gradsum-server");
     gradsum::ps::Arguments arguments;
     gradsum::ps::add_flags(app, arguments);
     try {

@@ -5,6 +5,7 @@ gradsum.torch moves PyTorch models to tables.
 """
 
 from gradsum import _native
+from gradsum._checkpoints import Checkpoint, Saving
 from gradsum._counters import Counters
 from gradsum._dense import (
     add,
@@ -37,7 +38,7 @@ from gradsum._options import (
     Zeros,
 )
 from gradsum._pool import ThreadPool
-from gradsum._reader import ParameterReader, Reader, TableReader
+from gradsum._reader import ParameterReader, Reader, TableReader, attach
 from gradsum._reader import open as open
 from gradsum._slices import IndexedSlices
 from gradsum._sparse import (
@@ -50,7 +51,7 @@ from gradsum._sparse import (
     pooled_lookup_backward,
 )
 from gradsum._tables import Future, Lookup, Parameter, Table
-from gradsum._worker import Checkpoint, Worker
+from gradsum._worker import Worker
 
 __version__ = _native.core.version
 
@@ -73,6 +74,7 @@ __all__ = [
     "Reader",
     "RefusedError",
     "RowwiseAdagrad",
+    "Saving",
     "Sgd",
     "Table",
     "TableReader",
@@ -84,6 +86,7 @@ __all__ = [
     "add_backward",
     "add_n",
     "add_n_lists",
+    "attach",
     "broadcast_shape",
     "clip_by_norm",
     "connect",

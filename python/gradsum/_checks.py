@@ -3,7 +3,7 @@
 import operator
 import os
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gradsum._native import RefusedError
@@ -52,3 +52,17 @@ def path(value: Path, operation: str) -> bytes:
     except (TypeError, UnicodeError):
         pass
     raise refusal(operation, "a path", value)
+
+
+def milliseconds(timeout: float, operation: str, name: str) -> int:
+    if not 0.001 <= (seconds := number(timeout, operation, name)) <= 1e9:
+        raise refusal(operation, f"a {name} from 0.001 to 1e9 seconds", timeout)
+    return round(seconds * 1000)
+
+
+def optional_path(given: Path | None, operation: str) -> bytes:
+    return b"" if given is None else path(given, operation)
+
+
+def addresses(servers: str | Sequence[str]) -> Sequence[str]:
+    return servers.split(",") if isinstance(servers, str) else servers

@@ -53,10 +53,12 @@ class ProcessWorker(Worker):
                 session.end_unused(self._awaits_status)
             else:
                 session.end(error)
-            if not session.abandoned or _endings.is_failure(error):
+            if not (session.abandoned or session.has_lost_save) or _endings.is_failure(error):
                 return
         except (JobFailedError, KeyboardInterrupt):
             pass  # The library has printed why the job has failed.
+        except RefusedError as refusal:
+            print(f"gradsum: {refusal}", file=sys.stderr)
         _exit_as_failed(at_once=status is not None)
 
 

@@ -12,20 +12,6 @@ from gradsum._rendezvous import Rendezvous, find_rendezvous
 from gradsum._worker import Worker
 
 
-def _milliseconds(timeout: float, operation: str, name: str) -> int:
-    if not 0.001 <= (seconds := _checks.number(timeout, operation, name)) <= 1e9:
-        raise _checks.refusal(operation, f"a {name} from 0.001 to 1e9 seconds", timeout)
-    return round(seconds * 1000)
-
-
-def _file(path: _checks.Path | None, operation: str) -> bytes:
-    return b"" if path is None else _checks.path(path, operation)
-
-
-def _addresses(servers: str | Sequence[str]) -> Sequence[str]:
-    return servers.split(",") if isinstance(servers, str) else servers
-
-
 def _owned(handle: core.Session, connected: bool) -> Worker:
     worker = Worker(handle, connected)
     weakref.finalize(worker, worker._session.end_unused)
@@ -75,19 +61,19 @@ def connect(
     from GRADSUM_JOB or the launcher. A job of several workers must have one.
     """
     handle = core.connect(
-        servers=_addresses(servers),
+        servers=_checks.addresses(servers),
         rank=rank,
         size=size,
         job=job,
-        timeout_ms=_milliseconds(timeout, "connect", "timeout"),
-        late_timeout_ms=_milliseconds(late_timeout, "connect", "late_timeout"),
+        timeout_ms=_checks.milliseconds(timeout, "connect", "timeout"),
+        late_timeout_ms=_checks.milliseconds(late_timeout, "connect", "late_timeout"),
         consistency=consistency,
         threads=threads,
         token="" if token is None else token,
-        tls_ca_file=_file(tls_ca_file, "connect"),
+        tls_ca_file=_checks.optional_path(tls_ca_file, "connect"),
         replicas=replicas,
         drop_workers=drop_workers,
-        timeline=_file(timeline, "connect"),
+        timeline=_checks.optional_path(timeline, "connect"),
         shared_memory=shared_memory,
     )
     return _owned(handle, connected=True)
@@ -123,10 +109,10 @@ def native_options(operation: str, keywords: Mapping[str, Any]) -> dict[str, Any
     """From all the keywords of run to those of the compiled module."""
     options = dict(keywords)
     for name in ("timeout", "late_timeout"):
-        options[f"{name}_ms"] = _milliseconds(options.pop(name), operation, name)
+        options[f"{name}_ms"] = _checks.milliseconds(options.pop(name), operation, name)
     for name in ("tls_ca_file", "timeline"):
-        options[name] = _file(options[name], operation)
-    options["connect"] = _addresses(options["connect"])
+        options[name] = _checks.optional_path(options[name], operation)
+    options["connect"] = _checks.addresses(options["connect"])
     if options["token"] is None:
         options["token"] = ""
     if hasattr(options["communicator"], "py2f"):

@@ -1,25 +1,35 @@
-"""Reads a checkpoint, with no job. Any number of threads and forked processes may share these."""
+"""Reads a checkpoint or a job from outside. Threads and forked processes may share these."""
 
 import os
-import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from gradsum import _checks, _scans
 from gradsum._arrays import Array, ArrayLike, Call
-from gradsum._native import core
+from gradsum._native import RefusedError, core
 
 Handle = TypeVar("Handle")
 
 
 class TableReader:
-    """A table that can only be read, as it was at `step`. So many ids have a row: `stored_rows`."""
+    """A table that can only be read. It `is_live` if its reader is attached, and so moves on."""
 
-    def __init__(self, name: str, handle: core.TableReader, step: int) -> None:
-        self.name, self.step = name, step
-        self.dim, self.rows, self.stored_rows, self.wire, self.evict_after_steps = handle.facts()
+    def __init__(self, name: str, handle: core.TableReader, is_live: bool) -> None:
+        self.name, self.is_live = name, is_live
+        self.dim, self.rows, self.wire, self.evict_after_steps = handle.facts()
         self._core = handle
         self._title = f"pull from table {name!r}"
+
+    @property
+    def step(self) -> int:
+        """Its reader's."""
+        return self._core.step()
+
+    @property
+    def stored_rows(self) -> int:
+        """How many ids have a row."""
+        return self._core.stored_rows()
 
     def __repr__(self) -> str:
         return f"TableReader(name={self.name!r}, dim={self.dim}, rows={self.rows})"
@@ -28,7 +38,7 @@ class TableReader:
         return self
 
     def pull(self, ids: ArrayLike) -> Array:
-        """What Table.pull gave at the reader's step: an id without a row has its first value."""
+        """What Table.pull gives at the reader's step: an id without a row has its first value."""
         call = Call(self._title)
         return call.result(self._core.pull(call.ids(ids), False))
 
@@ -38,7 +48,8 @@ class TableReader:
         return call.result(self._core.pull(call.ids(ids), True))
 
     def scan(self, batch_rows: int | None = None) -> _scans.Batches:
-        """The ids that have a row, with those rows: NumPy arrays of about 4 MiB, in no order."""
+        """The ids that have a row, with those rows, all at one step: NumPy arrays of about 4 MiB,
+        in no order."""
         return _scans.batches(self._core.scan(_scans.batch_rows_of(batch_rows)).next)
 
 
@@ -59,48 +70,84 @@ class ParameterReader:
 
 
 class _ByName(Mapping[str, Handle]):
-    def __init__(self, kind: str, handles: dict[str, Handle]) -> None:
-        self._kind, self._handles = kind, handles
+    def __init__(self, names: Callable[[], Iterable[str]], find: Callable[[str], Handle]) -> None:
+        self._names, self._find = names, find
 
     def __getitem__(self, name: str) -> Handle:
-        if name not in self._handles:
-            known = reprlib.repr(list(self._handles))
-            raise KeyError(f"the checkpoint has no {self._kind} {name!r}; it has {known}")
-        return self._handles[name]
+        if not isinstance(name, str):
+            raise KeyError(name)
+        try:
+            return self._find(name)
+        except RefusedError as error:
+            raise KeyError(str(error)) from None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._handles)
+        return iter(self._names())
 
     def __len__(self) -> int:
-        return len(self._handles)
+        return len(list(self._names()))
 
     def __repr__(self) -> str:
-        return repr(self._handles)
+        return repr(dict(self))
 
 
 class Reader:
-    """The `tables` and `parameters` of one `step`, by name. The rest is as in Checkpoint.
+    """The `tables` and `parameters` of a checkpoint or a job, by name.
 
-    A pickled one opens the same checkpoint again, if that is still there.
+    Each call sees one whole step. `step` says which this thread's last call saw, and `metadata`,
+    `path` and `lacks` are that checkpoint's. A pickled one opens the same checkpoint again, or
+    attaches again, with the token of GRADSUM_TOKEN.
     """
 
-    def __init__(self, handle: core.Reader) -> None:
-        self.step, self.metadata, path, self.lacks = handle.checkpoint()
-        self.path = os.fsdecode(path)
+    def __init__(self, handle: core.Reader, attach_again: "partial[Reader] | None" = None) -> None:
+        self._core, self._attach_again = handle, attach_again
+        is_live = attach_again is not None
         self.tables: Mapping[str, TableReader] = _ByName(
-            "table",
-            {name: TableReader(name, each, self.step) for name, each in handle.tables().items()},
+            handle.tables, lambda name: TableReader(name, handle.table(name), is_live)
         )
         self.parameters: Mapping[str, ParameterReader] = _ByName(
-            "parameter",
-            {name: ParameterReader(name, each) for name, each in handle.parameters().items()},
+            handle.parameters, lambda name: ParameterReader(name, handle.parameter(name))
         )
 
+    @property
+    def step(self) -> int:
+        return self._core.step()
+
+    @property
+    def metadata(self) -> str:
+        return self._core.checkpoint()[1]
+
+    @property
+    def path(self) -> str:
+        return os.fsdecode(self._core.checkpoint()[2])
+
+    @property
+    def lacks(self) -> str:
+        return self._core.checkpoint()[3]
+
+    def refresh(self) -> int:
+        """A call that reads no rows. It returns its step."""
+        return self._core.refresh()
+
+    def pull(self, pulls: Iterable[tuple[TableReader, ArrayLike]]) -> list[Array]:
+        """What each table's pull would give for its ids, all at one step."""
+        calls, lent = [], []
+        for pair in _checks.items(pulls, "pull", "its argument"):
+            match pair:
+                case (TableReader() as table, ids):
+                    calls.append(Call(table._title))
+                    lent.append((table._core, calls[-1].ids(ids)))
+                case _:
+                    raise _checks.refusal("pull", "pairs of a reader's table and ids", pair)
+        return [call.result(each) for call, each in zip(calls, self._core.pull(lent), strict=True)]
+
     def __repr__(self) -> str:
-        return f"Reader(path={self.path!r}, step={self.step})"
+        again = self._attach_again
+        where = f"servers={again.args[0]!r}" if again else f"path={self.path!r}"
+        return f"Reader({where}, step={self.step})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return open, (self.path,)
+        return (self._attach_again, ()) if self._attach_again else (open, (self.path,))
 
 
 def open(folder: _checks.Path) -> Reader:
@@ -110,3 +157,28 @@ def open(folder: _checks.Path) -> Reader:
     stays at that step, and whole, when later saves remove the checkpoint.
     """
     return Reader(core.open(_checks.path(folder, "open")))
+
+
+def attach(
+    servers: str | Sequence[str],
+    job: str = "",
+    *,
+    token: str | None = None,
+    timeout: float = 30.0,
+    tls_ca_file: _checks.Path | None = None,
+) -> Reader:
+    """Reads a running or finished job on gradsum-server programs, or a folder that they serve.
+
+    `servers` is "host:port" of each, and `job` the name that its workers gave; without one, that of
+    GRADSUM_JOB or the one job that is there. `token` is the servers', or the one that can only
+    read. A call waits up to `timeout` seconds for the servers, the job and a whole step. It then
+    raises JobFailedError, and the next call tries again. A reader never holds the job up.
+    """
+    handle = core.attach(
+        _checks.optional_path(tls_ca_file, "attach"),
+        servers=_checks.addresses(servers),
+        job=job,
+        token="" if token is None else token,
+        timeout_ms=_checks.milliseconds(timeout, "attach", "timeout"),
+    )
+    return Reader(handle, partial(attach, servers, job, timeout=timeout, tls_ca_file=tls_ca_file))

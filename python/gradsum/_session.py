@@ -35,6 +35,7 @@ class Session:
         self._exiting = False
         # Whether this worker has failed its job, because it did not finish.
         self.abandoned = False
+        self.has_lost_save = False
         # For each thread, the functions from which it last connected, pushed or stepped.
         self._callers: dict[int, _endings.Activation | None] = {}
         #: A weak reference to what has to be called before the worker leaves a job that is well.
@@ -67,6 +68,10 @@ class Session:
             return function()
         with self._lock:
             return function()
+
+    def call_or_read(self, function: Callable[[], T]) -> T:
+        """For what needs the job only until it has ended."""
+        return self.read(function) if self._ended else self.call(function)
 
     def has_ended(self) -> bool:
         return self._ended
@@ -112,6 +117,7 @@ class Session:
             self._fail(_CAUSES[ending], aloud=self._connected)
             return
         self._prepare_to_leave()
+        self._finish_saves()
         if self._connected and await_status and _endings.script_has_ended():
             self._end_by(self._worker.end_with_process)
         elif self._connected:
@@ -125,6 +131,16 @@ class Session:
         if self._is_usable() and (prepare := self.before_leaving()) is not None:
             with suppress(JobFailedError):  # Closing raises it again.
                 prepare()
+
+    def _finish_saves(self) -> None:
+        """No exception of a finalizer reaches the user, so a failed save gets the exit status."""
+        try:
+            with suppress(JobFailedError):  # Closing raises it again.
+                self.call(self._worker.finish_saves)
+        except RefusedError as error:
+            print(f"gradsum: {error}", file=sys.stderr)
+            self.has_lost_save = True
+            core.fail_at_exit()
 
     def _has_pushes(self) -> bool:
         return self._is_usable() and self.call(self._worker.has_pushes)

@@ -1,14 +1,13 @@
 """One worker's part in a job."""
 
 import inspect
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, NoReturn, cast
 
 from gradsum import _checks
 from gradsum._arrays import Array, ArrayLike, Call, is_literal, is_virtual, stream_of
+from gradsum._checkpoints import Checkpoint, Saving, adopt_checkpoint
 from gradsum._companion import Companion
 from gradsum._counters import Counters, adopt_counters
 from gradsum._devices import name_of, parameter_device, table_gpu
@@ -20,25 +19,6 @@ from gradsum._slices import IndexedSlices, adopt, lend
 from gradsum._tables import Lookup, Parameter, Table
 
 _SGD, _ZEROS = Sgd(), Zeros()
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """What a checkpoint says of itself. Two are equal if their `step` and `metadata` are.
-
-    `step` is Worker.steps() when it was saved, `metadata` the saver's text, and `path` its own
-    folder as the servers see it. `lacks` is empty if it is whole. One that servers saved by
-    themselves says there what only the workers held, and loads only by its `path`.
-    """
-
-    step: int
-    metadata: str
-    path: str = field(default="", compare=False)
-    lacks: str = field(default="", compare=False)
-
-
-def _checkpoint(step: int, metadata: str, path: bytes, lacks: str) -> Checkpoint:
-    return Checkpoint(step, metadata, os.fsdecode(path), lacks)
 
 
 class Worker:
@@ -261,6 +241,19 @@ class Worker:
         self._companion.before_collective()
         self._call(self._core.save, path, incremental=incremental, keep=keep, metadata=metadata)
 
+    def save_async(
+        self, folder: _checks.Path, *, incremental: bool = False, keep: int = 2, metadata: str = ""
+    ) -> Saving:
+        """Collective. Begins the same save, and returns while the servers write it.
+
+        The next save, load or close waits for it. If it has failed and no get() has raised that,
+        the next save or close does its own work and then raises, and a load of that folder raises.
+        """
+        path = _checks.path(folder, "save")
+        self._companion.before_collective()
+        options = {"incremental": incremental, "keep": keep, "metadata": metadata}
+        return Saving(self, self._session, self._call(self._core.save_async, path, **options))
+
     def load(self, folder: _checks.Path, *, fresh_optimizers: bool = False) -> Checkpoint:
         """Collective. Restores the latest whole checkpoint in `folder`, or the one it names.
 
@@ -275,7 +268,7 @@ class Worker:
         path = _checks.path(folder, "load")
         self._companion.before_collective()
         found = self._call(self._core.load, path, fresh_optimizers=fresh_optimizers)
-        checkpoint = _checkpoint(*found)
+        checkpoint = adopt_checkpoint(*found)
         self._rates_set.clear()
         self._companion.after_load()
         return checkpoint
@@ -283,7 +276,7 @@ class Worker:
     def find_checkpoint(self, folder: _checks.Path) -> Checkpoint | None:
         """What load would restore, if there is anything."""
         found = self._call(self._core.find_checkpoint, _checks.path(folder, "find_checkpoint"))
-        return None if found is None else _checkpoint(*found)
+        return None if found is None else adopt_checkpoint(*found)
 
     def barrier(self) -> None:
         """Collective. Waits for the other workers."""

@@ -10,6 +10,7 @@
 #include "python/src/settings.h"
 #include "worker/src/collectives/buckets.h"
 #include "worker/src/gpu/gpu_table.h"
+#include "worker/src/saves.h"
 #include "worker/src/table_state.h"
 
 namespace gradsum::python {
@@ -83,13 +84,32 @@ nb::tuple read_counters(const Session& self) {
 }
 
 void bind_checkpoints(nb::class_<Session>& session) {
-  session.def("save", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
+  const auto read_options = [](const nb::kwargs& keywords) {
     SaveOptions options;
     const Keywords given("save", keywords);
     given.read("incremental", options.incremental).read("keep", options.keep);
     given.read("metadata", options.metadata);
-    without_gil([&, folder = to_path(path)] { self->save(folder, options); });
+    return options;
+  };
+  session.def("save", [=](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
+    without_gil(
+        [&, at = to_path(path), options = read_options(keywords)] { self->save(at, options); });
   });
+  session.def("save_async",
+              [=](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
+                return without_gil([&, at = to_path(path), options = read_options(keywords)] {
+                  return self->save_async(at, options);
+                });
+              });
+  session.def(
+      "finish_saves",
+      [](const Session& self) {
+        if (self.job().node().failure()) return;
+        self.job().saves().finish();
+        if (const std::optional<Error> failure = self.job().saves().take_failure("close"))
+          throw Error(*failure);
+      },
+      WithoutGil());
   session.def("load", [](const Session& self, const nb::bytes& path, const nb::kwargs& keywords) {
     LoadOptions options;
     Keywords("load", keywords).read("fresh_optimizers", options.fresh_optimizers);
@@ -162,6 +182,11 @@ void bind_handles(nb::module_& module) {
             return detail::FutureState::of(self).get(out);
           },
           WithoutGil());
+
+  nb::class_<Saving>(module, "Saving")
+      .def("step", &Saving::step)
+      .def("done", &Saving::done, WithoutGil())
+      .def("get", &Saving::get, WithoutGil());
 
   nb::class_<Table> table(module, "Table");
   const auto def = [](auto& type, const char* name, auto method) {

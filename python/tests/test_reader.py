@@ -50,7 +50,7 @@ def test_a_reader_has_the_tables_and_parameters_in_the_callers_kind_of_array(wor
     assert_close(table.pull_stored(torch.tensor([6, 5])), torch.tensor([[0.0, 0], [4, 3]]))
     equal(reader.parameters["bias"].pull(), [[-1, -2]])
     assert by_id(table.scan(1)) == by_id(items.scan(1)) == {5: [4, 3], -1: [6, 5]}
-    with pytest.raises(KeyError, match=r"no table 'users'; it has \['items'\]"):
+    with pytest.raises(KeyError, match=r"no table .users.; its tables are \[.items.\]"):
         reader.tables["users"]
     with pytest.raises(gs.RefusedError, match="integer ids"):
         table.pull([1.5])
@@ -214,7 +214,7 @@ def test_a_collection_on_the_meta_device_and_a_tied_layer_are_served(worker, fol
     assert_close(predict(gt.distribute(make("meta"), gs.open(folder))), predict(plain))
     with pytest.raises(gs.RefusedError, match=r"\(6, 4\) in the model, and \(5, 4\)"):
         gt.distribute(nn.ModuleDict({"words": nn.Embedding(6, 4)}), gs.open(folder))
-    with pytest.raises(gs.RefusedError, match=r"no table 'other\.weight'"):
+    with pytest.raises(gs.RefusedError, match=r"no table .other\.weight"):
         gt.distribute(nn.ModuleDict({"other": nn.Embedding(5, 4)}), gs.open(folder))
 
 

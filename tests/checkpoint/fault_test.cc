@@ -18,6 +18,16 @@ struct Scene {
     }
   }
 
+  /// In the background, a step is made meanwhile. A later save is then of that step.
+  void save(const SaveOptions& options, bool background) {
+    if (!background) return cluster.worker().save("/c", options);
+    const Saving saving = cluster.worker().save_async("/c", options);
+    saving.done();
+    model.train(1);
+    values.push_back(model.values());
+    saving.get();
+  }
+
   /// The step of what loads from the disk after a crash, if all its values are right.
   std::string outcome(Loss loss, const std::string& folder = "/c") const {
     Cluster restarted(3, {.files = disk->after_crash(loss)});
@@ -39,21 +49,27 @@ struct Scene {
 constexpr std::array losses = {Loss::nothing, Loss::unsynced_bytes, Loss::unsynced_bytes_and_names};
 
 /// The changes that an undisturbed save makes.
-std::vector<std::string> actions_of(const SaveOptions& options) {
+std::vector<std::string> actions_of(const SaveOptions& options, bool background) {
   Scene scene;
   std::vector<std::string> actions;
   scene.disk->before = [&](const std::string& action) { return actions.push_back(action), true; };
-  scene.cluster.worker().save("/c", options);
+  scene.save(options, background);
   EXPECT_THAT(actions, testing::IsSupersetOf({"write", "sync", "rename", "remove"}));
   return actions;
 }
 
 /// It keeps the warnings that old checkpoints stay out of the log.
-class Faults : public testing::TestWithParam<bool> {
+class Faults : public testing::TestWithParam<std::tuple<bool, bool>> {
+ protected:
+  const bool incremental = std::get<0>(GetParam());
+  const bool background = std::get<1>(GetParam());
+
+ private:
   void SetUp() override { testing::internal::CaptureStderr(); }
   void TearDown() override { testing::internal::GetCapturedStderr(); }
 };
-INSTANTIATE_TEST_SUITE_P(FullAndIncremental, Faults, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(IncrementalAndInTheBackground, Faults,
+                         testing::Combine(testing::Bool(), testing::Bool()));
 
 TEST_P(Faults, ACrashAtAnyPointLeavesTheOldCheckpointOrTheNew) {
   Scene scene;
@@ -61,13 +77,13 @@ TEST_P(Faults, ACrashAtAnyPointLeavesTheOldCheckpointOrTheNew) {
     for (const Loss loss : losses) EXPECT_THAT(scene.outcome(loss), AnyOf("2", "3"));
     return true;
   };
-  scene.cluster.worker().save("/c", {.incremental = GetParam(), .keep = 1});
+  scene.save({.incremental = incremental, .keep = 1}, background);
   for (const Loss loss : losses) EXPECT_EQ(scene.outcome(loss), "3");
 }
 
 TEST_P(Faults, AFailureAtAnyPointLeavesAWholeCheckpointAndTheNextSaveWorks) {
-  const SaveOptions options = {.incremental = GetParam(), .keep = 1};
-  const std::size_t count = actions_of(options).size();
+  const SaveOptions options = {.incremental = incremental, .keep = 1};
+  const std::size_t count = actions_of(options, background).size();
   for (std::size_t fault = 0; fault < 2 * count; ++fault) {
     SCOPED_TRACE(fault);
     Scene scene;
@@ -77,28 +93,28 @@ TEST_P(Faults, AFailureAtAnyPointLeavesAWholeCheckpointAndTheNextSaveWorks) {
       if (fault < count ? index == fault : index >= fault - count) throw Error("no space left");
       return true;
     };
-    const std::string error = error_of([&] { scene.cluster.worker().save("/c", options); });
+    const std::string error = error_of([&] { scene.save(options, background); });
     const bool saved = error == error_of([] {});
     EXPECT_THAT(error, HasSubstr(saved ? "" : "no space left"));
     for (const Loss loss : losses) EXPECT_THAT(scene.outcome(loss), AnyOf(saved ? "3" : "2", "3"));
 
     scene.disk->before = MemoryFiles().before;
     scene.cluster.worker().save("/c", options);
-    EXPECT_EQ(scene.outcome(Loss::unsynced_bytes_and_names), "3");
+    EXPECT_EQ(scene.outcome(Loss::unsynced_bytes_and_names), background ? "4" : "3");
     EXPECT_THAT(scene.disk->list("/c"), testing::Each(testing::Not(HasSubstr("partial"))));
   }
 }
 
 TEST_P(Faults, AChangeThatIsSilentlyDroppedLeavesAWholeCheckpoint) {
-  const SaveOptions options = {.incremental = GetParam()};
-  const std::vector<std::string> actions = actions_of(options);
+  const SaveOptions options = {.incremental = incremental};
+  const std::vector<std::string> actions = actions_of(options, background);
   for (std::size_t fault = 0; fault < actions.size(); ++fault) {
     SCOPED_TRACE(actions[fault] + " " + std::to_string(fault));
     Scene scene;
     scene.disk->before = [&, seen = std::size_t{0}](const std::string& /*action*/) mutable {
       return seen++ != fault;
     };
-    error_of([&] { scene.cluster.worker().save("/c", options); });
+    error_of([&] { scene.save(options, background); });
     for (const Loss loss : losses) {
       const std::string outcome = scene.outcome(loss);
       if (outcome == "2" || outcome == "3") continue;

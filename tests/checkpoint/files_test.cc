@@ -108,7 +108,9 @@ TEST_F(Files, TwoJobsDoNotSaveToOneFolderAtOnce) {
   ps::Shard::Outbox outbox;
   other.handle({.body = ps::CheckpointRequest(ps::OpenSave{folder.path()})}, outbox);
   EXPECT_THAT(error_of([&] { cluster.worker().save(folder.path()); }), HasSubstr("another job"));
-  other.handle({.body = ps::CheckpointRequest(ps::AbandonSave{})}, outbox);
+  other.handle({.body = ps::CheckpointRequest(
+                    ps::AbandonSave{std::get<ps::SaveOpened>(outbox[0].body).plan.id})},
+               outbox);
   cluster.worker().save(folder.path());
 }
 

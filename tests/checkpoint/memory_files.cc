@@ -55,7 +55,7 @@ std::shared_ptr<MemoryFiles> MemoryFiles::after_crash(Loss loss) const {
 
 std::shared_ptr<MemoryFiles::Node> MemoryFiles::find(const std::string& path) const {
   std::shared_ptr<Node> node = root_;
-  for (const Path& part : Path(path).lexically_normal().relative_path()) {
+  for (const Path& part : ("/" / Path(path)).lexically_normal().relative_path()) {
     if (!node->names.contains(part)) return nullptr;
     node = node->names.at(part);
   }
@@ -89,7 +89,7 @@ std::vector<std::string> MemoryFiles::list(const std::string& folder) {
 void MemoryFiles::make_folder(const std::string& folder) {
   if (!before("make")) return;
   std::shared_ptr<Node> node = root_;
-  for (const Path& part : Path(folder).relative_path()) {
+  for (const Path& part : ("/" / Path(folder)).lexically_normal().relative_path()) {
     if (!node->names.contains(part)) {
       node->synced_names[part] = node->names[part] = std::make_shared<Node>();
     }

@@ -9,7 +9,7 @@
 
 namespace gradsum::test {
 
-/// A disk in memory that knows what has been synced. Paths are absolute.
+/// A disk in memory that knows what has been synced. Relative paths start at its root.
 class MemoryFiles final : public ps::FileSystem {
  public:
   /// What a crash takes with it.

@@ -192,12 +192,12 @@ TEST(TableOptions, AReplicaCountsAllThatItWasSentAsChanged) {
   source.apply(std::array{&step}, 1, 1);
   for (ps::Catalog* catalog : {&source, &target}) {
     catalog->assign({0, ps::Array(Ids{1}), ps::Array(Floats{1})});
-    catalog->forget_changes();
+    catalog->mark_saved(0);
   }
   ps::CatchUp catch_up;
   while (const auto slice = catch_up.next(source, 1)) take_slice(target, *slice);
   options.files->make_folder("/c");
-  ps::Saver(options, target, {.folder = "/c", .incremental = true}, "/c", {}).advance(SIZE_MAX);
+  ps::Saver(options, target, {.folder = "/c", .plan = {.link = 1}}, "/c", {}).advance(SIZE_MAX);
   const ps::TensorReader file(*options.files, "/c/shard-0.safetensors");
   EXPECT_EQ(file.length("t.ids"), 1U);
   EXPECT_EQ(file.length("t.waiting_ids"), 1U);

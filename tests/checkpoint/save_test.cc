@@ -181,7 +181,9 @@ TEST(Save, AnIncrementHasOnlyTheChangedRows) {
   EXPECT_THAT(bytes_after_pushing(0, 1, "/d"), about(10'050));
   EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(10'050));
   for (int i = 0; i < 16; ++i) EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(1));
-  EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(10'050));
+  // The seventeenth takes the place of all those.
+  EXPECT_THAT(bytes_after_pushing(5, 1, "/c"), about(2));
+  EXPECT_THAT(bytes_after_pushing(0, 1, "/c"), about(1));
 }
 
 TEST(Assign, ItOverwritesRowsKeepsTheirStateAndIsInTheNextIncrement) {

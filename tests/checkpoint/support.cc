@@ -6,15 +6,20 @@
 #include <random>
 #include <sstream>
 
+#include <iostream>
 #include "ps/src/system/secrets.h"
+#include "tests/checkpoint/memory_files.h"
 #include "worker/src/job.h"
 
 namespace gradsum::test {
 
 Cluster::Cluster(int shards, ps::ShardOptions options) {
   ps::ClientOptions client = {.timeout = std::chrono::seconds(60), .queue_bytes_max = 1 << 26};
+  client.log = [](const std::string& line) { std::cerr << line << "\n"; };
   options.shards = shards;
   options.run = ps::random_id();
+  // That disk is for one thread.
+  options.save_thread = dynamic_cast<MemoryFiles*>(options.files.get()) == nullptr;
   for (options.shard = 0; options.shard < shards; ++options.shard) {
     shards_.emplace_back(options);
     client.shard_names.push_back("server " + std::to_string(options.shard));

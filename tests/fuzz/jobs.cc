@@ -32,12 +32,13 @@ std::vector<Request> job_with(const Declaration& declaration) {
   std::vector<Request> requests = {Declare{.declaration = declaration}};
   for (std::uint64_t step = 0; step < 2; ++step) {
     const bool increment = step > 0;
-    requests.insert(requests.end(),
-                    {Pull{.ids = push.ids}, Step{.number = step, .updates = {push}},
-                     CheckpointRequest(OpenSave{.folder = "/saves", .incremental = increment}),
-                     CheckpointRequest(WritePart{
-                         .folder = "/saves", .number = step + 1, .incremental = increment}),
-                     CheckpointRequest(PublishSave{.step = step + 1})});
+    requests.insert(
+        requests.end(),
+        {Pull{.ids = push.ids}, Step{.number = step, .updates = {push}},
+         CheckpointRequest(
+             OpenSave{.folder = "/saves", .incremental = increment, .step = step + 1}),
+         CheckpointRequest(WritePart{"/saves", {step + 1, step + 1, increment ? 1U : 0U}}),
+         CheckpointRequest(FollowSave{step + 1}), CheckpointRequest(FollowSave{step + 1})});
   }
   return requests;
 }
@@ -45,7 +46,10 @@ std::vector<Request> job_with(const Declaration& declaration) {
 }  // namespace
 
 ShardOptions small_shard(std::shared_ptr<FileSystem> files) {
-  return {.files = std::move(files), .memory_bytes_max = 1 << 20, .reply_bytes_max = 1 << 20};
+  return {.files = std::move(files),
+          .memory_bytes_max = 1 << 20,
+          .reply_bytes_max = 1 << 20,
+          .save_thread = false};
 }
 
 std::vector<std::vector<Request>> sample_jobs() {

@@ -208,7 +208,7 @@ TEST_F(GpuTables, TheRowsKeepToTheirLimitAndSoDoesATableThatEvicts) {
   EXPECT_EQ(usage.back().device_bytes, usage[5].device_bytes);
 }
 
-TEST_F(GpuTables, ASnapshotStaysAsItWasTakenAndANewOptimizerKeepsTheRows) {
+TEST_F(GpuTables, ASnapshotHasTheRowsOfItsLinkAndANewOptimizerKeepsTheRows) {
   TableOptions options = {.name = "t", .dim = 3, .evict_after_steps = 2, .device = device};
   options.device_bytes_max = 32;
   std::array<std::vector<float>, 2> seen;
@@ -227,10 +227,21 @@ TEST_F(GpuTables, ASnapshotStaysAsItWasTakenAndANewOptimizerKeepsTheRows) {
         const ps::RowBlock block = snapshot->next(place, 1, ps::Snapshot::Detail::values);
         ASSERT_EQ(block.ids.size(), 1U);
         EXPECT_THAT(block.rows.span(), testing::Each(block.ids.data()[0]));
-        storage->advance(read + 1);
-        for (const std::int64_t id : {8, 6}) put(id, -1);
       }
     }
+    for (std::uint64_t clock = 1; clock <= 3; ++clock) {
+      storage->advance(clock);
+      for (const std::int64_t id : {8, 6}) put(id, -1);
+    }
+    for (std::uint32_t link = 0; link < 3; ++link) {
+      storage->mark_saved(link);
+      put(link + 10, 1);
+    }
+    EXPECT_EQ(storage->snapshot({.link = 3})->size(), 1U);
+    EXPECT_EQ(storage->snapshot({.link = 1})->size(), 3U);
+    storage->mark_saved(2);
+    EXPECT_EQ(storage->snapshot({.link = 3})->size(), 0U);
+    EXPECT_EQ(storage->snapshot({.link = 2})->size(), 2U);
     const RowwiseAdagrad rowwise = {.initial_accumulator_value = 2};
     for (const Optimizer& optimizer : std::array<Optimizer, 2>{rowwise, Ftrl{1, 1, 0, 0, 3}}) {
       storage->restart_state(optimizer);

@@ -5,6 +5,7 @@
 #include "tests/support/errors.h"
 
 #include <map>
+#include "ps/src/storage/stash.h"
 
 namespace gradsum::ps {
 namespace {
@@ -146,7 +147,7 @@ TEST(Copy, ItEndsThoughTheTableGrowsFasterAndTakesInALaterTable) {
 }
 
 /// All that a snapshot has, by id: its stamp, and its row or count.
-std::map<std::int64_t, Floats> contents_of(const Snapshot& snapshot, std::size_t at_once) {
+std::map<std::int64_t, Floats> contents_of(Snapshot& snapshot, std::size_t at_once) {
   std::map<std::int64_t, Floats> all;
   for (std::uint64_t place = 0; place < snapshot.end();) {
     const RowBlock block = snapshot.next(place, at_once, Snapshot::Detail::everything);
@@ -179,14 +180,20 @@ TEST(Snapshot, ItStaysAsTheTableWasWhateverIsPushedAssignedOrEvicted) {
       const Traffic::Call call = traffic.call();
       for (Catalog* catalog : {&live, &stopped}) {
         call.make(*catalog);
-        if (round == 35) catalog->forget_changes();
+        if (round == 35) catalog->mark_saved(0);
       }
     }
-    const RowStorage::Selection selection = {table.min_count > 1 && seed % 2 == 0, seed % 3 == 0};
-    const std::unique_ptr<Snapshot> snapshot = live.entry(0).rows->snapshot(selection);
+    RowStorage::Selection selection = {table.min_count > 1 && seed % 2 == 0,
+                                       seed % 3 == 0 ? 1U : 0U};
     const auto expected = contents_of(*stopped.entry(0).rows->snapshot(selection), 1000);
+    Stash stash(live.budget());
+    selection.stash = &stash;
+    const std::unique_ptr<Snapshot> snapshot = live.entry(0).rows->snapshot(selection);
     for (int round = 0; round < 30; ++round) {
       traffic.call().make(live);
+      if (round == 20)
+        live.redefine({.optimizer = Adam{},
+                       .init = seed % 5 == 0 ? std::optional<Initializer>(Zeros{}) : std::nullopt});
       ASSERT_EQ(contents_of(*snapshot, 3), expected);
     }
     for (const auto& [id, row] : selection.counts ? decltype(expected)() : expected) {

@@ -43,7 +43,7 @@ class SlowStorage final : public RowStorage {
   std::unique_ptr<Snapshot> snapshot(Selection selection) override {
     return rows_->snapshot(selection);
   }
-  void forget_changes() override { rows_->forget_changes(); }
+  void mark_saved(std::uint32_t link) override { rows_->mark_saved(link); }
   void restart_state(const Optimizer& optimizer) override { rows_->restart_state(optimizer); }
   Usage usage() const override { return rows_->usage(); }
   void set_totals(const TableTotals& totals) override { rows_->set_totals(totals); }

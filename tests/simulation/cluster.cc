@@ -6,6 +6,7 @@
 #include "tests/checkpoint/memory_files.h"
 #include "tests/ps/slow_storage.h"
 #include "tests/simulation/process.h"
+#include "tests/simulation/reader_process.h"
 
 namespace gradsum::simulation {
 
@@ -39,7 +40,7 @@ Cluster::Cluster(Network& network, Random& random, const ClusterOptions& options
       random_(random),
       options_(options),
       files_(std::make_shared<test::MemoryFiles>()),
-      up_(options.servers + options.workers, true),
+      up_(options.servers + options.workers + 1, true),
       sessions_(options.servers) {
   for (int rank = 0; rank < options.workers; ++rank) {
     processes_.push_back(std::make_unique<Process>(*this, rank, program));
@@ -48,6 +49,7 @@ Cluster::Cluster(Network& network, Random& random, const ClusterOptions& options
 }
 
 Cluster::~Cluster() {
+  reader_.reset();
   for (int worker = 0; worker < options_.workers; ++worker) crash(options_.servers + worker);
 }
 
@@ -81,7 +83,9 @@ ps::ShardOptions Cluster::shard_options(const ps::control::Join& request) {
       .slice_bytes = 512,
       .reserves = options_.limits_memory,
       .replica = static_cast<int>(request.replica),
-      .run = request.id};
+      .run = request.id,
+      .save_interval_ms = options_.save_interval_ms,
+      .save_thread = false};
   if (!options_.slow_storage) return options;
   options.make_storage = ps::SlowStorage::maker([this]() -> ps::RowStorage::Ticket {
     if (random_.one_in(2)) return {};
@@ -111,6 +115,33 @@ Replica* Cluster::replica(int shard, int side) const {
   return session && side < options_.replicas ? session->replica(shard) : nullptr;
 }
 
+void Cluster::start_reader(const ReaderProgram& program) {
+  reader_ = std::make_unique<ReaderProcess>(*this, program);
+}
+
+void Cluster::seat_reader(int server, std::unique_ptr<ps::Link> link) {
+  std::erase_if(reader_seats_, [](const ReaderSeat& seat) { return !seat.link->connected(); });
+  ReaderSeat& seat = reader_seats_.emplace_back(ReaderSeat{server, std::move(link)});
+  seat.respond = std::make_shared<ps::Respond>([this, &seat](ps::Finding finding) {
+    if (options_.bug == Bug::any_moment)
+      finding.moment = {.run = 1, .edition = finding.moment.edition};
+    seat.link->send(std::move(finding));
+  });
+  const auto asked = [this, &seat](ps::Signal signal) {
+    auto& query = std::get<ps::Query>(signal);
+    // This network repeats frames, for the sake of the workers' retries. A reader makes none.
+    if (query.call <= seat.latest_call) return;
+    seat.latest_call = query.call;
+    if (!sessions_[seat.server])
+      return (*seat.respond)({query.call, ps::Finding::State::absent, "no job"});
+    sessions_[seat.server]->ask(seat.respond, std::move(query), 1);
+  };
+  seat.link->listen(
+      {nullptr, asked, [&seat](const std::string& /*trouble*/, ps::Link::Cause /*cause*/) {
+         seat.respond = nullptr;
+       }});
+}
+
 void Cluster::step() {
   network_.step();
   // A server answers the pulls that it has put off when nothing else is there, which may be later.
@@ -122,12 +153,17 @@ void Cluster::step() {
   for (const std::unique_ptr<Process>& process : processes_) {
     if (process->has_news()) process->resume();
   }
+  if (reader_) reader_->review();
 }
 
 void Cluster::tick() {
   network_.after(timeouts_.tick, [this] { tick(); });
   for (int server = 0; server < options_.servers; ++server) {
-    if (sessions_[server] && !network_.frozen(server)) sessions_[server]->tick();
+    if (!sessions_[server] || network_.frozen(server)) continue;
+    sessions_[server]->tick();
+    for (const ps::Session::Copy& copy : sessions_[server]->copies()) {
+      if (random_.one_in(3)) copy.shard->advance_save();
+    }
   }
   for (int worker = 0; worker < options_.workers; ++worker) {
     if (!network_.frozen(options_.servers + worker)) processes_[worker]->tick();
@@ -138,6 +174,7 @@ void Cluster::crash(int host) {
   up_[host] = false;
   if (host >= options_.servers) return processes_[host - options_.servers]->crash();
   sessions_[host].reset();
+  std::erase_if(reader_seats_, [&](const ReaderSeat& seat) { return seat.server == host; });
 }
 
 void Cluster::retire(int server) {

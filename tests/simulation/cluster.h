@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include <gradsum/worker/reader.h>
+#include <list>
 #include "ps/src/replication/session.h"
 #include "tests/simulation/network.h"
 
@@ -18,7 +20,13 @@ constexpr auto timeout = 16s;
 constexpr std::size_t memory_bytes_max = 40'000;
 
 /// Bugs to plant, to show that the checks can fail.
-enum class Bug : std::uint8_t { none, early_acknowledgement, repeated_gradient, early_answer };
+enum class Bug : std::uint8_t {
+  none,
+  early_acknowledgement,
+  repeated_gradient,
+  early_answer,
+  any_moment
+};
 
 struct ClusterOptions {
   bool outlives_faults() const { return replicas > 1 || drop_workers; }
@@ -34,12 +42,15 @@ struct ClusterOptions {
   bool slow_storage = false;
   /// So many consecutive ranks count as one host in collectives.
   int workers_on_host = 1;
+  /// How often the servers want the job saved, or 0.
+  std::uint64_t save_interval_ms = 0;
   Bug bug = Bug::none;
   bool verbose = false;
 };
 
 /// The real sessions, routers, clients and workers, on a simulated network. Server s is host s, and
-/// has replica 0 of shard s and replica 1 of the shard before. The workers' hosts follow.
+/// has replica 0 of shard s and replica 1 of the shard before. The workers' hosts follow, and
+/// then that of a reader.
 class Cluster {
  public:
   /// `compute` lets time pass for the worker.
@@ -53,6 +64,12 @@ class Cluster {
 
   /// Runs the next event, and the workers that it has brought a reply.
   void step();
+
+  using ReaderProgram = std::function<void(const std::function<Reader()>& attach,
+                                           const std::function<void(Clock::duration)>& rest)>;
+  /// Once at most. The program is killed with the cluster.
+  void start_reader(const ReaderProgram& program);
+  const std::shared_ptr<ps::FileSystem>& files() const { return files_; }
 
   bool up(int host) const { return up_[host]; }
   void crash(int host);
@@ -82,6 +99,13 @@ class Cluster {
   class Line;
   class Exchanger;
   class Process;
+  class ReaderProcess;
+  struct ReaderSeat {
+    int server;
+    std::unique_ptr<ps::Link> link;
+    std::shared_ptr<ps::Respond> respond{};
+    std::uint64_t latest_call = 0;
+  };
 
   int host_of(int shard, int replica) const { return (shard + replica) % options_.servers; }
   ps::control::Join request_for(int shard, int replica, ps::control::Caller caller) const;
@@ -90,6 +114,7 @@ class Cluster {
   ps::ShardOptions shard_options(const ps::control::Join& request);
   /// Null if its server does not hold it.
   ps::Replica* replica(int shard, int side) const;
+  void seat_reader(int server, std::unique_ptr<ps::Link> link);
   void tick();
 
   Network& network_;
@@ -106,6 +131,8 @@ class Cluster {
   std::map<std::pair<int, int>, std::deque<Tensor>> parcels_;
   Traffic traffic_;
   std::vector<std::unique_ptr<Process>> processes_;
+  std::list<ReaderSeat> reader_seats_;
+  std::unique_ptr<ReaderProcess> reader_;
 };
 
 }  // namespace gradsum::simulation

@@ -26,6 +26,8 @@ class Cluster::Line final : public ps::Link {
   void open() {
     const auto [own, other] = cluster_.network_.connect(host_, target());
     adopt(own);
+    if (request_.caller == ps::control::Caller::reader)
+      return cluster_.seat_reader(target(), std::make_unique<Line>(cluster_, target(), other));
     cluster_.session_for(request_).seat(worker_, request_,
                                         std::make_unique<Line>(cluster_, target(), other));
     if (request_.caller == ps::control::Caller::worker)

@@ -113,6 +113,40 @@ std::vector<int> counted_steps(const Workload& workload, const ClusterOptions& c
   return steps;
 }
 
+/// Throws Error unless the worker's column has its first so many steps, in all rows alike.
+void require_whole_steps(const Workload& workload, const Glimpse& glimpse, int worker, int low,
+                         int high) {
+  std::vector<float> counts(ids_count);
+  for (int steps = 0; steps <= std::min<int>(high, std::ssize(workload.batches[worker])); ++steps) {
+    if (steps > 0) {
+      for (const std::int64_t id : workload.batches[worker][steps - 1].ledger) ++counts[id];
+    }
+    bool same = steps >= low;
+    for (std::int64_t id = 0; id < ids_count; ++id)
+      same = same && glimpse.ledger[id * workload.ledger.dim + worker] == counts[id];
+    if (same) return;
+  }
+  fail("at step {}, {} sees a part of a step of worker {}", glimpse.step, glimpse.who, worker);
+}
+
+void check_glimpse(const Workload& workload, const Glimpse& glimpse, const std::vector<int>& steps,
+                   bool async) {
+  for (int worker = 0;
+       worker < std::ssize(steps) && !glimpse.ledger.empty() && workload.ledger.cache_rows == 0;
+       ++worker)
+    require_whole_steps(workload, glimpse, worker,
+                        async ? 0 : std::min(glimpse.step, steps[worker]), glimpse.step);
+  if (glimpse.roster.empty() || workload.roster.empty()) return;
+  // Under async the step is that of the furthest worker, and otherwise worker 0 may be ahead of it.
+  const auto first = static_cast<std::size_t>(async ? 0 : std::max(glimpse.step - 1, 0));
+  const auto values =
+      std::span(workload.roster).subspan(std::min(first, workload.roster.size() - 1));
+  if (std::ranges::count(glimpse.roster, glimpse.roster[0]) != ids_count ||
+      std::ranges::count(values, glimpse.roster[0]) == 0)
+    fail("at step {}, {} sees a part of an erasure or an assign, or none", glimpse.step,
+         glimpse.who);
+}
+
 void check(const Workload& workload, const ClusterOptions& cluster,
            const std::optional<Sight>& end) {
   if (workload.wrongly_accepted > 0) fail("a call past the memory limit was not refused");
@@ -130,6 +164,13 @@ void check(const Workload& workload, const ClusterOptions& cluster,
   };
   // Even stale:N sums each step in rank order.
   if (end && !consistency.async) require_bits(*end, std::ranges::max(steps));
+
+  for (const Glimpse& glimpse : workload.glimpses) {
+    check_glimpse(workload, glimpse, steps, consistency.async);
+    const bool known = end || std::ranges::min(steps) >= glimpse.step;
+    if (known && !consistency.async && glimpse.weights != model.after(glimpse.step))
+      fail("at step {}, {} sees other weights than the serial model", glimpse.step, glimpse.who);
+  }
 
   for (const Sight& sight : workload.sights) {
     bool known = true;

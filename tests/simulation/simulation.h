@@ -15,6 +15,11 @@ struct Verdict {
   std::uint64_t elections = 0;
   int dropped_workers = 0;
   int refusals = 0;
+  /// The reader's calls, and the checkpoints from the background.
+  int readings = 0;
+  int saves = 0;
+  int periodic_saves = 0;
+  int failed_saves = 0;
   /// It had one replica, and dropped no workers.
   bool is_plain = false;
   /// Of all that was delivered, and when.

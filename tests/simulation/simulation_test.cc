@@ -29,6 +29,7 @@ TEST_F(Simulation, NoFaultLosesOrRepeatsAStepOrBreaksTheBound) {
   std::uint64_t dropped = 0;
   std::uint64_t refusals = 0;
   std::uint64_t plain = 0;
+  Verdict total;
   for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
     const Verdict verdict = simulate(seed, Bug::none, seeds == 1);
     EXPECT_FALSE(verdict.violation) << "GRADSUM_SEED=" << seed << ": " << *verdict.violation;
@@ -36,13 +37,21 @@ TEST_F(Simulation, NoFaultLosesOrRepeatsAStepOrBreaksTheBound) {
     elections += verdict.elections;
     dropped += verdict.dropped_workers;
     refusals += verdict.refusals;
+    for (int Verdict::*count :
+         {&Verdict::readings, &Verdict::saves, &Verdict::periodic_saves, &Verdict::failed_saves})
+      total.*count += verdict.*count;
     plain += verdict.finished && verdict.is_plain ? 1 : 0;
   }
   fmt::print(
       "{} seeds: {} jobs finished, {} of them plain; {} elections, {} dropped workers, {} "
       "refusals\n",
       seeds, finished, plain, elections, dropped, refusals);
+  fmt::print("{} readings; {} saves in the background, {} periodic ones, {} failures\n",
+             total.readings, total.saves, total.periodic_saves, total.failed_saves);
   if (seeds < 500) return;
+  EXPECT_GT(total.readings, 5 * seeds);
+  EXPECT_GT(std::min(total.saves, total.periodic_saves), seeds / 4);
+  EXPECT_GT(total.failed_saves, seeds / 100);
   EXPECT_GT(elections, seeds);
   EXPECT_GT(dropped, seeds / 50);
   EXPECT_GT(refusals, seeds / 4);
@@ -67,6 +76,7 @@ TEST_F(Simulation, PlantedBugsAreCaught) {
   EXPECT_NE(first_violation(Bug::early_acknowledgement), "");
   EXPECT_NE(first_violation(Bug::repeated_gradient), "");
   EXPECT_NE(first_violation(Bug::early_answer), "");
+  EXPECT_THAT(first_violation(Bug::any_moment), testing::HasSubstr("a reader sees"));
 }
 
 }  // namespace

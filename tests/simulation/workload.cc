@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace gradsum::simulation {
 namespace {
@@ -50,11 +51,20 @@ Workload::Workload(Random& source, const ClusterOptions& cluster, bool may_fail)
     own.resize(steps_min + (random.one_in(2) ? random.between(0, 6) : 0));
     for (Batch& batch : own) batch = draw_batch(random);
   }
+  if (!cluster.drop_workers) {
+    for (std::size_t step = 0; step < batches[0].size(); ++step) {
+      const float before = step == 0 ? 0 : roster.back();
+      roster.push_back(step == 0 || !random.one_in(3) ? before
+                       : before > 0                   ? 0
+                                                      : static_cast<float>(step + 1));
+    }
+  }
   // A worker that dies inside a collective fails the job, and so does one that async has let fall
   // a timeout behind.
   if (cluster.drop_workers || (cluster.consistency.async && !may_fail)) return;
   for (int i = random.between(0, 3); i > 0; --i)
     meetings.push_back(random.between(0, steps_min - 1));
+  saves_async = !random.one_in(3);
   if (may_fail && random.one_in(3)) reload_at = random.between(1, steps_min - 1);
   if (reload_at > 0) save_at = random.between(-1, reload_at - 1);
 }
@@ -74,6 +84,52 @@ void Workload::ask_too_much(Worker& worker, const Table& ballast, int kind) {
   }
 }
 
+void Workload::finish(const std::optional<Saving>& saving) try {
+  if (!saving) return;
+  saving->get();
+  saved_steps.insert(saving->step());
+} catch (const Error& error) {
+  if (error.kind() != Error::Kind::refused) throw;
+  ++failed_saves;
+}
+
+void Workload::watch(const std::function<Reader()>& attach,
+                     const std::function<void(Clock::duration)>& rest) {
+  Ids all(ids_count);
+  std::iota(all.begin(), all.end(), 0);
+  for (std::optional<Reader> reader;; rest(random.up_to(random.one_in(2) ? 10ms : 2s))) {
+    const bool scans = random.one_in(4);
+    try {
+      if (!reader || random.one_in(20)) reader = attach();
+      if (!reader->tables().contains("roster")) {
+        reader->refresh();
+        continue;
+      }
+      Glimpse glimpse = {"a reader"};
+      if (scans) {
+        glimpse.weights.assign(2 * ids_count, 3);
+        for (const auto& [ids, rows] : reader->table("weights").scan({.batch_rows = 3})) {
+          for (std::int64_t i = 0; i < ids.size(); ++i)
+            std::copy_n(rows.data<float>() + 2 * i, 2,
+                        &glimpse.weights[2 * ids.data<std::int64_t>()[i]]);
+          rest(random.up_to(1s));
+        }
+      } else {
+        const std::vector<Tensor> pulled = reader->pull({{reader->table("ledger"), all},
+                                                         {reader->table("weights"), all},
+                                                         {reader->table("roster"), all}});
+        glimpse.ledger = pulled[0].to_vector<float>();
+        glimpse.weights = pulled[1].to_vector<float>();
+        glimpse.roster = pulled[2].to_vector<float>();
+      }
+      glimpse.step = static_cast<int>(reader->step());
+      glimpses.push_back(std::move(glimpse));
+    } catch (const Error& error) {
+      if (!scans) reader_errors.emplace_back(error.what());
+    }
+  }
+}
+
 void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& compute) {
   const int rank = worker.rank();
   const Table counts = worker.table(ledger);
@@ -81,6 +137,8 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
   const Parameter tally =
       worker.parameter({.name = "tally", .shape = {worker.size()}, .optimizer = Sgd{.lr = 1}});
   const Table ballast = worker.table({.name = "ballast", .dim = 256});
+  const Table members = worker.table({.name = "roster", .dim = 1});
+  std::optional<Saving> saving;
   Ids all(ids_count);
   std::iota(all.begin(), all.end(), 0);
   std::vector<float> own_column(worker.size());
@@ -96,11 +154,18 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
     }
     if (meets && limits_memory) ask_too_much(worker, ballast, 0);
     if (limits_memory && random.one_in(12)) ask_too_much(worker, ballast, random.between(1, 2));
+    const bool saves = (meets && saves_async) || step == save_at || step == reload_at;
+    if (saves || random.one_in(10)) finish(std::exchange(saving, std::nullopt));
+    if (meets && saves_async) saving = worker.save_async("/feed", {.incremental = true, .keep = 9});
+    if (step == save_at || step == reload_at) finish(std::exchange(saving, std::nullopt));
     if (step == save_at) worker.save("/saved");
     if (step == reload_at) {
       worker.save("/saved", {.incremental = true});
       worker.load("/saved");
     }
+    if (rank == 0 && step > 0 && !roster.empty() && roster[step] != roster[step - 1])
+      roster[step] == 0 ? members.erase(all)
+                        : members.assign(all, std::vector(ids_count, roster[step]));
     const std::array pulls = {counts.pull_async(all), model.pull_async(all), tally.pull_async()};
     // Whatever comes before the next pulls, they must give what plain ones would.
     for (int ahead = looks_ahead ? random.between(0, 2) : 0; ahead > 0; --ahead) {
@@ -137,6 +202,7 @@ void Workload::run(Worker& worker, const std::function<void(Clock::duration)>& c
     ++returned[rank];
     if (looks_late) look();
   }
+  finish(saving);
   worker.close();
   left[rank] = true;
 }

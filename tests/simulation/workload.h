@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <vector>
 
+#include <optional>
+#include <set>
+#include <string>
 #include "tests/simulation/cluster.h"
 
 namespace gradsum::simulation {
@@ -37,12 +40,26 @@ struct Sight {
   std::vector<float> tally{};
 };
 
+/// What a reader has seen in one call, or what a checkpoint has. A call leaves some tables out.
+struct Glimpse {
+  std::string who;
+  int step = 0;
+  std::vector<float> ledger{};
+  std::vector<float> weights{};
+  std::vector<float> roster{};
+};
+
 /// A job's random plan, and what happened to it.
 struct Workload {
   Workload(Random& source, const ClusterOptions& cluster, bool may_fail);
 
   /// A worker's program.
   void run(Worker& worker, const std::function<void(Clock::duration)>& compute);
+
+  /// A reader's.
+  void watch(const std::function<Reader()>& attach,
+             const std::function<void(Clock::duration)>& rest);
+  void finish(const std::optional<Saving>& saving);
 
   /// Makes a call for which no shard has room. It must change nothing.
   void ask_too_much(Worker& worker, const Table& ballast, int kind);
@@ -61,8 +78,19 @@ struct Workload {
   bool limits_memory;
   /// Whether the workers prefetch what they pull.
   bool looks_ahead;
+  /// Whether each meeting is followed by a save in the background.
+  bool saves_async = false;
+  /// What all ids of the roster have before each step of worker 0, which assigns or erases them at
+  /// once. Empty if it never does.
+  std::vector<float> roster;
 
   std::vector<Sight> sights;
+  std::vector<Glimpse> glimpses;
+  /// Why the reader's pulls have failed.
+  std::vector<std::string> reader_errors;
+  /// The steps of the saves in the background that have succeeded, and how many have not.
+  std::set<std::int64_t> saved_steps;
+  int failed_saves = 0;
   /// How often each worker has called step(), and how often that has returned.
   std::vector<int> begun;
   std::vector<int> returned;

@@ -12,9 +12,10 @@ namespace gradsum::detail {
 class Job;
 
 Checkpoint summary_of(const std::string& path, const ps::Manifest& manifest);
+/// The folder as the servers are to see it. Those of this job may have another working directory.
+std::string for_servers(const Job& job, const std::string& folder, const char* operation);
 
 // Worker's calls; their contracts are there.
-void save(Job& job, const std::string& folder, const SaveOptions& options);
 Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options);
 std::optional<Checkpoint> find_checkpoint(Job& job, const std::string& folder);
 

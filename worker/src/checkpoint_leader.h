@@ -12,19 +12,21 @@ namespace gradsum::detail {
 class Leader {
  public:
   /// Collective. Calls `direct` on the leader, again if a failover has spoilt it. If that throws
-  /// Error, so do all members.
-  static void run(const Group& group, const char* operation,
-                  const std::function<void(Leader&)>& direct);
+  /// Error, so do all members. All get what it has announced.
+  static std::string run(const Group& group, const char* operation,
+                         const std::function<void(Leader&)>& direct);
 
   template <class Answer>
   Answer ask(ps::CheckpointRequest request) {
     auto answer = job_.ask_one<Answer>(operation_, 0, std::move(request));
-    meet(State::working);
+    reassure();
     return answer;
   }
-  /// Starts `first` on the first shard and `others` on the rest, and sees them through. Returns the
-  /// first shard's last answer.
-  ps::Progress drive(const ps::CheckpointRequest& first, const ps::CheckpointRequest& others);
+  /// Starts a pass of a load on all shards, and sees it through. Returns the first shard's last
+  /// answer.
+  ps::Progress drive(const ps::CheckpointRequest& request, const char* activity);
+  void reassure() { meet(State::working); }
+  void announce(std::string result) { result_ = std::move(result); }
 
  private:
   enum class State : std::int64_t { working, done, failed };
@@ -35,6 +37,7 @@ class Leader {
 
   Job& job_;
   const char* operation_;
+  std::string result_;
 };
 
 }  // namespace gradsum::detail

@@ -10,6 +10,7 @@
 #include "worker/src/gpu/gpu_step.h"
 #include "worker/src/gpu/gpu_table.h"
 #include "worker/src/replicated_parameter.h"
+#include "worker/src/saves.h"
 #include "worker/src/variable.h"
 
 namespace gradsum::detail {
@@ -35,7 +36,10 @@ Job::Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffer
       node_(node),
       pool_(pool),
       buffers_(std::move(buffers)),
-      communicator_(std::move(communicator)) {}
+      communicator_(std::move(communicator)),
+      saves_(std::make_unique<Saves>(*this)) {}
+
+Job::~Job() = default;
 
 void Job::connect(const Group& group, const Device& device) {
   if (gpu_communicator_ && !gpu_communicator_->suits(group.size())) gpu_communicator_ = nullptr;
@@ -120,6 +124,7 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
     const auto* declared = std::get_if<ps::Declared>(&reply);
     if (declared == nullptr) continue;
     if (declared->reserves) variable->set_limited();
+    saves_->set_interval(std::chrono::milliseconds(declared->save_interval_ms));
     saves_at_end = saves_at_end || declared->saves_at_end;
   }
   if (saves_at_end && shards() > 1) {
@@ -257,7 +262,10 @@ void Job::end_step(bool leaving) {
         outgoing_[shard].updates.push_back(std::move(updates_[shard]));
       }
     }
-    if (!leaving) step_replicas(*this, replicas);
+    if (!leaving) {
+      step_replicas(*this, replicas);
+      saves_->before_step();
+    }
     open_steps_.push_back({steps_, send(leaving, bytes)});
   } catch (const std::exception& error) {
     node_.fail(error.what());
@@ -290,7 +298,9 @@ void Job::leave() {
     return variable->replica() != nullptr && variable->changed();
   };
   if (std::ranges::any_of(variables_, needs_step)) step();
+  saves_->finish();
   end_step(true);
+  if (!mistake) mistake = saves_->take_failure("close");
   if (mistake) throw Error(*mistake);
 }
 

@@ -20,6 +20,7 @@ namespace gradsum::detail {
 
 class GpuTable;
 class Group;
+class Saves;
 class Variable;
 
 struct JobOptions {
@@ -62,6 +63,7 @@ class Job : public std::enable_shared_from_this<Job> {
   /// `node` and `pool` outlive the job. A job of one worker needs no communicator.
   Job(JobOptions options, ps::Node& node, ThreadPool& pool, BufferPool buffers,
       std::unique_ptr<Communicator> communicator);
+  ~Job();
 
   int rank() const { return options_.rank; }
   int workers() const { return options_.workers; }
@@ -93,6 +95,7 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Null if there is none.
   Helper* helper() { return options_.helper ? &helper_ : nullptr; }
   LookupPool& lookups() { return lookups_; }
+  Saves& saves() const { return *saves_; }
   LateChecks& late_checks() { return late_checks_; }
 
   /// A tensor from the pool of buffers.
@@ -176,6 +179,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::vector<std::shared_ptr<Variable>> variables_;
   std::vector<GpuTable*> gpu_tables_;
   LateChecks late_checks_;
+  std::unique_ptr<Saves> saves_;
   std::uint64_t steps_ = 0;
   /// Steps that were sent and not waited for, oldest first.
   RecycledDeque<OpenStep> open_steps_;

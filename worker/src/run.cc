@@ -20,15 +20,9 @@ using detail::Participant;
 
 namespace {
 
-/// The name that the user has given the job, or empty.
-std::string given_job_name(const std::string& option) {
-  const char* variable = std::getenv("GRADSUM_JOB");
-  return option.empty() && variable != nullptr ? variable : option;
-}
-
 /// What tells a job's workers from those of all other jobs, or empty if nothing does.
 std::string job_name(const std::string& option, int size, const std::optional<Launcher>& launcher) {
-  if (std::string given = given_job_name(option); !given.empty()) return given;
+  if (std::string given = detail::given_job_name(option); !given.empty()) return given;
   if (size == 1) return std::to_string(ps::random_id());
   return launcher && launcher->size == size ? launcher->identity : "";
 }
@@ -73,14 +67,7 @@ std::unique_ptr<detail::Ranks> join_without_mpi(const RunOptions& options, const
 
 /// Refuses the mistakes that can be seen before any server is called.
 void validate_servers(const ConnectOptions& options) {
-  if (options.servers.empty()) fail("connect: expected at least one server, got none");
-  for (const std::string& server : options.servers) {
-    if (ps::parse_address(server, "connect").port == 0) {
-      fail("connect: expected a port from 1, got {:?}", server);
-    }
-    if (std::ranges::count(options.servers, server) > 1)
-      fail("connect: {} is listed twice", server);
-  }
+  detail::validate_servers(options.servers, "connect");
   if (std::ssize(options.servers) < options.replicas) {
     fail("connect: replicas={} needs at least as many servers, got {}", options.replicas,
          options.servers.size());
@@ -89,6 +76,20 @@ void validate_servers(const ConnectOptions& options) {
 }
 
 }  // namespace
+
+std::string detail::given_job_name(const std::string& option) {
+  const char* variable = std::getenv("GRADSUM_JOB");
+  return option.empty() && variable != nullptr ? variable : option;
+}
+
+void detail::validate_servers(const std::vector<std::string>& servers, const char* operation) {
+  if (servers.empty()) fail("{}: expected at least one server, got none", operation);
+  for (const std::string& server : servers) {
+    if (ps::parse_address(server, operation).port == 0)
+      fail("{}: expected a port from 1, got {:?}", operation, server);
+    if (std::ranges::count(servers, server) > 1) fail("{}: {} is listed twice", operation, server);
+  }
+}
 
 std::variant<std::unique_ptr<Participant>, int> detail::join_launch(
     const RunOptions& options, const std::optional<Rendezvous>& rendezvous) {

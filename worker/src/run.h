@@ -13,6 +13,11 @@
 
 namespace gradsum::detail {
 
+/// The name that the user has given the job, or empty.
+std::string given_job_name(const std::string& option);
+/// Throws Error, starting with `operation`, unless they are distinct addresses, and at least one.
+void validate_servers(const std::vector<std::string>& servers, const char* operation);
+
 /// Joins the job of this launch: through MPI if that joins the processes, and otherwise through
 /// `rendezvous`, if there is one. A rank that only serves does so in this call, and gets the job's
 /// exit status. `options` are valid. Throws Error if the job cannot begin.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "ps/src/client/client.h"
 #include "worker/src/row_list.h"
 
 namespace gradsum::detail {
@@ -22,8 +23,8 @@ void redefine_table(Job& job, ps::Redefine change);
 
 /// Sends Reserve requests that carry `ticket`. If a shard refuses, all give back what they hold
 /// for that ticket, and it throws Error.
-void reserve(Job& job, const char* operation, std::uint64_t ticket,
-             std::vector<ps::Envelope<ps::Request>> requests, std::size_t bytes);
+void reserve(Job& job, const char* operation, std::uint64_t ticket, ps::Client::Outbox requests,
+             std::size_t bytes);
 
 /// `ids` are distinct.
 void erase_rows(Job& job, std::uint32_t table, std::span<const std::int64_t> ids);

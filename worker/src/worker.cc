@@ -9,6 +9,7 @@
 #include "worker/src/gpu/gpu_step.h"
 #include "worker/src/job.h"
 #include "worker/src/joint_pull.h"
+#include "worker/src/saves.h"
 
 namespace gradsum {
 
@@ -83,7 +84,12 @@ Counters Worker::counters() const {
 
 void Worker::save(const std::string& folder, const SaveOptions& options) {
   const ps::Span span = job().node().span("save");
-  detail::save(job(), folder, options);
+  job().saves().save(folder, options, false);
+}
+
+Saving Worker::save_async(const std::string& folder, const SaveOptions& options) {
+  const ps::Span span = job().node().span("save");
+  return Saving(job().saves().save(folder, options, true));
 }
 
 Checkpoint Worker::load(const std::string& folder, const LoadOptions& options) {

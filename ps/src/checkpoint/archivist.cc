@@ -4,48 +4,12 @@
 #include <utility>
 
 #include "core/src/fail.h"
-#include "ps/src/checkpoint/final_draft.h"
+#include "core/src/hash.h"
 #include "ps/src/checkpoint/lineage.h"
 #include "ps/src/checkpoint/loader.h"
-#include "ps/src/checkpoint/receipt.h"
-#include "ps/src/checkpoint/saver.h"
-#include "ps/src/checkpoint/verification.h"
+#include "ps/src/checkpoint/save_task.h"
 
 namespace gradsum::ps {
-namespace {
-
-/// It bounds the files that a load reads, and the old checkpoints that cannot be pruned.
-constexpr std::ptrdiff_t increments_max = 16;
-
-std::uint64_t version_of(FileSystem& files, const std::string& path, const Manifest& manifest,
-                         const SavedFile& file) {
-  return files.open(path + "/" + manifest.path_of(file))->version();
-}
-
-std::vector<std::uint64_t> versions_of(FileSystem& files, const std::string& path,
-                                       const Manifest& manifest) {
-  std::vector<std::uint64_t> versions;
-  for (const SavedFile& file : manifest.files) {
-    versions.push_back(version_of(files, path, manifest, file));
-  }
-  return versions;
-}
-
-/// Removes what the servers of a resumed run have left of its final checkpoint, once `newest` has
-/// come as far.
-void prune_final_drafts(FileSystem& files, const std::string& folder, const Manifest& newest) {
-  for (const Ancestor& ancestor : newest.lineage.resumed) {
-    FinalDraft draft(files, folder, ancestor.run, 0, 0);
-    const auto is_behind = [&](const Position& position) {
-      return std::ranges::all_of(position.workers, [&](const Position::Worker& worker) {
-        return worker.steps <= newest.step;
-      });
-    };
-    if (draft.look() && std::ranges::all_of(draft.positions(), is_behind)) draft.discard();
-  }
-}
-
-}  // namespace
 
 Archivist::Archivist(const ShardOptions& options, Catalog& catalog)
     : options_(options), catalog_(catalog), history_{.lineage = {options.run}} {}
@@ -59,13 +23,14 @@ FileSystem& Archivist::files() const {
   return *options_.files;
 }
 
-Reply Archivist::handle(const CheckpointRequest& request) {
+Reply Archivist::handle(int worker, const CheckpointRequest& request) {
   if (restoring_ && !std::holds_alternative<NextSlice>(request)) fail("a load is under way");
   try {
     files();
-    return std::visit([this](const auto& order) { return this->on(order); }, request);
+    Reply reply = std::visit([this](const auto& order) { return this->on(order); }, request);
+    if (armed_ && std::holds_alternative<WritePart>(request)) armed_->worker = worker;
+    return reply;
   } catch (...) {
-    saver_.reset();
     loader_.reset();
     throw;
   }
@@ -77,7 +42,8 @@ std::optional<std::uint64_t> Archivist::take_restored_step() {
 
 void Archivist::interrupt() {
   if (restoring_) fail("a load is under way");
-  saver_.reset();
+  if (!task_) return;
+  task_->in_background() ? void(review_save()) : stop_save("the tables have changed");
 }
 
 void Archivist::note_change() {
@@ -85,62 +51,71 @@ void Archivist::note_change() {
   ++history_.revision;
 }
 
-void Archivist::note_saved(const Saved& news) {
-  history_.saved_revision = history_.revision;
+void Archivist::note_redefinition() {
+  note_change();
+  base_.reset();
+  redefined_ = true;
+}
+
+void Archivist::note(const SaveBegun& news) {
+  history_.begun_revision = history_.revision;
+  history_.has_metadata = history_.has_metadata || news.has_metadata;
+}
+
+void Archivist::note(const Saved& news) {
+  history_.saved_revision = history_.begun_revision;
   history_.has_saved = true;
   history_.has_metadata = news.has_metadata;
 }
 
 void Archivist::close() {
-  saver_.reset();
   loader_.reset();
-  base_.reset();
-  if (!opened_) return;
-  const OpenedSave save = *std::exchange(opened_, std::nullopt);
-  Folder(files(), save.folder).sweep();
+  if (!task_ || !task_->in_background()) stop_save("the job has ended");
 }
 
-Folder::Latest Archivist::latest_in(const Folder& folder) const {
-  return folder.latest(history_.has_saved ? std::optional(history_.lineage.run) : std::nullopt);
+void Archivist::finish_save() {
+  close();
+  if (task_) task_->finish();
+  review_save();
+}
+
+void Archivist::advance_save() {
+  if (task_ && task_->in_background()) task_->follow(false);
+}
+
+SaveState Archivist::review_save() {
+  if (!task_) return outcome_;
+  SaveState state = task_->state();
+  if (!state.done && !state.failure) return state;
+  task_.reset();
+  if (publication_ && !redefined_) base_ = publication_->result();
+  publication_.reset();
+  return outcome_ = state;
+}
+
+void Archivist::stop_save(const std::string& reason, bool lost) {
+  if (task_) task_->abandon(reason, lost);
+  review_save();
+  if (!outcome_.done && !outcome_.failure) outcome_ = {.failure = reason, .lost = lost};
+  if (publication_) publication_->abandon();
+  publication_.reset();
+  armed_.reset();
+}
+
+void Archivist::turn_to(std::uint64_t id, bool periodic) {
+  if (!std::exchange(is_periodic_, periodic)) asked_for_ = {save_id_, outcome_};
+  save_id_ = id;
+  outcome_ = {};
 }
 
 Reply Archivist::on(const FindCheckpoint& request) const {
-  const Folder::Latest latest = latest_in(Folder(files(), request.folder));
+  const Folder::Latest latest =
+      Folder(files(), request.folder)
+          .latest(history_.has_saved ? std::optional(history_.lineage.run) : std::nullopt,
+                  history_.has_saved);
   if (!latest.path) return Found{.passed_over = latest.passed_over};
   const std::string text = read_text(files(), *latest.path + "/" + manifest_name);
   return Found{*latest.path, Array(std::vector(text.begin(), text.end())), latest.passed_over};
-}
-
-std::optional<Manifest> Archivist::manifest_to_rest_on(const std::string& path,
-                                                       const Base& base) const {
-  try {
-    Manifest manifest = read_manifest(files(), path);
-    for (const SavedFile& file : manifest.files) {
-      require_size(files(), path + "/" + manifest.path_of(file), file);
-    }
-    if (manifest.checksum == base.checksum &&
-        path.ends_with("/" + checkpoint_name(manifest.number)) &&
-        std::ranges::count(manifest.files, 0, &SavedFile::shard) <= increments_max &&
-        versions_of(files(), path, manifest) == base.versions) {
-      return manifest;
-    }
-    return std::nullopt;
-  } catch (const Error&) {
-    // A full checkpoint needs nothing of the damaged one.
-    return std::nullopt;
-  }
-}
-
-void Archivist::prune(const OpenedSave& save, const Manifest& newest) const {
-  Folder(files(), save.folder).prune(newest, save.keep);
-  prune_final_drafts(files(), save.folder, newest);
-  // Final checkpoints go to the top of a server's folder, wherever the job saves. The lock is not
-  // free if that is the folder above.
-  if (!options_.saves_at_end || newest.lineage.resumed.empty()) return;
-  if (const std::shared_ptr<void> lock = files().try_lock(".")) {
-    Folder(files(), ".").prune({.lineage = newest.lineage, .step = newest.step}, SIZE_MAX);
-    prune_final_drafts(files(), ".", newest);
-  }
 }
 
 Reply Archivist::on(const CheckFolder& request) const {
@@ -159,88 +134,83 @@ Reply Archivist::on(const CheckFolder& request) const {
 }
 
 Reply Archivist::on(const OpenSave& request) {
-  // From here on the shards forget their changes, whether or not the save is published.
-  const std::optional<Base> base = std::exchange(base_, std::nullopt);
-  const Folder folder(files(), request.folder);
+  stop_save("another save has begun");
   if (request.keep == 0) fail("keep is out of range");
-  if (folder.is_checkpoint()) {
+  if (request.metadata.size() > metadata_bytes_max) fail("the metadata is too long");
+  if (Folder(files(), request.folder).is_checkpoint()) {
     fail("{:?} is itself a checkpoint; save to the folder that holds it", request.folder);
   }
-  opened_.reset();
   files().make_folder(request.folder);
-  OpenedSave save = {request.folder, 0, request.keep, {}, {}, files().try_lock(request.folder)};
-  if (!save.lock) {
-    base_ = base;
-    return SaveOpened{.busy = true};
-  }
-  folder.sweep();
-  save.number = folder.next_number();
-
-  SaveOpened reply = {save.number};
-  const std::optional<std::string> path =
-      request.incremental && base ? latest_in(folder).path : std::nullopt;
-  if (const std::optional<Manifest> below =
-          path ? manifest_to_rest_on(*path, *base) : std::nullopt) {
-    save.base = below->files;
-    save.base_versions = base->versions;
-    reply.incremental = true;
-    // Its step is not known yet, so it is taken to replace all that it might.
-    const Manifest next = {
-        .number = save.number, .lineage = history_.lineage, .step = UINT64_MAX, .files = save.base};
-    if (!folder.surplus(next, save.keep).empty()) reply.base = {*path, below->checksum};
-  }
-  files().make_folder(folder.draft(save.number));
-  opened_ = std::move(save);
-  return reply;
+  std::shared_ptr<void> lock = files().try_lock(request.folder);
+  if (!lock) return SaveOpened{.busy = true};
+  turn_to(options_.run + ((2 * options_.epoch + options_.replica) << 40) + ++saves_opened_,
+          request.periodic);
+  redefined_ = false;
+  // From here on the shards forget their changes, whether or not the save is published.
+  return SaveOpened{publication_
+                        .emplace(options_, request, std::move(lock),
+                                 std::exchange(base_, std::nullopt), history_, save_id_)
+                        .plan()};
 }
 
 Reply Archivist::on(const WritePart& request) {
+  constexpr std::uint32_t link_max = 1024;
+  if (request.plan.link > link_max) fail("the link is out of range");
+  if (options_.shard != 0) stop_save("another save has begun");
+  if (options_.shard == 0 && (request.plan.id != save_id_ || !publication_ || task_))
+    return on(FollowSave{request.plan.id});
   loader_.reset();
-  const std::string draft = Folder(files(), request.folder).draft(request.number);
-  saver_ = std::make_unique<Saver>(options_, catalog_, request, draft,
-                                   Manifest{.number = request.number});
-  return on(NextSlice{});
+  if (options_.shard != 0) turn_to(request.plan.id, request.after_step.has_value());
+  if (request.after_step) {
+    armed_ = {.request = request};
+  } else {
+    start(request, {}, 0);
+  }
+  return review_save();
 }
 
-Reply Archivist::on(const PublishSave& request) {
-  if (!opened_) fail("no save is open");
-  if (request.metadata.size() > metadata_bytes_max) fail("the metadata is too long");
-  const Folder folder(files(), opened_->folder);
-  const std::string draft = folder.draft(opened_->number);
-  Manifest manifest = join_receipts(files(), std::vector(options_.shards, draft));
-  std::vector<std::uint64_t> versions = opened_->base_versions;
-  for (const SavedFile& file : manifest.files) {
-    files().remove(receipt_path(draft, file.shard));
-    versions.push_back(version_of(files(), draft, manifest, file));
-  }
-  manifest.lineage = history_.lineage;
-  manifest.revision = history_.revision;
-  manifest.step = request.step;
-  manifest.metadata.assign(request.metadata.span().begin(), request.metadata.span().end());
-  manifest.files.insert(manifest.files.begin(), opened_->base.begin(), opened_->base.end());
-  base_ = {folder.publish(draft, manifest), std::move(versions)};
-
-  const OpenedSave save = *std::exchange(opened_, std::nullopt);
-  try {
-    prune(save, manifest);
-  } catch (const Error& error) {
-    return Progress{true, fmt::format("old checkpoints stay, because {}", error.what())};
-  }
-  return Progress{true};
+void Archivist::start_armed(const std::optional<Moment>& moment) {
+  const Armed armed = std::exchange(armed_, std::nullopt).value();
+  if (!moment || (publication_ && redefined_))
+    return stop_save("rows were being assigned or erased");
+  Manifest receipt = {.revision = (mix(moment->progress) ^ moment->digest) / 2};
+  if (history_.has_metadata) receipt.lacks.insert("the metadata");
+  if (std::ranges::any_of(catalog_.entries(), is_cached, &Catalog::Entry::declaration))
+    receipt.lacks.insert("the gradients in the workers' caches");
+  start(armed.request, std::move(receipt), moment->step);
 }
 
-Reply Archivist::on(const AbandonSave& /*request*/) {
-  close();
-  return Progress{true};
+void Archivist::start(const WritePart& request, Manifest receipt, std::uint64_t step) try {
+  receipt.number = request.plan.number;
+  if (publication_) publication_->fix(history_, step);
+  task_ = std::make_unique<SaveTask>(options_, catalog_, request, std::move(receipt),
+                                     publication_ ? &*publication_ : nullptr);
+} catch (const std::exception& error) {
+  stop_save(error.what());
+}
+
+Reply Archivist::on(const FollowSave& request) {
+  if (request.id != save_id_) {
+    if (request.id == asked_for_.first) return asked_for_.second;
+    return SaveState{
+        .failure = fmt::format("shard {} has moved to its other replica", options_.shard),
+        .lost = true};
+  }
+  if (task_) task_->follow(request.others_done);
+  return review_save();
+}
+
+Reply Archivist::on(const AbandonSave& request) {
+  if (request.id == save_id_) stop_save(request.reason, request.lost);
+  return on(FollowSave{request.id});
 }
 
 Reply Archivist::on(const VerifyPart& request) {
-  saver_.reset();
+  stop_save("a load has begun");
   loader_ = std::make_unique<Loader>(options_, request);
   loader_->require_room(catalog_);
-  if (options_.shard == 0) {
-    verified_ = {request.checksum, versions_of(files(), request.path, loader_->manifest())};
-  }
+  if (options_.shard == 0)
+    verified_ = Publication::base_of(files(), request.path, loader_->manifest());
   return on(NextSlice{});
 }
 
@@ -255,13 +225,8 @@ Reply Archivist::on(const RestorePart& /*request*/) {
 }
 
 Reply Archivist::on(const NextSlice& /*request*/) {
-  if (saver_) {
-    const bool done = saver_->advance(options_.slice_bytes);
-    if (done) saver_.reset();
-    return Progress{done};
-  }
-  if (!loader_) fail("no save or load is under way");
-  Progress progress = {loader_->advance(options_.slice_bytes)};
+  if (!loader_) fail("no load is under way");
+  Progress progress = {loader_->advance(options_.slice_bytes), loader_->extent()};
   if (progress.done && std::exchange(restoring_, false)) {
     progress.replicas = loader_->replicas();
     finish_restoring();

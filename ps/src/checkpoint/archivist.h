@@ -4,77 +4,74 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "ps/src/checkpoint/folder.h"
-#include "ps/src/checkpoint/manifest.h"
+#include <utility>
+#include "ps/src/checkpoint/publication.h"
+#include "ps/src/protocol/reader_messages.h"
 #include "ps/src/tables/catalog.h"
 
 namespace gradsum::ps {
 
 class Loader;
-class Saver;
+class SaveTask;
 
 /// A shard's side of the checkpoint messages.
 class Archivist {
  public:
+  /// A periodic save that waits for a worker's step.
+  struct Armed {
+    int worker = 0;
+    WritePart request{};
+  };
+
   /// Both outlive it.
   Archivist(const ShardOptions& options, Catalog& catalog);
   ~Archivist();
 
   /// If it throws while restoring(), the tables are spoilt. Otherwise they are as they were.
-  Reply handle(const CheckpointRequest& request);
+  Reply handle(int worker, const CheckpointRequest& request);
   bool restoring() const { return restoring_; }
   /// The checkpoint's step, once, after a restore has ended.
   std::optional<std::uint64_t> take_restored_step();
-  /// The catalog is about to change: drops a save that is under way. Throws Error during a restore.
+  /// The catalog is about to change: drops a save that is not in the background. Throws Error
+  /// during a restore.
   void interrupt();
   /// The same, before a change to the tables' contents.
   void note_change();
   /// The same, for a change that no increment can express.
-  void note_redefinition() {
-    note_change();
-    base_.reset();
-  }
-  void note_saved(const Saved& news);
+  void note_redefinition();
+  void note(const SaveBegun& news);
+  void note(const Saved& news);
+
+  const std::optional<Armed>& armed() const { return armed_; }
+  /// Its step has been applied. There is no moment in the middle of an assign.
+  void start_armed(const std::optional<Moment>& moment);
+  /// Does the next slice of a save that has no thread.
+  void advance_save();
+  /// The job has ended. This drops what it has left unfinished, but for a save in the background.
+  void close();
+  /// The same, and it waits for that save.
+  void finish_save();
 
   const History& history() const { return history_; }
   /// For a replica that is catching up.
   void set_history(History history) { history_ = std::move(history); }
 
-  /// Drops a save or a load that the job has left unfinished, and with it the folder's lock.
-  void close();
-
  private:
-  struct OpenedSave {
-    std::string folder;
-    std::uint64_t number;
-    std::uint32_t keep;
-    /// What an increment rests on.
-    std::vector<SavedFile> base;
-    std::vector<std::uint64_t> base_versions;
-    std::shared_ptr<void> lock;
-  };
-
-  /// The checkpoint since which all shards have noted their changed rows.
-  struct Base {
-    std::uint64_t checksum = 0;
-    /// Of its files, as they were when they were written or verified.
-    std::vector<std::uint64_t> versions{};
-  };
-
   FileSystem& files() const;
-  Folder::Latest latest_in(const Folder& folder) const;
-  /// The manifest of the checkpoint at `path`, if that is `base`, is unaltered, and can bear one
-  /// more increment.
-  std::optional<Manifest> manifest_to_rest_on(const std::string& path, const Base& base) const;
-  void prune(const OpenedSave& save, const Manifest& newest) const;
+  void start(const WritePart& request, Manifest receipt, std::uint64_t step);
+  /// Takes the outcome of the latest save, if that is over, and says how it stands.
+  SaveState review_save();
+  /// Unless the latest save is over.
+  void stop_save(const std::string& reason, bool lost = false);
+  /// Another save is the latest from now on.
+  void turn_to(std::uint64_t id, bool periodic);
   void finish_restoring();
   Reply on(const FindCheckpoint& request) const;
   Reply on(const CheckFolder& request) const;
   Reply on(const OpenSave& request);
   Reply on(const WritePart& request);
-  Reply on(const PublishSave& request);
+  Reply on(const FollowSave& request);
   Reply on(const AbandonSave& request);
   Reply on(const VerifyPart& request);
   Reply on(const RestorePart& request);
@@ -82,17 +79,28 @@ class Archivist {
 
   const ShardOptions& options_;
   Catalog& catalog_;
-  std::unique_ptr<Saver> saver_;
+  History history_;
   std::unique_ptr<Loader> loader_;
   bool restoring_ = false;
   std::optional<std::uint64_t> restored_step_;
-  History history_;
 
   // On the first shard:
-  std::optional<OpenedSave> opened_;
-  std::optional<Base> base_;
+  std::uint64_t saves_opened_ = 0;
+  std::optional<Publication> publication_;
+  std::optional<Publication::Base> base_;
   /// What base_ becomes if the checkpoint that is being verified is then restored.
-  Base verified_;
+  Publication::Base verified_;
+  /// Whether there has been a redefinition since the latest save was opened.
+  bool redefined_ = false;
+
+  // The latest save is armed, or has a task, or is over and has its outcome.
+  std::uint64_t save_id_ = 0;
+  std::optional<Armed> armed_;
+  std::unique_ptr<SaveTask> task_;
+  SaveState outcome_;
+  bool is_periodic_ = false;
+  /// The id and outcome of the last before it that was not periodic. A worker may still ask.
+  std::pair<std::uint64_t, SaveState> asked_for_;
 };
 
 }  // namespace gradsum::ps

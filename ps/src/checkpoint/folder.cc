@@ -129,7 +129,7 @@ std::string Folder::objection_to(const Manifest& manifest,
   return {};
 }
 
-Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run) const {
+Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run, bool asked_for) const {
   if (is_checkpoint()) return {path_};
   Latest found;
   const std::vector<std::uint64_t> all = numbers();
@@ -139,7 +139,8 @@ Folder::Latest Folder::latest(std::optional<std::uint64_t> own_run) const {
     if (!manifest) return {found.path.value_or(path), found.passed_over};
     const std::string objection = objection_to(*manifest, std::span(all).first(i));
     if (objection.empty()) {
-      if (own_run.value_or(manifest->lineage.run) == manifest->lineage.run)
+      if (own_run.value_or(manifest->lineage.run) == manifest->lineage.run &&
+          !(asked_for && manifest->periodic))
         return {path, found.passed_over};
       if (!found.path) found.path = path;
     } else if (!found.path && found.passed_over.empty()) {
@@ -180,7 +181,7 @@ std::vector<std::uint64_t> Folder::surplus(const Manifest& newest, std::size_t k
     // It may be another run's, and rest on any of the earlier ones.
     if (!other) break;
     bool stays = !replaces(newest, *other);
-    if (!stays && other->lacks.empty() && keep > 1) {
+    if (!stays && other->lacks.empty() && other->periodic == newest.periodic && keep > 1) {
       stays = true;
       --keep;
     }

@@ -60,9 +60,9 @@ class Folder {
     std::string passed_over{};
   };
   /// What a load takes: the folder itself if it is a checkpoint, and otherwise its latest whole
-  /// one, preferring those of `own_run`. One whose manifest is damaged is not passed over, so that
-  /// the load names it.
-  Latest latest(std::optional<std::uint64_t> own_run = std::nullopt) const;
+  /// one, preferring those of `own_run`, and of those with `asked_for` the ones that are not
+  /// periodic. One whose manifest is damaged is not passed over, so that the load names it.
+  Latest latest(std::optional<std::uint64_t> own_run = std::nullopt, bool asked_for = false) const;
   /// The same, with a path. Throws Error if there is none.
   Latest require_latest() const;
 

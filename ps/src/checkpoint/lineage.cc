@@ -19,6 +19,10 @@ bool leads_to(const Manifest& other, const Lineage& lineage) {
 }  // namespace
 
 bool replaces(const Manifest& newest, const Manifest& other) {
+  if (newest.periodic && (!other.periodic || (other.lacks.empty() && !newest.lacks.empty())))
+    return false;
+  // A save in the background may end after the final one of its run.
+  if (other.final && other.lineage.run == newest.lineage.run) return false;
   if (other.lacks.empty()) return leads_to(other, newest.lineage);
   // A job resumes from before what its servers saved in part, and replaces that when it gets there.
   return other.step <= newest.step &&

@@ -7,7 +7,8 @@
 
 namespace gradsum::ps {
 
-/// Whether the job that has saved `newest` has replaced `other` with it.
+/// Whether the job that has saved `newest` has replaced `other` with it. A periodic checkpoint
+/// replaces only its like.
 bool replaces(const Manifest& newest, const Manifest& other);
 
 /// Whether `other` is from a job that had resumed the run of `final`, and come as far, before that

@@ -40,6 +40,10 @@ Loader::Loader(const ShardOptions& options, const VerifyPart& request)
     work_.add([this] { require_complete(*options_.files, path_, manifest_); });
 }
 
+Extent Loader::extent() const {
+  return {work_.extent().bytes, std::max(work_.extent().bytes_total, restored_bytes_)};
+}
+
 SavedVariable Loader::wanted(std::size_t table, const SavedVariable& saved) const {
   if (table >= fresh_.size()) return saved;
   SavedVariable changed = saved.afresh(fresh_[table]);
@@ -89,6 +93,9 @@ void Loader::require_ready(const Catalog& catalog) {
 }
 
 void Loader::restore(Catalog& catalog) {
+  work_ = {};
+  for (const SavedFile& file : manifest_.files)
+    restored_bytes_ += has_own_rows(file) ? file.bytes : 0;
   catalog.restart(manifest_.now());
   keeps_rules_ = fresh_.empty();
   for (std::uint32_t table = 0; table < catalog.entries().size(); ++table) {
@@ -127,18 +134,18 @@ std::vector<Array<float>> Loader::replicas() const {
 }
 
 void Loader::plan_file(std::size_t index, Catalog& catalog) {
+  if (index > 0 && manifest_.files[index - 1].shard == manifest_.files[index - 1].shards - 1)
+    catalog.mark_saved(links_++);
   if (index == manifest_.files.size()) {
     for (const Target& target : targets_) {
       if (target.found == target.range.size()) continue;
       fail("{:?} lacks a part of {}", path_, target.entry->title);
     }
-    catalog.forget_changes();
     return;
   }
   const SavedFile& file = manifest_.files[index];
-  // With as many shards as wrote it, rows lie where they did. Parameters take turns by their
-  // number, which may differ, and every save has all of them.
-  const bool has_rows = file.shards != options_.shards || file.shard == options_.shard;
+  const bool has_rows = has_own_rows(file);
+  // Parameters take turns by their number, which may differ, and every save has all of them.
   const bool has_elements = file.checkpoint == manifest_.number;
   if (has_rows || has_elements) {
     const std::string path = path_ + "/" + manifest_.path_of(file);

@@ -18,6 +18,8 @@ class Loader {
 
   /// Reads about `bytes`, and returns whether verifying or restoring is done.
   bool advance(std::size_t bytes) { return work_.advance(bytes); }
+  /// Of the verifying or the restoring.
+  Extent extent() const;
   /// Throws Error if an even share of the checkpoint is past the shard's memory limit.
   void require_room(Catalog& catalog) const;
   /// Throws Error unless verifying is done and the catalog has the checkpoint's tables.
@@ -51,6 +53,10 @@ class Loader {
   /// `saved` as it is to be loaded into the catalog's variable of that number.
   SavedVariable wanted(std::size_t table, const SavedVariable& saved) const;
   Target make_target(const Catalog::Entry& entry, const Declaration& saved, bool with_state) const;
+  /// With as many shards as wrote it, rows lie where they did.
+  bool has_own_rows(const SavedFile& file) const {
+    return file.shards != options_.shards || file.shard == options_.shard;
+  }
   /// Plans the reading of the first file from `index` on that can hold something of this shard's.
   void plan_file(std::size_t index, Catalog& catalog);
   void plan_table(std::uint32_t table, Catalog& catalog);
@@ -65,6 +71,10 @@ class Loader {
   std::shared_ptr<void> cache_hold_;
   std::optional<TensorReader> file_;
   bool keeps_rules_ = true;
+  /// How many of the checkpoint's links it has restored.
+  std::uint32_t links_ = 0;
+  /// About how much it restores, once it does.
+  std::uint64_t restored_bytes_ = 0;
 };
 
 }  // namespace gradsum::ps

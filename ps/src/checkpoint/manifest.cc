@@ -164,6 +164,8 @@ void read_origin(const Json& json, Manifest& manifest) {
         {from_hexadecimal(each.at("run")), whole_number(each.at("step"))});
   }
   manifest.revision = whole_number(json.at("revision"));
+  if (json.contains("loads")) manifest.loads = whole_number(json.at("loads"));
+  manifest.periodic = json.value("periodic", false);
   json.at("final").get_to(manifest.final);
   json.at("lacks").get_to(manifest.lacks);
 }
@@ -246,7 +248,20 @@ const SavedVariable* Manifest::find(const std::string& name) const {
 }
 
 std::string SavedFile::name() const {
-  return shard_name(shard) + (rewritten ? "-" + hexadecimal(checksum) : "") + ".safetensors";
+  return rewritten ? fmt::format("{}-{}.safetensors", shard_name(shard), hexadecimal(checksum))
+                   : shard_name(shard) + ".safetensors";
+}
+
+std::vector<std::span<const SavedFile>> Manifest::links() const {
+  std::vector<std::span<const SavedFile>> links;
+  for (auto first = files.begin(); first != files.end();) {
+    const auto end = std::find_if(first, files.end(), [&](const SavedFile& file) {
+      return file.checkpoint != first->checkpoint;
+    });
+    links.emplace_back(first, end);
+    first = end;
+  }
+  return links;
 }
 
 std::string Manifest::path_of(const SavedFile& file) const {
@@ -269,6 +284,8 @@ std::string to_json(const Manifest& manifest) {
     json["resumed"].push_back({{"run", hexadecimal(run)}, {"step", step}});
   }
   json["revision"] = manifest.revision;
+  if (manifest.loads > 0) json["loads"] = manifest.loads;
+  if (manifest.periodic) json["periodic"] = true;
   json["final"] = manifest.final;
   json["lacks"] = manifest.lacks;
   if (manifest.clock > manifest.step) json["clock"] = manifest.clock;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "ps/src/protocol/declaration.h"
 #include "ps/src/protocol/history.h"
 
@@ -31,6 +32,8 @@ struct SavedVariable {
 };
 
 struct SavedFile {
+  bool operator==(const SavedFile&) const = default;
+
   /// The number of the checkpoint that wrote it.
   std::uint64_t checkpoint = 0;
   int shard = 0;
@@ -50,6 +53,8 @@ struct Manifest {
   const SavedVariable* find(const std::string& name) const;
   /// The step by which rows are evicted.
   std::uint64_t now() const { return std::max(step, clock); }
+  /// The files of each save that it is made of, oldest first.
+  std::vector<std::span<const SavedFile>> links() const;
   /// Relative to the manifest's folder.
   std::string path_of(const SavedFile& file) const;
 
@@ -62,6 +67,9 @@ struct Manifest {
   Lineage lineage{};
   /// See History.
   std::uint64_t revision = 0;
+  std::uint64_t loads = 0;
+  /// Whether the servers asked for it, at their interval.
+  bool periodic = false;
   /// Whether the servers saved it by themselves, when the job had ended.
   bool final = false;
   /// What only the workers held, or had not finished sending. It is whole if there is nothing.

@@ -13,16 +13,18 @@ namespace {
 const char* ids_suffix(bool counts) { return counts ? ".waiting_ids" : ".ids"; }
 const char* stamps_suffix(bool counts) { return counts ? ".counted_at" : ".pushed_at"; }
 
-/// A tensor with an item for each id of `snapshot`, which `copy` takes out of a block.
+/// A tensor with an item for each id of `snapshot`, which `copy` takes out of a block. The `last`
+/// one in the file releases the rows as it goes.
 template <class Copy>
-TensorSource tensor_of(const std::shared_ptr<const Snapshot>& snapshot, std::string name,
-                       Element element, Sizes columns, Snapshot::Detail detail, Copy copy) {
-  columns.insert(columns.begin(), snapshot->size());
-  return {
-      std::move(name), element, std::move(columns),
-      [=, place = std::uint64_t{0}](std::size_t begin, std::size_t end, std::byte* out) mutable {
-        copy(snapshot->next(place, end - begin, detail), out);
-      }};
+TensorSource tensor_of(Snapshot& snapshot, std::string name, Element element, Sizes columns,
+                       Snapshot::Detail detail, Copy copy, bool last = false) {
+  columns.insert(columns.begin(), snapshot.size());
+  return {std::move(name), element, std::move(columns),
+          [=, &snapshot, place = std::uint64_t{0}](std::size_t begin, std::size_t end,
+                                                   std::byte* out) mutable {
+            copy(snapshot.next(place, end - begin, detail), out);
+            if (last) snapshot.release(end == snapshot.size() ? snapshot.end() : place);
+          }};
 }
 
 /// A `copy` for the whole of one of a block's arrays.
@@ -35,35 +37,31 @@ auto whole(Array<T> RowBlock::*array) {
 
 }  // namespace
 
-void add_table(const TableOptions& table, RowStorage& storage, bool only_changed,
-               std::vector<TensorSource>& tensors) {
+void add_snapshot(const TableOptions& table, Snapshot& snapshot, bool counts,
+                  std::vector<TensorSource>& tensors) {
   using enum Snapshot::Detail;
-  const auto add_ids = [&](bool counts) {
-    std::shared_ptr<const Snapshot> all = storage.snapshot({counts, only_changed});
-    tensors.push_back(tensor_of(all, table.name + ids_suffix(counts), Element::int64, {}, ids,
-                                whole(&RowBlock::ids)));
-    if (table.evict_after_steps) {
-      tensors.push_back(tensor_of(all, table.name + stamps_suffix(counts), Element::int64, {}, ids,
-                                  whole(&RowBlock::stamps)));
-    }
-    return all;
-  };
-  const std::shared_ptr<const Snapshot> rows = add_ids(false);
-  const auto width = static_cast<std::size_t>(table.dim);
-  tensors.push_back(tensor_of(rows, table.name + ".rows", Element::float32, {width}, values,
-                              whole(&RowBlock::rows)));
-  if (const std::size_t state = state_width(table.optimizer, width); state > 0) {
-    const auto copy_state = [=](const RowBlock& block, std::byte* out) {
-      for (std::size_t i = 0; i < block.ids.size(); ++i, out += state * sizeof(float))
-        std::memcpy(out, block.rows.data() + i * (width + state) + width, state * sizeof(float));
-    };
-    tensors.push_back(
-        tensor_of(rows, table.name + ".state", Element::float32, {state}, everything, copy_state));
+  tensors.push_back(tensor_of(snapshot, table.name + ids_suffix(counts), Element::int64, {}, ids,
+                              whole(&RowBlock::ids)));
+  if (table.evict_after_steps) {
+    tensors.push_back(tensor_of(snapshot, table.name + stamps_suffix(counts), Element::int64, {},
+                                ids, whole(&RowBlock::stamps)));
   }
-  if (table.min_count == 1) return;
-  const std::shared_ptr<const Snapshot> counts = add_ids(true);
-  tensors.push_back(
-      tensor_of(counts, table.name + ".counts", Element::int32, {}, ids, whole(&RowBlock::counts)));
+  if (counts) {
+    tensors.push_back(tensor_of(snapshot, table.name + ".counts", Element::int32, {}, ids,
+                                whole(&RowBlock::counts), true));
+    return;
+  }
+  const auto width = static_cast<std::size_t>(table.dim);
+  const std::size_t state = state_width(table.optimizer, width);
+  tensors.push_back(tensor_of(snapshot, table.name + ".rows", Element::float32, {width}, values,
+                              whole(&RowBlock::rows), state == 0));
+  if (state == 0) return;
+  const auto copy_state = [=](const RowBlock& block, std::byte* out) {
+    for (std::size_t i = 0; i < block.ids.size(); ++i, out += state * sizeof(float))
+      std::memcpy(out, block.rows.data() + i * (width + state) + width, state * sizeof(float));
+  };
+  tensors.push_back(tensor_of(snapshot, table.name + ".state", Element::float32, {state},
+                              everything, copy_state, true));
 }
 
 void add_parameter(const ParameterOptions& parameter, Range range, const ReadPlane& read,

@@ -12,10 +12,9 @@
 
 namespace gradsum::ps {
 
-/// Adds the tensors of a table's rows and counts as they are now: all, or the changed ones.
-/// `storage` must outlive them.
-void add_table(const TableOptions& table, RowStorage& storage, bool only_changed,
-               std::vector<TensorSource>& tensors);
+/// Adds the tensors of a snapshot of a table's rows, or of its counts. It must outlive them.
+void add_snapshot(const TableOptions& table, Snapshot& snapshot, bool counts,
+                  std::vector<TensorSource>& tensors);
 
 /// Fills `out` from a parameter's floats in `range`: all values, and then each plane of state.
 using ReadPlane = std::function<void(std::size_t plane, std::size_t first, std::span<float> out)>;

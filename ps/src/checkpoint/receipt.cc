@@ -29,19 +29,22 @@ void add_counts(Manifest& whole, const Manifest& part, const std::string& receip
 
 }  // namespace
 
-std::string receipt_path(const std::string& folder, int shard) {
-  return fmt::format("{}/{}.json", folder, shard_name(shard));
+std::string receipt_name(int shard, std::uint64_t id) {
+  return fmt::format("{}-{:016x}.json", shard_name(shard), id);
 }
 
-void leave_receipt(FileSystem& files, const std::string& folder, const Manifest& part) {
+void leave_receipt(FileSystem& files, const std::string& folder, const Manifest& part,
+                   std::uint64_t id) {
+  const std::string path = folder + "/" + receipt_name(part.files.at(0).shard, id);
   files.sync_folder(folder);
-  write_text(files, receipt_path(folder, part.files.at(0).shard), to_json(part));
+  write_text(files, path + ".json", to_json(part));
+  files.rename(path + ".json", path);
 }
 
-Manifest join_receipts(FileSystem& files, std::span<const std::string> folders) {
+Manifest join_receipts(FileSystem& files, std::span<const std::string> folders, std::uint64_t id) {
   Manifest whole;
   for (int shard = 0; shard < std::ssize(folders); ++shard) {
-    const std::string receipt = receipt_path(folders[shard], shard);
+    const std::string receipt = folders[shard] + "/" + receipt_name(shard, id);
     Manifest part = parse_manifest(read_text(files, receipt), receipt);
     if (part.files.size() != 1) fail("{:?} does not list one file", receipt);
     require_size(files, folders[shard] + "/" + part.path_of(part.files[0]), part.files[0]);
@@ -49,6 +52,7 @@ Manifest join_receipts(FileSystem& files, std::span<const std::string> folders) 
       whole = std::move(part);
       continue;
     }
+    if (part.revision != whole.revision) fail("the shards were not at one step");
     whole.files.push_back(part.files[0]);
     whole.clock = std::max(whole.clock, part.clock);
     whole.lacks.merge(part.lacks);

@@ -33,6 +33,14 @@ std::uint64_t bytes_of(Element element, std::span<const std::uint64_t> shape) {
 
 }  // namespace
 
+std::uint64_t TensorSource::items() const {
+  return by_element ? bytes_of(element, shape) / item_bytes() : shape.front();
+}
+
+std::uint64_t TensorSource::item_bytes() const {
+  return bytes_of(element, std::span(shape).subspan(by_element ? shape.size() : 1));
+}
+
 void TensorWriter::plan(std::vector<TensorSource> tensors, Work& work) {
   // The wider elements first, so that every tensor is aligned for a reader that maps the file.
   std::ranges::stable_sort(tensors, {}, &TensorSource::element);
@@ -53,13 +61,9 @@ void TensorWriter::plan(std::vector<TensorSource> tensors, Work& work) {
     append(std::as_bytes(std::span(text)));
   });
   for (TensorSource& tensor : tensors) {
-    const std::uint64_t bytes = bytes_of(tensor.element, tensor.shape);
-    if (bytes == 0) continue;
-    const std::uint64_t items =
-        tensor.by_element ? bytes / bytes_of(tensor.element, {}) : tensor.shape.front();
-    work.add(items, bytes / items,
-             [this, item_bytes = bytes / items, copy = std::move(tensor.copy)](std::size_t begin,
-                                                                               std::size_t end) {
+    work.add(tensor.items(), tensor.item_bytes(),
+             [this, item_bytes = tensor.item_bytes(), copy = std::move(tensor.copy)](
+                 std::size_t begin, std::size_t end) {
                buffer_.resize((end - begin) * item_bytes);
                copy(begin, end, buffer_.data());
                append(buffer_);

@@ -20,6 +20,10 @@ enum class Element : std::uint8_t { int64, float32, int32 };
 using Sizes = std::vector<std::uint64_t>;
 
 struct TensorSource {
+  /// How many items `copy` has, and the bytes of each.
+  std::uint64_t items() const;
+  std::uint64_t item_bytes() const;
+
   std::string name;
   Element element;
   Sizes shape;

@@ -7,6 +7,8 @@
 #include <functional>
 #include <utility>
 
+#include "ps/src/protocol/checkpoint_messages.h"
+
 namespace gradsum::ps {
 
 /// Things to do in order, a little at a time: so that no buffer grows with a table, and a shard can
@@ -17,7 +19,9 @@ class Work {
 
   /// Has `run` go through `count` items, in order, in batches of at most 256 KiB or one item.
   void add(std::size_t count, std::size_t item_bytes, Run run) {
-    if (count > 0) tasks_.push_back({count, std::max<std::size_t>(item_bytes, 1), std::move(run)});
+    if (count == 0) return;
+    tasks_.push_back({count, std::max<std::size_t>(item_bytes, 1), std::move(run)});
+    extent_.bytes_total += count * tasks_.back().item_bytes;
   }
   void add(std::function<void()> run) {
     add(1, 4096, [run = std::move(run)](std::size_t, std::size_t) { run(); });
@@ -32,6 +36,7 @@ class Work {
           std::min(bytes, batch_bytes_max) / task.item_bytes, 1, task.count - done_);
       task.run(done_, done_ + batch);
       bytes -= std::min(bytes, batch * task.item_bytes);
+      extent_.bytes += batch * task.item_bytes;
       done_ += batch;
       if (done_ < task.count) continue;
       tasks_.pop_front();
@@ -39,6 +44,7 @@ class Work {
     }
     return tasks_.empty();
   }
+  const Extent& extent() const { return extent_; }
   void finish() { advance(SIZE_MAX); }
 
  private:
@@ -50,6 +56,7 @@ class Work {
 
   std::deque<Task> tasks_;
   std::size_t done_ = 0;
+  Extent extent_;
 };
 
 }  // namespace gradsum::ps

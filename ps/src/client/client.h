@@ -55,6 +55,7 @@ class Client {
 
   std::chrono::milliseconds timeout() const { return options_.timeout; }
   const std::string& shard_name(int shard) const { return options_.shard_names[shard]; }
+  void log(const std::string& line) const { options_.log(line); }
   int shards() const { return static_cast<int>(options_.shard_names.size()); }
 
   /// The first call that is not done, or null.

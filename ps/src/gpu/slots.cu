@@ -105,17 +105,19 @@ void Slots::erase(const Tensor& ids) {
   note_change(home_, 0);
 }
 
-void Slots::forget_changes() {
+void Slots::mark_saved(std::int32_t link) {
   auto* flags = pointer_to<std::int32_t>(flags_);
-  launch(home_, size(), [=] GRADSUM_KERNEL(std::int64_t slot) { flags[slot] &= SlotView::live; });
+  launch(home_, size(), [=] GRADSUM_KERNEL(std::int64_t slot) {
+    if (flags[slot] > link) flags[slot] = link + 1;
+  });
 }
 
-std::int64_t Slots::count_changed() const {
+std::int64_t Slots::count_in(std::int32_t link) const {
   const Tensor total = Tensor::zeros({1}, DType::int64, home_);
   auto* count = pointer_to<std::int64_t>(total);
   const auto* flags = pointer_to<std::int32_t>(flags_);
   launch(home_, size(), [=] GRADSUM_KERNEL(std::int64_t slot) {
-    if ((flags[slot] & SlotView::changed) != 0) gpu::fetch_add(count, 1);
+    if (flags[slot] > link) gpu::fetch_add(count, 1);
   });
   return total.to_vector<std::int64_t>().front();
 }

@@ -28,9 +28,9 @@ struct SlotView {
   /// A bucket has one of these, or a slot plus 1.
   static constexpr std::int32_t empty = 0;
   static constexpr std::int32_t erased = -1;
-  /// The bits of `flags`.
-  static constexpr std::int32_t live = 1;
-  static constexpr std::int32_t changed = 2;
+  /// A slot's flag is 0 while it is vacant. Otherwise it is 1 more than the link that has last
+  /// saved its row, or this.
+  static constexpr std::int32_t changed = INT32_MAX;
 
   /// The bucket of `id`, or an empty one.
   GRADSUM_HD std::int32_t* bucket_of(std::int64_t id) const {
@@ -63,7 +63,7 @@ struct SlotView {
   }
 
   GRADSUM_HD void touch(std::int32_t slot, std::uint64_t stamp) const {
-    flags[slot] = live | changed;
+    flags[slot] = changed;
     stamps[slot] = static_cast<std::uint32_t>(stamp);
   }
 
@@ -118,9 +118,10 @@ class Slots {
   void expire(std::uint64_t clock, std::int64_t lifetime);
   /// Erases those of some distinct int64 ids that are there.
   void erase(const Tensor& ids);
-  void forget_changes();
-  /// Waits for the GPU.
-  std::int64_t count_changed() const;
+  /// As in RowStorage.
+  void mark_saved(std::int32_t link);
+  /// The ids that a save of `link` has. Waits for the GPU.
+  std::int64_t count_in(std::int32_t link) const;
 
  private:
   Device home_;

@@ -10,15 +10,13 @@
 namespace gradsum::ps {
 
 /// A Snapshot of slots on a GPU, whose places are the slots. It fetches what it is asked for.
-/// Before the first later write it fetches everything, so it then costs a copy of the table on the
-/// host.
 class GpuSnapshot final : public Snapshot {
  public:
   struct Source {
     /// Their stream has seen all writes so far.
     const Slots& slots;
     std::size_t size;
-    bool only_changed;
+    std::int32_t link;
     /// For a table that evicts.
     std::optional<std::uint64_t> clock;
     /// A row's values, and with them its state. Both are 0 for counts.
@@ -30,15 +28,11 @@ class GpuSnapshot final : public Snapshot {
     Tensor counts{};
   };
 
-  /// `kept` is released with it.
-  GpuSnapshot(Source source, std::shared_ptr<void> kept);
+  explicit GpuSnapshot(Source source);
 
   std::size_t size() const override { return source_.size; }
   std::uint64_t end() const override { return end_; }
-  RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) const override;
-
-  /// Comes before a write.
-  void freeze();
+  RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) override;
 
  private:
   /// Some slots that are in the snapshot, ascending, with what they have.
@@ -51,12 +45,9 @@ class GpuSnapshot final : public Snapshot {
   };
 
   Records fetch(std::uint64_t& place, std::size_t count, std::size_t floats) const;
-  Records recall(std::uint64_t& place, std::size_t count, std::size_t floats) const;
 
   Source source_;
   std::uint64_t end_;
-  std::optional<Records> frozen_;
-  std::shared_ptr<void> kept_;
 };
 
 }  // namespace gradsum::ps

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <list>
 #include <mutex>
 #include <utility>
 
@@ -145,7 +144,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
 
   void erase(std::span<const std::int64_t> ids) override {
     has_erased_ = true;
-    freeze_snapshots();
     in_turn(home_, [&] {
       const Tensor on_gpu = upload(ids, DType::int64, home_);
       rows_.erase(on_gpu);
@@ -159,7 +157,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
     if (std::exchange(clock_, clock) / steps_between_returns != clock / steps_between_returns)
       return_to_gpu();
     if (!table_.evict_after_steps) return {};
-    freeze_snapshots();
     in_turn(home_, [&] {
       rows_.expire(clock, *table_.evict_after_steps);
       if (waiting_) waiting_->expire(clock, *table_.evict_after_steps);
@@ -169,11 +166,10 @@ class GpuStorage final : public RowStorage, public GpuRows {
 
   std::unique_ptr<Snapshot> snapshot(Selection selection) override {
     Slots& slots = selection.counts ? waiting_.value() : rows_;
+    const auto link = static_cast<std::int32_t>(selection.link);
     std::int64_t size = 0;
-    in_turn(home_, [&] {
-      size = selection.only_changed ? slots.count_changed() : slots.totals(true).live;
-    });
-    GpuSnapshot::Source source = {slots, static_cast<std::size_t>(size), selection.only_changed,
+    in_turn(home_, [&] { size = link > 0 ? slots.count_in(link) : slots.totals(true).live; });
+    GpuSnapshot::Source source = {slots, static_cast<std::size_t>(size), link,
                                   table_.evict_after_steps ? std::optional(clock_) : std::nullopt};
     if (selection.counts) {
       source.counts = counts_;
@@ -182,19 +178,13 @@ class GpuStorage final : public RowStorage, public GpuRows {
       source.floats = floats_;
       source.read_rows = std::bind_front(&GpuStorage::download_slots, this);
     }
-    const auto place = snapshots_.insert(snapshots_.end(), nullptr);
-    auto made = std::make_unique<GpuSnapshot>(
-        std::move(source),
-        std::shared_ptr<void>(this, [this, place](void* /*same*/) { snapshots_.erase(place); }));
-    *place = made.get();
-    return made;
+    return std::make_unique<GpuSnapshot>(std::move(source));
   }
 
-  void forget_changes() override {
-    freeze_snapshots();
+  void mark_saved(std::uint32_t link) override {
     in_turn(home_, [&] {
-      rows_.forget_changes();
-      if (waiting_) waiting_->forget_changes();
+      rows_.mark_saved(static_cast<std::int32_t>(link));
+      if (waiting_) waiting_->mark_saved(static_cast<std::int32_t>(link));
     });
   }
 
@@ -239,7 +229,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
   /// For work that allocates arrays of the index.
   template <class Work>
   void reindex(const Work& work) {
-    freeze_snapshots();
     const gpu::Spillover spillover;
     in_turn(home_, work);
     index_has_spilled_ |= spillover.has_spilled();
@@ -340,10 +329,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
     return rows;
   }
 
-  void freeze_snapshots() {
-    for (GpuSnapshot* each : snapshots_) each->freeze();
-  }
-
   /// Makes room in `slots` for so many more ids. `grow(needed, wanted)` makes what goes with each
   /// slot, and says how many there are then.
   template <class Grow>
@@ -377,7 +362,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
     const Device& stream = writes.ids.ids.device();
     const std::int64_t count = writes.ids.ids.size();
     const std::int64_t may_wait = writes.min_count > 1 ? count : 0;
-    freeze_snapshots();
     reserve(rows_, count, [&](std::int64_t needed, std::int64_t wanted) {
       cells_->grow(needed, wanted);
       return cells_->size();
@@ -395,7 +379,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
     std::vector<std::int32_t> counts;
     for (const std::size_t i : places) counts.push_back(all[i]);
     writes.counts = upload<std::int32_t>(counts, DType::int32, home_);
-    freeze_snapshots();
     reserve_counts(std::ssize(counts));
     in_turn(home_, [&] {
       write_counts(view(), writes);
@@ -418,7 +401,6 @@ class GpuStorage final : public RowStorage, public GpuRows {
   std::unique_ptr<Cells> cells_;
   bool index_has_spilled_ = false;
   std::uint64_t evicted_before_ = 0;
-  std::list<GpuSnapshot*> snapshots_;
   bool has_erased_ = false;
   /// For threads that read together.
   std::mutex mutex_;

@@ -158,6 +158,11 @@ void Node::note_checkpoint(std::string description) {
   client_->note_checkpoint(std::move(description));
 }
 
+void Node::finish_save() {
+  const auto lock = hold();
+  if (replica_) replica_->shard().finish_save();
+}
+
 std::optional<std::string> Node::failure() {
   const auto lock = hold();
   return first_failure();

@@ -78,6 +78,11 @@ class Node {
   std::uint64_t failovers();
   std::vector<int> dropped();
   void note_checkpoint(std::string description);
+  /// Gives the worker's user a line.
+  void log(const std::string& line) const { client_->log(line); }
+  Clock::time_point now() const { return transport_.now(); }
+  /// When the job has ended: waits for a save that its shard is writing in the background.
+  void finish_save();
 
   void abort(const std::string& reason);
   /// The same, and throws that as an Error of the kind job_failed.

@@ -11,7 +11,8 @@
 #include "ps/src/protocol/array.h"
 
 // One worker leads a save or a load while the others wait, so no step is under way. Long work goes
-// in slices, each answered by Progress, so that the usual deadline holds for tables of any size.
+// in slices, each with an answer, so that the usual deadline holds for tables of any size. A save
+// in the background needs that only for its start: the shards then finish it by themselves.
 
 namespace gradsum::ps {
 
@@ -25,6 +26,23 @@ struct OpenSave {
   std::string folder{};
   bool incremental = false;
   std::uint32_t keep = 2;
+  std::uint64_t step = 0;
+  Array<char> metadata{};
+  /// It is one of those that the servers ask for at an interval. Only the lowest worker's counts.
+  bool periodic = false;
+};
+
+/// What the first shard has settled about a save.
+struct SavePlan {
+  /// No other save has it.
+  std::uint64_t id = 0;
+  std::uint64_t number = 0;
+  /// Its place in its chain: 0 for a full one.
+  std::uint32_t link = 0;
+  /// The checkpoint that it rests on, and the places in that manifest of the files to verify,
+  /// because checkpoints that do without them are about to be pruned.
+  std::string base{};
+  Array<std::uint32_t> doubted{};
 };
 
 /// What only the workers know of a table or parameter.
@@ -36,22 +54,33 @@ struct HeldByWorkers {
   Array<float> replica{};
 };
 
-/// Starts writing a shard's file. Only the first shard gets what the workers hold.
+/// Starts writing a shard's file. Only the first shard gets what the workers hold. Answered by
+/// SaveState.
 struct WritePart {
   std::string folder{};
-  std::uint64_t number = 0;
-  bool incremental = false;
+  SavePlan plan{};
   std::vector<HeldByWorkers> held_by_workers{};
+  /// Whether the job goes on meanwhile.
+  bool background = false;
+  /// For a periodic save: it starts once the sender's step of this number has been applied.
+  std::optional<std::uint64_t> after_step{};
 };
 
-/// To the first shard, when all files are written. Answered by Progress.
-struct PublishSave {
-  std::uint64_t step = 0;
-  Array<char> metadata{};
+/// Answered by SaveState, after the next slice of a save that has no thread. The first shard is
+/// done when it has published the checkpoint.
+struct FollowSave {
+  std::uint64_t id = 0;
+  /// Whether all other shards are done.
+  bool others_done = false;
 };
 
-/// To the first shard, to remove what a failed save has written. Answered by Progress.
-struct AbandonSave {};
+/// Stops a save unless it is done. The first shard removes its files. Answered by SaveState.
+struct AbandonSave {
+  std::uint64_t id = 0;
+  std::string reason{};
+  /// As in SaveState.
+  bool lost = false;
+};
 
 /// Starts checking the shard's share of the files of the checkpoint that Found described.
 struct VerifyPart {
@@ -64,7 +93,7 @@ struct VerifyPart {
 /// Starts replacing the shard's tables with the verified ones. Trouble fails the job.
 struct RestorePart {};
 
-/// Asks for the next slice of what was started.
+/// Asks for the next slice of either.
 struct NextSlice {};
 
 /// Shows whether standalone servers share their folder: the first shard marks it, all look for the
@@ -75,9 +104,8 @@ struct CheckFolder {
   Phase phase = Phase::mark;
 };
 
-using CheckpointRequest =
-    std::variant<FindCheckpoint, OpenSave, WritePart, PublishSave, AbandonSave, VerifyPart,
-                 RestorePart, NextSlice, CheckFolder>;
+using CheckpointRequest = std::variant<FindCheckpoint, OpenSave, WritePart, FollowSave, AbandonSave,
+                                       VerifyPart, RestorePart, NextSlice, CheckFolder>;
 
 /// Both are empty if there is no checkpoint that a load would take.
 struct Found {
@@ -88,19 +116,33 @@ struct Found {
 };
 
 struct SaveOpened {
-  std::uint64_t number = 0;
-  bool incremental = false;
-  /// The checkpoint that the increment rests on, if others will be pruned in its favour. It has to
-  /// be verified first.
-  std::optional<VerifyPart> base{};
-  /// Another job has the folder's lock, and no save is open.
+  SavePlan plan{};
+  /// No save is open, because another job has the folder's lock or a periodic one is not the
+  /// sender's to make.
   bool busy = false;
+};
+
+/// How far some long work has come.
+struct Extent {
+  std::uint64_t bytes = 0;
+  std::uint64_t bytes_total = 0;
+};
+
+struct SaveState {
+  bool done = false;
+  /// Why it will never be.
+  std::optional<std::string> failure{};
+  /// Whether that is damage to a file that it rests on, or the loss of the replica that had it.
+  bool base_damaged = false;
+  bool lost = false;
+  /// Trouble that did not spoil the save.
+  std::string warning{};
+  Extent extent{};
 };
 
 struct Progress {
   bool done = false;
-  /// Trouble that did not spoil the save.
-  std::string warning{};
+  Extent extent{};
   /// When the first shard has restored: the replicated parameters, by ascending table number.
   std::vector<Array<float>> replicas{};
 };

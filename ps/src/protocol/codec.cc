@@ -150,6 +150,7 @@ class Reader {
   void read(bool& flag) { flag = count<std::uint8_t>(1) == 1; }
   void read(Reduce& reduce) { reduce = static_cast<Reduce>(count<std::uint8_t>(1)); }
   void read(Role& role) { role = static_cast<Role>(count<std::uint8_t>(2)); }
+  void read(Finding::State& state) { state = static_cast<Finding::State>(count<std::uint8_t>(4)); }
   void read(Flush::When& when) { when = static_cast<Flush::When>(count<std::uint8_t>(2)); }
   void read(CheckFolder::Phase& phase) {
     phase = static_cast<CheckFolder::Phase>(count<std::uint8_t>(2));

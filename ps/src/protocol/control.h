@@ -22,8 +22,8 @@ constexpr std::uint16_t saving = 0xff03;
 /// Hands shared memory over, between any worker and shard. Its call number is a stage of Sharing.
 constexpr std::uint16_t share = 0xff04;
 
-/// Who calls: a worker for the first time, a worker again, or the shard's other replica.
-enum class Caller : std::uint32_t { worker, returning, partner };
+/// Who calls: a worker for the first time, a worker again, the shard's other replica, or a reader.
+enum class Caller : std::uint32_t { worker, returning, partner, reader };
 
 struct Join {
   /// Whether the job goes on after a broken connection, a lost server or a lost worker.

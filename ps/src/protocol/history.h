@@ -32,6 +32,8 @@ struct History {
   bool has_saved = false;
   /// Whether the latest save or load had metadata, so that the workers need it to resume.
   bool has_metadata = false;
+  /// That of the latest save to begin.
+  std::uint64_t begun_revision = 0;
 };
 
 }  // namespace gradsum::ps

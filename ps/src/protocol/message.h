@@ -237,7 +237,13 @@ struct Retract {
   std::uint32_t table = 0;
 };
 
-/// The tables as they are have been saved. Answered at once by Done.
+/// A save of the tables as they are begins. Answered at once by Done.
+struct SaveBegun {
+  static constexpr Handling handling = Handling::logged;
+  bool has_metadata = false;
+};
+
+/// That save has been published. Answered at once by Done.
 struct Saved {
   static constexpr Handling handling = Handling::logged;
   bool has_metadata = false;
@@ -335,6 +341,8 @@ struct Declared {
   bool reserves = false;
   /// Its server saves the tables when the job ends, so all shards must be able to reach one step.
   bool saves_at_end = false;
+  /// How often its server wants the job saved, or 0.
+  std::uint64_t save_interval_ms = 0;
 };
 
 /// Each copy of a shard that a job ever has takes its versions from a stretch of this length.
@@ -411,9 +419,10 @@ struct Expelled {
 using Request =
     std::variant<Declare, Pull, Step, Meet, Leave, Probe, Abort, CheckpointRequest, Assign, Reserve,
                  Flush, ReadCounters, Stage, Commit, Expel, Dismiss, Heartbeat, Retract, Release,
-                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm, Offer, Erase>;
-using Reply = std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress,
-                           Declared, ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds>;
+                 Saved, Pulls, ReadRows, Redefine, ListIds, Push, Warm, Offer, Erase, SaveBegun>;
+using Reply =
+    std::variant<Done, Rows, Met, Refused, Waiting, Abort, Found, SaveOpened, Progress, Declared,
+                 ShardCounters, Lost, Expelled, RowSets, StoredRows, ListedIds, SaveState>;
 
 inline Handling handling_of(const Request& request) {
   return std::visit(

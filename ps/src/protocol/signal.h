@@ -6,6 +6,7 @@
 
 #include "ps/src/protocol/image.h"
 #include "ps/src/protocol/message.h"
+#include "ps/src/protocol/reader_messages.h"
 #include "ps/src/protocol/row_block.h"
 
 // What workers and replicas say to each other on standalone servers. An epoch has one
@@ -88,6 +89,6 @@ struct Ack {
 };
 
 /// A type's place in this list is its number on the wire.
-using Signal = std::variant<Ask, Answer, Report, Vote, View, Record, Ack>;
+using Signal = std::variant<Ask, Answer, Report, Vote, View, Record, Ack, Query, Finding>;
 
 }  // namespace gradsum::ps

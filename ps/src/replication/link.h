@@ -16,6 +16,8 @@ class Link {
   enum class Cause : std::uint8_t {
     /// The peer has hung up, fallen silent or not answered.
     lost,
+    /// It has answered a call, and the handshake has failed or it has turned the caller away.
+    refused,
     /// It has sent what is no signal, or one that `signal` has thrown at.
     bad_signal,
     /// This process has had no memory for what it sent.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "ps/src/replication/feed.h"
 #include "ps/src/replication/timeouts.h"
 
@@ -81,6 +82,11 @@ class Replica {
   const std::optional<std::string>& failure() const { return failure_; }
   /// Whether its shard has all that was acknowledged, as far as it knows.
   bool has_rows() const { return role_ != Role::blank || keeps_rows_; }
+  /// Whether readers may have its shard. One that no worker has begun with may take another's
+  /// place.
+  bool is_readable() const {
+    return role_ != Role::blank && (filled_ || std::ranges::any_of(seats_, &Seat::came));
+  }
   /// Only if it has rows.
   Shard& shard() { return machine_->shard(); }
 

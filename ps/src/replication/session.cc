@@ -121,6 +121,20 @@ void Session::lose(Unit& unit, int peer, const std::string& trouble, Link::Cause
   drive(unit, [&](Replica& replica) { replica.disconnected(peer, reason); });
 }
 
+void Session::ask(const std::shared_ptr<Respond>& reader, Query query, std::uint32_t threads) {
+  Finding finding = {.call = query.call, .threads = threads};
+  for (auto& [shard, unit] : units_) {
+    Replica& replica = unit.replica;
+    if (!replica.is_readable()) continue;
+    if (query.shard == shard) return replica.shard().ask(reader, std::move(query), concluded());
+    finding.holdings.push_back(
+        {job_.id, shard, job_.shards, replica.epoch(), replica.role() == Role::primary});
+  }
+  if (query.shard) finding.state = Finding::State::absent;
+  if (finding.holdings.empty()) finding.reason = "it has no whole copy of a shard";
+  (*reader)(std::move(finding));
+}
+
 void Session::call_other(Unit& unit) {
   if (unit.asked && unit.replica.wants_link()) unit.to_other->call();
 }

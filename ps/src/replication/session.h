@@ -53,6 +53,8 @@ class Session {
   std::optional<std::string> conflict(int worker, const control::Join& request) const;
   /// Takes in a caller, whose `link` has been welcomed.
   void seat(int worker, const control::Join& request, std::unique_ptr<Link> link);
+  /// Answers a reader of this job, on a server of so many `threads`.
+  void ask(const std::shared_ptr<Respond>& reader, Query query, std::uint32_t threads);
   /// Acts on its timers. It is due every Timeouts::tick, until it is over().
   void tick();
   /// See Shard. It is due whenever nothing else has come, for as long as it returns true.

@@ -18,6 +18,7 @@ Position ShardEnding::end(Shard& shard) {
         {each.steps, each.staged.has_value(), each.dismissed, each.assigns, each.assigning});
   }
   shard.archivist_.close();
+  shard.is_ending_ = true;
   return position;
 }
 

@@ -10,7 +10,7 @@ namespace gradsum::ps {
 /// What the final save asks of a shard whose job has ended. The shard gets no more requests.
 class ShardEnding {
  public:
-  /// Drops a save or a load that is under way, and says how far the shard has come.
+  /// Drops a save or a load that the job was waiting for, and says how far the shard has come.
   static Position end(Shard& shard);
   /// Applies the staged steps that `target` has committed, and drops the tables that it lacks.
   static void catch_up(Shard& shard, const Position& target);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/src/fail.h"
+#include "core/src/hash.h"
 #include "core/src/overloaded.h"
 #include "core/src/parallel.h"
 
@@ -120,8 +121,9 @@ std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
       },
       [&](const Dismiss& dismiss) { steps_.dismiss(dismiss); },
       // Checkpoints and counters.
-      [&](const CheckpointRequest& order) { return archive(order); },
-      [&](const Saved& saved) { archivist_.note_saved(saved); },
+      [&](const CheckpointRequest& order) { return archive(worker, order); },
+      [&](const SaveBegun& news) { archivist_.note(news); },
+      [&](const Saved& news) { archivist_.note(news); },
       [&](const ReadCounters&) { return meter_.read(); }};
   return std::visit(
       [&](auto& body) -> Result {
@@ -191,8 +193,50 @@ void Shard::count_pull(Request& request, const Reply& reply) {
     meter_.pulled(pulls[i], several->sets[i]);
 }
 
-Reply Shard::archive(const CheckpointRequest& request) try {
-  Reply reply = archivist_.handle(request);
+std::optional<Moment> Shard::moment() const {
+  if (restoring() || steps_.torn_step()) return std::nullopt;
+  const bool async = steps_.state().consistency.value_or(Consistency()).async;
+  Moment moment = {
+      .run = options_.run, .step = steps_applied(), .progress = async ? 0 : steps_applied()};
+  moment.edition = mix(mix(options_.run) + history().loads) + catalog_.entries().size();
+  moment.digest = history().loads;
+  for (const WorkerState& each : coordinator_.members()) {
+    // What a dropped worker has left of an assign stays as it is.
+    if (each.assigning && !each.dismissed) return std::nullopt;
+    moment.digest = mix(mix(moment.digest) + (each.dismissed ? 0 : each.assigns));
+    if (!async) continue;
+    moment.progress += each.steps;
+    moment.digest += each.steps;
+  }
+  return moment;
+}
+
+Readers::Subject Shard::subject(bool job_has_ended) const {
+  return {catalog_, moment(), job_has_ended || finished(), [this] {
+            Description description;
+            for (const Catalog::Entry& entry : catalog_.entries()) {
+              if (is_replicated(entry.declaration)) continue;
+              description.variables.push_back(
+                  {entry.declaration, static_cast<std::uint64_t>(entry.usage().rows)});
+            }
+            return description;
+          }};
+}
+
+void Shard::note_progress() {
+  if (const std::optional<Archivist::Armed>& armed = archivist_.armed()) {
+    const bool async = steps_.state().consistency.value_or(Consistency()).async;
+    if ((async ? state_of(armed->worker).steps : steps_applied()) > armed->request.after_step)
+      archivist_.start_armed(moment());
+  }
+  if (!readers_.empty() && !is_ending_) readers_.review(subject(false));
+}
+
+Reply Shard::archive(int worker, const CheckpointRequest& request) try {
+  const auto* opening = std::get_if<OpenSave>(&request);
+  if (opening != nullptr && opening->periodic && worker != coordinator_.leader())
+    return SaveOpened{.busy = true};
+  Reply reply = archivist_.handle(worker, request);
   if (const std::optional<std::uint64_t> step = archivist_.take_restored_step())
     steps_.restart(*step);
   return reply;
@@ -209,9 +253,11 @@ void Shard::settle(Outbox& outbox) {
       outbox.push_back({round[i].peer, round[i].call, reply});
     steps_.release_dismissed();
     offers_.note_round();
+    note_progress();
   }
   if (!failure()) offers_.settle(outbox);
   if (finished()) steps_.apply_last();
+  note_progress();
 }
 
 Reply Shard::answer(const Coordinator::Round& round) {
@@ -228,7 +274,7 @@ Reply Shard::answer(const Coordinator::Round& round) {
     // Only the worker of its own process can name a GPU, and that one has the shard's number.
     const auto own = std::ranges::find(round, options_.shard, &Envelope<Request>::peer);
     catalog_.declare(std::get<Declare>(own != round.end() ? own->body : first));
-    return Declared{options_.reserves, options_.saves_at_end};
+    return Declared{options_.reserves, options_.saves_at_end, options_.save_interval_ms};
   } catch (const std::exception& error) {
     return Refused{error.what()};
   }

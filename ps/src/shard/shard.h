@@ -9,6 +9,7 @@
 
 #include "ps/src/protocol/position.h"
 #include "ps/src/shard/offers.h"
+#include "ps/src/shard/readers.h"
 #include "ps/src/shard/steps.h"
 
 namespace gradsum::ps {
@@ -36,6 +37,13 @@ class Shard {
   /// the tables overtakes a pull.
   bool finish_pulls(bool wait, Outbox& outbox);
   bool has_pulls() const { return !pulls_.empty() || !pulls_ahead_.empty(); }
+  /// A reader is no worker, so it changes nothing, and is answered also after a failure.
+  void ask(const std::shared_ptr<Respond>& reader, Query query, bool job_has_ended) {
+    readers_.ask(reader, std::move(query), subject(job_has_ended));
+  }
+  /// See Archivist.
+  void advance_save() { archivist_.advance_save(); }
+  void finish_save() { archivist_.finish_save(); }
   void fail(const std::string& reason) { coordinator_.fail(reason); }
   const std::optional<std::string>& failure() const { return coordinator_.failure(); }
 
@@ -66,7 +74,11 @@ class Shard {
   Reply pull(const Request& request) const;
   void count_pull(Request& request, const Reply& reply);
   std::size_t threads() const { return options_.pool != nullptr ? options_.pool->size() : 1; }
-  Reply archive(const CheckpointRequest& request);
+  Reply archive(int worker, const CheckpointRequest& request);
+  std::optional<Moment> moment() const;
+  Readers::Subject subject(bool job_has_ended) const;
+  /// Serves the readers and the periodic save that wait for a step.
+  void note_progress();
   /// Answers what no worker keeps waiting any longer.
   void settle(Outbox& outbox);
   Reply answer(const Coordinator::Round& round);
@@ -74,6 +86,7 @@ class Shard {
   ShardOptions options_;
   Catalog catalog_{options_};
   Archivist archivist_{options_, catalog_};
+  Readers readers_{options_, catalog_.budget()};
   Meter meter_{options_, catalog_};
   Coordinator coordinator_{options_.workers};
   Offers offers_{coordinator_};
@@ -81,6 +94,8 @@ class Shard {
   /// Those that a worker waits for, and those that are ahead.
   RecycledList<SlowPull> pulls_;
   RecycledList<SlowPull> pulls_ahead_;
+  /// The final save has taken it over, on a thread that must not answer readers.
+  bool is_ending_ = false;
 };
 
 }  // namespace gradsum::ps

@@ -136,6 +136,7 @@ std::optional<FinalSave::Outcome> FinalSave::step(Time now) {
       Saver saver(shard_.options(), shard_.catalog(), {}, part, {.lacks = lacks(target)});
       while (!saver.advance(shard_.options().slice_bytes)) {
       }
+      saver.leave_receipt();
     });
     // With shards missing, the wait is over, and its own part is no reason to begin it again.
     if (!time_is_up) return std::nullopt;

@@ -53,6 +53,7 @@ class FinalSave {
   /// Does what can be done now, and returns nothing while it has to wait. Throws Error if the disk
   /// fails it. After that, or `stranded`, it may be called again for another try.
   std::optional<Outcome> advance(Time now);
+  Shard& shard() { return shard_; }
 
  private:
   /// What the positions add up to.

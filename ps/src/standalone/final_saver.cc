@@ -23,6 +23,7 @@ FinalSaver::FinalSaver(Session& session, std::function<void()> done) : done_(std
 void FinalSaver::start() {
   thread_ = std::jthread([this] {
     run();
+    for (FinalSave& save : saves_) save.shard().finish_save();
     done_();
   });
 }

@@ -38,7 +38,7 @@ void Line::call() {
   try {
     const Address address = parse_address(place.address.data(), "connect");
     const auto shaken = [this, &to](const Dialled& dialled, const std::string& trouble) {
-      trouble.empty() ? join(dialled.stream, to.request) : lose(trouble);
+      trouble.empty() ? join(dialled.stream, to.request) : lose(trouble, Cause::refused);
     };
     const auto opened = [=, this, &to](const std::shared_ptr<Stream>& stream,
                                        const std::string& trouble) {
@@ -59,7 +59,7 @@ void Line::join(std::shared_ptr<Stream> stream, const control::Join& request) {
   if (dialling_ && dialling_->memory) connection_->share(dialling_->memory);
   const auto answered = [this](const Frame& frame) {
     if (frame.kind == control::saving) return;
-    if (frame.kind != control::welcome) return lose(refusal_in(frame));
+    if (frame.kind != control::welcome) return lose(refusal_in(frame), Cause::refused);
     deadline_ = stage_ = nullptr;
     listen_for_signals();
     handlers().connected();

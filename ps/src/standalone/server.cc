@@ -9,14 +9,19 @@
 
 namespace gradsum::ps {
 
+GateOptions gate_options(const ServerOptions& options) {
+  return {options.credentials,
+          {random_id(), static_cast<std::uint32_t>(options.shards)},
+          std::chrono::milliseconds(options.handshake_timeout_ms),
+          options.log,
+          options.read_token};
+}
+
 Server::Server(ServerOptions options) : options_(std::move(options)) {
   // Shards read a load in step, and so are less than two slices apart.
   if (options_.shards > 1)
     options_.reads = std::make_shared<ReadCache>(2 * ShardOptions().slice_bytes);
-  const GateOptions gate = {options_.credentials,
-                            {random_id(), static_cast<std::uint32_t>(options_.shards)},
-                            std::chrono::milliseconds(options_.handshake_timeout_ms),
-                            options_.log};
+  const GateOptions gate = gate_options(options_);
   gate_ = std::make_unique<Gate>(reactor_, gate);
   listener_ = reactor_.listen(
       options_.address, !options_.credentials.token.empty(),

@@ -19,6 +19,8 @@ class ReadCache;
 struct ServerOptions {
   Address address{"127.0.0.1", 0};
   Credentials credentials{};
+  /// A second token, which lets only readers in. Empty for none.
+  std::string read_token{};
   int shards = 1;
   /// For each shard.
   int threads = 1;
@@ -26,6 +28,8 @@ struct ServerOptions {
   std::shared_ptr<FileSystem> files{};
   /// Whether a job's tables are saved to the top of `files` when it ends.
   bool saves_at_end = false;
+  /// How often they are saved there before that, or 0.
+  std::uint64_t save_interval_ms = 0;
   std::uint64_t frame_bytes_max = std::uint64_t{4} << 30;
   /// For the tables of all shards together.
   std::uint64_t memory_bytes_max = UINT64_MAX;
@@ -47,6 +51,9 @@ struct ServerOptions {
   /// Called on a shard's thread when its part in a job is over, with the failure if there was one.
   std::function<void(const std::optional<std::string>&)> ended{};
 };
+
+/// With a new id for the server.
+GateOptions gate_options(const ServerOptions& options);
 
 class ServerThread;
 

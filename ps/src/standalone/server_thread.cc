@@ -37,7 +37,8 @@ ServerThread::~ServerThread() {
 void ServerThread::hand_over(Stream& stream, const Knock& knock) {
   reactor_.post([this, moved = stream.move_to(reactor_), knock] {
     gate_.challenge(moved, knock, [this](std::shared_ptr<Stream> proved, const Knock& its) {
-      greet(std::move(proved), its);
+      ReaderSeats::is_reader(its) ? readers_.greet(std::move(proved))
+                                  : greet(std::move(proved), its);
     });
   });
 }
@@ -67,7 +68,10 @@ void ServerThread::serve() {
   run_while([&] { return !stopping_ || (session_ && !session_->over()); });
   reactor_.poll();
   if (!session_) return;
-  if (!options_.saves_at_end) return note_unsaved();
+  if (!options_.saves_at_end) {
+    for (const Session::Copy& copy : session_->copies()) copy.shard->finish_save();
+    return note_unsaved();
+  }
   if (!saver_ || (!saving() && saver_->has_lost())) save();
   run_while([&] { return saving(); });
   try {
@@ -124,6 +128,23 @@ void ServerThread::greet(std::shared_ptr<Stream> stream, const Knock& knock) {
   guest->deadline = reactor_.after(std::chrono::milliseconds(options_.handshake_timeout_ms),
                                    [ended] { ended("it has not asked to join a job in time"); });
   connection->listen({asked, ended});
+}
+
+void ServerThread::answer_reader(const std::shared_ptr<Respond>& reader, Query query) {
+  Finding finding = {
+      query.call, Finding::State::absent, {}, static_cast<std::uint32_t>(options_.shards)};
+  if (!session_) {
+    finding.reason = "it has had no job yet";
+  } else if (query.run != 0 && query.run != session_->job().id) {
+    finding.reason = "it has gone on to another job";
+  } else if (query.job_name != 0 && query.job_name != session_->job().name) {
+    finding.reason = "its job has another name";
+  } else if (saving()) {
+    finding.state = Finding::State::busy;
+  } else {
+    return session_->ask(reader, std::move(query), finding.threads);
+  }
+  (*reader)(std::move(finding));
 }
 
 void ServerThread::check(const Guest& guest, const control::Join& request) const {
@@ -290,7 +311,8 @@ ShardOptions ServerThread::shard_options(const control::Join& request) {
           .run = request.id,
           .saves_at_end = options_.saves_at_end,
           .reads = options_.reads,
-          .replies = memory_->buffers()};
+          .replies = memory_->buffers(),
+          .save_interval_ms = options_.save_interval_ms};
 }
 
 void ServerThread::end() {

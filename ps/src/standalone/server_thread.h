@@ -9,6 +9,7 @@
 
 #include "ps/src/replication/session.h"
 #include "ps/src/standalone/final_saver.h"
+#include "ps/src/standalone/reader_seats.h"
 #include "ps/src/standalone/server.h"
 #include "ps/src/tcp/connection.h"
 
@@ -50,6 +51,7 @@ class ServerThread {
   /// Returns whether it has done anything.
   bool finish_pulls();
   void greet(std::shared_ptr<Stream> stream, const Knock& knock);
+  void answer_reader(const std::shared_ptr<Respond>& reader, Query query);
   void check(const Guest& guest, const control::Join& request) const;
   void place_guests();
   /// Seats or refuses the guest. False if it has to wait.
@@ -83,6 +85,7 @@ class ServerThread {
   /// Each open connection holds a copy.
   std::shared_ptr<void> connections_ = std::make_shared<char>();
   std::list<Guest> guests_;
+  ReaderSeats readers_{reactor_, options_, std::bind_front(&ServerThread::answer_reader, this)};
   /// Each job has its own, so none can read the rows of another.
   std::shared_ptr<SharedMemory> memory_;
   /// The running job, or the latest, whose tables stay until the next begins.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include <vector>
 #include "core/src/fail.h"
 
 namespace gradsum::ps {
@@ -19,6 +20,29 @@ class MemoryBudget {
   std::size_t room() const { return lifted_ ? SIZE_MAX : bytes_max_ - std::min(used_, bytes_max_); }
   /// While a replica catches up, it holds things that its source does not.
   void lift(bool lifted) { lifted_ = lifted; }
+
+  /// Uses memory that the stores do not need yet. It never costs them a refusal, so replicas agree
+  /// on those whatever each has lent.
+  class Borrower {
+   public:
+    virtual ~Borrower() = default;
+
+    virtual std::size_t borrowed_bytes() const = 0;
+    virtual void give_back() = 0;
+  };
+  void add(Borrower& borrower) { borrowers_.push_back(&borrower); }
+  void remove(Borrower& borrower) { std::erase(borrowers_, &borrower); }
+  std::size_t lent() const {
+    std::size_t bytes = 0;
+    for (const Borrower* each : borrowers_) bytes += each->borrowed_bytes();
+    return bytes;
+  }
+  /// How much more may be borrowed: in all, half of the room, and a quarter of what the stores use
+  /// or 256 MiB.
+  std::size_t spare() const {
+    const std::size_t most = std::min(room() / 2, std::max(used_ / 4, std::size_t{256} << 20));
+    return most - std::min(most, lent());
+  }
 
   /// One store's part, which goes back when it ends.
   class Share {
@@ -38,6 +62,9 @@ class MemoryBudget {
       }
       bytes_ = bytes;
       budget_.used_ = others + bytes;
+      for (Borrower* each : budget_.borrowers_) {
+        if (budget_.lent() > budget_.room()) each->give_back();
+      }
     }
 
    private:
@@ -50,6 +77,7 @@ class MemoryBudget {
   std::size_t bytes_max_;
   std::size_t used_ = 0;
   bool lifted_ = false;
+  std::vector<Borrower*> borrowers_;
 };
 
 }  // namespace gradsum::ps

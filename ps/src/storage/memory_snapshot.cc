@@ -2,48 +2,69 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
+#include <cstring>
 #include <utility>
+
+#include "ps/src/storage/stash.h"
 
 namespace gradsum::ps {
 namespace {
 
-class MemorySnapshot final : public Snapshot {
+/// Before a record is first written, it goes to the log of its stretch of slots. A walk reads the
+/// log of one stretch at a time, and all other records where they lie.
+class MemorySnapshot final : public Snapshot, Records::Watcher {
  public:
-  MemorySnapshot(Records& records, const RowFormat* format, bool only_changed)
-      : records_(records),
-        format_(format),
-        only_changed_(only_changed),
-        size_(records.store().count(only_changed)),
+  MemorySnapshot(Records& records, std::optional<RowFormat> format,
+                 const RowStorage::Selection& selection)
+      : records_(&records),
+        format_(std::move(format)),
+        floats_(records.floats()),
+        clock_(records.expire() ? std::optional(records.clock()) : std::nullopt),
+        entry_floats_(head_floats + floats_ + (clock_ ? 1 : 0)),
+        stretch_shift_(std::bit_width(stretch_floats / entry_floats_ / 2)),
+        left_out_(records.store().left_out_of(selection.link)),
         end_(records.store().slots()),
-        watch_(records.watch([this](std::uint32_t slot) { keep(slot); })) {}
+        size_(selection.link == 0 ? records.size() : end_ - left_out_->size()),
+        stash_(selection.stash) {
+    if (stash_ == nullptr || size_ == 0) return;
+    const auto lock = stash_->lock();
+    while (logs_.size() <= stretch_of(end_)) logs_.push_back(&stash_->add_log());
+    records.watch(*this);
+  }
+  MemorySnapshot(const MemorySnapshot&) = delete;
+  MemorySnapshot& operator=(const MemorySnapshot&) = delete;
+  ~MemorySnapshot() override {
+    if (!logs_.empty() && records_ != nullptr) records_->unwatch(*this);
+  }
 
   std::size_t size() const override { return size_; }
   std::uint64_t end() const override { return end_; }
 
-  RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) const override {
-    const bool has_rows = format_ != nullptr && detail != Detail::ids;
+  RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) override {
+    const bool has_rows = format_ && detail != Detail::ids;
     const bool with_state = has_rows && detail == Detail::everything;
-    const std::size_t state = with_state ? records_.floats() - format_->value_floats : 0;
+    const std::size_t state = with_state ? floats_ - format_->value_floats : 0;
     const std::size_t floats = has_rows ? format_->width + state : 0;
     count = std::min(count, size_);
     std::vector<std::int64_t> ids;
+    ids.reserve(count);
     std::vector<float> rows(count * floats);
     std::vector<std::uint64_t> stamps;
     std::vector<std::int32_t> counts;
+    const auto locks = hold();
     while (place < end_ && ids.size() < count) {
-      const auto slot = static_cast<std::uint32_t>(++place);
-      const auto kept = kept_.find(slot);
-      const Record record = kept != kept_.end() ? kept->second.record : current(slot);
-      if (record.floats == nullptr) continue;
+      const std::uint64_t slot = left_out_->next_lacking(place);
+      place = std::min<std::uint64_t>(slot, end_);
+      if (slot > end_) break;
+      const auto [id, record] = find(static_cast<std::uint32_t>(slot));
       if (has_rows) {
         float* out = &rows[ids.size() * floats];
-        format_->read(record.floats, out);
-        std::copy_n(record.floats + format_->value_floats, state, out + format_->width);
+        format_->read(record, out);
+        std::copy_n(record + format_->value_floats, state, out + format_->width);
       }
-      if (format_ == nullptr) counts.push_back(std::bit_cast<std::int32_t>(*record.floats));
-      if (records_.expire()) stamps.push_back(record.stamp);
-      ids.push_back(record.id);
+      if (!format_) counts.push_back(std::bit_cast<std::int32_t>(*record));
+      if (clock_) stamps.push_back(Records::stamp_at(record + floats_, *clock_));
+      ids.push_back(id);
     }
     if (size_ == 0) place = end_;
     rows.resize(ids.size() * floats);
@@ -51,48 +72,125 @@ class MemorySnapshot final : public Snapshot {
             Array(std::move(counts))};
   }
 
+  void release(std::uint64_t place) override {
+    if (logs_.empty()) return;
+    const auto lock = stash_->lock();
+    for (std::size_t i = released_ >> stretch_shift_; i < place >> stretch_shift_; ++i)
+      logs_[i]->clear();
+    released_ = place;
+  }
+
  private:
-  struct Record {
-    /// Null if the slot is no part of the snapshot.
-    const float* floats = nullptr;
-    std::int64_t id = 0;
-    std::uint64_t stamp = 0;
+  /// An entry of a log begins with this, and goes on with the record's floats.
+  struct __attribute__((packed)) Head {
+    std::uint32_t slot;
+    std::int64_t id;
   };
-  struct Kept {
-    Record record;
-    std::vector<float> floats;
-  };
+  static constexpr std::size_t head_floats = sizeof(Head) / sizeof(float);
+  static constexpr std::size_t stretch_floats = std::size_t{1} << 20;
 
-  Record current(std::uint32_t slot) const {
-    const RowStore& store = records_.store();
-    if (!store.holds(slot) || (only_changed_ && !store.has_changed(slot))) return {};
-    return {store.row(slot), store.id(slot), records_.expire() ? records_.stamp(slot) : 0};
+  using Lock = std::unique_lock<std::mutex>;
+
+  std::size_t stretch_of(std::uint32_t slot) const { return (slot - 1) >> stretch_shift_; }
+  std::size_t place_in_stretch(std::uint32_t slot) const {
+    return (slot - 1) & ((1U << stretch_shift_) - 1);
   }
 
-  /// The slot is about to be written, vacated or used again.
-  void keep(std::uint32_t slot) {
-    if (slot > end_ || kept_.contains(slot)) return;
-    auto& [record, floats] = kept_[slot];
-    record = current(slot);
-    if (record.floats == nullptr) return;
-    floats.assign(record.floats, record.floats + records_.floats());
-    record.floats = floats.data();
+  std::pair<Lock, Lock> hold() const {
+    if (logs_.empty()) return {};
+    Lock lock = stash_->lock();
+    stash_->require_whole();
+    return {std::move(lock), records_ != nullptr ? records_->pin() : Lock()};
   }
 
-  const Records& records_;
-  const RowFormat* format_;
-  bool only_changed_;
-  std::size_t size_;
+  std::pair<std::int64_t, const float*> find(std::uint32_t slot) {
+    if (!kept_.has(slot)) return {records_->store().id(slot), records_->store().row(slot)};
+    const float* entry = recall(slot);
+    return {head_of(entry).id, entry + head_floats};
+  }
+
+  static Head head_of(const float* entry) {
+    Head head{};
+    std::memcpy(&head, entry, sizeof head);
+    return head;
+  }
+
+  const float* recall(std::uint32_t slot) {
+    const Stash::Log* log = logs_[stretch_of(slot)];
+    if (std::exchange(recalled_log_, log) != log) recalled_.clear();
+    if (const std::size_t known = recalled_.size(); known * sizeof(float) < log->size()) {
+      recalled_.resize(log->size() / sizeof(float));
+      log->read(known * sizeof(float), std::as_writable_bytes(std::span(recalled_).subspan(known)));
+      starts_.resize(std::min<std::size_t>(end_, std::size_t{1} << stretch_shift_));
+      for (std::size_t start = known; start < recalled_.size(); start += entry_floats_)
+        starts_[place_in_stretch(head_of(&recalled_[start]).slot)] =
+            static_cast<std::uint32_t>(start);
+    }
+    return &recalled_[starts_[place_in_stretch(slot)]];
+  }
+
+  void keep(std::span<const std::uint32_t> slots) override {
+    const auto lock = stash_->lock();
+    if (stash_->has_lapsed()) return;
+    fresh_.clear();
+    for (const std::uint32_t slot : slots) {
+      if (slot <= released_ || slot > end_ || kept_.has(slot) || left_out_->has(slot)) continue;
+      kept_.add(slot);
+      fresh_.push_back(slot);
+    }
+    constexpr std::size_t ahead = 8;
+    const RowStore& store = records_->store();
+    for (std::size_t i = 0; i < fresh_.size(); ++i) {
+      if (i + ahead < fresh_.size()) store.prefetch(fresh_[i + ahead]);
+      const Head head = {fresh_[i], store.id(fresh_[i])};
+      Stash::Log& log = *logs_[stretch_of(head.slot)];
+      log.append(std::as_bytes(std::span(&head, 1)));
+      log.append(std::as_bytes(std::span(store.row(head.slot), entry_floats_ - head_floats)));
+    }
+  }
+
+  void keep_all() override {
+    std::vector<std::uint32_t> slots;
+    for (std::uint64_t slot = 1; slot <= end_; ++slot) {
+      slots.push_back(static_cast<std::uint32_t>(slot));
+      if (slots.size() < 1024 && slot < end_) continue;
+      keep(slots);
+      slots.clear();
+    }
+    const auto lock = stash_->lock();
+    records_ = nullptr;
+  }
+
+  /// Null once all that it needs is in the logs.
+  Records* records_;
+  std::optional<RowFormat> format_;
+  std::size_t floats_;
+  /// Only if the records expire.
+  std::optional<std::uint64_t> clock_;
+  std::size_t entry_floats_;
+  int stretch_shift_;
+  std::shared_ptr<const SlotSet> left_out_;
   std::uint32_t end_;
-  std::unordered_map<std::uint32_t, Kept> kept_;
-  std::shared_ptr<void> watch_;
+  std::size_t size_;
+
+  Stash* stash_;
+  /// By stretch. There are none unless it watches.
+  std::vector<Stash::Log*> logs_;
+  SlotSet kept_;
+  std::uint64_t released_ = 0;
+  /// The slots that keep() is copying.
+  std::vector<std::uint32_t> fresh_;
+  /// A copy of one log, and where in it each slot's entry starts.
+  const Stash::Log* recalled_log_ = nullptr;
+  std::vector<float> recalled_;
+  std::vector<std::uint32_t> starts_;
 };
 
 }  // namespace
 
-std::unique_ptr<Snapshot> make_snapshot(Records& records, const RowFormat* format,
-                                        bool only_changed) {
-  return std::make_unique<MemorySnapshot>(records, format, only_changed);
+std::unique_ptr<Snapshot> make_snapshot(Records& records, std::optional<RowFormat> format,
+                                        const RowStorage::Selection& selection) {
+  return std::make_unique<MemorySnapshot>(records, std::move(format), selection);
 }
 
 }  // namespace gradsum::ps

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "ps/src/storage/records.h"
 #include "ps/src/storage/row_format.h"
+#include "ps/src/storage/row_storage.h"
 
 namespace gradsum::ps {
 
-/// A snapshot of a table's rows, or with no `format` of its counts. Both outlive it.
-std::unique_ptr<Snapshot> make_snapshot(Records& records, const RowFormat* format,
-                                        bool only_changed);
+/// Of rows in `format`, or without one of counts.
+std::unique_ptr<Snapshot> make_snapshot(Records& records, std::optional<RowFormat> format,
+                                        const RowStorage::Selection& selection);
 
 }  // namespace gradsum::ps

@@ -138,13 +138,13 @@ class MemoryStorage final : public RowStorage {
   }
 
   std::unique_ptr<Snapshot> snapshot(Selection selection) override {
-    return selection.counts ? make_snapshot(admission_->counts(), nullptr, selection.only_changed)
-                            : make_snapshot(rows_, &format_, selection.only_changed);
+    return selection.counts ? make_snapshot(admission_->counts(), std::nullopt, selection)
+                            : make_snapshot(rows_, format_, selection);
   }
 
-  void forget_changes() override {
-    rows_.forget_changes();
-    if (admission_) admission_->counts().forget_changes();
+  void mark_saved(std::uint32_t link) override {
+    rows_.mark_saved(link);
+    if (admission_) admission_->counts().mark_saved(link);
   }
 
   void restart_state(const Optimizer& optimizer) override {

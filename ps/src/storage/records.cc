@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace gradsum::ps {
 
@@ -41,6 +42,7 @@ void Records::switch_to_array() {
 }
 
 void Records::resize(std::size_t kept, std::span<const float> rest) {
+  dismiss_watchers();
   const std::size_t floats = kept + rest.size();
   const std::size_t stamp_floats = expiry_ ? 1 : 0;
   std::optional<RowStore> other;
@@ -89,10 +91,13 @@ std::size_t Records::find_rest(std::span<const std::int64_t> ids,
 }
 
 std::uint32_t Records::insert(std::int64_t id, std::uint64_t stamp) {
+  if (store_.is_full()) {
+    const std::lock_guard lock(moving_);
+    store_.prepare();
+  }
   const std::uint32_t vacant = store_.prepare();
   const std::uint32_t slot = index_->insert(id, vacant);
   if (slot != vacant) return slot;
-  announce(slot);
   const bool is_new_slot = slot > store_.slots();
   store_.add(id);
   totals_.peak = std::max<std::uint64_t>(totals_.peak, size());
@@ -107,28 +112,27 @@ std::uint32_t Records::insert(std::int64_t id, std::uint64_t stamp) {
 void Records::erase(std::int64_t id) {
   const std::uint32_t slot = index_->erase(id);
   if (slot == 0) return;
-  announce(slot);
+  announce({&slot, 1});
   store_.remove(slot);
 }
 
-std::shared_ptr<void> Records::watch(std::function<void(std::uint32_t)> watcher) {
-  const auto place = watchers_.insert(watchers_.end(), std::move(watcher));
-  return {this, [this, place](void* /*same*/) { watchers_.erase(place); }};
+void Records::dismiss_watchers() {
+  for (Watcher* watcher : std::exchange(watchers_, {})) watcher->keep_all();
 }
 
 // A lifetime is below 2^31, so the low bits of a stamp and the clock give the rest.
 void Records::touch(std::span<const std::uint32_t> slots, std::uint64_t stamp) {
-  for (std::size_t i = 0; !watchers_.empty() && i < slots.size(); ++i) announce(slots[i]);
+  announce(slots);
   store_.mark_changed(slots);
   if (!expiry_) return;
   const auto low = static_cast<std::uint32_t>(stamp);
   for (const std::uint32_t slot : slots) std::memcpy(store_.row(slot) + floats_, &low, sizeof low);
 }
 
-std::uint64_t Records::stamp(std::uint32_t slot) const {
+std::uint64_t Records::stamp_at(const float* behind, std::uint64_t clock) {
   std::uint32_t low = 0;
-  std::memcpy(&low, store_.row(slot) + floats_, sizeof low);
-  return clock_ - static_cast<std::int32_t>(static_cast<std::uint32_t>(clock_) - low);
+  std::memcpy(&low, behind, sizeof low);
+  return clock - static_cast<std::int32_t>(static_cast<std::uint32_t>(clock) - low);
 }
 
 float* Records::open(std::int64_t id, std::uint32_t slot, std::uint64_t stamp) {

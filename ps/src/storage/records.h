@@ -1,8 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 
@@ -34,9 +33,21 @@ class Records {
     std::uint64_t expired = 0;
   };
 
+  /// A snapshot that outlasts changes.
+  class Watcher {
+   public:
+    virtual ~Watcher() = default;
+
+    /// These records are about to be written or erased.
+    virtual void keep(std::span<const std::uint32_t> slots) = 0;
+    /// All are, and it is watching no longer.
+    virtual void keep_all() = 0;
+  };
+
   explicit Records(const Options& options);
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
+  ~Records() { dismiss_watchers(); }
 
   const RowStore& store() const { return store_; }
   std::size_t size() const { return store_.size(); }
@@ -68,22 +79,29 @@ class Records {
   void touch(std::span<const std::uint32_t> slots, std::uint64_t stamp);
   /// The floats of `id`, touched, for the caller to write. `slot` is its own, or 0 if unknown.
   float* open(std::int64_t id, std::uint32_t slot, std::uint64_t stamp);
-  /// Until the result is released, `watcher` gets each slot that is about to change.
-  [[nodiscard]] std::shared_ptr<void> watch(std::function<void(std::uint32_t)> watcher);
-  void forget_changes() { store_.forget_changes(); }
+  void watch(Watcher& watcher) { watchers_.push_back(&watcher); }
+  void unwatch(Watcher& watcher) { std::erase(watchers_, &watcher); }
+  /// Keeps the records where they are, for a watcher that reads them on another thread.
+  std::unique_lock<std::mutex> pin() const { return std::unique_lock(moving_); }
+  void mark_saved(std::uint32_t link) { store_.mark_saved(link); }
 
   bool expire() const { return expiry_.has_value(); }
   /// How many steps have ended.
   std::uint64_t clock() const { return clock_; }
   /// Only if they expire.
-  std::uint64_t stamp(std::uint32_t slot) const;
+  std::uint64_t stamp(std::uint32_t slot) const {
+    return stamp_at(store_.row(slot) + floats_, clock_);
+  }
+  /// The same from the float `behind` a record, as it was at `clock`.
+  static std::uint64_t stamp_at(const float* behind, std::uint64_t clock);
   /// Drops what has expired when `clock` steps have ended, and adds those ids to `dropped`.
   void advance(std::uint64_t clock, std::vector<std::int64_t>* dropped = nullptr);
 
  private:
-  void announce(std::uint32_t slot) const {
-    for (const auto& watcher : watchers_) watcher(slot);
+  void announce(std::span<const std::uint32_t> slots) const {
+    for (Watcher* watcher : watchers_) watcher->keep(slots);
   }
+  void dismiss_watchers();
   void switch_to_array();
 
   std::size_t floats_;
@@ -95,7 +113,8 @@ class Records {
   std::size_t array_from_;
   int shards_;
   bool lean_;
-  std::list<std::function<void(std::uint32_t)>> watchers_;
+  std::vector<Watcher*> watchers_;
+  mutable std::mutex moving_;
   std::uint64_t clock_;
   Totals totals_;
 };

@@ -61,9 +61,12 @@ struct Usage {
 };
 
 class GpuRows;
+class Stash;
 
-/// A table's rows, or its counts, as they were when it was taken. It keeps a row's old value on the
-/// first later write, so it costs what changes and not a second table.
+/// A table's rows, or its counts, as they were when it was taken. With a stash, it keeps a row's
+/// old value there on the first later write, so it costs what changes and not a second table. One
+/// other thread may then read it, and it may outlive its storage. Without one, it must end before
+/// the next write.
 ///
 /// Each row has a place, which stays the same for as long as the row exists. So a walk may also go
 /// on through a later snapshot: it then meets every row that has existed throughout.
@@ -78,7 +81,10 @@ class Snapshot {
   /// Places are from 0 up to this.
   virtual std::uint64_t end() const = 0;
   /// The next `count` ids from `place` on, or all that are left. It moves `place` past them.
-  virtual RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) const = 0;
+  /// Throws Error if the stash has lapsed.
+  virtual RowBlock next(std::uint64_t& place, std::size_t count, Detail detail) = 0;
+  /// What lies before `place` will not be asked for again.
+  virtual void release(std::uint64_t /*place*/) {}
 };
 
 /// Where one shard keeps one table. Calls take a batch of ids that the table can have, and no
@@ -92,8 +98,10 @@ class RowStorage {
   struct Selection {
     /// The counts, and not the rows.
     bool counts = false;
-    /// Only what was made or written since forget_changes().
-    bool only_changed = false;
+    /// What a save of this link has: see mark_saved().
+    std::uint32_t link = 0;
+    /// It outlives the snapshot. A storage on a GPU takes none.
+    Stash* stash = nullptr;
   };
 
   virtual ~RowStorage() = default;
@@ -125,9 +133,11 @@ class RowStorage {
   /// nobody keeps its slots or its rows.
   virtual std::span<const std::int64_t> advance(std::uint64_t clock) = 0;
 
-  /// It must end before this storage does, and before the next of the two calls below.
   virtual std::unique_ptr<Snapshot> snapshot(Selection selection) = 0;
-  virtual void forget_changes() = 0;
+  /// A checkpoint is a chain of links. Link 0 has everything, and each other what was made or
+  /// written since the link before it was saved. This notes that `link` has been saved now, in
+  /// place of all from that number on.
+  virtual void mark_saved(std::uint32_t link) = 0;
   /// Gives every row the first state of `optimizer`.
   virtual void restart_state(const Optimizer& optimizer) = 0;
 

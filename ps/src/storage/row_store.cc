@@ -65,7 +65,7 @@ float* RowStore::add(std::int64_t id) {
   std::int64_t& stored = ids_around(slot)[place_of(slot)];
   if (slot == last_vacated_) {
     last_vacated_ = static_cast<std::uint32_t>(stored);
-    vacant_[slot - 1] = false;
+    own_vacant().remove(slot);
     mark_changed({&slot, 1});
   } else {
     ++slots_;
@@ -75,9 +75,13 @@ float* RowStore::add(std::int64_t id) {
   return row(slot);
 }
 
+SlotSet& RowStore::own_vacant() {
+  if (vacant_.use_count() != 1) vacant_ = std::make_shared<SlotSet>(vacant_ ? *vacant_ : SlotSet());
+  return *vacant_;
+}
+
 void RowStore::remove(std::uint32_t slot) {
-  if (slot > vacant_.size()) vacant_.resize(slots_);
-  vacant_[slot - 1] = true;
+  own_vacant().add(slot);
   ids_around(slot)[place_of(slot)] = last_vacated_;
   last_vacated_ = slot;
   --size_;
@@ -93,20 +97,29 @@ RowStore RowStore::with_row_floats(std::size_t row_floats) const {
 }
 
 void RowStore::mark_changed(std::span<const std::uint32_t> slots) {
-  const std::size_t known = changed_.size();
-  if (known == 0) return;
-  for (const std::size_t slot : slots) {
-    if (slot - 1 < known) changed_[slot - 1] = true;
-  }
+  if (unchanged_.empty()) return;
+  for (const std::uint32_t slot : slots) unchanged_.back().remove(slot);
 }
 
-void RowStore::forget_changes() { changed_.assign(slots_, false); }
+SlotSet RowStore::unchanged_for(std::uint32_t link) const {
+  if (link == 0 || link > unchanged_.size()) return {};
+  SlotSet unchanged = unchanged_[link - 1];
+  for (const SlotSet& later : std::span(unchanged_).subspan(link)) unchanged.intersect(later);
+  return unchanged;
+}
 
-std::size_t RowStore::count(bool only_changed) const {
-  if (!only_changed) return size_;
-  std::size_t count = 0;
-  for (std::uint32_t slot = slots_; slot > 0; --slot) count += has_changed(slot) && holds(slot);
-  return count;
+void RowStore::mark_saved(std::uint32_t link) {
+  SlotSet left_out = unchanged_for(link);
+  unchanged_.resize(link);
+  if (link > 0) unchanged_.back() = std::move(left_out);
+  unchanged_.push_back(SlotSet::up_to(slots_));
+}
+
+std::shared_ptr<const SlotSet> RowStore::left_out_of(std::uint32_t link) const {
+  if (link == 0 && vacant_) return vacant_;
+  const auto left_out = std::make_shared<SlotSet>(unchanged_for(link));
+  if (vacant_) left_out->unite(*vacant_);
+  return left_out;
 }
 
 }  // namespace gradsum::ps

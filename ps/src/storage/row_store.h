@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <vector>
+#include "ps/src/storage/slot_set.h"
 
 namespace gradsum::ps {
 
@@ -17,7 +18,7 @@ class RowStore {
 
   std::uint32_t size() const { return size_; }
   std::uint32_t slots() const { return slots_; }
-  bool holds(std::uint32_t slot) const { return slot > vacant_.size() || !vacant_[slot - 1]; }
+  bool holds(std::uint32_t slot) const { return !vacant_ || !vacant_->has(slot); }
   /// How many slots it has room for. Rows move only when this grows.
   std::size_t capacity() const { return capacity_; }
   /// The most memory that so many rows take.
@@ -29,11 +30,19 @@ class RowStore {
   /// The row of each slot, or `absent` for slot 0.
   void locate(std::span<const std::uint32_t> slots, float* absent, float** rows) const;
   std::int64_t id(std::uint32_t slot) const { return ids_around(slot)[place_of(slot)]; }
+  void prefetch(std::uint32_t slot) const {
+    __builtin_prefetch(&ids_around(slot)[place_of(slot)]);
+    for (std::size_t at = 0; at < std::min<std::size_t>(row_floats_, 128); at += 16)
+      __builtin_prefetch(row(slot) + at);
+  }
+  /// Whether the next row makes it grow.
+  bool is_full() const {
+    return last_vacated_ == 0 && (slots_ == capacity_ || slots_ == UINT32_MAX);
+  }
   /// The slot of the next row. Throws Error if there is no memory or no slot left.
   std::uint32_t prepare() {
-    if (last_vacated_ != 0) return last_vacated_;
-    if (slots_ == capacity_ || slots_ == UINT32_MAX) grow();
-    return slots_ + 1;
+    if (is_full()) grow();
+    return last_vacated_ != 0 ? last_vacated_ : slots_ + 1;
   }
   float* add(std::int64_t id);
   void remove(std::uint32_t slot);
@@ -41,15 +50,13 @@ class RowStore {
   /// The same slots with rows of another length, whose floats are not set. All count as changed.
   RowStore with_row_floats(std::size_t row_floats) const;
 
-  // A row counts as changed from its creation or mark until the next forget_changes().
   /// Slot 0 is ignored.
   void mark_changed(std::span<const std::uint32_t> slots);
-  void forget_changes();
-  /// Of all rows, or of the changed ones.
-  std::size_t count(bool only_changed) const;
-  bool has_changed(std::uint32_t slot) const {
-    return slot > changed_.size() || changed_[slot - 1];
-  }
+  /// As in RowStorage.
+  void mark_saved(std::uint32_t link);
+  /// The slots that are vacant, or whose rows a save of that link leaves out. The set stays as it
+  /// is.
+  std::shared_ptr<const SlotSet> left_out_of(std::uint32_t link) const;
 
  private:
   struct Chunk {
@@ -58,6 +65,10 @@ class RowStore {
   };
 
   void grow();
+  /// For a write. A snapshot keeps the set that it was given.
+  SlotSet& own_vacant();
+  /// The slots that have not changed since the link before this one was saved.
+  SlotSet unchanged_for(std::uint32_t link) const;
   const Chunk& chunk_of(std::uint32_t slot) const { return chunks_[(slot - 1) >> chunk_shift_]; }
   std::size_t place_of(std::uint32_t slot) const { return (slot - 1) & ((1U << chunk_shift_) - 1); }
   std::int64_t* ids_around(std::uint32_t slot) const {
@@ -72,11 +83,11 @@ class RowStore {
   std::vector<Chunk> chunks_;
   /// In place of its id, a vacant slot has the one that was vacated before it.
   std::uint32_t last_vacated_ = 0;
-  /// By slot - 1, and empty until a row is removed.
-  std::vector<bool> vacant_;
-  /// For the slots that existed at forget_changes(), by slot - 1. So a job that never saves marks
-  /// none.
-  std::vector<bool> changed_;
+  /// Null until a row is removed.
+  std::shared_ptr<SlotSet> vacant_;
+  /// For each saved link, the slots that did not change between it and the next, or have not since
+  /// the last. So a job that never saves marks none.
+  std::vector<SlotSet> unchanged_;
 };
 
 }  // namespace gradsum::ps

@@ -71,7 +71,7 @@ void Catalog::declare(const Declare& request) {
   entries_.push_back(std::move(made));
 }
 
-// It is as a load has left it, so no row counts as changed.
+// Link by link, so that later increments have the same rows as they would have had.
 void Catalog::move_to_gpu(std::uint32_t table, const TableOptions& place) {
   constexpr std::size_t piece_bytes = std::size_t{16} << 20;
   TableOptions options = *table_of(table, "declare").table();
@@ -80,13 +80,15 @@ void Catalog::move_to_gpu(std::uint32_t table, const TableOptions& place) {
   Entry& target = entries_[table];
   std::unique_ptr<RowStorage> moved = make_gpu_storage(options, clock_, context_);
   const std::size_t piece = piece_bytes / sizeof(float) / static_cast<std::size_t>(options.dim);
-  for (const bool counts : {false, true}) {
-    if (counts && options.min_count == 1) break;
-    const std::unique_ptr<Snapshot> all = target.rows->snapshot({.counts = counts});
-    for (std::uint64_t next = 0; next < all->end();)
-      moved->put(all->next(next, piece, Snapshot::Detail::everything), options.optimizer);
+  for (std::uint32_t link = 0; link <= links_; ++link) {
+    for (const bool counts : {false, true}) {
+      if (counts && options.min_count == 1) break;
+      const std::unique_ptr<Snapshot> all = target.rows->snapshot({counts, link});
+      for (std::uint64_t next = 0; next < all->end();)
+        moved->put(all->next(next, piece, Snapshot::Detail::everything), options.optimizer);
+    }
+    if (link < links_) moved->mark_saved(link);
   }
-  moved->forget_changes();
   moved->set_totals(target.usage().totals);
   target.rows = std::move(moved);
   target.layout = make_recycled<char>();
@@ -121,9 +123,10 @@ void Catalog::reset(std::uint32_t table, const Declaration& declaration,
   old = std::move(made);
 }
 
-void Catalog::forget_changes() {
+void Catalog::mark_saved(std::uint32_t link) {
+  links_ = link + 1;
   for (const Entry& each : entries_) {
-    if (each.rows) each.rows->forget_changes();
+    if (each.rows) each.rows->mark_saved(link);
   }
 }
 

@@ -70,12 +70,15 @@ class Catalog {
   std::size_t bytes_for(const TableOptions& table, std::size_t rows, std::size_t counts);
   /// How many steps have ended, as far as eviction goes.
   std::uint64_t clock() const { return clock_; }
+  /// Evicts what has expired by then. apply() does so too.
+  void advance(std::uint64_t clock);
   /// For a load, before every table is reset. The pushes that had reserved memory are discarded.
   void restart(std::uint64_t clock);
   /// Starts a table afresh, letting go of its memory first.
   void reset(std::uint32_t table, const Declaration& declaration, std::int64_t optimizer_steps);
   /// See RowStorage.
-  void forget_changes();
+  void mark_saved(std::uint32_t link);
+  MemoryBudget& budget() { return context_.budget; }
 
  private:
   Entry make_entry(std::uint32_t table, const Declaration& declaration);
@@ -89,7 +92,6 @@ class Catalog {
   template <class Work>
   void work_ahead(std::span<const Update> updates, const Work& work);
   void apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock);
-  void advance(std::uint64_t clock);
   void list_rates();
   void set_rates(std::span<const Step* const> steps);
   /// Throws Error, starting with `operation`, unless all that is reserved fits.
@@ -104,6 +106,8 @@ class Catalog {
   Reservations reservations_;
   Array<double> rates_;
   std::uint64_t clock_ = 0;
+  /// How many the checkpoint has that was last saved or loaded.
+  std::uint32_t links_ = 0;
 };
 
 }  // namespace gradsum::ps

@@ -45,6 +45,10 @@ struct ShardOptions {
   /// The memory for pulled rows, which may be shared with workers.
   BufferPool replies = buffers;
   MakeStorage make_storage = make_memory_storage;
+  /// As in Declared.
+  std::uint64_t save_interval_ms = 0;
+  /// Whether a save in the background gets a thread. Otherwise it moves when it is asked about.
+  bool save_thread = true;
 };
 
 inline void require_reply_fits(std::size_t floats, const ShardOptions& options) {

@@ -7,6 +7,7 @@
 
 #include "core/src/fail.h"
 #include "ps/src/protocol/frame.h"
+#include "ps/src/protocol/reader_messages.h"
 
 namespace gradsum::ps {
 namespace {
@@ -306,7 +307,12 @@ void Gate::challenge(std::shared_ptr<Stream> stream, const Knock& knock, Knocked
 
 void Gate::check_proof(const std::shared_ptr<Caller>& caller, const Knocked& admitted) const {
   transfer(caller->stream, Way::read, caller->proof, then([this, caller, admitted] {
-             const std::string& token = options_.credentials.token;
+             const bool reads_only =
+                 caller->knock.worker == static_cast<std::uint32_t>(reader_rank) &&
+                 !options_.read_token.empty() &&
+                 same(caller->proof, caller->proof_of(Side::worker, options_.read_token));
+             const std::string& token =
+                 reads_only ? options_.read_token : options_.credentials.token;
              const bool proved =
                  caller->trusted && same(caller->proof, caller->proof_of(Side::worker, token));
              if (proved) caller->answer = caller->proof_of(Side::server, token);

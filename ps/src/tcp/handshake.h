@@ -80,6 +80,8 @@ struct GateOptions {
   std::chrono::milliseconds handshake_timeout{10'000};
   /// Gets a line for the operator when another user is refused.
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+  /// Callers that knock as readers may prove this in place of the token. Empty for none.
+  std::string read_token{};
 };
 
 /// The called side, on one reactor. It has two stages, so that between them a connection can move

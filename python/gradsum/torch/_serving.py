@@ -34,7 +34,7 @@ class ReaderRows(RowSource):
         raise RefusedError(f"{self.title} is a reader's, and cannot be changed")
 
     def edition(self) -> Hashable:
-        return 0
+        return object() if self.table.is_live else 0
 
 
 class ReaderWeight(VirtualTensor):
@@ -102,13 +102,15 @@ def _leave_rows_out(module: torch.nn.Module, state: dict[str, Any], prefix: str,
 
 
 def _check_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-    """The dense part must be of the reader's step. PyTorch then copies each table onto itself."""
+    """The dense part must be of the reader's step, unless that moves on. PyTorch then copies each
+    table onto itself."""
     for name, weight in _weights_of(module):
         rows, saved = weight.source, state.get(prefix + name)
         if saved is None or saved is weight:
             cause = None
         elif stamp := stamp_in(saved):
-            cause = None if stamp.step == rows.table.step else f"step {stamp.step}"
+            is_due = rows.table.is_live or stamp.step == rows.table.step
+            cause = None if is_due else f"step {stamp.step}"
             if stamp.table != name_checksum(rows.table.name):
                 cause = "another table"
         else:
@@ -125,6 +127,8 @@ def _has_rows_of(saved: torch.Tensor, weight: ReaderWeight) -> bool:
     if saved.shape != weight.shape:
         return False
     table = weight.source.table
+    if table.is_live:
+        return True
     # A state_dict has the rows as they are stored, and a pull as they come over the wire.
     wire = getattr(torch, table.wire)
     for ids in torch.arange(len(saved), device="cpu").split(weight.source.piece()):

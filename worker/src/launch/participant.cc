@@ -187,6 +187,7 @@ void Participant::finish() {
   node_.stop_background();
   // The ranks wait until no message is in flight between them.
   if (ranks_->remote_shards().empty()) node_.set_heartbeats(false);
+  node_.finish_save();
   ranks_->finish(node_);
 }
 

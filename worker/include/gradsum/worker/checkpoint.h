@@ -1,14 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 namespace gradsum {
 
+namespace detail {
+class PendingSave;
+}
+
 struct SaveOptions {
-  /// Write only the rows changed since this job last saved to or loaded from the folder. Where that
-  /// checkpoint has been altered or is not the one that a load would take, and now and then so that
-  /// a load stays quick, all are written.
+  /// Write only the rows changed since this job last saved to or loaded from the folder; now and
+  /// then also those of its latest increments, so that a load stays quick. Where that checkpoint
+  /// has been altered or is not the one that a load would take, all are written.
   bool incremental = false;
   /// How many checkpoints of this job, and of the runs that it has resumed, the folder keeps, this
   /// one included. Other jobs' all stay.
@@ -16,6 +21,23 @@ struct SaveOptions {
   /// Up to 16 MiB of UTF-8 text of the caller's, such as the position in the data. The lowest
   /// rank's is saved.
   std::string metadata{};
+};
+
+/// A save that the servers are writing. It is used by its worker's thread, and is not collective.
+class Saving {
+ public:
+  /// Made by Worker::save_async.
+  explicit Saving(std::shared_ptr<detail::PendingSave> save);
+
+  /// The step that it saves.
+  std::int64_t step() const;
+  /// Whether get() would end at once.
+  bool done() const;
+  /// Waits until the checkpoint is on the disk, and throws what Worker::save would have.
+  void get() const;
+
+ private:
+  std::shared_ptr<detail::PendingSave> save_;
 };
 
 struct LoadOptions {

@@ -50,7 +50,7 @@ class IdView {
 
  private:
   friend class detail::TableState;
-  friend class TableReader;
+  friend class Reader;
   Tensor tensor_;
   const Lookup* lookup_ = nullptr;
 };

@@ -88,6 +88,10 @@ class Worker {
   /// parameter with its optimizer's state and rate, as of the steps ended so far. If it throws, the
   /// folder's earlier checkpoints are whole, and the Error's kind says whether the job can go on.
   void save(const std::string& folder, const SaveOptions& options = {});
+  /// Collective. Begins the same save, and returns while the servers write it. The next save, load
+  /// or close waits for it. If it has failed and no get() has thrown that, the next save or close
+  /// does its own work and then throws, and a load of that folder throws.
+  Saving save_async(const std::string& folder, const SaveOptions& options = {});
   /// Collective. Restores the checkpoint that `folder` is, or else its latest whole one: this job's
   /// own, if it has saved there. Pushes and rates that no step has followed are discarded. Tables
   /// may be declared before or after. If a file is missing or damaged, or a table does not fit, it
