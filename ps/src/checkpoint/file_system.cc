@@ -52,6 +52,9 @@ class File final : public OutputFile, public InputFile {
     }
   }
 
+  // sync() reports any trouble.
+  void start_sync() override { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
   void sync() override {
     if (::fsync(descriptor_) != 0) fail_on("sync", name_);
   }

@@ -18,6 +18,8 @@ class OutputFile {
   virtual ~OutputFile() = default;
 
   virtual void append(std::span<const std::byte> bytes) = 0;
+  /// Has the disk begin on what was appended, so that sync() will find less to do.
+  virtual void start_sync() {}
   /// What was appended now outlives a crash, if the file's name does.
   virtual void sync() = 0;
 };

@@ -75,6 +75,8 @@ void TensorWriter::append(std::span<const std::byte> bytes) {
   file_->append(bytes);
   checksum_.add(bytes);
   bytes_ += bytes.size();
+  constexpr std::uint64_t stretch_bytes = std::uint64_t{2} << 20;
+  if (bytes_ % stretch_bytes < bytes.size()) file_->start_sync();
 }
 
 TensorReader::TensorReader(std::unique_ptr<InputFile> file, std::string path)

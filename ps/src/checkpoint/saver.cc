@@ -142,9 +142,7 @@ void Saver::leave_receipt() { ps::leave_receipt(files_, draft_, receipt_, plan_.
 
 void Saver::stop() {
   writer_.reset();
-  if (!stash_) return;
-  const auto lock = stash_->lock();
-  stash_->lapse("the save has ended");
+  if (stash_) stash_->close();
 }
 
 }  // namespace gradsum::ps

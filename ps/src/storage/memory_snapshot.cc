@@ -98,6 +98,7 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
 
   std::pair<Lock, Lock> hold() const {
     if (logs_.empty()) return {};
+    stash_->prepare();
     Lock lock = stash_->lock();
     stash_->require_whole();
     return {std::move(lock), records_ != nullptr ? records_->pin() : Lock()};
@@ -141,7 +142,11 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
     constexpr std::size_t ahead = 8;
     const RowStore& store = records_->store();
     for (std::size_t i = 0; i < fresh_.size(); ++i) {
-      if (i + ahead < fresh_.size()) store.prefetch(fresh_[i + ahead]);
+      if (i + ahead < fresh_.size()) {
+        store.prefetch(fresh_[i + ahead]);
+        logs_[stretch_of(fresh_[i + ahead])]->prefetch(std::min<std::size_t>(entry_floats_, 128) *
+                                                       sizeof(float));
+      }
       const Head head = {fresh_[i], store.id(fresh_[i])};
       Stash::Log& log = *logs_[stretch_of(head.slot)];
       log.append(std::as_bytes(std::span(&head, 1)));

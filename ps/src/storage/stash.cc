@@ -5,6 +5,7 @@
 #include <exception>
 #include <utility>
 
+#include <sys/mman.h>
 #include "ps/src/storage/arena.h"
 
 namespace gradsum::ps {
@@ -16,6 +17,13 @@ constexpr std::size_t slab_bytes_min = std::size_t{256} << 10;
 constexpr std::size_t slab_bytes_max = std::size_t{64} << 20;
 
 }  // namespace
+
+void Stash::Log::prefetch(std::size_t bytes) const {
+  const std::size_t filled = (size_ - spilled()) % stash_block_bytes;
+  for (std::size_t at = filled; filled > 0 && at < std::min(filled + bytes + 63, stash_block_bytes);
+       at += 64)
+    __builtin_prefetch(blocks_.back() + at, 1);
+}
 
 void Stash::Log::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
@@ -85,7 +93,15 @@ void Stash::lapse(const std::string& reason) {
   lapse_ = lapse_.value_or(reason);
   for (Log& log : logs_) log.clear();
   free_memory();
-  overflow_.reset();
+}
+
+void Stash::close() {
+  std::vector<std::shared_ptr<std::byte>> slabs;
+  std::unique_ptr<Overflow> overflow;
+  const auto held = lock();
+  slabs = std::move(slabs_);
+  overflow = std::move(overflow_);
+  lapse("it has ended");
 }
 
 void Stash::give_back() {
@@ -96,18 +112,35 @@ void Stash::give_back() {
 
 void Stash::find_block() {
   if (!free_blocks_.empty() || lapse_) return;
+  if (reserved_bytes_ == 0) reserve_slab();
+  for (std::size_t end = std::exchange(reserved_bytes_, 0); end > 0; end -= stash_block_bytes)
+    free_blocks_.push_back(slabs_.back().get() + end - stash_block_bytes);
+  if (!free_blocks_.empty() && borrowed_bytes_ >= slab_bytes_max) reserve_slab();
+  while (free_blocks_.empty() && !lapse_) spill(logs_[spills_++ % logs_.size()]);
+}
+
+void Stash::reserve_slab() try {
   const std::size_t wanted = std::clamp(8 * borrowed_bytes_, slab_bytes_min, slab_bytes_max);
   const std::size_t bytes =
       slabs_.empty() ? wanted : std::min(wanted, budget_.spare() / slab_bytes_min * slab_bytes_min);
-  try {
-    if (bytes > 0) slabs_.push_back(arena::allocate(bytes));
-  } catch (const Error& error) {
-    return lapse(error.what());
-  }
-  borrowed_bytes_ += bytes;
-  for (std::size_t end = bytes; end > 0; end -= stash_block_bytes)
-    free_blocks_.push_back(slabs_.back().get() + end - stash_block_bytes);
-  while (free_blocks_.empty() && !lapse_) spill(logs_[spills_++ % logs_.size()]);
+  if (bytes == 0) return;
+  slabs_.push_back(arena::allocate(bytes));
+  borrowed_bytes_ += reserved_bytes_ = bytes;
+  prepared_bytes_ = 0;
+} catch (const Error& error) {
+  lapse(error.what());
+}
+
+void Stash::prepare() {
+  auto held = lock();
+  if (prepared_bytes_ + arena::huge_page_bytes > reserved_bytes_) return;
+  const std::shared_ptr<std::byte> slab = slabs_.back();
+  std::byte* first =
+      slab.get() + std::exchange(prepared_bytes_, prepared_bytes_ + arena::huge_page_bytes);
+  held.unlock();
+  // MADV_POPULATE_WRITE, which older headers lack and older kernels refuse.
+  constexpr int populate_write = 23;
+  ::madvise(first, arena::huge_page_bytes, populate_write);
 }
 
 void Stash::spill(Log& log) {
@@ -123,7 +156,7 @@ void Stash::spill(Log& log) {
 void Stash::free_memory() {
   free_blocks_.clear();
   slabs_.clear();
-  borrowed_bytes_ = 0;
+  borrowed_bytes_ = reserved_bytes_ = 0;
 }
 
 }  // namespace gradsum::ps

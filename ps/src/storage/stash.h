@@ -38,6 +38,8 @@ class Stash final : MemoryBudget::Borrower {
     explicit Log(Stash& stash) : stash_(stash) {}
 
     std::size_t size() const { return size_; }
+    /// So many bytes are about to be appended.
+    void prefetch(std::size_t bytes) const;
     void append(std::span<const std::byte> bytes);
     void read(std::size_t first, std::span<std::byte> bytes) const;
     void clear();
@@ -68,18 +70,24 @@ class Stash final : MemoryBudget::Borrower {
   ~Stash() override { budget_.remove(*this); }
 
   std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  /// For the reading thread, now and then: faults in some memory that appends will soon need.
+  void prepare();
+  /// When nothing will be read again. It lapses, and frees its memory while it holds no lock.
+  void close();
   // These need the lock.
   Log& add_log() { return logs_.emplace_back(*this); }
   bool has_lapsed() const { return lapse_.has_value(); }
   void require_whole() const;
-  /// Gives up its contents, its memory and its overflow. The first reason stays.
-  void lapse(const std::string& reason);
 
  private:
   std::size_t borrowed_bytes() const override { return borrowed_bytes_; }
   void give_back() override;
+  /// Gives up its contents and its memory. The first reason stays.
+  void lapse(const std::string& reason);
   /// Makes sure that a block is free, unless it lapses.
   void find_block();
+  /// Borrows the slab that it will use next, if it may.
+  void reserve_slab();
   void spill(Log& log);
   void free_memory();
 
@@ -92,6 +100,10 @@ class Stash final : MemoryBudget::Borrower {
   std::size_t spills_ = 0;
   std::vector<std::shared_ptr<std::byte>> slabs_;
   std::vector<std::byte*> free_blocks_;
+  /// The size of the last slab while no block of it is listed yet, and how much of it is faulted
+  /// in.
+  std::size_t reserved_bytes_ = 0;
+  std::size_t prepared_bytes_ = 0;
   std::atomic<std::size_t> borrowed_bytes_ = 0;
   std::optional<std::string> lapse_;
 };
