@@ -101,8 +101,8 @@ def main() -> None:
     batches = Batches(rows=options.rows)
     ids = [batches.draw_ids(seed).astype(np.int32) for seed in range(BATCHES)]
     print(
-        "| Server | Blocking save, s | In the background, s | Longest step, ms | Of a blocking save "
-        "| Step before, ms | During, ms | Ratio |\n|---|---|---|---|---|---|---|---|"
+        "| Server | Blocking save, s | In the background, s | Longest step, ms "
+        "| Of a blocking save | Step before, ms | During, ms | Ratio |\n|---|---|---|---|---|---|---|---|"
     )
     for is_embedded in (False, True):
         with ExitStack() as stack:

@@ -218,13 +218,18 @@ def test_a_collection_on_the_meta_device_and_a_tied_layer_are_served(worker, fol
         gt.distribute(nn.ModuleDict({"other": nn.Embedding(5, 4)}), gs.open(folder))
 
 
-def test_the_page_on_serving_runs(program, tmp_path):
+def test_the_page_on_serving_runs(start, program, tmp_path, monkeypatch):
     program("gradsum-checkpoint")
+    monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/serving.md").read_text()
-    printed = []
-    for kind, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+    printed, address = [], "127.0.0.1:0"
+    for kind, shown in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        code = shown.replace("127.0.0.1:7171", address)
+        if code.endswith("&\n"):
+            address = start(*code.split()[:-1]).stdout.readline().split()[-1]
+            continue
         command = [sys.executable, "-c", code] if kind == "python" else ["bash", "-ec", code]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
         printed.append(done.stdout)
     neighbours = [int(each) for each in re.findall(r"\d+", printed[1])]
