@@ -102,7 +102,8 @@ def main() -> None:
     ids = [batches.draw_ids(seed).astype(np.int32) for seed in range(BATCHES)]
     print(
         "| Server | Blocking save, s | In the background, s | Longest step, ms "
-        "| Of a blocking save | Step before, ms | During, ms | Ratio |\n|---|---|---|---|---|---|---|---|"
+        "| Of a blocking save | Step before, ms | During, ms | Ratio |\n"
+        "|---|---|---|---|---|---|---|---|"
     )
     for is_embedded in (False, True):
         with ExitStack() as stack:

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include <cmath>
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
 #include "ps/src/standalone/folder_server.h"
@@ -118,9 +119,14 @@ int serve(Arguments arguments) {
       arguments.token_file ? read_token(*arguments.token_file) : choose_token({});
   if (arguments.read_token_file) {
     options.read_token = read_token(*arguments.read_token_file);
-    if (options.credentials.token.empty() || options.credentials.token == options.read_token)
+    // There it is all that any token can do.
+    if (arguments.serve && options.credentials.token.empty()) {
+      options.credentials.token = options.read_token;
+    } else if (options.credentials.token.empty() ||
+               options.credentials.token == options.read_token) {
       fail(
           "--read-token-file needs a token that differs from it, in --token-file or GRADSUM_TOKEN");
+    }
   }
   if (arguments.certificate) {
     options.credentials.tls = server_tls(*arguments.certificate, arguments.key);
@@ -128,6 +134,7 @@ int serve(Arguments arguments) {
   if (arguments.ca) options.peer_tls = client_tls(*arguments.ca);
   if (arguments.checkpoint) options.files = real_files(arguments.checkpoint);
   options.saves_at_end = arguments.checkpoint.has_value();
+  if (std::isnan(arguments.checkpoint_seconds)) fail("--checkpoint-seconds: expected a number");
   options.save_interval_ms = static_cast<std::uint64_t>(arguments.checkpoint_seconds * 1000);
   options.log = log_line;
 
@@ -154,8 +161,9 @@ int serve(Arguments arguments) {
     sigwait(&stop, &signal);
   };
   if (arguments.serve) {
-    if (arguments.serve->empty()) fail("--serve: expected a folder, got an empty name");
     options.files = real_files();
+    // It may not exist yet, but what is there must be a folder.
+    options.files->list(*arguments.serve);
     run_until_stopped(FolderServer(std::move(options), *arguments.serve).address());
     return 0;
   }

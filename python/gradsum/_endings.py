@@ -8,6 +8,7 @@ gets a marker instead, which is freed with it.
 
 import gc
 import inspect
+import os
 import signal
 import sys
 import threading
@@ -18,6 +19,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import Any
+
+from gradsum._native import core
 
 # Their functions only pass calls on, and a pool's go on running when a task has ended.
 _UNMARKED_PACKAGES = {"concurrent", "gradsum", "multiprocessing", "threading", "weakref"}
@@ -138,6 +141,16 @@ def child_status() -> int | None:
     started it is still on the stack."""
     statuses = map(_child_status, _outwards(sys._getframe()))
     return next((status for status in statuses if status is not None), None)
+
+
+def exit_as_failed(at_once: bool) -> None:
+    """Python ignores what an exit function raises. `at_once` is for a child of multiprocessing,
+    which may end without the C library's exit handlers."""
+    if not at_once:
+        return core.fail_at_exit()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)
 
 
 def is_failure(error: BaseException | None) -> bool:

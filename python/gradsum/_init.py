@@ -53,23 +53,13 @@ class ProcessWorker(Worker):
                 session.end_unused(self._awaits_status)
             else:
                 session.end(error)
-            if not (session.abandoned or session.has_lost_save) or _endings.is_failure(error):
+            if not session.abandoned or _endings.is_failure(error):
                 return
         except (JobFailedError, KeyboardInterrupt):
             pass  # The library has printed why the job has failed.
         except RefusedError as refusal:
             print(f"gradsum: {refusal}", file=sys.stderr)
-        _exit_as_failed(at_once=status is not None)
-
-
-def _exit_as_failed(at_once: bool) -> None:
-    """Python ignores what an exit function raises. `at_once` is for a child of multiprocessing,
-    which may end without the C library's exit handlers."""
-    if not at_once:
-        return core.fail_at_exit()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(1)
+        _endings.exit_as_failed(at_once=status is not None)
 
 
 _lock = threading.Lock()

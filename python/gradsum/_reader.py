@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,11 +13,28 @@ from gradsum._native import RefusedError, core
 Handle = TypeVar("Handle")
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """What a reader and its tables are made from, and made again after pickling."""
+
+    handle: core.Reader
+    attach_again: "partial[Reader] | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        again = self.attach_again or partial(open, os.fsdecode(self.handle.checkpoint()[2]))
+        return _origin_of, (again,)
+
+
+def _origin_of(again: Callable[[], "Reader"]) -> _Origin:
+    return again()._origin
+
+
 class TableReader:
     """A table that can only be read. It `is_live` if its reader is attached, and so moves on."""
 
-    def __init__(self, name: str, handle: core.TableReader, is_live: bool) -> None:
-        self.name, self.is_live = name, is_live
+    def __init__(self, name: str, reader: "_Origin") -> None:
+        handle = reader.handle.table(name)
+        self.name, self.is_live, self._origin = name, reader.attach_again is not None, reader
         self.dim, self.rows, self.wire, self.evict_after_steps = handle.facts()
         self._core = handle
         self._title = f"pull from table {name!r}"
@@ -33,6 +51,9 @@ class TableReader:
 
     def __repr__(self) -> str:
         return f"TableReader(name={self.name!r}, dim={self.dim}, rows={self.rows})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TableReader, (self.name, self._origin)
 
     def __deepcopy__(self, memo: object) -> "TableReader":
         return self
@@ -99,11 +120,11 @@ class Reader:
     attaches again, with the token of GRADSUM_TOKEN.
     """
 
-    def __init__(self, handle: core.Reader, attach_again: "partial[Reader] | None" = None) -> None:
-        self._core, self._attach_again = handle, attach_again
-        is_live = attach_again is not None
+    def __init__(self, origin: _Origin) -> None:
+        self._origin = origin
+        self._core = handle = origin.handle
         self.tables: Mapping[str, TableReader] = _ByName(
-            handle.tables, lambda name: TableReader(name, handle.table(name), is_live)
+            handle.tables, lambda name: TableReader(name, origin)
         )
         self.parameters: Mapping[str, ParameterReader] = _ByName(
             handle.parameters, lambda name: ParameterReader(name, handle.parameter(name))
@@ -142,12 +163,12 @@ class Reader:
         return [call.result(each) for call, each in zip(calls, self._core.pull(lent), strict=True)]
 
     def __repr__(self) -> str:
-        again = self._attach_again
+        again = self._origin.attach_again
         where = f"servers={again.args[0]!r}" if again else f"path={self.path!r}"
         return f"Reader({where}, step={self.step})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (self._attach_again, ()) if self._attach_again else (open, (self.path,))
+        return Reader, (self._origin,)
 
 
 def open(folder: _checks.Path) -> Reader:
@@ -156,7 +177,7 @@ def open(folder: _checks.Path) -> Reader:
     It verifies the files and maps them, so rows take no memory of this process's own. The reader
     stays at that step, and whole, when later saves remove the checkpoint.
     """
-    return Reader(core.open(_checks.path(folder, "open")))
+    return Reader(_Origin(core.open(_checks.path(folder, "open"))))
 
 
 def attach(
@@ -181,4 +202,5 @@ def attach(
         token="" if token is None else token,
         timeout_ms=_checks.milliseconds(timeout, "attach", "timeout"),
     )
-    return Reader(handle, partial(attach, servers, job, timeout=timeout, tls_ca_file=tls_ca_file))
+    again = partial(attach, servers, job, timeout=timeout, tls_ca_file=tls_ca_file)
+    return Reader(_Origin(handle, again))

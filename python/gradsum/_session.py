@@ -1,5 +1,6 @@
 """Lets one thread at a time use a worker and its handles, and ends the worker's part in its job."""
 
+import multiprocessing.util
 import os
 import sys
 import threading
@@ -35,7 +36,8 @@ class Session:
         self._exiting = False
         # Whether this worker has failed its job, because it did not finish.
         self.abandoned = False
-        self.has_lost_save = False
+        self._has_lost_save = False
+        self._guards_saves = False
         # For each thread, the functions from which it last connected, pushed or stepped.
         self._callers: dict[int, _endings.Activation | None] = {}
         #: A weak reference to what has to be called before the worker leaves a job that is well.
@@ -139,8 +141,21 @@ class Session:
                 self.call(self._worker.finish_saves)
         except RefusedError as error:
             print(f"gradsum: {error}", file=sys.stderr)
-            self.has_lost_save = True
+            self._has_lost_save = True
             core.fail_at_exit()
+
+    def guard_saves(self) -> None:
+        """A child of multiprocessing may end without finalizers or C's exit handlers."""
+
+        def at_exit() -> None:
+            if self._is_usable() and not self._is_in_another_thread():
+                self._finish_saves()
+            if self._has_lost_save:
+                _endings.exit_as_failed(at_once=True)
+
+        if multiprocessing.parent_process() is not None and not self._guards_saves:
+            self._guards_saves = True
+            multiprocessing.util.Finalize(None, at_exit, exitpriority=-100)
 
     def _has_pushes(self) -> bool:
         return self._is_usable() and self.call(self._worker.has_pushes)

@@ -251,6 +251,7 @@ class Worker:
         """
         path = _checks.path(folder, "save")
         self._companion.before_collective()
+        self._session.guard_saves()
         options = {"incremental": incremental, "keep": keep, "metadata": metadata}
         return Saving(self, self._session, self._call(self._core.save_async, path, **options))
 

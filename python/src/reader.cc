@@ -49,6 +49,7 @@ void bind_reader(nb::module_& module) {
 
   nb::class_<Reader>(module, "Reader")
       .def("checkpoint", [](const Reader& self) { return to_tuple(self.checkpoint()); })
+      .def("runs", [](const Reader& self) { return self.checkpoint().runs; })
       .def("step", &Reader::step)
       .def("refresh", &Reader::refresh, WithoutGil())
       .def("tables", [](const Reader& self) { return self.tables(); })

@@ -143,6 +143,10 @@ void bind_session(nb::module_& module) {
   def("step", [](const Session& self) { self->step(); });
   def("finish_steps", &Session::finish_steps);
   def("steps", [](const Session& self) { return self->steps(); });
+  def("runs_for_stamp", [](const Session& self) {
+    self.job().saves().note_kept_apart("the state_dict of its PyTorch model");
+    return self.job().runs();
+  });
   def("await_gpu", [](const Session& self) { self.job().late_checks().run(true); });
   def("close", &Session::close);
   def("has_pushes", &Session::has_pushes);

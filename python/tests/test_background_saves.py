@@ -1,5 +1,6 @@
 """save_async and the servers' periodic saves, in real processes."""
 
+import multiprocessing
 import shutil
 import signal
 import sys
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import gradsum as gs
+import gradsum.torch as gt
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/checkpoint/fixtures"
 equal = np.testing.assert_array_equal
@@ -56,6 +59,23 @@ def save_under_a_file():
 @pytest.mark.parametrize("how", ["gs.local()", "gs.init()", "gs.connect('{}')"])
 def test_a_failure_that_nobody_waits_for_gives_the_status(execute, address, how):
     assert "save_async of step 0" in execute(save_under_a_file, how.format(address), fails=True)
+
+
+@pytest.mark.parametrize("kept", [None, []])
+def test_a_child_of_multiprocessing_finishes_its_save_or_fails(folder, kept):
+    def save(where):
+        worker = gs.local(threads=1)
+        worker.table("t", 64).assign(np.arange(50_000), np.ones((50_000, 64), np.float32))
+        worker.save_async(where)
+        if kept is not None:
+            kept.append(worker)
+
+    for where, status in ((folder, 0), ("/dev/null/folder", 1)):
+        child = multiprocessing.get_context("fork").Process(target=save, args=[where])
+        child.start()
+        child.join(60)
+        assert child.exitcode == status
+    assert gs.open(folder).tables["t"].stored_rows == 50_000
 
 
 def test_get_works_after_the_job_and_mistakes_are_refused_at_once(folder):
@@ -119,3 +139,33 @@ def test_a_job_loads_its_own_save_and_not_a_periodic_one(serve, folder):
             time.sleep(0.02)
             worker.step()
         assert worker.load(".").step == 0 < gs.open(folder).step
+
+
+def test_periodic_checkpoints_without_the_state_dict_are_served_and_not_resumed(serve, folder):
+    server = serve("--checkpoint", folder, "--checkpoint-seconds", 0.01)
+    with gs.connect(server.address) as worker:
+        model = gt.distribute(torch.nn.Embedding(9, 2), worker, rows=None)
+        model.state_dict()
+        worker.save(".")
+        for _ in range(4):
+            time.sleep(0.02)
+            worker.step()
+            worker.find_checkpoint(".")
+        reader = gs.attach(serve("--serve", folder).address)
+        assert (gs.open(folder).step, reader.step) == (0, 4)
+        assert "state_dict" in reader.lacks
+        assert '"../checkpoint-000004/' in Path(reader.path, "manifest.json").read_text()
+
+
+def test_a_periodic_checkpoint_does_not_stand_in_for_the_final_one(serve, folder):
+    server = serve("--checkpoint", folder, "--checkpoint-seconds", 0.01)
+    with gs.connect(server.address) as worker:
+        table = worker.table("t", 1)
+        worker.save(".", metadata="position")
+        time.sleep(0.02)
+        table.push([1], [1])
+        worker.step()
+        worker.find_checkpoint(".")
+        assert server.stop() == 1 and "lacks the metadata" in server.log()
+        with pytest.raises(gs.JobFailedError):
+            worker.close()

@@ -45,7 +45,7 @@ def test_a_reader_has_the_tables_and_parameters_in_the_callers_kind_of_array(wor
     worker.save(folder, metadata="é")
     reader = pickle.loads(pickle.dumps(gs.open(folder)))
     assert (reader.step, reader.metadata, list(reader.tables)) == (1, "é", ["items"])
-    table = reader.tables["items"]
+    table = pickle.loads(pickle.dumps(reader.tables["items"]))
     equal(table.pull([[5, -1, 6]]), np.float32([[[4, 3], [6, 5], [7, 7]]]), strict=True)
     assert_close(table.pull_stored(torch.tensor([6, 5])), torch.tensor([[0.0, 0], [4, 3]]))
     equal(reader.parameters["bias"].pull(), [[-1, -2]])
@@ -216,6 +216,41 @@ def test_a_collection_on_the_meta_device_and_a_tied_layer_are_served(worker, fol
         gt.distribute(nn.ModuleDict({"words": nn.Embedding(6, 4)}), gs.open(folder))
     with pytest.raises(gs.RefusedError, match=r"no table .other\.weight"):
         gt.distribute(nn.ModuleDict({"other": nn.Embedding(5, 4)}), gs.open(folder))
+
+
+def test_a_state_dict_is_refused_with_the_rows_of_another_run_at_its_step(tmp_path):
+    def make(source):
+        return gt.distribute(nn.Sequential(nn.Embedding(9, 2)), source, rows=None)
+
+    def look(source, state):
+        model = make(source)
+        model.load_state_dict(state)
+        return model(torch.tensor([1]))
+
+    states = {}
+    for name in "ab":
+        with gs.local() as worker:
+            model = make(worker)
+            optimizer = torch.optim.SGD(model.parameters(), lr=1)
+            model(torch.tensor([1])).sum().backward()
+            optimizer.step()
+            worker.save(tmp_path / name)
+            states[name] = model.state_dict()
+    with gs.local() as worker:
+        worker.load(tmp_path / "a")
+        worker.save(tmp_path / "copy")
+        with pytest.raises(gs.RefusedError, match="another run"):
+            look(worker, states["b"])
+    with pytest.raises(gs.RefusedError, match="another run"):
+        look(gs.open(tmp_path / "a"), states["b"])
+    # The stamps of 79a1658 name no run.
+    released = {"0.weight": states["a"]["0.weight"][:4]}
+    expected = look(gs.open(tmp_path / "a"), released)
+    assert_close(look(gs.open(tmp_path / "copy"), states["a"]), expected)
+    for state in (states["a"], released):
+        with gs.local() as worker:
+            worker.load(tmp_path / "copy")
+            assert_close(look(worker, state), expected)
 
 
 def test_the_page_on_serving_runs(start, program, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 #include <numeric>
 #include <random>
 
+#include "ps/src/checkpoint/erasure.h"
 #include "ps/src/reading/follower.h"
 #include "tests/checkpoint/memory_files.h"
 #include "tests/checkpoint/support.h"
@@ -116,6 +117,23 @@ TEST(Feed, AMirrorDropsTheRowsOfAFutureThatWasRolledBack) {
   ASSERT_EQ(ps::read_manifest(*disk, path).links().size(), 2U);
   mirror.move_to(path, ps::read_manifest(*disk, path));
   EXPECT_EQ(served(mirror, "t", job.all), rows(job.table, job.all));
+}
+
+TEST(Feed, AMirrorThatLagsDropsWhatIsErasedFromAMergedIncrement) {
+  const auto disk = std::make_shared<MemoryFiles>();
+  ps::Mirror mirror({.files = disk});
+  Feeder job(disk, 0, 1);
+  job.step(30'000);
+  for (int save = 1; save <= 18; ++save) {
+    if (save == 17) job.table.assign({5000}, Floats(8, 1));
+    job.worker.save("/c", {.incremental = true});
+    if (save == 17)
+      mirror.move_to("/c/checkpoint-000017", ps::read_manifest(*disk, "/c/checkpoint-000017"));
+  }
+  ps::erase_saved(*disk, "/c", "t", Ids{5000});
+  mirror.move_to("/c/checkpoint-000018", ps::read_manifest(*disk, "/c/checkpoint-000018"));
+  job.table.erase({5000});
+  EXPECT_EQ(served(mirror, "t", {5000}), rows(job.table, {5000}));
 }
 
 TEST(Feed, AFollowerKeepsTheLastGoodCheckpointAndSaysWhy) {

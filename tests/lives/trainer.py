@@ -72,8 +72,10 @@ def work(plan: Plan, rank: int, pipe: Connection) -> None:
 
 def save(worker: gs.Worker, plan: Plan, folder: str | Path) -> tuple[str, str | None]:
     metadata = metadata_of(plan.number, worker.steps()) if plan.has_metadata else ""
+    write = worker.save_async if plan.number % 2 else worker.save
     try:
-        worker.save(folder, incremental=plan.incremental, keep=plan.keep, metadata=metadata)
+        if saving := write(folder, incremental=plan.incremental, keep=plan.keep, metadata=metadata):
+            saving.get()
     except gs.RefusedError as error:
         return "refused", str(error)
     return "saved", None

@@ -111,7 +111,7 @@ std::string for_servers(const Job& job, const std::string& folder, const char* o
 
 Checkpoint summary_of(const std::string& path, const ps::Manifest& manifest) {
   return {static_cast<std::int64_t>(manifest.step), manifest.metadata, path,
-          manifest.describe_lacks()};
+          manifest.describe_lacks(), manifest.runs()};
 }
 
 Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options) {
@@ -159,9 +159,10 @@ Checkpoint load(Job& job, const std::string& folder, const LoadOptions& options)
   for (const std::shared_ptr<Variable>& variable : job.variables()) {
     variable->restart(manifest.find(variable->name())->declaration);
   }
-  job.restart_at(manifest.step);
-  job.node().note_checkpoint(fmt::format("that of step {} in {:?}", manifest.step, folder));
-  return summary_of(checkpoint->path, manifest);
+  Checkpoint loaded = summary_of(checkpoint->path, manifest);
+  job.restart_at(manifest.step, loaded.runs);
+  job.saves().note_checkpoint(manifest.step, folder);
+  return loaded;
 }
 
 void require_shared_folder(Job& job) {

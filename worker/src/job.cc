@@ -123,6 +123,7 @@ std::shared_ptr<Variable> Job::declare(const ps::Declaration& declaration) {
   for (const ps::Reply& reply : call->replies) {
     const auto* declared = std::get_if<ps::Declared>(&reply);
     if (declared == nullptr) continue;
+    if (&reply == call->replies.data()) run_ = declared->run;
     if (declared->reserves) variable->set_limited();
     saves_->set_interval(std::chrono::milliseconds(declared->save_interval_ms));
     saves_at_end = saves_at_end || declared->saves_at_end;

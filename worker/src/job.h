@@ -146,7 +146,14 @@ class Job : public std::enable_shared_from_this<Job> {
   /// Waits until all its steps are applied, and then sends `updates`: one for each shard, or none.
   void flush(std::span<ps::Update> updates, ps::Flush::When when);
   /// After a load.
-  void restart_at(std::uint64_t step) { steps_ = step; }
+  void restart_at(std::uint64_t step, std::vector<std::uint64_t> runs) {
+    steps_ = loaded_step_ = step;
+    loaded_runs_ = std::move(runs);
+  }
+  /// As in Checkpoint, for the tables as they are. There are none before a first step or load.
+  std::vector<std::uint64_t> runs() const {
+    return steps_ == loaded_step_ ? loaded_runs_ : std::vector{run_};
+  }
   /// A number for the reservations of one call.
   std::uint64_t new_ticket() { return ++tickets_; }
   /// Hands over what no step has carried, and tells the shards not to wait for this worker. A
@@ -181,6 +188,9 @@ class Job : public std::enable_shared_from_this<Job> {
   LateChecks late_checks_;
   std::unique_ptr<Saves> saves_;
   std::uint64_t steps_ = 0;
+  std::uint64_t run_ = 0;
+  std::uint64_t loaded_step_ = 0;
+  std::vector<std::uint64_t> loaded_runs_;
   /// Steps that were sent and not waited for, oldest first.
   RecycledDeque<OpenStep> open_steps_;
   /// Whether steps are staged on all shards before they are committed on any.

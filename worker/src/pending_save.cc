@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "worker/src/progress_notes.h"
+#include "worker/src/saves.h"
 
 namespace gradsum {
 namespace detail {
@@ -82,7 +83,7 @@ void PendingSave::succeed(Job& job, const ps::SaveState& first) {
   if (!facts_.periodic) {
     if (!background_) job.ask_all("save", ps::SaveBegun{});
     job.ask_all("save", ps::Saved{facts_.has_metadata});
-    job.node().note_checkpoint(fmt::format("that of step {} in {:?}", facts_.step, facts_.folder));
+    job.saves().note_checkpoint(facts_.step, facts_.folder);
   }
   conclude(first);
 }

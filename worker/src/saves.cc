@@ -114,8 +114,7 @@ std::shared_ptr<PendingSave> Saves::save(const std::string& folder, const SaveOp
     refusal = std::string(error.what()).substr(sizeof "save:");
   }
   if (interval_) due_ = job_.node().now() + *interval_;
-  if (!background)
-    job_.node().note_checkpoint(fmt::format("that of step {} in {:?}", facts.step, folder));
+  if (!background) note_checkpoint(facts.step, folder);
 
   // A job with replicas outlives a server, and this save takes the lost one's place.
   const bool was_lost = latest_ && latest_->failure() != nullptr && latest_->failure()->lost;
@@ -162,18 +161,31 @@ void Saves::require_no_failure_in(const std::string& path) {
   if (const std::optional<Error> failure = take_failure("load")) throw Error(*failure);
 }
 
+void Saves::note_checkpoint(std::uint64_t step, const std::string& folder) const {
+  job_.node().note_checkpoint(
+      fmt::format("that of step {} in {:?}{}", step, folder,
+                  interval_ ? ", or a periodic one in the servers' folder" : ""));
+}
+
 void Saves::set_interval(std::chrono::milliseconds interval) {
   if (interval.count() == 0 || (interval_ && *interval_ <= interval)) return;
-  interval_ = interval;
+  if (!std::exchange(interval_, interval))
+    job_.node().note_checkpoint("the latest periodic one in the servers' folder, if there is any");
   due_ = job_.node().now() + interval;
 }
 
 void Saves::before_step() {
   if (!interval_ || job_.node().now() < due_) return;
-  due_ = job_.node().now() + *interval_ / 8;
+  const ps::Clock::time_point now = job_.node().now();
+  due_ = now + *interval_ / 8;
   if ((latest_ && !latest_->poll(job_)) || (periodic_ && !periodic_->poll(job_))) return;
-  if (periodic_) report_periodic();
-  due_ = job_.node().now() + *interval_;
+  if (periodic_) {
+    if (periodic_->failure() == nullptr) due_ = periodic_begun_ + *interval_;
+    report_periodic();
+    if (now < due_) return;
+  }
+  periodic_begun_ = now;
+  due_ = now + *interval_;
   try {
     begin_periodic();
   } catch (const Error& error) {
@@ -187,9 +199,12 @@ void Saves::begin_periodic() {
       ps::OpenSave{.folder = ".", .incremental = true, .periodic = true};
   const auto opened = job_.ask_one<ps::SaveOpened>("save", 0, opening);
   if (opened.busy) return;
+  // It is looked at earlier, so that a failure does not cost a whole interval.
+  due_ = periodic_begun_ + interval_.value() / 8;
   periodic_.emplace(job_.weak_from_this(),
                     PendingSave::Facts{.id = opened.plan.id, .periodic = true, .leads = true});
-  periodic_->start(job_, {".", opened.plan, held_by_workers(job_, {}), true, job_.steps()});
+  periodic_->start(job_,
+                   {".", opened.plan, held_by_workers(job_, {}), true, job_.steps(), kept_apart_});
 }
 
 void Saves::report_periodic() {

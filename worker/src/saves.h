@@ -29,6 +29,11 @@ class Saves {
   /// Throws that, if a load of `path` would otherwise take an earlier checkpoint in its place.
   void require_no_failure_in(const std::string& path);
 
+  /// For the error that tells of lost rows.
+  void note_checkpoint(std::uint64_t step, const std::string& folder) const;
+
+  /// The program keeps `what` beside its checkpoints, so periodic ones lack it.
+  void note_kept_apart(std::string what) { kept_apart_ = std::move(what); }
   /// From the servers. The shortest holds.
   void set_interval(std::chrono::milliseconds interval);
   /// Comes just before a step is sent. If a periodic save is due, the shards begin it after that
@@ -44,6 +49,8 @@ class Saves {
   std::optional<PendingSave> periodic_;
   std::optional<ps::Clock::duration> interval_;
   ps::Clock::time_point due_;
+  ps::Clock::time_point periodic_begun_;
+  std::string kept_apart_;
 };
 
 }  // namespace gradsum::detail

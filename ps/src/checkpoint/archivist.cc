@@ -142,6 +142,7 @@ Reply Archivist::on(const OpenSave& request) {
   }
   files().make_folder(request.folder);
   std::shared_ptr<void> lock = files().try_lock(request.folder);
+  if (!lock && request.periodic) fail("another job, or a frozen server, holds the folder's lock");
   if (!lock) return SaveOpened{.busy = true};
   turn_to(options_.run + ((2 * options_.epoch + options_.replica) << 40) + ++saves_opened_,
           request.periodic);
@@ -171,9 +172,10 @@ Reply Archivist::on(const WritePart& request) {
 
 void Archivist::start_armed(const std::optional<Moment>& moment) {
   const Armed armed = std::exchange(armed_, std::nullopt).value();
-  if (!moment || (publication_ && redefined_))
+  if (!moment || (publication_ && redefined_ && armed.request.plan.link > 0))
     return stop_save("rows were being assigned or erased");
   Manifest receipt = {.revision = (mix(moment->progress) ^ moment->digest) / 2};
+  if (!armed.request.lacks.empty()) receipt.lacks.insert(armed.request.lacks);
   if (history_.has_metadata) receipt.lacks.insert("the metadata");
   if (std::ranges::any_of(catalog_.entries(), is_cached, &Catalog::Entry::declaration))
     receipt.lacks.insert("the gradients in the workers' caches");

@@ -137,6 +137,11 @@ void FinalDraft::publish(const std::vector<std::string>& parts, Manifest manifes
 }
 
 void FinalDraft::leave() {
+  // A save in the background may have overtaken its part.
+  for (const std::string& name : files_.list(path_)) {
+    if (name.starts_with(own_ + ".") && name.ends_with(".part"))
+      remove_if_possible(folder_, fmt::format("{}/{}", path_, name));
+  }
   const std::string stem = path_ + "/" + own_;
   if (files_.exists(stem + present_suffix))
     files_.rename(stem + present_suffix, stem + left_suffix);

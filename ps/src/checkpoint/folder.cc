@@ -181,7 +181,9 @@ std::vector<std::uint64_t> Folder::surplus(const Manifest& newest, std::size_t k
     // It may be another run's, and rest on any of the earlier ones.
     if (!other) break;
     bool stays = !replaces(newest, *other);
-    if (!stays && other->lacks.empty() && other->periodic == newest.periodic && keep > 1) {
+    const bool is_alike =
+        other->periodic == newest.periodic && other->lacks.empty() == newest.lacks.empty();
+    if (!stays && is_alike && keep > 1) {
       stays = true;
       --keep;
     }

@@ -252,6 +252,15 @@ std::string SavedFile::name() const {
                    : shard_name(shard) + ".safetensors";
 }
 
+std::vector<std::uint64_t> Manifest::runs() const {
+  std::vector<std::uint64_t> runs = {lineage.run};
+  for (const Ancestor& ancestor : lineage.resumed) {
+    if (ancestor.step != step) break;
+    runs.push_back(ancestor.run);
+  }
+  return runs;
+}
+
 std::vector<std::span<const SavedFile>> Manifest::links() const {
   std::vector<std::span<const SavedFile>> links;
   for (auto first = files.begin(); first != files.end();) {

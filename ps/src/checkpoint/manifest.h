@@ -53,6 +53,8 @@ struct Manifest {
   const SavedVariable* find(const std::string& name) const;
   /// The step by which rows are evicted.
   std::uint64_t now() const { return std::max(step, clock); }
+  /// Its own run, and those that it has resumed with no step since.
+  std::vector<std::uint64_t> runs() const;
   /// The files of each save that it is made of, oldest first.
   std::vector<std::span<const SavedFile>> links() const;
   /// Relative to the manifest's folder.

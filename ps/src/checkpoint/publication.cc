@@ -79,7 +79,9 @@ Publication::Publication(const ShardOptions& options, OpenSave request, std::sha
 void Publication::rest_on(const Base& base, const History& history) {
   const bool prefers_own = history.has_saved || request_.periodic;
   const std::optional<std::string> path =
-      folder_.latest(prefers_own ? std::optional(history.lineage.run) : std::nullopt).path;
+      base.number
+          ? folder_.checkpoint(*base.number)
+          : folder_.latest(prefers_own ? std::optional(history.lineage.run) : std::nullopt).path;
   if (!path) return;
   Manifest below;
   try {
@@ -155,6 +157,7 @@ std::string Publication::publish() {
   manifest.metadata.assign(request_.metadata.span().begin(), request_.metadata.span().end());
   manifest.files.insert(manifest.files.begin(), own_.files.begin(), own_.files.end());
   result_ = {folder_.publish(draft, manifest), versions_};
+  if (manifest.periodic) result_->number = manifest.number;
 
   const std::shared_ptr<void> lock = std::move(lock_);
   try {

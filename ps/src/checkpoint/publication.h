@@ -21,6 +21,8 @@ class Publication {
     std::uint64_t checksum = 0;
     /// Of its files, as they were when they were written or verified.
     std::vector<std::uint64_t> versions{};
+    /// If it is periodic. A load of the folder may pass over it.
+    std::optional<std::uint64_t> number{};
   };
   static Base base_of(FileSystem& files, const std::string& path, const Manifest& manifest);
 

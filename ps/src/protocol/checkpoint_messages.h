@@ -64,6 +64,8 @@ struct WritePart {
   bool background = false;
   /// For a periodic save: it starts once the sender's step of this number has been applied.
   std::optional<std::uint64_t> after_step{};
+  /// And what it lacks that only the worker knows of, if anything.
+  std::string lacks{};
 };
 
 /// Answered by SaveState, after the next slice of a save that has no thread. The first shard is

@@ -343,6 +343,8 @@ struct Declared {
   bool saves_at_end = false;
   /// How often its server wants the job saved, or 0.
   std::uint64_t save_interval_ms = 0;
+  /// The first shard's is the job's id in its checkpoints.
+  std::uint64_t run = 0;
 };
 
 /// Each copy of a shard that a job ever has takes its versions from a stretch of this length.

@@ -68,6 +68,7 @@ struct Description {
   std::string path{};
   std::string lacks{};
   Array<char> metadata{};
+  std::vector<std::uint64_t> runs{};
 };
 
 /// A thread's whole copy of a shard.

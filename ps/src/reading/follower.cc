@@ -49,19 +49,27 @@ bool Follower::is_behind(const std::string& path, const Listing& listing) const 
 
 void Follower::follow(const Listing& listing) {
   const Folder folder(files_, path_);
-  const std::string latest = folder.require_latest().path.value();
+  const std::vector<std::uint64_t> numbers = folder.numbers();
+  // What a periodic checkpoint lacks is needed only to train on.
+  const std::string last = numbers.empty() ? path_ : folder.checkpoint(numbers.back());
+  const bool is_periodic = try_manifest(files_, last).value_or(Manifest()).periodic;
+  const Folder::Latest found = is_periodic ? Folder::Latest{last} : folder.require_latest();
+  const std::string latest = found.path.value();
+  // A final checkpoint that is passed over may follow periodic ones.
+  if (is_behind(latest, listing) && listing.contains(served_) && !found.passed_over.empty())
+    throw Error(found.passed_over);
   if (is_behind(latest, listing)) fail("{:?} has gone", served_);
   try {
     move_to(latest, listing);
   } catch (const Error&) {
-    const std::vector<std::uint64_t> numbers = folder.numbers();
     bool is_earlier = false;
     for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
       const std::string path = folder.checkpoint(*number);
       if (!std::exchange(is_earlier, is_earlier || path == latest)) continue;
       if (is_behind(path, listing)) break;
       try {
-        if (!read_manifest(files_, path).lacks.empty()) continue;
+        const Manifest earlier = read_manifest(files_, path);
+        if (!earlier.lacks.empty() && !earlier.periodic) continue;
         move_to(path, listing);
         break;
       } catch (const Error&) {
@@ -70,6 +78,7 @@ void Follower::follow(const Listing& listing) {
     }
     throw;
   }
+  if (!found.passed_over.empty()) log_(found.passed_over);
 }
 
 void Follower::move_to(const std::string& path, const Listing& listing) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <utility>
 
+#include <functional>
 #include "core/src/fail.h"
 #include "ps/src/checkpoint/part.h"
 #include "ps/src/checkpoint/verification.h"
@@ -61,10 +62,12 @@ std::size_t Mirror::files_in_common(const Manifest& next) const {
       !std::ranges::equal(next.variables, manifest_.variables, same))
     return 0;
   const auto [own, other] = std::ranges::mismatch(manifest_.files, next.files);
-  // A later save of one unbroken run has all the rows of the links whose place it takes.
+  // A later save of one unbroken run has all the rows of the links whose place it takes, unless
+  // some have been erased from it.
   const bool supersedes = next.lineage.run == manifest_.lineage.run &&
                           next.loads == manifest_.loads && other != next.files.end() &&
-                          other->checkpoint > manifest_.number;
+                          other->checkpoint > manifest_.number &&
+                          std::none_of(other, next.files.end(), std::mem_fn(&SavedFile::rewritten));
   return own == manifest_.files.end() || supersedes ? other - next.files.begin() : 0;
 }
 
@@ -130,7 +133,8 @@ Description Mirror::describe() const {
   Description description = {
       .path = path_,
       .lacks = manifest_.describe_lacks(),
-      .metadata = Array(std::vector(manifest_.metadata.begin(), manifest_.metadata.end()))};
+      .metadata = Array(std::vector(manifest_.metadata.begin(), manifest_.metadata.end())),
+      .runs = manifest_.runs()};
   for (std::uint32_t number = 0; number < manifest_.variables.size(); ++number) {
     description.variables.push_back(
         {manifest_.variables[number].declaration,

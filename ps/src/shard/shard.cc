@@ -274,7 +274,8 @@ Reply Shard::answer(const Coordinator::Round& round) {
     // Only the worker of its own process can name a GPU, and that one has the shard's number.
     const auto own = std::ranges::find(round, options_.shard, &Envelope<Request>::peer);
     catalog_.declare(std::get<Declare>(own != round.end() ? own->body : first));
-    return Declared{options_.reserves, options_.saves_at_end, options_.save_interval_ms};
+    return Declared{options_.reserves, options_.saves_at_end, options_.save_interval_ms,
+                    options_.run};
   } catch (const std::exception& error) {
     return Refused{error.what()};
   }

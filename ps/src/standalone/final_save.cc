@@ -154,7 +154,7 @@ std::optional<Manifest> latest_of_run(FileSystem& files, const std::string& path
   const std::vector<std::uint64_t> numbers = folder.numbers();
   for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
     std::optional<Manifest> manifest = try_manifest(files, folder.checkpoint(*number));
-    if (manifest && manifest->lineage.run == run) return manifest;
+    if (manifest && manifest->lineage.run == run && !manifest->periodic) return manifest;
   }
   return std::nullopt;
 }

@@ -97,7 +97,7 @@ class FinalSave {
   std::optional<std::uint64_t> reached_;
 };
 
-/// The latest checkpoint of `run` in the folder at `path`, whole or not.
+/// The latest checkpoint of `run` in the folder at `path`, whole or not, but no periodic one.
 std::optional<Manifest> latest_of_run(FileSystem& files, const std::string& path,
                                       std::uint64_t run);
 

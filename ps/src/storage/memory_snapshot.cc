@@ -14,10 +14,10 @@ namespace {
 /// log of one stretch at a time, and all other records where they lie.
 class MemorySnapshot final : public Snapshot, Records::Watcher {
  public:
-  MemorySnapshot(Records& records, std::optional<RowFormat> format,
+  MemorySnapshot(Records& records, const std::optional<RowFormat>& format,
                  const RowStorage::Selection& selection)
       : records_(&records),
-        format_(std::move(format)),
+        format_(format),
         floats_(records.floats()),
         clock_(records.expire() ? std::optional(records.clock()) : std::nullopt),
         entry_floats_(head_floats + floats_ + (clock_ ? 1 : 0)),
@@ -193,9 +193,9 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
 
 }  // namespace
 
-std::unique_ptr<Snapshot> make_snapshot(Records& records, std::optional<RowFormat> format,
+std::unique_ptr<Snapshot> make_snapshot(Records& records, const std::optional<RowFormat>& format,
                                         const RowStorage::Selection& selection) {
-  return std::make_unique<MemorySnapshot>(records, std::move(format), selection);
+  return std::make_unique<MemorySnapshot>(records, format, selection);
 }
 
 }  // namespace gradsum::ps

@@ -10,7 +10,7 @@
 namespace gradsum::ps {
 
 /// Of rows in `format`, or without one of counts.
-std::unique_ptr<Snapshot> make_snapshot(Records& records, std::optional<RowFormat> format,
+std::unique_ptr<Snapshot> make_snapshot(Records& records, const std::optional<RowFormat>& format,
                                         const RowStorage::Selection& selection);
 
 }  // namespace gradsum::ps

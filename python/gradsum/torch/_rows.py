@@ -44,6 +44,11 @@ def rows_of(worker: Worker, part: core.HeldGradient) -> tuple[torch.Tensor, torc
     return worker._session.read(lambda: (adopt(part.ids()), adopt(part.values())))
 
 
+def as_in_stamp(runs: list[int]) -> list[int]:
+    """The ids of runs, cut to what an int64 holds."""
+    return [run >> 1 for run in runs]
+
+
 def name_checksum(name: str) -> int:
     """How a Stamp names its table."""
     return zlib.crc32(name.encode())
@@ -55,6 +60,8 @@ class Stamp(NamedTuple):
     step: int
     table: int
     writes: int
+    #: That which has trained the step, or 0 if none has or the stamp does not say.
+    run: int = 0
 
 
 class TableRows(RowSource):
@@ -138,7 +145,12 @@ class TableRows(RowSource):
         self.collect_arrays()
 
     def stamp(self) -> Stamp:
-        return Stamp(self.table.worker.steps(), name_checksum(self.table.name), self._writes)
+        step, runs = self.table.worker.steps(), self._runs()
+        return Stamp(step, name_checksum(self.table.name), self._writes, runs[-1] if runs else 0)
+
+    def _runs(self) -> list[int]:
+        worker = self.table.worker
+        return as_in_stamp(worker._call(worker._core.runs_for_stamp))
 
     def require(self, wanted: Stamp, whose: str) -> None:
         now = self.stamp()
@@ -146,6 +158,8 @@ class TableRows(RowSource):
             cause = f"another table than {self.title}"
         elif wanted.step != now.step:
             cause = f"{self.title} as it was at step {wanted.step}, but that is at step {now.step}"
+        elif wanted.run and wanted.run not in self._runs():
+            cause = f"{self.title} of another run"
         elif wanted.writes != now.writes and not self.is_inherited:
             cause = f"{self.title} as it was before or after a write to its rows"
         else:

@@ -1,5 +1,6 @@
 """A reader's table as a parameter, for inference."""
 
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from gradsum import RefusedError, TableReader
 from gradsum.torch._lookups import max_norm_refusal, padding_id
-from gradsum.torch._rows import name_checksum
+from gradsum.torch._rows import as_in_stamp, name_checksum
 from gradsum.torch._source import Function, Keywords, RowSource
 from gradsum.torch._state import stamp_in
 from gradsum.torch._virtual import VirtualTensor, make_virtual
@@ -102,33 +103,40 @@ def _leave_rows_out(module: torch.nn.Module, state: dict[str, Any], prefix: str,
 
 
 def _check_rows(module: torch.nn.Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-    """The dense part must be of the reader's step, unless that moves on. PyTorch then copies each
-    table onto itself."""
+    """The dense part must belong with the reader's rows. PyTorch then copies each table onto
+    itself."""
     for name, weight in _weights_of(module):
-        rows, saved = weight.source, state.get(prefix + name)
-        if saved is None or saved is weight:
-            cause = None
-        elif stamp := stamp_in(saved):
-            is_due = rows.table.is_live or stamp.step == rows.table.step
-            cause = None if is_due else f"step {stamp.step}"
-            if stamp.table != name_checksum(rows.table.name):
-                cause = "another table"
-        else:
-            cause = None if _has_rows_of(saved, weight) else "other rows"
-        if cause is not None:
-            raise RefusedError(
-                f"the state_dict belongs with {cause}, and the reader has {rows.title} at step "
-                f"{rows.table.step}. Open the checkpoint that was saved with it"
+        table, saved = weight.source.table, state.get(prefix + name)
+        if saved is not None and saved is not weight and (cause := _misfit(saved, weight)):
+            sentence = (
+                f"the state_dict belongs with {cause}, and the reader has {weight.source.title} "
+                f"at step {table.step}"
             )
+            # No state_dict can keep up with rows that move on.
+            if not table.is_live or cause == "another table":
+                raise RefusedError(f"{sentence}. Open the checkpoint that was saved with it")
+            print(f"gradsum: {sentence}. The model takes the reader's rows", file=sys.stderr)
         state[prefix + name] = weight
+
+
+def _misfit(saved: torch.Tensor, weight: ReaderWeight) -> str | None:
+    """What a state_dict's entry belongs with, unless that is the reader's table."""
+    table = weight.source.table
+    if not (stamp := stamp_in(saved)):
+        return None if _has_rows_of(saved, weight) else "other rows"
+    if stamp.table != name_checksum(table.name):
+        return "another table"
+    reader = table._origin.handle
+    if stamp.step != reader.refresh():
+        return f"step {stamp.step}"
+    runs = as_in_stamp(reader.runs())
+    return "another run" if stamp.run and runs and stamp.run not in runs else None
 
 
 def _has_rows_of(saved: torch.Tensor, weight: ReaderWeight) -> bool:
     if saved.shape != weight.shape:
         return False
     table = weight.source.table
-    if table.is_live:
-        return True
     # A state_dict has the rows as they are stored, and a pull as they come over the wire.
     wire = getattr(torch, table.wire)
     for ids in torch.arange(len(saved), device="cpu").split(weight.source.piece()):

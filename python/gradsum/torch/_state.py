@@ -24,7 +24,7 @@ def add_state_hooks(module: torch.nn.Module) -> None:
 
 def stamp_in(saved: torch.Tensor) -> Stamp | None:
     """None if a state_dict's entry is no stamp."""
-    is_stamp = saved.dtype == torch.int64 and saved.shape == (4,) and saved[0] == _MARK
+    is_stamp = saved.dtype == torch.int64 and saved.shape in ((4,), (5,)) and saved[0] == _MARK
     return Stamp(*saved[1:].tolist()) if is_stamp else None
 
 

@@ -14,7 +14,8 @@ std::shared_ptr<const ReaderSource::Contents> contents_in(std::span<const ps::Fi
   for (const ps::Finding& finding : findings) {
     if (!finding.description) fail("a server has sent no description");
     const ps::Description& own = *finding.description;
-    contents->checkpoint = {0, {own.metadata.data(), own.metadata.size()}, own.path, own.lacks};
+    contents->checkpoint = {
+        0, {own.metadata.data(), own.metadata.size()}, own.path, own.lacks, own.runs};
     for (const auto& [declaration, rows] : own.variables) contents->add(declaration, rows);
   }
   return contents;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace gradsum {
 
@@ -55,6 +56,9 @@ struct Checkpoint {
   /// Empty if it is whole. One that servers saved by themselves says here what only the workers
   /// held, such as `the metadata`, and loads only by its own path.
   std::string lacks{};
+  /// The ids of the run that saved it, and of those that it resumed with no step since. The last
+  /// has trained its step.
+  std::vector<std::uint64_t> runs{};
 };
 
 }  // namespace gradsum
