@@ -204,7 +204,9 @@ def test_a_server_follows_a_folder_and_outlasts_it(serve, worker, folder):
         gs.attach(server.address, timeout=0.2)
 
 
-@pytest.mark.parametrize("name", ["version1", "version1-stopped", "table-options", "edited"])
+@pytest.mark.parametrize(
+    "name", ["version1", "version1-stopped", "table-options", "edited", "periodic"]
+)
 def test_stored_checkpoints_are_served_as_they_open(serve, name):
     opened, served = gs.open(FIXTURES / name), gs.attach(serve("--serve", FIXTURES / name).address)
     assert (served.step, served.metadata) == (opened.step, opened.metadata)

@@ -119,7 +119,7 @@ def test_killed_servers_leave_a_whole_periodic_checkpoint(serve, start, folder, 
     for rank in range(2):
         start(count_steps, ",".join(each.address for each in servers), rank, consistency)
     deadline = time.monotonic() + 60
-    while not any(path.name >= "checkpoint-000025" for path in folder.iterdir()):
+    while not any(path.name >= "checkpoint-000025" for path in folder.glob("checkpoint-0*")):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     for server in servers:

@@ -239,7 +239,7 @@ TEST(Editing, DamageIsRefusedAndGetsNoNewChecksum) {
 
 TEST(Editing, TheFixturesCanBeErasedFromAndCompacted) {
   for (const std::string name :
-       {"version1", "version1-stopped", "version2", "table-options", "edited"}) {
+       {"version1", "version1-stopped", "version2", "table-options", "edited", "periodic"}) {
     SCOPED_TRACE(name);
     const Scratch folder;
     std::filesystem::copy(GRADSUM_FIXTURES "/" + name, folder.path(),
@@ -266,6 +266,13 @@ TEST(Fixture, RewrittenFilesOpen) {
   Worker worker = local();
   worker.load(GRADSUM_FIXTURES "/edited");
   EXPECT_EQ(rows(worker.table(counter()), {1, 2, 3}), (Floats{-2, 0, -1}));
+}
+
+// Every release must open it. It is periodic, and rests on an increment that has replaced others.
+TEST(Fixture, MergedAndPeriodicIncrementsOpen) {
+  Worker worker = local();
+  EXPECT_EQ(worker.load(GRADSUM_FIXTURES "/periodic").step, 19);
+  EXPECT_EQ(rows(worker.table(counter()), {0, 1, 2, 3}), (Floats{0, -7, -6, -6}));
 }
 
 TEST(FreshOptimizers, TheValuesStayAndTrainAsInNewTablesThatWereAssignedThem) {

@@ -200,6 +200,18 @@ TEST_F(FinalSaves, AShardThatComesLateCompletesWhatTheOthersHaveLeft) {
   EXPECT_EQ(Cluster(1, {.files = disk}).worker().load("/c").step, 2);
 }
 
+TEST_F(FinalSaves, ADraftThatAnotherSaveHasOvertakenGoesWithTheLastShardToLeave) {
+  std::deque<ps::FinalDraft> drafts;
+  for (const int shard : {0, 1})
+    drafts.emplace_back(*disk, "/c", 7, shard, 0).post({.shard = shard});
+  drafts[0].add_part(1,
+                     [&](const std::string& part) { disk->create(part + "/shard-0.safetensors"); });
+  drafts[0].leave();
+  EXPECT_THAT(disk->list("/c"), testing::SizeIs(1));
+  drafts[1].leave();
+  EXPECT_THAT(disk->list("/c"), testing::IsEmpty());
+}
+
 TEST_F(FinalSaves, ADiskThatFailsAtAnyPointLosesNoRowOnceItWorksAgain) {
   bool failed = true;
   for (int fault = 0; failed; ++fault) {

@@ -36,7 +36,8 @@ TEST(Reader, ItGivesTheBitsThatTrainingGaveAtEachCheckpointOfRandomJobs) {
 }
 
 TEST(Reader, TheFixturesOpenAsTheyLoad) {
-  for (const std::string name : {"version1", "version1-stopped", "version2", "table-options"}) {
+  for (const std::string name :
+       {"version1", "version1-stopped", "version2", "table-options", "periodic"}) {
     Worker worker = local();
     const Reader reader = open(GRADSUM_FIXTURES "/" + name);
     EXPECT_EQ(reader.step(), worker.load(GRADSUM_FIXTURES "/" + name).step);
