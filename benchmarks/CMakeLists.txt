@@ -16,3 +16,8 @@ gradsum_program(gradsum-id-stream EXCLUDE_FROM_ALL id_stream.cc)
 target_link_libraries(gradsum-id-stream PRIVATE gradsum::gradsum)
 gradsum_program(gradsum-traffic EXCLUDE_FROM_ALL traffic.cc)
 target_link_libraries(gradsum-traffic PRIVATE gradsum::gradsum)
+
+# The peer of spill.py, which needs librocksdb-dev.
+add_library(gradsum_rocksdb MODULE EXCLUDE_FROM_ALL bridge_rocksdb.cc)
+gradsum_target(gradsum_rocksdb)
+target_link_libraries(gradsum_rocksdb PRIVATE gradsum::gradsum rocksdb)

@@ -12,6 +12,7 @@ if(fmt_VERSION MATCHES "^[0-9]+")
   set(fmt_versions "${CMAKE_MATCH_0}...<${next}")
 endif()
 configure_file(cmake/gradsum-config.cmake.in ${generated}/gradsum-config.cmake @ONLY)
+configure_file(cmake/liburing.cmake ${generated}/liburing.cmake COPYONLY)
 configure_file(cmake/onednn.cmake ${generated}/onednn.cmake COPYONLY)
 # Before 1.0, a minor version may change the interface.
 write_basic_package_version_file(${generated}/gradsum-config-version.cmake

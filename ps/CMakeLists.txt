@@ -9,7 +9,7 @@ target_link_libraries(gradsum_ps PUBLIC gradsum::kernels PRIVATE Threads::Thread
 # Both are only headers, so a program that links gradsum needs neither.
 target_include_directories(gradsum_ps SYSTEM PRIVATE ${GRADSUM_XXHASH_INCLUDE_DIR}
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(gradsum_ps PRIVATE OpenSSL::SSL $<BUILD_INTERFACE:Boost::headers>)
+target_link_libraries(gradsum_ps PRIVATE OpenSSL::SSL gradsum::uring $<BUILD_INTERFACE:Boost::headers>)
 
 if(GRADSUM_WITH_MPI)
   target_sources(gradsum_ps PRIVATE src/mpi/mpi_requests.cc src/mpi/mpi_transport.cc)

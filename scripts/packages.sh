@@ -3,12 +3,13 @@
 
 declare -rA packages=(
   [library]="g++ cmake ninja-build ccache pkg-config libopenmpi-dev openmpi-bin libhwy-dev
-             libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev libboost-dev libssl-dev"
+             libfmt-dev libdnnl-dev nlohmann-json3-dev libxxhash-dev libboost-dev libssl-dev
+             liburing-dev"
   [programs]="libcli11-dev libcsv-dev zlib1g-dev libzstd-dev prometheus-cpp-dev"
   [tests]="libgtest-dev libgmock-dev git iproute2 openssl zstd"
   [fuzz]="clang-22 libclang-rt-22-dev llvm-22"
   [python]="python3-dev python3-venv"
-  [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git"
+  [lint]="clang-format clang-tidy-22 clang-22 shellcheck python3-venv git librocksdb-dev"
 )
 
 is_installed() {

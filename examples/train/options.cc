@@ -174,6 +174,15 @@ void add_job_options(CLI::App& app, Options& options, double& timeout_s, double&
       ->type_name("NAME");
   add_number(app, "--cache-rows", options.cache_rows, 0, 1e9,
              "With stale:N, the hot rows of each table that a worker keeps; by default 0");
+  app.add_option("--memory-bytes-max", options.run.memory_bytes_max,
+                 "For the tables of each rank that holds some, such as 8GiB; by default no limit")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->check(CLI::Range(std::int64_t{1} << 20, std::int64_t{1} << 50).description(""))
+      ->type_name("SIZE");
+  app.add_option("--spill", options.run.spill,
+                 "Keep the rows that pass that limit on this local disk")
+      ->needs("--memory-bytes-max")
+      ->type_name("DIR");
 }
 
 /// The library drops the white space around it.
@@ -200,7 +209,7 @@ void add_network_options(CLI::App& app, Options& options) {
       ->type_name("NAME");
   app.add_option("--connect", run.connect, "Use these gradsum-servers; every rank is then a worker")
       ->delimiter(',')
-      ->excludes("--servers", "--transport")
+      ->excludes("--servers", "--transport", "--memory-bytes-max", "--spill")
       ->type_name("HOST:PORT,...");
   app.add_option_function<std::string>(
          "--token-file", [&run](const std::string& path) { run.token = read_token(path); },
@@ -310,7 +319,7 @@ std::variant<Options, Usage> parse_options(int argc, const char* const* argv) {
       }
     }
     for (const char* name : {"--test", "--predictions", "--checkpoint", "--init-from", "--export",
-                             "--tls-ca", "--timeline"}) {
+                             "--tls-ca", "--timeline", "--spill"}) {
       if (app.count(name) > 0 && app.get_option(name)->results().front().empty()) {
         throw CLI::ValidationError(name, "expected a file name, got an empty one");
       }

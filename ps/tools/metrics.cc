@@ -21,7 +21,7 @@ constexpr double ns_per_second = 1e9;
 /// A name that ends in _total is a counter's, and any other a gauge's.
 struct Metric {
   std::variant<std::int64_t ShardCounters::*, std::int64_t PartCounters::*,
-               std::int64_t WaitCounters::*>
+               std::int64_t WaitCounters::*, std::int64_t DiskCounters::*>
       member;
   std::string_view name;
   const char* help;
@@ -38,6 +38,14 @@ constexpr std::array metrics = std::to_array<Metric>({
     {&PartCounters::pushed_rows, "pushed_rows_total", "Gradient rows received"},
     {&PartCounters::pulled_bytes, "pulled_bytes_total", "Ids and values of pulls"},
     {&PartCounters::pushed_bytes, "pushed_bytes_total", "Ids and values of pushes"},
+    {&DiskCounters::rows, "disk_rows", "Rows that are on the spill disk"},
+    {&DiskCounters::file_bytes, "disk_file_bytes", "Size of the spill file"},
+    {&DiskCounters::hits, "disk_hits_total", "Pulled ids that needed no read of the spill file"},
+    {&DiskCounters::misses, "disk_misses_total", "Pulled ids whose rows were in the spill file"},
+    {&DiskCounters::read_bytes, "disk_read_bytes_total", "Read from the spill file"},
+    {&DiskCounters::written_bytes, "disk_written_bytes_total", "Written to the spill file"},
+    {&DiskCounters::wait_ns, "disk_wait_seconds_total",
+     "Time for which pulls and steps waited for the spill disk", ns_per_second},
     {&WaitCounters::steps_last, "steps_last_total", "Steps that a worker ended last"},
     {&WaitCounters::waited_for_ns, "waited_for_seconds_total",
      "Time during which another worker had ended a step and this one had not", ns_per_second},
@@ -60,8 +68,14 @@ void add_samples(const Metric& metric, const Reading& reading, MetricFamily& fam
   };
   const ShardCounters& counts = reading.counts;
   if (const auto* member = std::get_if<0>(&metric.member)) add(counts.**member);
-  for (std::size_t i = 0; metric.member.index() == 1 && i < counts.tables.size(); ++i)
-    add(counts.tables[i].*std::get<1>(metric.member)).label.push_back({"table", reading.names[i]});
+  const auto* of_part = std::get_if<1>(&metric.member);
+  const auto* of_disk = std::get_if<3>(&metric.member);
+  for (std::size_t i = 0; (of_part != nullptr || of_disk != nullptr) && i < counts.tables.size();
+       ++i) {
+    const PartCounters& part = counts.tables[i];
+    add(of_part != nullptr ? part.**of_part : part.disk.**of_disk)
+        .label.push_back({"table", reading.names[i]});
+  }
   for (std::size_t i = 0; metric.member.index() == 2 && i < counts.workers.size(); ++i)
     add(counts.workers[i].*std::get<2>(metric.member))
         .label.push_back({"worker", std::to_string(i)});

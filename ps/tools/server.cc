@@ -12,6 +12,7 @@
 #include <cmath>
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
+#include "ps/src/disk/spill_folder.h"
 #include "ps/src/standalone/folder_server.h"
 #include "ps/src/standalone/server.h"
 #include "ps/tools/metrics.h"
@@ -29,6 +30,7 @@ struct Arguments {
   std::optional<std::string> checkpoint;
   double checkpoint_seconds = 0;
   std::optional<std::string> serve;
+  std::optional<std::string> spill;
   std::optional<std::string> certificate;
   std::string key;
   std::optional<std::string> ca;
@@ -79,6 +81,9 @@ void add_flags(CLI::App& app, Arguments& arguments) {
       ->needs(certificate);
   add_size("--memory-bytes-max", server.memory_bytes_max,
            "For all tables, such as 64GiB; by default the machine's memory");
+  add("--spill", arguments.spill, "FOLDER", "Keep the rows that pass that limit on this local disk")
+      ->needs("--memory-bytes-max")
+      ->excludes("--serve");
   add_size("--frame-bytes-max", server.frame_bytes_max,
            "For one request or reply; by default 4GiB");
   add_count("--connections-max", server.connections_max, 1 << 20,
@@ -137,6 +142,9 @@ int serve(Arguments arguments) {
   if (std::isnan(arguments.checkpoint_seconds)) fail("--checkpoint-seconds: expected a number");
   options.save_interval_ms = static_cast<std::uint64_t>(arguments.checkpoint_seconds * 1000);
   options.log = log_line;
+  if (arguments.spill)
+    options.spill =
+        open_spill_folder(*arguments.spill, "--spill", options.memory_bytes_max, options.shards);
 
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

@@ -1,6 +1,6 @@
 """What Worker.counters gives. Counts are since the job began; a load does not restore them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -21,6 +21,23 @@ class TableCounters:
 
 
 @dataclass(frozen=True)
+class DiskCounters:
+    """What the disk tier has done for one shard's part of a table. All are 0 without `spill`.
+
+    `rows` are on the disk now. `hits` are the pulled ids that needed no read, and `misses` the
+    others. Pulls and steps have waited `wait_ns` for the disk.
+    """
+
+    rows: int = 0
+    file_bytes: int = 0
+    hits: int = 0
+    misses: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    wait_ns: int = 0
+
+
+@dataclass(frozen=True)
 class PartCounters:
     """One shard's part of a table or parameter, and all workers' traffic with it.
 
@@ -37,6 +54,7 @@ class PartCounters:
     pulled_bytes: int
     pushed_bytes: int
     device_bytes: int = 0
+    disk: DiskCounters = DiskCounters()
 
 
 @dataclass(frozen=True)
@@ -70,6 +88,10 @@ class Counters:
     shards: list[ShardCounters]
 
 
+def _adopt_part(counts: Any) -> PartCounters:
+    return replace(PartCounters(*counts[:-1]), disk=DiskCounters(*counts[-1]))
+
+
 def adopt_counters(tables: dict[str, Any], shards: list[Any]) -> Counters:
     """From the compiled module's tuples, which are in the order of the fields above."""
     return Counters(
@@ -80,7 +102,7 @@ def adopt_counters(tables: dict[str, Any], shards: list[Any]) -> Counters:
                 step_ns,
                 step_ns_max,
                 apply_ns,
-                {name: PartCounters(*counts) for name, counts in zip(tables, parts, strict=True)},
+                {name: _adopt_part(counts) for name, counts in zip(tables, parts, strict=True)},
                 [WaitCounters(*counts) for counts in workers],
             )
             for steps, step_ns, step_ns_max, apply_ns, parts, workers in shards

@@ -18,12 +18,22 @@ def _owned(handle: core.Session, connected: bool) -> Worker:
     return worker
 
 
-def local(*, threads: int = 0) -> Worker:
+def local(
+    *, threads: int = 0, spill: _checks.Path | None = None, memory_bytes_max: int | None = None
+) -> Worker:
     """A job of one worker with an embedded server, for scripts and notebooks.
 
     It ends with close(), a `with` block, the last use of the worker and its handles, or at exit.
+
+    Its tables take at most `memory_bytes_max`. With `spill`, a folder on a local disk, the rows
+    beyond that go there; without it, a push beyond that is refused.
     """
-    return _owned(core.local(threads=threads), connected=False)
+    handle = core.local(
+        threads=threads,
+        spill=_checks.optional_path(spill, "local"),
+        memory_bytes_max=memory_bytes_max,
+    )
+    return _owned(handle, connected=False)
 
 
 def connect(
@@ -110,7 +120,7 @@ def native_options(operation: str, keywords: Mapping[str, Any]) -> dict[str, Any
     options = dict(keywords)
     for name in ("timeout", "late_timeout"):
         options[f"{name}_ms"] = _checks.milliseconds(options.pop(name), operation, name)
-    for name in ("tls_ca_file", "timeline"):
+    for name in ("tls_ca_file", "timeline", "spill"):
         options[name] = _checks.optional_path(options[name], operation)
     options["connect"] = _checks.addresses(options["connect"])
     if options["token"] is None:
@@ -140,6 +150,8 @@ def run(
     timeline: _checks.Path | None = None,
     late_timeout: float = 1800.0,
     shared_memory: bool = True,
+    spill: _checks.Path | None = None,
+    memory_bytes_max: int | None = None,
 ) -> int:
     """Runs a job: every rank calls it, and it calls `main(worker)` on the workers.
 

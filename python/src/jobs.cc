@@ -40,6 +40,8 @@ RunOptions run_options(const char* operation, const nb::kwargs& keywords,
   given.read("tcp_interface", options.tcp_interface).read("connect", options.connect);
   given.read("queue_bytes_max", options.queue_bytes_max);
   given.read("chunk_bytes_max", options.chunk_bytes_max);
+  given.read("memory_bytes_max", options.memory_bytes_max);
+  options.spill = given.path("spill");
   options.transport = given.choose("transport", "mpi", "tcp") ? Transport::tcp : Transport::mpi;
   options.interrupted = interrupter;
   detail::validate(options, operation);
@@ -94,7 +96,9 @@ Session connect_job(const nb::kwargs& keywords) {
 
 Session local_job(const nb::kwargs& keywords) {
   LocalOptions options;
-  Keywords("local", keywords).read("threads", options.threads);
+  const Keywords given("local", keywords);
+  given.read("threads", options.threads).read("memory_bytes_max", options.memory_bytes_max);
+  options.spill = given.path("spill");
   return Session(local(options), Interrupter());
 }
 

@@ -69,9 +69,12 @@ nb::tuple read_counters(const Session& self) {
   for (const ShardCounters& shard : counters.shards) {
     nb::list parts;
     for (const PartCounters& part : shard.tables) {
-      parts.append(nb::make_tuple(part.rows, part.waiting_ids, part.evicted_rows, part.memory_bytes,
-                                  part.pulled_rows, part.pushed_rows, part.pulled_bytes,
-                                  part.pushed_bytes, part.device_bytes));
+      const DiskCounters& disk = part.disk;
+      parts.append(nb::make_tuple(
+          part.rows, part.waiting_ids, part.evicted_rows, part.memory_bytes, part.pulled_rows,
+          part.pushed_rows, part.pulled_bytes, part.pushed_bytes, part.device_bytes,
+          nb::make_tuple(disk.rows, disk.file_bytes, disk.hits, disk.misses, disk.read_bytes,
+                         disk.written_bytes, disk.wait_ns)));
     }
     nb::list workers;
     for (const WaitCounters& worker : shard.workers) {

@@ -82,7 +82,7 @@ def test_prometheus_gets_the_workers_counters_and_names_the_slow_one(server):
     assert samples["rows", 0, AWKWARD] + samples["rows", 1, AWKWARD] == 60
     for number, shard in enumerate(counters.shards):
         for name, count in vars(shard.tables[AWKWARD]).items():
-            if name == "device_bytes":  # A standalone server has no GPU.
+            if name in ("device_bytes", "disk"):  # This server has no GPU and no spill folder.
                 continue
             gauge = name in ("rows", "waiting_ids", "memory_bytes")
             assert samples[name if gauge else f"{name}_total", number, AWKWARD] == count
@@ -111,6 +111,23 @@ def test_scrapes_go_on_while_jobs_come_and_go(server):
     rows = {key: value for key, value in server.scrape().items() if key[0] == "rows"}
     assert {key[2] for key in rows} == {f"9.{number}" for number in range(20)}
     assert sum(rows.values()) == 180
+
+
+def test_prometheus_gets_the_counters_of_the_disk_tier(server, start, program, tmp_path):
+    flags = ("--spill", tmp_path, "--memory-bytes-max", "4MiB", "--metrics", "127.0.0.1:0")
+    server = Server(start(program("gradsum-server"), *flags))
+    with gs.connect(server.address) as worker:
+        table = worker.table("t", 64)
+        table.assign(np.arange(30_000), np.ones((30_000, 64)))
+        for _ in range(2):
+            table.pull(np.arange(1000))
+        disk = worker.counters().shards[0].tables["t"].disk
+        samples = {key[0]: value for key, value in server.scrape().items()}
+    assert disk.hits + disk.misses == 2000 and min(vars(disk).values()) > 0
+    for name in ("hits", "misses", "read_bytes", "written_bytes"):
+        assert samples[f"disk_{name}_total"] == getattr(disk, name)
+    assert (samples["disk_rows"], samples["disk_file_bytes"]) == (disk.rows, disk.file_bytes)
+    assert samples["disk_wait_seconds_total"] == pytest.approx(disk.wait_ns / 1e9)
 
 
 def test_a_metrics_port_that_is_taken_is_named(server, execute, program):

@@ -128,7 +128,7 @@ TEST(Shard, AMeetingMayFollowStepsThatAreNotApplied) {
 
 TEST(Shard, APullOfFarRowsIsAnsweredWhenTheyComeOrBeforeTheyChange) {
   bool come = false;
-  Harness harness(1, SlowStorage::maker([&] { return [&] { return come; }; }));
+  Harness harness(1, SlowStorage::maker([&] { return [&](bool wait) { return wait || come; }; }));
   const Pull pull = {0, Array(std::vector<std::int64_t>{5})};
   const auto value_in = [](const Shard::Outbox& outbox) {
     return std::get<Rows>(outbox.at(0).body).values.data()[0];

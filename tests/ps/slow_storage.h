@@ -22,7 +22,10 @@ class SlowStorage final : public RowStorage {
   SlowStorage(std::unique_ptr<RowStorage> rows, std::function<Ticket()> fetch)
       : rows_(std::move(rows)), fetch_(std::move(fetch)) {}
 
-  Ticket prefetch(std::span<const std::int64_t> /*ids*/) override { return fetch_(); }
+  Ticket prefetch(std::span<const std::int64_t> /*ids*/, std::span<std::uint32_t> /*slots*/,
+                  bool /*ahead*/) override {
+    return fetch_();
+  }
   void read(std::span<const std::int64_t> ids, std::span<std::uint32_t> slots, Absent absent,
             float* out) override {
     rows_->read(ids, slots, absent, out);

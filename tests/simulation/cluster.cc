@@ -42,6 +42,7 @@ Cluster::Cluster(Network& network, Random& random, const ClusterOptions& options
       files_(std::make_shared<test::MemoryFiles>()),
       up_(options.servers + options.workers + 1, true),
       sessions_(options.servers) {
+  while (std::ssize(disks_) < options.servers) disks_.push_back(std::make_shared<ps::MemoryDisk>());
   for (int rank = 0; rank < options.workers; ++rank) {
     processes_.push_back(std::make_unique<Process>(*this, rank, program));
   }
@@ -86,10 +87,18 @@ ps::ShardOptions Cluster::shard_options(const ps::control::Join& request) {
       .run = request.id,
       .save_interval_ms = options_.save_interval_ms,
       .save_thread = false};
+  if (options_.spills) {
+    options.spill = {.disk = disks_[host_of(options.shard, options.replica)],
+                     .cache_bytes_max = static_cast<std::size_t>(random_.between(100, 2000)),
+                     .segment_bytes = 512,
+                     .fetch_thread = false};
+  }
   if (!options_.slow_storage) return options;
   options.make_storage = ps::SlowStorage::maker([this]() -> ps::RowStorage::Ticket {
     if (random_.one_in(2)) return {};
-    return [this, due = network_.now() + random_.up_to(500ms)] { return network_.now() >= due; };
+    return [this, due = network_.now() + random_.up_to(500ms)](bool wait) {
+      return wait || network_.now() >= due;
+    };
   });
   return options;
 }

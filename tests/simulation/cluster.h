@@ -11,6 +11,7 @@
 #include <gradsum/worker/reader.h>
 #include <list>
 #include "ps/src/replication/session.h"
+#include "tests/ps/memory_disk.h"
 #include "tests/simulation/network.h"
 
 namespace gradsum::simulation {
@@ -40,6 +41,8 @@ struct ClusterOptions {
   bool limits_memory = false;
   /// Whether the rows of some pulls take a while to come from their storage.
   bool slow_storage = false;
+  /// Whether only a few rows of each shard are in memory, and the rest on its server's disk.
+  bool spills = false;
   /// So many consecutive ranks count as one host in collectives.
   int workers_on_host = 1;
   /// How often the servers want the job saved, or 0.
@@ -75,6 +78,10 @@ class Cluster {
   void crash(int host);
   /// A new server takes the place of one that has crashed.
   void replace(int server) { up_[server] = true; }
+  /// Its reads and writes fail from now on, or work again.
+  void set_disk(int server, ps::MemoryDisk::Fault fault) {
+    disks_[server]->fault = [fault] { return fault; };
+  }
   /// As on SIGTERM.
   void retire(int server);
 
@@ -125,6 +132,7 @@ class Cluster {
   BufferPool buffers_;
   std::shared_ptr<ps::FileSystem> files_;
   std::vector<bool> up_;
+  std::vector<std::shared_ptr<ps::MemoryDisk>> disks_;
   /// By server; null until it is called.
   std::vector<std::unique_ptr<ps::Session>> sessions_;
   /// The pieces of collectives that are on their way, by sender and receiver.

@@ -44,6 +44,16 @@ void Faults::strike_server(int server) {
   const int hosts = cluster_.options().servers + (wild_ ? cluster_.options().workers : 0);
   const int other = random_.between(0, hosts - 1);
   const std::string name = fmt::format("server {}", server);
+  if (cluster_.options().spills && random_.one_in(3)) {
+    using enum ps::MemoryDisk::Fault;
+    cluster_.set_disk(server, random_.one_in(2) ? error : damage);
+    // What it has written meanwhile may be damaged, so it is replaced.
+    return lasts(name + " has a failing disk", time, [=, this] {
+      cluster_.crash(server);
+      cluster_.set_disk(server, none);
+      cluster_.replace(server);
+    });
+  }
   switch (random_.between(0, 5)) {
     case 0:
       network_.freeze(server, true);

@@ -20,6 +20,7 @@ ClusterOptions draw_cluster(Random& random) {
   options.replicas = random.one_in(4) ? 1 : 2;
   options.limits_memory = random.one_in(3);
   options.slow_storage = random.one_in(4);
+  options.spills = !options.limits_memory && !options.slow_storage && random.one_in(2);
   if (random.one_in(3)) options.save_interval_ms = random.between(500, 8000);
   const int mode = random.between(0, 4);
   options.consistency.async = mode == 0;

@@ -193,7 +193,9 @@ Worker connect(const ConnectOptions& options) {
 }
 
 Worker local(const LocalOptions& options) {
-  const RunOptions own = {.threads = options.threads};
+  const RunOptions own = {.threads = options.threads,
+                          .spill = options.spill,
+                          .memory_bytes_max = options.memory_bytes_max};
   detail::validate(own, "local");
   if (const auto launcher = detail::find_launcher()) detail::advise_on_launch(*launcher, own);
   return Participant::into_worker(

@@ -54,7 +54,7 @@ SavedVariable Loader::wanted(std::size_t table, const SavedVariable& saved) cons
 void Loader::require_room(Catalog& catalog) const {
   if (options_.memory_bytes_max == SIZE_MAX) return;
   const auto shards = static_cast<std::size_t>(options_.shards);
-  std::size_t bytes = 0;
+  std::size_t bytes = catalog.fixed_bytes();
   for (const SavedVariable& saved : manifest_.variables) {
     const auto entry =
         std::ranges::find(catalog.entries(), title_of(saved.declaration), &Catalog::Entry::title);

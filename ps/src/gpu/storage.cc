@@ -88,7 +88,8 @@ class GpuStorage final : public RowStorage, public GpuRows {
   bool has_overflowed(bool wait) override { return rows_.totals(wait).overflow != 0; }
   bool spans_host() const override { return cells_->host_bytes() > 0; }
 
-  Ticket prefetch(std::span<const std::int64_t> ids) override {
+  Ticket prefetch(std::span<const std::int64_t> ids, std::span<std::uint32_t> /*slots*/,
+                  bool /*ahead*/) override {
     const gpu::Spillover spillover;
     if (spans_host()) prefetch(gpu::Ids{upload(ids, DType::int64, home_)});
     return {};

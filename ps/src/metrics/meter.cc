@@ -133,6 +133,7 @@ void Meter::count_usage() {
     counts.evicted_rows = static_cast<std::int64_t>(usage.totals.evicted_rows);
     counts.memory_bytes = usage.memory_bytes;
     counts.device_bytes = usage.device_bytes;
+    counts.disk = usage.disk;
   }
 }
 

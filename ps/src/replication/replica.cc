@@ -86,7 +86,7 @@ void Replica::answer(int worker, Ask ask) {
   const bool was_finished = own.finished();
   try {
     // The shard would do this itself, but the pulls' answers must stay out of the backup's record.
-    if (changes) finish_pulls(true);
+    if (changes && own.finish_pulls(true, replies_)) send_replies();
     if (changes && outlives_faults()) {
       lead(worker, std::move(ask));
     } else {
@@ -95,9 +95,21 @@ void Replica::answer(int worker, Ask ask) {
   } catch (const std::exception& error) {
     own.fail(error.what());
   }
-  if (own.failure()) fail(*own.failure());
-  if (own.finished() && !was_finished && !failure_) announce();
+  check_shard();
+  if (finished() && !was_finished && !failure_) announce();
   send_replies();
+}
+
+void Replica::check_shard() {
+  if (role_ == Role::blank) return;
+  const bool has_lost_disk = shard().check_disk();
+  const std::optional<std::string> trouble = shard().failure();
+  if (!trouble) return;
+  if (!has_lost_disk || (role_ == Role::primary && (!backed() || candidate_ || failure_)))
+    return fail(*trouble);
+  replies_.clear();
+  go_blank(*trouble);
+  close_link(incoming);
 }
 
 void Replica::lead(int worker, Ask ask) {
@@ -123,6 +135,7 @@ void Replica::lead(int worker, Ask ask) {
 
 bool Replica::finish_pulls(bool wait) {
   if (!has_pulls() || !shard().finish_pulls(wait, replies_)) return false;
+  check_shard();
   send_replies();
   return true;
 }
@@ -150,7 +163,11 @@ bool Replica::awaits(int worker) const {
 void Replica::advance() {
   if (!feed_) return;
   if (feed_->committed() == feed_->index()) heard_ = now_;
-  if (!failure_) feed_->fill(*machine_);
+  try {
+    if (!failure_) feed_->fill(*machine_);
+  } catch (const Error& error) {
+    fail(shard().check_disk() ? *shard().failure() : error.what());
+  }
   for (Record& record : feed_->take_records()) send(outgoing, std::move(record));
   if (waiters_.empty() || waiters_.front().index > feed_->committed()) return;
   for (; first_awaited_ < std::ssize(seats_); ++first_awaited_) {
@@ -180,6 +197,7 @@ void Replica::announce() {
 
 void Replica::tick() {
   finish_pulls();
+  check_shard();
   if (!outlives_faults()) return;
   if (now_ - announced_ >= timeouts_.heartbeat) announce();
   if (role_ != Role::primary || failure_) return;

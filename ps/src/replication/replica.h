@@ -63,6 +63,9 @@ class Replica {
   void retire();
   /// A primary tells the workers, and goes on applying what they had already sent.
   void fail(const std::string& reason);
+  /// Acts on a failure of its shard. If that is one of its disk and the other replica has the rows,
+  /// it goes blank, so that the workers move there. Its own calls do this too.
+  void check_shard();
 
   /// See Shard. tick() does so too.
   bool finish_pulls(bool wait = false);

@@ -126,7 +126,11 @@ void Session::ask(const std::shared_ptr<Respond>& reader, Query query, std::uint
   for (auto& [shard, unit] : units_) {
     Replica& replica = unit.replica;
     if (!replica.is_readable()) continue;
-    if (query.shard == shard) return replica.shard().ask(reader, std::move(query), concluded());
+    if (query.shard == shard) {
+      replica.shard().ask(reader, std::move(query), concluded());
+      // A job that has ended keeps its rows, for its final save.
+      return concluded() ? void(replica.shard().check_disk()) : drive(unit, &Replica::check_shard);
+    }
     finding.holdings.push_back(
         {job_.id, shard, job_.shards, replica.epoch(), replica.role() == Role::primary});
   }

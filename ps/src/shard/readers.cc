@@ -64,7 +64,9 @@ Finding Readers::answer(const Query& query, const Subject& subject, Visit& visit
   return finding;
 } catch (const std::exception& error) {
   visit.scan = nullptr;
-  return {query.call, Finding::State::refused, error.what()};
+  // The reader looks again, since the other replica may take over.
+  const bool moves = subject.catalog.disk_failure() && !subject.has_failed;
+  return {query.call, moves ? Finding::State::absent : Finding::State::refused, error.what()};
 }
 
 Slice Readers::read(const Read& request, const Catalog& catalog, std::size_t& floats) const {

@@ -25,6 +25,7 @@ class Readers {
     std::optional<Moment> moment{};
     bool ended = false;
     std::function<Description()> describe{};
+    bool has_failed = false;
   };
 
   /// Both outlive it. Scans borrow from `budget`.

@@ -22,8 +22,9 @@ std::span<Pull> pulls_in(Request& request) {
 }  // namespace
 
 void Shard::handle(Envelope<Request> request, Outbox& outbox) {
-  if (failure()) return;
   if (handling_of(request.body) != Handling::read) finish_pulls(true, outbox);
+  if (check_disk() || failure()) return;
+  const std::size_t first = outbox.size();
   Envelope<Reply> reply = {.peer = request.peer, .call = request.call};
   try {
     ++coordinator_.member(request.peer).messages;
@@ -35,9 +36,17 @@ void Shard::handle(Envelope<Request> request, Outbox& outbox) {
   } catch (const Error& error) {
     outbox.push_back({reply.peer, reply.call, Refused{error.what()}});
   }
+  if (check_disk()) return outbox.resize(first);
   if (threads() > 1 && pulls_.size() >= threads()) finish_pulls(false, outbox);
   settle(outbox);
   meter_.handled();
+}
+
+bool Shard::check_disk() {
+  const std::optional<std::string> trouble = catalog_.disk_failure();
+  if (trouble)
+    fail(fmt::format("the spill disk of server {} has failed: {}", options_.shard, *trouble));
+  return trouble.has_value();
 }
 
 std::optional<Reply> Shard::dispatch(Envelope<Request>& request) {
@@ -157,12 +166,13 @@ std::optional<Reply> Shard::open(Envelope<Request>& request) {
 }
 
 bool Shard::finish_pulls(bool wait, Outbox& outbox) {
+  if (!has_pulls()) return false;
   RecycledVector<Request> ready;
   const std::size_t first = outbox.size();
-  const auto has_come = [](const RowStorage::Ticket& ticket) { return ticket(); };
+  const auto has_come = [&](const RowStorage::Ticket& ticket) { return ticket(wait); };
   for (RecycledList<SlowPull>* queue : {&pulls_, &pulls_ahead_}) {
     for (auto slow = queue->begin(); slow != queue->end() && (wait || ready.size() < threads());) {
-      if (!wait && !std::ranges::all_of(slow->tickets, has_come)) {
+      if (!std::ranges::all_of(slow->tickets, has_come)) {
         ++slow;
         continue;
       }
@@ -175,6 +185,7 @@ bool Shard::finish_pulls(bool wait, Outbox& outbox) {
     for (std::size_t i = begin; i < end; ++i) outbox[first + i].body = pull(ready[i]);
   });
   for (std::size_t i = 0; i < ready.size(); ++i) count_pull(ready[i], outbox[first + i].body);
+  if (check_disk()) outbox.resize(first);
   return !ready.empty();
 }
 
@@ -212,7 +223,8 @@ std::optional<Moment> Shard::moment() const {
 }
 
 Readers::Subject Shard::subject(bool job_has_ended) const {
-  return {catalog_, moment(), job_has_ended || finished(), [this] {
+  return {catalog_, moment(), job_has_ended || finished(),
+          [this] {
             Description description;
             for (const Catalog::Entry& entry : catalog_.entries()) {
               if (is_replicated(entry.declaration)) continue;
@@ -220,7 +232,8 @@ Readers::Subject Shard::subject(bool job_has_ended) const {
                   {entry.declaration, static_cast<std::uint64_t>(entry.usage().rows)});
             }
             return description;
-          }};
+          },
+          failure().has_value()};
 }
 
 void Shard::note_progress() {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include <algorithm>
 #include "ps/src/checkpoint/read_cache.h"
 #include "ps/src/standalone/server_thread.h"
 
@@ -19,8 +20,11 @@ GateOptions gate_options(const ServerOptions& options) {
 
 Server::Server(ServerOptions options) : options_(std::move(options)) {
   // Shards read a load in step, and so are less than two slices apart.
-  if (options_.shards > 1)
-    options_.reads = std::make_shared<ReadCache>(2 * ShardOptions().slice_bytes);
+  if (options_.shards > 1) {
+    options_.reads = std::make_shared<ReadCache>(
+        std::min<std::uint64_t>(2 * ShardOptions().slice_bytes,
+                                options_.spill ? options_.memory_bytes_max / 32 : UINT64_MAX));
+  }
   const GateOptions gate = gate_options(options_);
   gate_ = std::make_unique<Gate>(reactor_, gate);
   listener_ = reactor_.listen(

@@ -15,6 +15,7 @@ namespace gradsum::ps {
 
 class CounterRegistry;
 class ReadCache;
+class SpillDisk;
 
 struct ServerOptions {
   Address address{"127.0.0.1", 0};
@@ -35,6 +36,8 @@ struct ServerOptions {
   std::uint64_t memory_bytes_max = UINT64_MAX;
   /// Whether a push that would pass that limit is refused, at the cost of a round trip for each.
   bool reserves = false;
+  /// Takes the rows for which that limit has no room, or is null.
+  std::shared_ptr<SpillDisk> spill{};
   /// Whether rows go through shared memory to and from the workers of this host.
   bool shared_memory = true;
   /// For calling other servers, where this one requires TLS.

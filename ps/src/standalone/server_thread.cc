@@ -62,7 +62,10 @@ bool ServerThread::join() {
 void ServerThread::serve() {
   const auto run_while = [&](const auto& condition) {
     while (condition()) {
-      if (!finish_pulls()) reactor_.wait(std::chrono::hours(1));
+      if (finish_pulls()) continue;
+      // The pulls that are left wait for the disk.
+      has_pulls() ? reactor_.wait(std::chrono::microseconds(100))
+                  : reactor_.wait(std::chrono::hours(1));
     }
   };
   run_while([&] { return !stopping_ || (session_ && !session_->over()); });
@@ -84,7 +87,6 @@ void ServerThread::serve() {
 }
 
 bool ServerThread::finish_pulls() {
-  const auto has_pulls = [&] { return session_ && !saver_ && session_->has_pulls(); };
   if (!has_pulls()) return false;
   // What has come meanwhile may be more urgent, or give the other threads work.
   reactor_.poll();
@@ -312,7 +314,8 @@ ShardOptions ServerThread::shard_options(const control::Join& request) {
           .saves_at_end = options_.saves_at_end,
           .reads = options_.reads,
           .replies = memory_->buffers(),
-          .save_interval_ms = options_.save_interval_ms};
+          .save_interval_ms = options_.save_interval_ms,
+          .spill = {options_.spill}};
 }
 
 void ServerThread::end() {

@@ -50,6 +50,7 @@ class ServerThread {
   void serve();
   /// Returns whether it has done anything.
   bool finish_pulls();
+  bool has_pulls() const { return session_ && !saver_ && session_->has_pulls(); }
   void greet(std::shared_ptr<Stream> stream, const Knock& knock);
   void answer_reader(const std::shared_ptr<Respond>& reader, Query query);
   void check(const Guest& guest, const control::Join& request) const;

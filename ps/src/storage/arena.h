@@ -17,7 +17,7 @@ constexpr std::size_t heap_bytes_max = std::size_t{256} << 10;
 /// Beyond its first so many bytes, a block has pages of this size.
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-/// Uninitialised. Throws Error if there is no memory.
+/// Uninitialised on the heap, and otherwise zeroed. Throws Error if there is no memory.
 inline std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   if (bytes <= heap_bytes_max) return gradsum::allocate(bytes);
   return map_zeros(bytes, bytes > huge_page_bytes ? Pages::huge : Pages::small);

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include <functional>
+#include <utility>
 #include <vector>
 #include "core/src/fail.h"
 
@@ -37,12 +39,16 @@ class MemoryBudget {
     for (const Borrower* each : borrowers_) bytes += each->borrowed_bytes();
     return bytes;
   }
-  /// How much more may be borrowed: in all, half of the room, and a quarter of what the stores use
-  /// or 256 MiB.
+  /// How much more may be borrowed: in all, half of the room or an eighth if a cache has it, and a
+  /// quarter of what the stores use or 256 MiB.
   std::size_t spare() const {
-    const std::size_t most = std::min(room() / 2, std::max(used_ / 4, std::size_t{256} << 20));
+    const std::size_t most =
+        std::min(room() / (fit_cache_ ? 8 : 2), std::max(used_ / 4, std::size_t{256} << 20));
     return most - std::min(most, lent());
   }
+  /// Says that a cache fills the room. `fit` is called whenever a share has grown, before its store
+  /// takes the memory.
+  void set_cache(std::function<void()> fit) { fit_cache_ = std::move(fit); }
 
   /// One store's part, which goes back when it ends.
   class Share {
@@ -60,11 +66,12 @@ class MemoryBudget {
         fail("{} needs {} bytes on a shard whose memory limit is {}, of which other tables use {}",
              title_, bytes, budget_.bytes_max_, others);
       }
-      bytes_ = bytes;
+      const bool grows = bytes > std::exchange(bytes_, bytes);
       budget_.used_ = others + bytes;
       for (Borrower* each : budget_.borrowers_) {
         if (budget_.lent() > budget_.room()) each->give_back();
       }
+      if (grows && budget_.fit_cache_) budget_.fit_cache_();
     }
 
    private:
@@ -78,6 +85,7 @@ class MemoryBudget {
   std::size_t used_ = 0;
   bool lifted_ = false;
   std::vector<Borrower*> borrowers_;
+  std::function<void()> fit_cache_;
 };
 
 }  // namespace gradsum::ps

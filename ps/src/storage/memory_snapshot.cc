@@ -11,17 +11,21 @@ namespace gradsum::ps {
 namespace {
 
 /// Before a record is first written, it goes to the log of its stretch of slots. A walk reads the
-/// log of one stretch at a time, and all other records where they lie.
+/// log of one stretch at a time, and all other records where they lie. It reads far rows a window
+/// at a time, and holds no lock while it waits for them.
 class MemorySnapshot final : public Snapshot, Records::Watcher {
  public:
   MemorySnapshot(Records& records, const std::optional<RowFormat>& format,
-                 const RowStorage::Selection& selection)
+                 const RowStorage::Selection& selection, const FarRows* far)
       : records_(&records),
+        far_(far),
         format_(format),
-        floats_(records.floats()),
+        floats_(far != nullptr ? far->floats() : records.floats()),
+        window_rows_(far != nullptr ? far->window_rows() : 0),
         clock_(records.expire() ? std::optional(records.clock()) : std::nullopt),
         entry_floats_(head_floats + floats_ + (clock_ ? 1 : 0)),
-        stretch_shift_(std::bit_width(stretch_floats / entry_floats_ / 2)),
+        stretch_shift_(
+            std::bit_width((far != nullptr ? window_rows_ : stretch_floats / entry_floats_) / 2)),
         left_out_(records.store().left_out_of(selection.link)),
         end_(records.store().slots()),
         size_(selection.link == 0 ? records.size() : end_ - left_out_->size()),
@@ -51,20 +55,30 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
     std::vector<float> rows(count * floats);
     std::vector<std::uint64_t> stamps;
     std::vector<std::int32_t> counts;
-    const auto locks = hold();
+    const bool in_windows = has_rows && far_ != nullptr;
     while (place < end_ && ids.size() < count) {
-      const std::uint64_t slot = left_out_->next_lacking(place);
-      place = std::min<std::uint64_t>(slot, end_);
-      if (slot > end_) break;
-      const auto [id, record] = find(static_cast<std::uint32_t>(slot));
-      if (has_rows) {
-        float* out = &rows[ids.size() * floats];
-        format_->read(record, out);
-        std::copy_n(record + format_->value_floats, state, out + format_->width);
+      if (in_windows && (place < window_.begin || place >= window_.end))
+        fill_window(place, count - ids.size());
+      const std::uint64_t end = in_windows ? window_.end : end_;
+      std::size_t in_window =
+          std::ranges::upper_bound(window_.slots, place) - window_.slots.begin();
+      const auto locks = hold();
+      while (place < end && ids.size() < count) {
+        const std::uint64_t slot = left_out_->next_lacking(place);
+        place = std::min(slot, end);
+        if (slot > end) break;
+        const auto [id, record, stamp] = find(static_cast<std::uint32_t>(slot));
+        if (has_rows) {
+          const float* row = record != nullptr ? record : &window_.rows[in_window * floats_];
+          ++in_window;
+          float* out = &rows[ids.size() * floats];
+          format_->read(row, out);
+          std::copy_n(row + format_->value_floats, state, out + format_->width);
+        }
+        if (!format_) counts.push_back(std::bit_cast<std::int32_t>(*record));
+        if (clock_) stamps.push_back(Records::stamp_at(stamp, *clock_));
+        ids.push_back(id);
       }
-      if (!format_) counts.push_back(std::bit_cast<std::int32_t>(*record));
-      if (clock_) stamps.push_back(Records::stamp_at(record + floats_, *clock_));
-      ids.push_back(id);
     }
     if (size_ == 0) place = end_;
     rows.resize(ids.size() * floats);
@@ -73,6 +87,10 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
   }
 
   void release(std::uint64_t place) override {
+    if (place == end_) {
+      window_ = {};
+      recalled_ = std::vector<float>();
+    }
     if (logs_.empty()) return;
     const auto lock = stash_->lock();
     for (std::size_t i = released_ >> stretch_shift_; i < place >> stretch_shift_; ++i)
@@ -89,6 +107,20 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
   static constexpr std::size_t head_floats = sizeof(Head) / sizeof(float);
   static constexpr std::size_t stretch_floats = std::size_t{1} << 20;
 
+  struct Found {
+    std::int64_t id;
+    /// Null for a far row.
+    const float* record;
+    const float* stamp;
+  };
+  /// The rows of the places from `begin` to `end`, but for those that the logs have.
+  struct Window {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    std::vector<std::uint32_t> slots{};
+    std::vector<float> rows{};
+  };
+
   using Lock = std::unique_lock<std::mutex>;
 
   std::size_t stretch_of(std::uint32_t slot) const { return (slot - 1) >> stretch_shift_; }
@@ -104,10 +136,49 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
     return {std::move(lock), records_ != nullptr ? records_->pin() : Lock()};
   }
 
-  std::pair<std::int64_t, const float*> find(std::uint32_t slot) {
-    if (!kept_.has(slot)) return {records_->store().id(slot), records_->store().row(slot)};
-    const float* entry = recall(slot);
-    return {head_of(entry).id, entry + head_floats};
+  Found find(std::uint32_t slot) {
+    if (kept_.has(slot)) {
+      const float* entry = recall(slot);
+      return {head_of(entry).id, entry + head_floats, entry + head_floats + floats_};
+    }
+    const float* record = records_->store().row(slot);
+    return {records_->store().id(slot), far_ != nullptr ? nullptr : record,
+            record + records_->floats()};
+  }
+
+  // Windows grow, since many a snapshot is asked only once.
+  void fill_window(std::uint64_t place, std::size_t wanted) {
+    const std::size_t count = std::min(std::max(wanted, 2 * window_.slots.size()), window_rows_);
+    window_.end = window_.begin = place;
+    window_.slots.clear();
+    while (window_.slots.size() < count && (place = left_out_->next_lacking(place)) <= end_)
+      window_.slots.push_back(static_cast<std::uint32_t>(place));
+    window_.rows.resize(window_.slots.size() * floats_);
+
+    std::vector<std::uint32_t> slots = window_.slots;
+    FarRows::Rest rest;
+    {
+      const auto locks = hold();
+      if (drop_kept(slots)) rest = far_->begin_copy(slots, window_.rows.data());
+    }
+    if (const std::vector<std::size_t> missed = rest ? rest() : std::vector<std::size_t>();
+        !missed.empty()) {
+      std::ranges::fill(slots, 0);
+      for (const std::size_t i : missed) slots[i] = window_.slots[i];
+      const auto locks = hold();
+      if (drop_kept(slots)) far_->copy(slots, window_.rows.data());
+    }
+    window_.end = std::min<std::uint64_t>(place, end_);
+  }
+
+  /// Sets those that the logs have to 0, and returns whether any is left.
+  bool drop_kept(std::span<std::uint32_t> slots) const {
+    bool any = false;
+    for (std::uint32_t& slot : slots) {
+      if (slot != 0 && kept_.has(slot)) slot = 0;
+      any = any || slot != 0;
+    }
+    return any;
   }
 
   static Head head_of(const float* entry) {
@@ -139,6 +210,10 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
       kept_.add(slot);
       fresh_.push_back(slot);
     }
+    far_ != nullptr ? keep_far() : keep_near();
+  }
+
+  void keep_near() {
     constexpr std::size_t ahead = 8;
     const RowStore& store = records_->store();
     for (std::size_t i = 0; i < fresh_.size(); ++i) {
@@ -152,6 +227,25 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
       log.append(std::as_bytes(std::span(&head, 1)));
       log.append(std::as_bytes(std::span(store.row(head.slot), entry_floats_ - head_floats)));
     }
+  }
+
+  // In order, so that a stash with few blocks spills each log once.
+  void keep_far() try {
+    std::ranges::sort(fresh_);
+    const RowStore& store = records_->store();
+    const std::size_t piece = std::min(fresh_.size(), window_rows_ / 8 + 1);
+    std::vector<float> rows(piece * floats_);
+    for (std::size_t i = 0; i < fresh_.size(); ++i) {
+      if (i % piece == 0) far_->copy({&fresh_[i], std::min(piece, fresh_.size() - i)}, rows.data());
+      const Head head = {fresh_[i], store.id(fresh_[i])};
+      Stash::Log& log = *logs_[stretch_of(head.slot)];
+      log.append(std::as_bytes(std::span(&head, 1)));
+      log.append(std::as_bytes(std::span(&rows[i % piece * floats_], floats_)));
+      if (clock_)
+        log.append(std::as_bytes(std::span(store.row(head.slot) + records_->floats(), 1)));
+    }
+  } catch (const Error& error) {
+    stash_->lapse(error.what());
   }
 
   void keep_all() override {
@@ -168,8 +262,11 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
 
   /// Null once all that it needs is in the logs.
   Records* records_;
+  /// It lasts as long as `records_`.
+  const FarRows* far_;
   std::optional<RowFormat> format_;
   std::size_t floats_;
+  std::size_t window_rows_;
   /// Only if the records expire.
   std::optional<std::uint64_t> clock_;
   std::size_t entry_floats_;
@@ -189,13 +286,15 @@ class MemorySnapshot final : public Snapshot, Records::Watcher {
   const Stash::Log* recalled_log_ = nullptr;
   std::vector<float> recalled_;
   std::vector<std::uint32_t> starts_;
+  Window window_;
 };
 
 }  // namespace
 
 std::unique_ptr<Snapshot> make_snapshot(Records& records, const std::optional<RowFormat>& format,
-                                        const RowStorage::Selection& selection) {
-  return std::make_unique<MemorySnapshot>(records, format, selection);
+                                        const RowStorage::Selection& selection,
+                                        const FarRows* far) {
+  return std::make_unique<MemorySnapshot>(records, format, selection, far);
 }
 
 }  // namespace gradsum::ps

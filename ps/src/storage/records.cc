@@ -8,13 +8,15 @@
 namespace gradsum::ps {
 
 // An array table starts with a hash index too, so that its memory follows its rows and not its
-// height. One that evicts keeps it, since its rows are spread ever more thinly.
+// height. One that evicts keeps it, since its rows are spread ever more thinly. A lean
+// index stays until the array is the smaller.
 Records::Records(const Options& options)
     : floats_(options.floats),
       expiry_(options.lifetime),
       store_(floats_ + (expiry_ ? 1 : 0)),
       array_entries_(static_cast<std::size_t>(options.height.value_or(0) / options.shards + 1)),
-      array_from_(options.height && !expiry_ ? array_entries_ / 32 + 1 : SIZE_MAX),
+      array_from_(options.height && !expiry_ ? array_entries_ * (options.lean ? 12 : 1) / 32 + 1
+                                             : SIZE_MAX),
       shards_(options.shards),
       lean_(options.lean),
       clock_(options.clock) {
@@ -36,6 +38,8 @@ std::size_t Records::bytes_if(std::size_t more, std::size_t floats) const {
 
 void Records::switch_to_array() {
   auto array = std::make_unique<ArrayIndex>(array_entries_, shards_);
+  // Before the array's pages are touched, so that the two never take memory together.
+  index_.reset();
   // No slot is vacant, since there have never been more records than now.
   for (std::uint32_t slot = store_.slots(); slot > 0; --slot) array->insert(store_.id(slot), slot);
   index_ = std::move(array);
@@ -113,6 +117,7 @@ void Records::erase(std::int64_t id) {
   const std::uint32_t slot = index_->erase(id);
   if (slot == 0) return;
   announce({&slot, 1});
+  if (leaving_) leaving_(slot);
   store_.remove(slot);
 }
 
@@ -149,6 +154,7 @@ void Records::advance(std::uint64_t clock, std::vector<std::int64_t>* dropped) {
       return store_.holds(slot) ? std::optional(stamp(slot)) : std::nullopt;
     };
     expiry_->advance(clock, stamp_of, [&](std::span<const std::uint32_t> slots) {
+      announce(slots);
       constexpr std::size_t ahead = 16;
       for (std::size_t i = 0; i < slots.size(); ++i) {
         if (i + ahead < slots.size()) index_->prefetch(store_.id(slots[i + ahead]));

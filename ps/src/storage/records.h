@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include <functional>
 #include "ps/src/storage/expiry.h"
 #include "ps/src/storage/row_index.h"
 #include "ps/src/storage/row_store.h"
@@ -73,6 +74,8 @@ class Records {
   std::uint32_t insert(std::int64_t id, std::uint64_t stamp);
   /// If it is there.
   void erase(std::int64_t id);
+  /// `leaving` gets the slot of each record that is erased or expires, while it still has it.
+  void on_erase(std::function<void(std::uint32_t)> leaving) { leaving_ = std::move(leaving); }
 
   /// Comes before a write. Notes that these were pushed at step `stamp`, which is at most one past
   /// the clock.
@@ -81,6 +84,13 @@ class Records {
   float* open(std::int64_t id, std::uint32_t slot, std::uint64_t stamp);
   void watch(Watcher& watcher) { watchers_.push_back(&watcher); }
   void unwatch(Watcher& watcher) { std::erase(watchers_, &watcher); }
+  /// Lets the watchers keep these in one batch, before they are written or erased one by one. Slot
+  /// 0 is ignored.
+  void announce(std::span<const std::uint32_t> slots) const {
+    for (Watcher* watcher : watchers_) watcher->keep(slots);
+  }
+  /// Lets them keep all, after which they watch no longer.
+  void dismiss_watchers();
   /// Keeps the records where they are, for a watcher that reads them on another thread.
   std::unique_lock<std::mutex> pin() const { return std::unique_lock(moving_); }
   void mark_saved(std::uint32_t link) { store_.mark_saved(link); }
@@ -98,10 +108,6 @@ class Records {
   void advance(std::uint64_t clock, std::vector<std::int64_t>* dropped = nullptr);
 
  private:
-  void announce(std::span<const std::uint32_t> slots) const {
-    for (Watcher* watcher : watchers_) watcher->keep(slots);
-  }
-  void dismiss_watchers();
   void switch_to_array();
 
   std::size_t floats_;
@@ -113,6 +119,7 @@ class Records {
   std::size_t array_from_;
   int shards_;
   bool lean_;
+  std::function<void(std::uint32_t)> leaving_;
   std::vector<Watcher*> watchers_;
   mutable std::mutex moving_;
   std::uint64_t clock_;

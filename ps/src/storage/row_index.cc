@@ -10,7 +10,8 @@ namespace gradsum::ps {
 
 ArrayIndex::ArrayIndex(std::size_t entries, int shards)
     : shards_(static_cast<std::uint64_t>(shards)), memory_(arena::allocate(bytes_for(entries))) {
-  std::fill_n(memory_.get(), bytes_for(entries), std::byte{});
+  if (bytes_for(entries) <= arena::heap_bytes_max)
+    std::fill_n(memory_.get(), bytes_for(entries), std::byte{});
 }
 
 std::uint32_t* ArrayIndex::entry(std::int64_t id) const {

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <gradsum/ps/shard_counters.h>
 #include "core/src/memory.h"
 #include "kernels/src/cpu/rows.h"
 #include "ps/src/protocol/row_block.h"
@@ -58,6 +59,7 @@ struct Usage {
   std::int64_t memory_bytes = 0;
   TableTotals totals{};
   std::int64_t device_bytes = 0;
+  DiskCounters disk{};
 };
 
 class GpuRows;
@@ -93,7 +95,8 @@ class Snapshot {
 class RowStorage {
  public:
   /// Says whether the rows that were asked for are at hand. It is empty if they were at once.
-  using Ticket = std::function<bool()>;
+  /// With `wait` it returns only when they are, or when a read has failed.
+  using Ticket = std::function<bool(bool wait)>;
   enum class Absent : std::uint8_t { first_values, zeros };
   struct Selection {
     /// The counts, and not the rows.
@@ -110,7 +113,11 @@ class RowStorage {
   virtual GpuRows* on_gpu() { return nullptr; }
 
   /// Starts to bring rows near, if they can be far. The other calls wait for any that are not.
-  virtual Ticket prefetch(std::span<const std::int64_t> /*ids*/) { return {}; }
+  /// `slots` is empty or as for read(). Nobody waits yet for rows that are fetched `ahead`.
+  virtual Ticket prefetch(std::span<const std::int64_t> /*ids*/, std::span<std::uint32_t> /*slots*/,
+                          bool /*ahead*/) {
+    return {};
+  }
   /// Writes each id's values to `out`, and stores nothing. Threads may call it together.
   ///
   /// `slots` has a number for each id, which spares a search: 0, or what an earlier call has left
@@ -151,6 +158,13 @@ class RowStorage {
   virtual std::size_t growth_for(std::span<const std::int64_t> ids) const = 0;
   /// By how much it would grow with the state of `optimizer`.
   virtual std::size_t growth_for(const Optimizer& optimizer) const = 0;
+
+  // These are for a storage with a file. They throw Error if its disk is full.
+  /// Sets room aside for so many more rows, or for pushes of these distinct ids.
+  virtual void reserve_disk(std::size_t /*rows*/) {}
+  virtual void reserve_disk(std::span<const std::int64_t> /*ids*/) {}
+  /// Tries whether restart_state() would find room.
+  virtual void try_disk(const Optimizer& /*optimizer*/) {}
 };
 
 /// Makes an empty storage, for a table that begins when `clock` steps have ended. The context

@@ -54,6 +54,8 @@ class RowStore {
   void mark_changed(std::span<const std::uint32_t> slots);
   /// As in RowStorage.
   void mark_saved(std::uint32_t link);
+  /// About how much memory that has taken, with what a snapshot adds.
+  std::size_t marks_bytes() const { return (unchanged_.size() + 3) * (slots_ / 8); }
   /// The slots that are vacant, or whose rows a save of that link leaves out. The set stays as it
   /// is.
   std::shared_ptr<const SlotSet> left_out_of(std::uint32_t link) const;

@@ -78,12 +78,12 @@ class Stash final : MemoryBudget::Borrower {
   Log& add_log() { return logs_.emplace_back(*this); }
   bool has_lapsed() const { return lapse_.has_value(); }
   void require_whole() const;
+  /// Gives up its contents and its memory. The first reason stays.
+  void lapse(const std::string& reason);
 
  private:
   std::size_t borrowed_bytes() const override { return borrowed_bytes_; }
   void give_back() override;
-  /// Gives up its contents and its memory. The first reason stays.
-  void lapse(const std::string& reason);
   /// Makes sure that a block is free, unless it lapses.
   void find_block();
   /// Borrows the slab that it will use next, if it may.

@@ -5,6 +5,8 @@
 #include "core/src/fail.h"
 #include "core/src/ids.h"
 #include "kernels/src/update_rule.h"
+#include "ps/src/disk/disk_storage.h"
+#include "ps/src/disk/disk_tier.h"
 #include "ps/src/storage/gpu_rows.h"
 #include "ps/src/tables/pull.h"
 
@@ -13,7 +15,22 @@ namespace gradsum::ps {
 Catalog::Catalog(const ShardOptions& options)
     : options_(options),
       context_{options.shards, options.pool, options.buffers,
-               MemoryBudget(options.memory_bytes_max)} {}
+               MemoryBudget(options.memory_bytes_max)},
+      tier_(options.spill.disk ? std::make_unique<DiskTier>(options.spill, context_.budget)
+                               : nullptr) {}
+
+Catalog::~Catalog() = default;
+
+std::size_t Catalog::fixed_bytes() const { return tier_ ? tier_->reserve_bytes() : 0; }
+
+std::optional<std::string> Catalog::disk_failure() const {
+  return tier_ ? tier_->failure() : std::nullopt;
+}
+
+std::unique_ptr<RowStorage> Catalog::make_storage(const TableOptions& table, std::uint64_t clock) {
+  return tier_ ? make_disk_storage(table, clock, context_, *tier_)
+               : options_.make_storage(table, clock, context_);
+}
 
 const Catalog::Entry& Catalog::entry(std::uint32_t table) const {
   if (table >= entries_.size()) fail("shard: table number {} was not declared", table);
@@ -38,16 +55,15 @@ Catalog::Entry Catalog::make_entry(std::uint32_t table, const Declaration& decla
     made.elements = std::make_unique<ParameterStore>(
         *parameter, part_of(count, table, options_.shard, options_.shards), context_);
   } else {
-    made.rows = made.table()->device.is_cuda()
-                    ? make_gpu_storage(*made.table(), clock_, context_)
-                    : options_.make_storage(*made.table(), clock_, context_);
+    made.rows = made.table()->device.is_cuda() ? make_gpu_storage(*made.table(), clock_, context_)
+                                               : make_storage(*made.table(), clock_);
     made.sum = std::make_unique<PushSum>(*made.table(), context_);
   }
   return made;
 }
 
 std::size_t Catalog::bytes_for(const TableOptions& table, std::size_t rows, std::size_t counts) {
-  return options_.make_storage(table, 0, context_)->growth_for(rows, counts);
+  return make_storage(table, 0)->growth_for(rows, counts);
 }
 
 void Catalog::declare(const Declare& request) {
@@ -141,7 +157,13 @@ RowStorage::Ticket Catalog::open(int worker, Pull& request) {
   constexpr std::size_t watched_ids_max = std::size_t{1} << 21;
   const std::size_t batch_ids = std::min(request.batch.first + request.ids.size(), watched_ids_max);
   if (request.ahead) source.changes.watch(batch_ids * options_.workers);
-  return source.rows->prefetch(request.ids.span());
+  // A refresh reads only rows that have just been written.
+  if (request.since) return nullptr;
+  if (tier_) table_of(request.table, "pull", request.ids.span());
+  return source.rows->prefetch(
+      request.ids.span(),
+      request.kept.layout == source.layout ? request.kept.slots : std::span<std::uint32_t>(),
+      request.ahead);
 }
 
 Rows Catalog::pull(const Pull& request) const {
@@ -204,7 +226,7 @@ void Catalog::redefine(const Redefine& request) {
         target.title, options_.shard, context_.budget.bytes_max(), context_.budget.used(),
         to_string(request.optimizer), growth);
   }
-  if (request.trial) return;
+  if (request.trial) return request.init ? void() : table.try_disk(request.optimizer);
   if (request.init) {
     reset(request.table, options, request.optimizer_steps);
   } else {
@@ -260,6 +282,7 @@ void Catalog::hold(int worker, const Reserve& request, std::string_view operatio
   reservations_.add(worker, request);
   try {
     require_room(operation, entries_[request.table].title);
+    if (tier_) reservations_.hold_disk(request.table, *entries_[request.table].rows, operation);
   } catch (...) {
     reservations_.undo(request.table);
     throw;
@@ -324,7 +347,8 @@ void Catalog::warm(int worker, const Warm& request) {
   constexpr std::size_t cached_bytes = std::size_t{12} << 20;
   const Entry& target = table_of(request.table, "push");
   if (request.ids.size() > 0) {
-    table_of(request.table, "prefetch", request.ids.span()).rows->prefetch(request.ids.span());
+    table_of(request.table, "prefetch", request.ids.span())
+        .rows->prefetch(request.ids.span(), {}, true);
     return;
   }
   Update coming = {.table = request.table, .batch = request.batch};

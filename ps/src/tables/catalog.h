@@ -12,14 +12,20 @@
 
 namespace gradsum::ps {
 
+class DiskTier;
+
 /// A shard's tables and parameters, by number. Calls that throw Error have changed nothing, except
-/// apply() and reset(), which can run out of memory or find that a sum or an update overflows.
+/// apply() and reset(), which can run out of memory or find that a sum or an update overflows, and
+/// those after which there is a disk_failure().
 class Catalog {
  public:
   using Entry = TableEntry;
 
   /// `options` outlives the catalog.
   explicit Catalog(const ShardOptions& options);
+  Catalog(const Catalog&) = delete;
+  Catalog& operator=(const Catalog&) = delete;
+  ~Catalog();
 
   void declare(const Declare& request);
   /// Drops the variables from `table` on, if there are any.
@@ -79,8 +85,13 @@ class Catalog {
   /// See RowStorage.
   void mark_saved(std::uint32_t link);
   MemoryBudget& budget() { return context_.budget; }
+  /// The memory that it takes with no tables.
+  std::size_t fixed_bytes() const;
+  /// The first read or write of a spill file that has failed, on any thread.
+  std::optional<std::string> disk_failure() const;
 
  private:
+  std::unique_ptr<RowStorage> make_storage(const TableOptions& table, std::uint64_t clock);
   Entry make_entry(std::uint32_t table, const Declaration& declaration);
   /// To the device of `place`.
   void move_to_gpu(std::uint32_t table, const TableOptions& place);
@@ -100,6 +111,8 @@ class Catalog {
 
   const ShardOptions& options_;
   StorageContext context_;
+  /// Null without a disk.
+  std::unique_ptr<DiskTier> tier_;
   std::vector<Entry> entries_;
   /// By worker and table, until its next step.
   RecycledMap<std::pair<int, std::uint32_t>, Update> early_;

@@ -1,8 +1,17 @@
 #include "ps/src/tables/reservations.h"
 
+#include "core/src/fail.h"
 #include "kernels/src/grouping.h"
 
 namespace gradsum::ps {
+
+std::vector<std::int64_t> Reservations::Table::distinct_ids() const {
+  std::vector<std::int64_t> all;
+  for (const Held& each : held) all.insert(all.end(), each.ids.begin(), each.ids.end());
+  Grouping grouping;
+  grouping.build(all);
+  return {grouping.distinct().begin(), grouping.distinct().end()};
+}
 
 void Reservations::add(int worker, const Reserve& request) {
   Table& table = tables_[request.table];
@@ -51,14 +60,22 @@ std::size_t Reservations::growth(std::size_t room, const TableOf& table_of) {
   for (auto& [number, table] : tables_) {
     if (total <= room) break;
     if (table.growth) continue;
-    std::vector<std::int64_t> ids;
-    for (const Held& held : table.held) ids.insert(ids.end(), held.ids.begin(), held.ids.end());
-    Grouping grouping;
-    grouping.build(ids);
-    table.growth = table_of(number).growth_for(grouping.distinct());
+    table.growth = table_of(number).growth_for(table.distinct_ids());
     total -= table_of(number).growth_for(table.ids, table.ids) - *table.growth;
   }
   return total;
+}
+
+// As there, ids are looked up only if there is no room for all to be new.
+void Reservations::hold_disk(std::uint32_t table, RowStorage& rows,
+                             std::string_view operation) const try {
+  try {
+    rows.reserve_disk(tables_.at(table).ids);
+  } catch (const Error&) {
+    rows.reserve_disk(tables_.at(table).distinct_ids());
+  }
+} catch (const Error& error) {
+  fail("{}: {}", operation, error.what());
 }
 
 void Reservations::forget_growth() {

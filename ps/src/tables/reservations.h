@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <string_view>
 #include "ps/src/protocol/message.h"
 #include "ps/src/storage/row_storage.h"
 
@@ -28,6 +29,9 @@ class Reservations {
 
   /// By how much the tables can grow through all of them. It may overstate what is at most `room`.
   std::size_t growth(std::size_t room, const TableOf& table_of);
+  /// Has `rows` set room aside for those of `table`. Throws Error, starting with `operation`, if
+  /// the disk is full.
+  void hold_disk(std::uint32_t table, RowStorage& rows, std::string_view operation) const;
   /// To be called when a table has changed.
   void forget_growth();
 
@@ -39,6 +43,8 @@ class Reservations {
     std::vector<std::int64_t> ids;
   };
   struct Table {
+    std::vector<std::int64_t> distinct_ids() const;
+
     std::vector<Held> held;
     /// In all of them, with repeats.
     std::size_t ids = 0;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/src/fail.h"
+#include "ps/src/disk/spill_options.h"
 #include "ps/src/storage/memory_storage.h"
 
 namespace gradsum::ps {
@@ -49,6 +50,8 @@ struct ShardOptions {
   std::uint64_t save_interval_ms = 0;
   /// Whether a save in the background gets a thread. Otherwise it moves when it is asked about.
   bool save_thread = true;
+  /// With a disk, that takes the rows for which `memory_bytes_max` has no room.
+  SpillOptions spill{};
 };
 
 inline void require_reply_fits(std::size_t floats, const ShardOptions& options) {

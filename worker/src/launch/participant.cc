@@ -9,6 +9,7 @@
 #include "core/src/fail.h"
 #include "core/src/parallel.h"
 #include "ps/src/checkpoint/file_system.h"
+#include "ps/src/disk/spill_folder.h"
 #include "ps/src/metrics/counter_registry.h"
 #include "ps/src/system/secrets.h"
 
@@ -35,8 +36,8 @@ std::optional<ps::ClientOptions> client_options(const RunOptions& options, const
   return client;
 }
 
-std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& pool,
-                                              const BufferPool& buffers,
+std::optional<ps::ShardOptions> shard_options(const RunOptions& options, const Ranks& ranks,
+                                              ThreadPool& pool, const BufferPool& buffers,
                                               std::shared_ptr<ps::CounterRegistry> registry) {
   const ps::Roles roles = ranks.roles();
   const int shard = roles.shard_of_rank(roles.rank);
@@ -47,9 +48,12 @@ std::optional<ps::ShardOptions> shard_options(const Ranks& ranks, ThreadPool& po
                           .pool = &pool,
                           .buffers = buffers,
                           .files = ps::real_files(),
+                          .memory_bytes_max = memory_limit(options),
+                          .reserves = options.memory_bytes_max.has_value(),
                           .registry = std::move(registry),
                           .run = ps::random_id(),
-                          .replies = ranks.outgoing().value_or(buffers)};
+                          .replies = ranks.outgoing().value_or(buffers),
+                          .spill = {spill_disk(options, "spill")}};
 }
 
 }  // namespace
@@ -72,8 +76,29 @@ void validate(const RunOptions& options, const char* operation) {
     fail("{}: {} needs the tcp transport or standalone servers", operation,
          options.replicas > 1 ? "replicas=2" : "drop_workers");
   }
+  if (options.memory_bytes_max)
+    require("memory_bytes_max", *options.memory_bytes_max, 1 << 20, std::int64_t{1} << 50);
+  if (!options.connect.empty() && (options.memory_bytes_max || !options.spill.empty())) {
+    fail(
+        "{}: with connect the servers hold the tables, so give spill and memory_bytes_max to "
+        "gradsum-server, as --spill and --memory-bytes-max",
+        operation);
+  }
+  if (!options.spill.empty() && !options.memory_bytes_max)
+    fail("{}: spill needs memory_bytes_max, the memory beyond which rows go to the disk",
+         operation);
+  spill_disk(options, fmt::format("{}: spill", operation));
   parse_consistency(options.consistency, operation);
   if (!options.timeline.empty()) ps::Timeline::require_writable(options.timeline, operation);
+}
+
+std::size_t memory_limit(const RunOptions& options) {
+  return options.memory_bytes_max ? static_cast<std::size_t>(*options.memory_bytes_max) : SIZE_MAX;
+}
+
+std::shared_ptr<ps::SpillDisk> spill_disk(const RunOptions& options, const std::string& option) {
+  if (options.spill.empty()) return nullptr;
+  return ps::open_spill_folder(options.spill, option, memory_limit(options));
 }
 
 std::shared_ptr<ps::CounterRegistry> timeline_registry(const RunOptions& options, int rank) {
@@ -95,7 +120,7 @@ Participant::Participant(const RunOptions& options, std::unique_ptr<Ranks> ranks
                                 : std::max(1, allowed_processors() / ranks_->neighbours())),
       registry_(timeline_registry(options, roles_.rank)),
       node_(ranks_->transport(), client_options(options, *ranks_),
-            shard_options(*ranks_, pool_, buffers_, registry_), label_of(roles_)) {
+            shard_options(options, *ranks_, pool_, buffers_, registry_), label_of(roles_)) {
   node_.set_interrupted(options.interrupted);
   if (roles_.ranks > 1) node_.set_origin(fmt::format(" (on rank {})", roles_.rank));
   if (registry_) node_.set_timeline(registry_->timeline());

@@ -16,6 +16,9 @@ void validate(const RunOptions& options, const char* operation);
 
 /// What carries `rank`'s spans into the options' timeline, or null if there is none. Throws Error.
 std::shared_ptr<ps::CounterRegistry> timeline_registry(const RunOptions& options, int rank);
+std::size_t memory_limit(const RunOptions& options);
+/// Null without `spill`. Throws Error, starting with `option`, if that cannot be used.
+std::shared_ptr<ps::SpillDisk> spill_disk(const RunOptions& options, const std::string& option);
 
 /// All that one process holds for one job: its threads, its node and, on a worker, the Job.
 class Participant {

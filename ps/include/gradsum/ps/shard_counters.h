@@ -5,6 +5,20 @@
 
 namespace gradsum {
 
+/// What the disk tier has done for one shard's part of a table. All are 0 without `spill`.
+struct DiskCounters {
+  /// The rows that are on the disk now, and the size of their file.
+  std::int64_t rows = 0;
+  std::int64_t file_bytes = 0;
+  /// The pulled ids that needed no read, and those whose rows were on the disk.
+  std::int64_t hits = 0;
+  std::int64_t misses = 0;
+  std::int64_t read_bytes = 0;
+  std::int64_t written_bytes = 0;
+  /// The time for which pulls and steps have waited for the disk.
+  std::int64_t wait_ns = 0;
+};
+
 /// One shard's part of a table or parameter, and all workers' traffic with it.
 struct PartCounters {
   std::int64_t rows = 0;
@@ -19,6 +33,7 @@ struct PartCounters {
   std::int64_t pushed_bytes = 0;
   /// What a table on a GPU takes there. Its memory_bytes are then the rows that are on the host.
   std::int64_t device_bytes = 0;
+  DiskCounters disk{};
 };
 
 /// How one worker has held up a shard's steps. Under async none does.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,11 @@ struct ConnectOptions {
 /// have a `job` name or GRADSUM_JOB, which says that it is meant to work alone.
 Worker connect(const ConnectOptions& options);
 
+/// These are as in RunOptions.
 struct LocalOptions {
   int threads = 0;
+  std::string spill{};
+  std::optional<std::int64_t> memory_bytes_max{};
 };
 
 /// A job of one worker with an embedded server, whatever started the process.

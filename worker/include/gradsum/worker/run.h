@@ -52,6 +52,10 @@ struct RunOptions {
   std::int64_t late_timeout_ms = 1'800'000;
   /// Whether rows go through shared memory between the processes of one host.
   bool shared_memory = true;
+  /// A folder on a local disk, for the rows that pass `memory_bytes_max`.
+  std::string spill{};
+  /// For the tables of each rank that holds a shard. Without `spill`, a push past it is refused.
+  std::optional<std::int64_t> memory_bytes_max{};
 };
 
 /// Runs a job: every rank calls it, and it calls `function` on the workers. Without mpirun the
