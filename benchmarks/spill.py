@@ -149,9 +149,9 @@ def main() -> None:
     parser.add_argument("--folder", help="on the disk to measure; by default the temporary one")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--warm-up", type=int, default=300)
-    parser.add_argument("--memtable-share", type=float, default=0.6)
-    parser.add_argument("--rocksdb-threads", type=int, default=32)
+    parser.add_argument("--warm-up", type=int, default=150)
+    parser.add_argument("--memtable-share", type=float, default=0.3)
+    parser.add_argument("--rocksdb-threads", type=int, default=128)
     options = parser.parse_args()
     for name in [options.only] if options.only else measures:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:

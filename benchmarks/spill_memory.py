@@ -76,7 +76,6 @@ def measure(server: Stages, batches: Batches, steps: int) -> None:
                 train(worker.steps())
         with server.stage("A scan that compares every row"):
             require_same_rows(ours, theirs)
-        worker.save("run", incremental=True)
 
 
 def main() -> None:

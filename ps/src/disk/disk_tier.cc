@@ -19,7 +19,8 @@ DiskTier::DiskTier(const SpillOptions& options, MemoryBudget& budget)
       reserve_(budget, "the disk tier"),
       logs_{options.disk, options.segment_bytes.value_or(block_floor(
                               std::clamp(budget.bytes_max() / 128, disk_block_bytes, mebibyte)))} {
-  reserve_.resize(std::min(budget.bytes_max() / 8, 96 * mebibyte));
+  const std::size_t limit = budget.bytes_max();
+  reserve_.resize(std::clamp(96 * mebibyte, limit / 32, limit / 8));
   budget_.set_cache([this] {
     while (make_room(nullptr, 0, [] { return 0; })) {
     }

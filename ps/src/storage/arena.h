@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include <new>
 #include "core/src/memory.h"
 
 // The memory of all tables. It grows with their rows, and not with their number or their height.
@@ -22,6 +23,21 @@ inline std::shared_ptr<std::byte> allocate(std::size_t bytes) {
   if (bytes <= heap_bytes_max) return gradsum::allocate(bytes);
   return map_zeros(bytes, bytes > huge_page_bytes ? Pages::huge : Pages::small);
 }
+
+/// For a vector whose memory must leave the process when it is freed, which the heap's need not.
+struct Blocks {
+  /// Throws std::bad_alloc.
+  static void* take(std::size_t bytes) {
+    if (bytes <= heap_bytes_max) return ::operator new(bytes);
+    void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (block == MAP_FAILED) throw std::bad_alloc();
+    return block;
+  }
+  static void give_back(void* block, std::size_t bytes) {
+    bytes <= heap_bytes_max ? ::operator delete(block) : void(munmap(block, bytes));
+  }
+};
 
 /// How many items a full block of `count` grows to. Slack on the heap is memory, so there it grows
 /// slowly; slack in a mapping is only address space.

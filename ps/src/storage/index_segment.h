@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/src/hash.h"
+#include "ps/src/storage/arena.h"
 
 namespace gradsum::ps {
 
@@ -18,6 +19,8 @@ inline std::uint64_t index_hash(std::int64_t id) {
 /// gives the hash of its id.
 template <class Entry>
 struct IndexSegment {
+  using Entries = std::vector<Entry, Allocator<Entry, arena::Blocks>>;
+
   /// No id's home is in the last entries, so a search can read that far past any home.
   static constexpr std::size_t spare_entries = 3;
 
@@ -41,7 +44,7 @@ struct IndexSegment {
   template <class HashOf>
   void make_room(const HashOf& hash_of) {
     if (used * 10 < entries.size() * 7) return;
-    IndexSegment larger = {std::vector<Entry>(entries.size() * 3 / 2)};
+    IndexSegment larger = {Entries(entries.size() * 3 / 2)};
     for (const Entry& entry : entries) {
       if (entry.slot != 0) larger.add(entry, hash_of(entry));
     }
@@ -79,7 +82,7 @@ struct IndexSegment {
     return slot;
   }
 
-  std::vector<Entry> entries;
+  Entries entries;
   std::size_t used = 0;
 };
 
@@ -128,7 +131,7 @@ class SegmentedTable {
     *this = std::move(many);
   }
 
-  std::vector<Segment> segments_ = {{std::vector<Entry>(8)}};
+  std::vector<Segment> segments_ = {{typename Segment::Entries(8)}};
   std::uint64_t mask_ = 0;
 };
 
