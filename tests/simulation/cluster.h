@@ -82,6 +82,9 @@ class Cluster {
   void set_disk(int server, ps::MemoryDisk::Fault fault) {
     disks_[server]->fault = [fault] { return fault; };
   }
+  bool has_bad_disk(int server) const {
+    return disks_[server]->fault() != ps::MemoryDisk::Fault::none;
+  }
   /// As on SIGTERM.
   void retire(int server);
 

@@ -139,6 +139,9 @@ Verdict simulate(std::uint64_t seed, Bug bug, bool verbose) {
     return {"a save failed with no failover"};
   verdict.readings = static_cast<int>(workload.glimpses.size());
   if (const auto trouble = review_saves(cluster, workload, verdict)) return {trouble};
+  for (int server = 0; server < options.servers; ++server) {
+    if (cluster.has_bad_disk(server)) cluster.crash(server);
+  }
   std::optional<Sight> end;
   if (verdict.finished && has_all_rows(cluster)) {
     end = read_shards(cluster, false);
