@@ -55,7 +55,9 @@ def training(batches: Batches, folder: str, times: float | None) -> Iterator[Tra
 def in_turn(
     rounds: int, warm_up: int, batch_of: Callable[[int], Batch], **steps: Step
 ) -> dict[str, Series]:
-    return take_turns(rounds, {name: timed(batch_of, step) for name, step in steps.items()}, warm_up)
+    return take_turns(
+        rounds, {name: timed(batch_of, step) for name, step in steps.items()}, warm_up
+    )
 
 
 def mean(series: Series) -> float:

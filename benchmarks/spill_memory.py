@@ -1,4 +1,4 @@
-"""Trains, saves and loads a table of 10 GB on a server with 1 GiB, and checks its memory and rows."""
+"""Trains, saves and loads a table of 10 GB on a server with 1 GiB, and checks its rows."""
 
 import argparse
 import re

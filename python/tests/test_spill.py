@@ -129,6 +129,7 @@ def fill_in_a_container():
     import ctypes
     import errno
     import struct
+    from pathlib import Path
 
     def refuse(call, error):
         return [(0x15, 0, 1, call), (0x06, 0, 0, 0x50000 | error)]
@@ -147,11 +148,10 @@ def fill_in_a_container():
     table.assign(np.sort(ids), np.sort(ids)[:, None] * np.ones(64))
     assert (table.pull(ids[:2000]) == ids[:2000, None]).all()
     assert worker.counters().shards[0].tables["t"].disk.misses > 1000
-    opened = {os.path.realpath(f"/proc/self/fd/{n}"): n for n in os.listdir("/proc/self/fd")}
+    opened = {str(each.resolve()): each.name for each in Path("/proc/self/fd").iterdir()}
     assert not any("[io_uring]" in path for path in opened)
-    (number,) = (n for path, n in opened.items() if path.endswith(".spill"))
-    with open(f"/proc/self/fdinfo/{number}") as info:
-        assert not int(info.read().split()[3], 8) & os.O_DIRECT
+    (number,) = (name for path, name in opened.items() if path.endswith(".spill"))
+    assert not int(Path("/proc/self/fdinfo", number).read_text().split()[3], 8) & os.O_DIRECT
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has its system calls")
@@ -252,4 +252,4 @@ def test_gradsum_train_predicts_the_same(execute, program, tmp_path, spill):
 def test_the_page_on_spilling_runs(tmp_path):
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/spill.md").read_text(), re.DOTALL)[0]
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, timeout=120)
-    assert int(printed.split()[0]) > 400_000 and not os.listdir(tmp_path / "spill")
+    assert int(printed.split()[0]) > 400_000 and not list((tmp_path / "spill").iterdir())

@@ -158,7 +158,7 @@ std::shared_ptr<SpillDisk> open_spill_folder(const std::string& folder, const st
   std::filesystem::create_directories(path);
   remove_orphans(path);
   // For each shard's own thread, its fetches and its save.
-  const auto readers = static_cast<std::size_t>(3 * shards);
+  const std::size_t readers = 3 * static_cast<std::size_t>(shards);
   const std::size_t buffer_bytes = std::min<std::size_t>(memory_bytes_max / 32 / readers, 2 << 20);
   auto disk =
       std::make_shared<SpillFolder>(path, std::make_shared<ReaderPool>(readers, buffer_bytes));
