@@ -18,18 +18,18 @@ from benchmarks.timing import require_equal
 class Stages:
     """A server that spills, whose peak memory is printed after each stage of a job."""
 
-    def __init__(self, process: "subprocess.Popen[str]", folder: Path) -> None:
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
         self.address = read_line(process).split()[-1]
-        self._status = Path(f"/proc/{process.pid}/status")
-        self._folder = folder
+        self._process = Path(f"/proc/{process.pid}")
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         seconds = time.perf_counter() - start
-        peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", self._status.read_text())[0])
-        spilled = sum(path.stat().st_size for path in self._folder.glob("*.spill"))
+        peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", (self._process / "status").read_text())[0])
+        files = (self._process / "fd").iterdir()
+        spilled = sum(each.stat().st_size for each in files if ".spill" in each.resolve().name)
         print(f"| {name} | {seconds:.0f} | {peak_kib >> 10} | {spilled / 1e9:.1f} |", flush=True)
 
 
@@ -95,7 +95,7 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 batches = Batches(options.width, rows=options.rows, hashed=options.hashed)
-                measure(Stages(process, Path(folder)), batches, options.steps)
+                measure(Stages(process), batches, options.steps)
             finally:
                 process.kill()
 

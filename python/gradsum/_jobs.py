@@ -18,6 +18,13 @@ def _owned(handle: core.Session, connected: bool) -> Worker:
     return worker
 
 
+def _spill_folder(given: _checks.Path | None, operation: str) -> bytes:
+    folder = _checks.optional_path(given, operation)
+    if given is not None and not folder:
+        raise _checks.refusal(operation, "spill to be None or a folder", given)
+    return folder
+
+
 def local(
     *, threads: int = 0, spill: _checks.Path | None = None, memory_bytes_max: int | None = None
 ) -> Worker:
@@ -30,7 +37,7 @@ def local(
     """
     handle = core.local(
         threads=threads,
-        spill=_checks.optional_path(spill, "local"),
+        spill=_spill_folder(spill, "local"),
         memory_bytes_max=memory_bytes_max,
     )
     return _owned(handle, connected=False)
@@ -120,8 +127,9 @@ def native_options(operation: str, keywords: Mapping[str, Any]) -> dict[str, Any
     options = dict(keywords)
     for name in ("timeout", "late_timeout"):
         options[f"{name}_ms"] = _checks.milliseconds(options.pop(name), operation, name)
-    for name in ("tls_ca_file", "timeline", "spill"):
+    for name in ("tls_ca_file", "timeline"):
         options[name] = _checks.optional_path(options[name], operation)
+    options["spill"] = _spill_folder(options["spill"], operation)
     options["connect"] = _checks.addresses(options["connect"])
     if options["token"] is None:
         options["token"] = ""

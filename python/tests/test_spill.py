@@ -58,8 +58,14 @@ def disk_of(worker):
     return worker.counters().shards[0].tables["t"].disk
 
 
-def damage(folder):
-    for path in folder.iterdir():
+def files_of(process):
+    """They have no names, so each is given as its descriptor, by the name that it had."""
+    links = {Path(each.resolve().name): each for each in Path(f"/proc/{process}/fd").iterdir()}
+    return {name.stem: link for name, link in links.items() if ".spill" in name.suffix}
+
+
+def damage(server):
+    for path in files_of(server.pid).values():
         with path.open("r+b") as file:
             file.write(bytes(path.stat().st_size))
 
@@ -80,7 +86,7 @@ def test_a_job_trains_saves_loads_scans_and_erases_as_in_memory(spill, folder):
         for ids, rows in table.scan():
             equal(rows, expected[ids])
 
-        (file,) = spill.iterdir()
+        (file,) = files_of("self").values()
         disk, before = disk_of(worker), file.stat()
         assert disk.file_bytes == before.st_size and before.st_mode & 0o777 == 0o600
         assert disk.rows > 30_000 and disk.misses > 10_000 and disk.hits > 1000
@@ -89,7 +95,8 @@ def test_a_job_trains_saves_loads_scans_and_erases_as_in_memory(spill, folder):
         table.erase(ALL[5000:])
         assert file.stat().st_size < before.st_size / 4
         equal(table.pull(ALL[:5000]), expected[:5000])
-    assert not list(spill.iterdir())
+    del worker, table, saving
+    assert not files_of("self")
 
 
 def test_fetching_ahead_gives_the_same_bits(spill):
@@ -122,7 +129,6 @@ def count_ranks():
 @pytest.mark.parametrize("transport", ["mpi", "tcp"])
 def test_ranks_share_a_folder(execute, spill, transport):
     execute(count_ranks, spill, transport, ranks=2)
-    assert not list(spill.iterdir())
 
 
 def fill_in_a_container():
@@ -150,62 +156,82 @@ def fill_in_a_container():
     assert worker.counters().shards[0].tables["t"].disk.misses > 1000
     opened = {str(each.resolve()): each.name for each in Path("/proc/self/fd").iterdir()}
     assert not any("[io_uring]" in path for path in opened)
-    (number,) = (name for path, name in opened.items() if path.endswith(".spill"))
+    (number,) = (name for path, name in opened.items() if ".spill" in path)
     assert not int(Path("/proc/self/fdinfo", number).read_text().split()[3], 8) & os.O_DIRECT
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has its system calls")
-def test_it_works_without_io_uring_or_direct_io_and_an_exit_removes_the_file(execute, spill):
+def test_it_works_without_io_uring_or_direct_io(execute, spill):
     execute(fill_in_a_container, spill)
+
+
+def test_a_server_outlives_its_folder_and_leaves_no_file_when_killed(serve_spilling, spill):
+    server = serve_spilling()
+    for _ in range(2):
+        spill.rmdir()
+        with gs.connect(server.address) as worker:
+            train(worker, declare(worker), 10)
+        assert len(files_of(server.pid)) == 1
+    equal(gs.attach(server.address).tables["t"].pull(ALL), in_memory(10))
+    server.stop(signal.SIGKILL)
     assert not list(spill.iterdir())
 
 
-def test_a_start_removes_the_files_of_a_dead_server_and_no_others(serve_spilling, spill):
-    dead, live = serve_spilling(), serve_spilling()
-    for server in (dead, live):
-        with gs.connect(server.address) as worker:
-            train(worker, declare(worker), 10)
-    (spill / "notes.spill").touch()
-    dead.stop(signal.SIGKILL)
-    assert len(list(spill.iterdir())) == 3
-    serve_spilling()
-    assert len(list(spill.iterdir())) == 2
-    equal(gs.attach(live.address).tables["t"].pull(ALL), in_memory(10))
-    assert live.stop() == 0
-    assert list(spill.iterdir()) == [spill / "notes.spill"]
-
-
-def test_a_full_disk_refuses_a_push_and_loses_nothing(serve_spilling):
+def test_a_readers_scan_keeps_its_step_while_all_rows_change(serve_spilling):
     server = serve_spilling()
+    with gs.connect(server.address) as worker:
+        table = declare(worker)
+        train(worker, table, 20)
+        expected, stored = in_memory(20), worker.counters().shards[0].tables["t"].rows
+        for ids, rows in gs.attach(server.address).tables["t"].scan(2000):
+            equal(rows, expected[ids])
+            stored -= len(ids)
+            train(worker, table, 2)
+    assert stored == 0
+
+
+def test_a_full_disk_refuses_a_push_or_a_load_and_loses_nothing(serve_spilling, folder):
+    with gs.local() as worker:
+        declare(worker).assign(np.arange(2 * ROWS), np.ones((2 * ROWS, DIM)))
+        worker.save(folder / "large")
+    server = serve_spilling("spill", "--checkpoint", folder)
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (30 << 20, resource.RLIM_INFINITY))
     with gs.connect(server.address, shared_memory=False) as worker:
         table = declare(worker)
         train(worker, table, 30)
-        with pytest.raises(gs.RefusedError, match=r'push: no room for table "t".*\.spill.*large'):
+        with pytest.raises(gs.RefusedError, match=r'push: the spill disk .*"t".*spill.*large'):
             table.push(ALL + ROWS, np.ones((ROWS, DIM)))
+        with pytest.raises(gs.RefusedError, match="the spill disk cannot take"):
+            worker.load("large")
         train(worker, table, 30)
         equal(table.pull(ALL), in_memory(60))
 
 
-def test_a_damaged_file_fails_the_job_and_is_named(serve_spilling, spill):
-    server = serve_spilling()
+def test_a_damaged_file_fails_the_job_and_is_named_and_the_next_resumes(serve_spilling, folder):
+    server = serve_spilling("spill", "--checkpoint", folder)
     worker = gs.connect(server.address)
     table = declare(worker)
-    train(worker, table, 30)
-    (file,) = spill.iterdir()
-    damage(spill)
-    with pytest.raises(gs.JobFailedError, match=rf"{file.name}.* is damaged"), worker:
+    train(worker, table, 20)
+    worker.save(".")
+    train(worker, table, 10)
+    (name,) = files_of(server.pid)
+    damage(server)
+    with pytest.raises(gs.JobFailedError, match=rf"{name}.* is damaged"), worker:
         table.pull(ALL)
-    with pytest.raises(gs.Error, match=rf"{file.name}.* is damaged"):
+    with pytest.raises(gs.Error, match=rf"{name}.* is damaged"):
         gs.attach(server.address).tables["t"].pull(ALL)
+    with gs.connect(server.address) as worker:
+        table = declare(worker)
+        worker.load(".")
+        equal(table.pull(ALL), in_memory(20))
 
 
-def test_a_replica_takes_over_from_a_damaged_file(serve_spilling, tmp_path):
+def test_a_replica_takes_over_from_a_damaged_file(serve_spilling):
     servers = [serve_spilling(name) for name in "ab"]
     with gs.connect([each.address for each in servers], replicas=2, timeout=10) as worker:
         table = declare(worker)
         train(worker, table, 30)
-        damage(tmp_path / "a")
+        damage(servers[0])
         train(worker, table, 30)
         equal(table.pull(ALL), in_memory(60))
     assert "is damaged" in servers[0].log() and "takes over" in servers[1].log()
@@ -226,6 +252,7 @@ def test_mistakes_in_the_options_are_named(execute, program, tmp_path, spill):
         ({"spill": spill}, "spill needs memory_bytes_max"),
         ({"spill": spill, "memory_bytes_max": 1 << 20}, "at least 4194304 bytes"),
         ({"spill": tmp_path / "file", "memory_bytes_max": LIMIT}, "cannot use the folder"),
+        ({"spill": "", "memory_bytes_max": LIMIT}, "spill to be None or a folder"),
         ({"memory_bytes_max": "1GiB"}, "memory_bytes_max to be None or an integer"),
     ):
         with pytest.raises(gs.RefusedError, match=cause):
@@ -246,10 +273,9 @@ def test_gradsum_train_predicts_the_same(execute, program, tmp_path, spill):
     assert "memory limit" in execute(train, *flags, tmp_path / "none", *limit, fails=True)
     execute(train, *flags, tmp_path / "far", *limit, "--spill", spill)
     assert (tmp_path / "far").read_text() == (tmp_path / "near").read_text()
-    assert not list(spill.iterdir())
 
 
 def test_the_page_on_spilling_runs(tmp_path):
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/spill.md").read_text(), re.DOTALL)[0]
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, timeout=120)
-    assert int(printed.split()[0]) > 400_000 and not list((tmp_path / "spill").iterdir())
+    assert int(printed.split()[0]) > 400_000

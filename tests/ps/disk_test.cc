@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "ps/src/disk/spill_overflow.h"
 #include "ps/src/shard/shard.h"
 #include "ps/src/storage/stash.h"
 #include "ps/src/tables/catch_up.h"
@@ -272,8 +273,8 @@ TEST(DiskTier, AFullDiskRefusesNewRowsAndGoesOnWithTheOthers) {
   const std::string refusal = test::error_of([&] {
     for (;; rows += 100) table.count(ids_from(rows, 100));
   });
-  EXPECT_THAT(refusal, AllOf(HasSubstr("push: no room for table \"t\""), HasSubstr("/spill/file"),
-                             HasSubstr("No space left")));
+  EXPECT_THAT(refusal, AllOf(HasSubstr("push: the spill disk cannot take more of table \"t\""),
+                             HasSubstr("/spill/file"), HasSubstr("No space left")));
   EXPECT_GT(rows, 4000);
   EXPECT_THAT(test::error_of([&] { table.catalog.redefine({.optimizer = Adam{}, .trial = true}); }),
               HasSubstr("No space left"));
@@ -318,6 +319,25 @@ TEST(DiskTier, TablesAndParametersShareTheLimit) {
   for (std::uint32_t table = 1; table < 4; ++table)
     EXPECT_EQ(pulled(all.catalog, ids_from(0, 10'000), table), Floats(1'280'000, float(table)));
   EXPECT_EQ(all.usage().disk.rows, 0);
+}
+
+TEST(DiskTier, AnOverflowGivesBackAnyPartOfWhatItGot) {
+  const auto disk = std::make_shared<MemoryDisk>();
+  const std::unique_ptr<Stash::Overflow> overflow = make_spill_overflow(disk);
+  std::mt19937 random(1);
+  std::vector<std::byte> all;
+  for (int turn = 0; turn < 200; ++turn) {
+    const std::size_t before = all.size();
+    all.resize(before + 1 + random() % 9000);
+    for (std::byte& each : std::span(all).subspan(before)) each = static_cast<std::byte>(random());
+    overflow->append(std::span(all).subspan(before));
+    const std::size_t first = random() % all.size();
+    std::vector<std::byte> part(random() % (all.size() - first + 1));
+    overflow->read(first, part);
+    ASSERT_TRUE(std::ranges::equal(part, std::span(all).subspan(first, part.size()))) << turn;
+  }
+  disk->fault = [] { return MemoryDisk::Fault::damage; };
+  EXPECT_THAT(test::error_of([&] { overflow->read(0, all); }), HasSubstr("checksum"));
 }
 
 struct SpillingShard {

@@ -75,6 +75,8 @@ void Loader::require_room(Catalog& catalog) const {
         std::get<TableOptions>(saved.declaration).evict_after_steps.value_or(0))
       continue;
     bytes += catalog.bytes_for(table, saved.stored_rows / shards, saved.waiting_ids / shards);
+    if (entry != catalog.entries().end() && entry->rows)
+      entry->rows->try_disk(table.optimizer, saved.stored_rows / shards);
   }
   if (bytes > options_.memory_bytes_max) {
     fail("{:?} needs about {} bytes on shard {}, whose memory limit is {}", path_, bytes,

@@ -70,13 +70,18 @@ class DiskStorage final : public HostStorage {
   void try_disk(const Optimizer& optimizer) override {
     require_disk([&] { tiers_.reserve_other(row_floats_with(optimizer)); });
   }
+  void try_disk(const Optimizer& optimizer, std::size_t rows) override {
+    const std::size_t as_own = rows * LogFile::record_bytes_for(row_floats_with(optimizer)) /
+                               LogFile::record_bytes_for(row_floats());
+    require_disk([&] { tiers_.reserve(as_own - std::min(as_own, records().size())); });
+  }
 
  private:
   template <class Reserve>
   void require_disk(const Reserve& reserve) const try {
     reserve();
   } catch (const Error& error) {
-    fail("no room for {} on the spill disk: {}", title_, error.what());
+    fail("the spill disk cannot take more of {}: {}", title_, error.what());
   }
 
   std::size_t row_bytes_if(std::size_t more, std::size_t floats) const override {

@@ -76,14 +76,12 @@ bool DiskTier::evict(std::size_t bytes_min) {
 }
 
 std::optional<std::string> DiskTier::failure() const {
-  return has_failed_ ? std::optional(failure_) : std::nullopt;
+  return failures_ > 0 ? std::optional(failure_) : std::nullopt;
 }
 
 void DiskTier::note_failure(const std::string& reason) {
-  std::call_once(failing_, [&] {
-    failure_ = reason;
-    has_failed_ = true;
-  });
+  std::call_once(failing_, [&] { failure_ = reason; });
+  ++failures_;
 }
 
 }  // namespace gradsum::ps

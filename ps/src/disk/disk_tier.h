@@ -74,8 +74,9 @@ class DiskTier {
   /// Returns true if it has evicted rows, after which there may still be no room.
   bool make_room(Table* table, std::size_t cells, const std::function<std::size_t()>& growth);
 
-  /// The first read or write that has failed. Any thread may call these.
+  /// The first read or write that has failed, and how many have. Any thread may call these.
   std::optional<std::string> failure() const;
+  std::uint64_t failures() const { return failures_; }
   void note_failure(const std::string& reason);
 
  private:
@@ -90,7 +91,7 @@ class DiskTier {
   std::size_t cache_bytes_ = 0;
   /// The bytes of rows that were pulled or pushed since heat was last halved.
   std::size_t uses_ = 0;
-  std::atomic<bool> has_failed_ = false;
+  std::atomic<std::uint64_t> failures_ = 0;
   std::once_flag failing_;
   std::string failure_;
   Fetcher fetcher_;

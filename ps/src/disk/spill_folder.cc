@@ -1,8 +1,6 @@
 #include "ps/src/disk/spill_folder.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -56,7 +54,7 @@ class ReaderPool {
   std::size_t buffer_bytes_;
 };
 
-/// Its lock tells other processes that its owner is alive.
+/// Its name is removed at once, so that the file goes with its process, however that ends.
 class FolderFile final : public SpillFile {
  public:
   FolderFile(const std::filesystem::path& folder, std::shared_ptr<ReaderPool> readers)
@@ -64,14 +62,9 @@ class FolderFile final : public SpillFile {
         file_([&] { return ::open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600); }),
         readers_(std::move(readers)) {
     require(file_.get() < 0 ? errno : 0, "create");
-    TEMP_FAILURE_RETRY(::flock(file_.get(), LOCK_EX));
+    ::unlink(path_.c_str());
     if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0)
       ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
-  }
-  FolderFile(const FolderFile&) = delete;
-  FolderFile& operator=(const FolderFile&) = delete;
-  ~FolderFile() override {
-    if (::getpid() == owner_) ::unlink(path_.c_str());
   }
 
   const std::string& path() const override { return path_; }
@@ -114,7 +107,6 @@ class FolderFile final : public SpillFile {
   }
 
   std::string path_;
-  pid_t owner_ = ::getpid();
   UnsharedDescriptor file_;
   off_t size_ = 0;
   std::shared_ptr<ReaderPool> readers_;
@@ -126,6 +118,10 @@ class SpillFolder final : public SpillDisk {
       : folder_(std::move(folder)), readers_(std::move(readers)) {}
 
   std::unique_ptr<SpillFile> create() override {
+    // Each time, since it looks empty and may have been cleared away.
+    std::error_code error;
+    std::filesystem::create_directories(folder_, error);
+    if (error) fail("cannot use the folder {:?}: {}", folder_.string(), error.message());
     return std::make_unique<FolderFile>(folder_, readers_);
   }
 
@@ -133,17 +129,6 @@ class SpillFolder final : public SpillDisk {
   std::filesystem::path folder_;
   std::shared_ptr<ReaderPool> readers_;
 };
-
-void remove_orphans(const std::filesystem::path& folder) {
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (::fnmatch("gradsum-????????????????.spill", entry.path().filename().c_str(), 0) != 0)
-      continue;
-    const UnsharedDescriptor file(
-        [&] { return ::open(entry.path().c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC); });
-    if (file.get() >= 0 && ::flock(file.get(), LOCK_EX | LOCK_NB) == 0)
-      ::unlink(entry.path().c_str());
-  }
-}
 
 }  // namespace
 
@@ -155,8 +140,6 @@ std::shared_ptr<SpillDisk> open_spill_folder(const std::string& folder, const st
          memory_bytes_max / shards);
   }
   const std::filesystem::path path = std::filesystem::absolute(folder);
-  std::filesystem::create_directories(path);
-  remove_orphans(path);
   // For each shard's own thread, its fetches and its save.
   const std::size_t readers = 3 * static_cast<std::size_t>(shards);
   const std::size_t buffer_bytes = std::min<std::size_t>(memory_bytes_max / 32 / readers, 2 << 20);

@@ -6,6 +6,7 @@
 
 #include "core/src/fail.h"
 #include "core/src/ids.h"
+#include "ps/src/disk/spill_overflow.h"
 
 namespace gradsum::ps {
 namespace {
@@ -20,7 +21,9 @@ const Catalog::Entry& entry_named(const Catalog& catalog, const std::string& nam
 
 }  // namespace
 
-Readers::OpenScan::OpenScan(MemoryBudget& budget, const Catalog::Entry& table) : stash(budget) {
+Readers::OpenScan::OpenScan(MemoryBudget& budget, const SpillOptions& spill,
+                            const Catalog::Entry& table)
+    : stash(budget, spill.disk ? make_spill_overflow(spill.disk) : nullptr) {
   if (!table.rows) fail("{} is not a table", table.title);
   rows = table.rows->snapshot({.stash = &stash});
   width = static_cast<std::size_t>(table.table()->dim);
@@ -60,7 +63,8 @@ Finding Readers::answer(const Query& query, const Subject& subject, Visit& visit
   for (const Read& each : query.reads)
     finding.slices.push_back(read(each, subject.catalog, floats));
   if (query.scan)
-    visit.scan = std::make_unique<OpenScan>(budget_, entry_named(subject.catalog, *query.scan));
+    visit.scan = std::make_unique<OpenScan>(budget_, options_.spill,
+                                            entry_named(subject.catalog, *query.scan));
   return finding;
 } catch (const std::exception& error) {
   visit.scan = nullptr;

@@ -38,7 +38,7 @@ class Readers {
 
  private:
   struct OpenScan {
-    OpenScan(MemoryBudget& budget, const Catalog::Entry& table);
+    OpenScan(MemoryBudget& budget, const SpillOptions& spill, const Catalog::Entry& table);
 
     Stash stash;
     std::unique_ptr<Snapshot> rows;

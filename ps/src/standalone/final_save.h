@@ -38,6 +38,8 @@ class FinalSave {
       partial,
       /// This replica's rows are in the draft, and some other shard's are not.
       stranded,
+      /// Its spill files could not be read at a second try, so its rows are given up.
+      unreadable,
       /// The disk has failed it, so its rows are nowhere but in memory.
       unwritten,
     };

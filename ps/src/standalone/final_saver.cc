@@ -29,15 +29,18 @@ void FinalSaver::start() {
 }
 
 void FinalSaver::run() {
-  outcome_ = {};
+  using enum FinalSave::Outcome::State;
+  const bool is_retry = std::exchange(outcome_, {}).state >= unreadable;
   std::vector<FinalSave*> open;
   for (FinalSave& save : saves_) open.push_back(&save);
-  const auto ends = [this](FinalSave* save) {
+  const auto ends = [&](FinalSave* save) {
+    const std::uint64_t disk_failures = save->shard().catalog().disk_failures();
     std::optional<FinalSave::Outcome> outcome;
     try {
       outcome = save->advance(Clock::now());
     } catch (const std::exception& error) {
-      outcome = {FinalSave::Outcome::State::unwritten,
+      const bool cannot_read = save->shard().catalog().disk_failures() > disk_failures;
+      outcome = {is_retry && cannot_read ? unreadable : unwritten,
                  fmt::format("its tables are not saved: {}", error.what())};
     }
     if (outcome && outcome->state > outcome_.state) outcome_ = *outcome;

@@ -165,6 +165,8 @@ class RowStorage {
   virtual void reserve_disk(std::span<const std::int64_t> /*ids*/) {}
   /// Tries whether restart_state() would find room.
   virtual void try_disk(const Optimizer& /*optimizer*/) {}
+  /// Grows its file for a load of so many rows, whose file will take its place.
+  virtual void try_disk(const Optimizer& /*optimizer*/, std::size_t /*rows*/) {}
 };
 
 /// Makes an empty storage, for a table that begins when `clock` steps have ended. The context

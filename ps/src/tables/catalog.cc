@@ -27,6 +27,8 @@ std::optional<std::string> Catalog::disk_failure() const {
   return tier_ ? tier_->failure() : std::nullopt;
 }
 
+std::uint64_t Catalog::disk_failures() const { return tier_ ? tier_->failures() : 0; }
+
 std::unique_ptr<RowStorage> Catalog::make_storage(const TableOptions& table, std::uint64_t clock) {
   return tier_ ? make_disk_storage(table, clock, context_, *tier_)
                : options_.make_storage(table, clock, context_);
@@ -296,9 +298,12 @@ void Catalog::require_room(std::string_view operation, const std::string& title)
   if (growth <= context_.budget.room()) return;
   fail(
       "{}: no room for {} on shard {}, whose memory limit is {} bytes: its tables use {}, and the "
-      "pushes that are not yet applied may need {} more",
-      operation, title, options_.shard, context_.budget.bytes_max(), context_.budget.used(),
-      growth);
+      "new ids that are not yet applied may need {} more. {}",
+      operation, title, options_.shard, context_.budget.bytes_max(), context_.budget.used(), growth,
+      tier_
+          ? "Rows spill to the disk, but their index and the buffers stay in memory, so raise the "
+            "limit or add servers"
+          : "Raise the limit, add servers, or give them a spill folder");
 }
 
 void Catalog::advance(std::uint64_t clock) {

@@ -89,6 +89,7 @@ class Catalog {
   std::size_t fixed_bytes() const;
   /// The first read or write of a spill file that has failed, on any thread.
   std::optional<std::string> disk_failure() const;
+  std::uint64_t disk_failures() const;
 
  private:
   std::unique_ptr<RowStorage> make_storage(const TableOptions& table, std::uint64_t clock);
