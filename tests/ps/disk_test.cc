@@ -321,6 +321,36 @@ TEST(DiskTier, TablesAndParametersShareTheLimit) {
   EXPECT_EQ(all.usage().disk.rows, 0);
 }
 
+TEST(DiskTier, MoreRowsAreNeverChargedLess) {
+  Single table(TableOptions{.name = "t", .dim = 1, .rows = 1'000'000},
+               spilling(std::make_shared<MemoryDisk>(), 1000, 100));
+  for (std::size_t rows = 0; rows < 1'000'000; ++rows)
+    ASSERT_LE(storage_of(table).growth_for(rows, 0), storage_of(table).growth_for(rows + 1, 0));
+}
+
+TEST(DiskTier, TheRoomForAPushGoesBackWhenItsRowsDo) {
+  const auto disk = std::make_shared<MemoryDisk>();
+  Counting table(disk);
+  table.count(ids_from(0, 10'000));
+  table.catalog.reserve(0, {0, table.clock, Array(ids_from(10'000, 2000))});
+  table.catalog.erase({0, Array(ids_from(0, 10'000))});
+  EXPECT_THAT(disk->bytes, AllOf(testing::Gt(2000 * 72), testing::Lt(4000 * 72)));
+  table.step({}, {});
+  EXPECT_LE(disk->bytes, 4 * 8192);
+}
+
+TEST(DiskTier, ANewOptimizerLeavesRowsInMemoryIfTheyFit) {
+  const auto disk = std::make_shared<MemoryDisk>();
+  Counting table(disk);
+  table.count({7});
+  table.catalog.redefine({.optimizer = Adagrad{}});
+  EXPECT_EQ(disk->files, 0);
+  table.catalog.assign({0, Array(ids_from(0, 100)), Array(Floats(1600, 2))});
+  table.catalog.redefine({.optimizer = Adam{}});
+  EXPECT_EQ(disk->writes, 0U);
+  EXPECT_EQ(pulled(table.catalog, ids_from(0, 100)), Floats(1600, 2));
+}
+
 TEST(DiskTier, AnOverflowGivesBackAnyPartOfWhatItGot) {
   const auto disk = std::make_shared<MemoryDisk>();
   const std::unique_ptr<Stash::Overflow> overflow = make_spill_overflow(disk);

@@ -76,7 +76,7 @@ void Loader::require_room(Catalog& catalog) const {
       continue;
     bytes += catalog.bytes_for(table, saved.stored_rows / shards, saved.waiting_ids / shards);
     if (entry != catalog.entries().end() && entry->rows)
-      entry->rows->try_disk(table.optimizer, saved.stored_rows / shards);
+      entry->rows->reserve_disk_for_load(table.optimizer, saved.stored_rows / shards);
   }
   if (bytes > options_.memory_bytes_max) {
     fail("{:?} needs about {} bytes on shard {}, whose memory limit is {}", path_, bytes,

@@ -38,14 +38,11 @@ class DiskStorage final : public HostStorage {
   void erase(std::span<const std::int64_t> ids) override {
     tiers_.settle();
     HostStorage::erase(ids);
-    tiers_.shrink(announced_);
   }
 
   std::span<const std::int64_t> advance(std::uint64_t clock) override {
     tiers_.settle();
-    const std::span<const std::int64_t> evicted = HostStorage::advance(clock);
-    tiers_.shrink(announced_);
-    return evicted;
+    return HostStorage::advance(clock);
   }
 
   void mark_saved(std::uint32_t link) override {
@@ -62,19 +59,19 @@ class DiskStorage final : public HostStorage {
 
   void reserve_disk(std::size_t rows) override {
     require_disk([&] { tiers_.reserve(rows); });
-    announced_ = rows;
   }
   void reserve_disk(std::span<const std::int64_t> ids) override {
     reserve_disk(count_missing(records(), ids));
   }
-  void try_disk(const Optimizer& optimizer) override {
-    require_disk([&] { tiers_.reserve_other(row_floats_with(optimizer)); });
+  void try_disk(const Optimizer& optimizer, std::size_t more) override {
+    require_disk([&] { tiers_.reserve_other(row_floats_with(optimizer), more); });
   }
-  void try_disk(const Optimizer& optimizer, std::size_t rows) override {
+  void reserve_disk_for_load(const Optimizer& optimizer, std::size_t rows) override {
     const std::size_t as_own = rows * LogFile::record_bytes_for(row_floats_with(optimizer)) /
                                LogFile::record_bytes_for(row_floats());
     require_disk([&] { tiers_.reserve(as_own - std::min(as_own, records().size())); });
   }
+  void shrink_disk(std::size_t more) override { tiers_.shrink(more); }
 
  private:
   template <class Reserve>
@@ -117,8 +114,6 @@ class DiskStorage final : public HostStorage {
 
   std::string title_;
   TieredRows tiers_;
-  /// The most new rows that the pushes under way may bring.
-  std::size_t announced_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "ps/src/disk/disk_tier.h"
 
+#include <malloc.h>
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -21,10 +22,19 @@ DiskTier::DiskTier(const SpillOptions& options, MemoryBudget& budget)
                               std::clamp(budget.bytes_max() / 128, disk_block_bytes, mebibyte)))} {
   const std::size_t limit = budget.bytes_max();
   reserve_.resize(std::clamp(96 * mebibyte, limit / 32, limit / 8));
-  budget_.set_cache([this] {
-    while (make_room(nullptr, 0, [] { return 0; })) {
-    }
-  });
+  budget_.set_cache([this] { fit(); });
+}
+
+void DiskTier::fit() {
+  // What an index has outgrown, or a table has left, would stay in the heap while rows take its
+  // part of the limit.
+  const auto [less, more] = std::minmax({budget_.used(), used_at_trim_});
+  if (more - less > budget_.bytes_max() / 32) {
+    used_at_trim_ = budget_.used();
+    ::malloc_trim(0);
+  }
+  while (make_room(nullptr, 0, [] { return 0; })) {
+  }
 }
 
 std::future<void> DiskTier::fetch(std::function<void()> read) {

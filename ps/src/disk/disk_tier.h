@@ -80,6 +80,8 @@ class DiskTier {
   void note_failure(const std::string& reason);
 
  private:
+  /// When the budget has less room.
+  void fit();
   /// Returns false if there is nothing to evict.
   bool evict(std::size_t bytes_min);
 
@@ -89,6 +91,8 @@ class DiskTier {
   LogSpace logs_;
   std::vector<Table*> tables_;
   std::size_t cache_bytes_ = 0;
+  /// The budget's use when the heap's free pages were last given back.
+  std::size_t used_at_trim_ = 0;
   /// The bytes of rows that were pulled or pushed since heat was last halved.
   std::size_t uses_ = 0;
   std::atomic<std::uint64_t> failures_ = 0;

@@ -30,7 +30,9 @@ RowLog::RowLog(LogSpace& space, Records& records, std::size_t floats,
       traffic_(std::move(traffic)) {}
 
 std::size_t RowLog::segments_for(std::size_t rows, std::size_t eighths) const {
-  return rows * eighths / 8 / segment_records_ + 4;
+  // A segment may end in padding.
+  return 4 + std::max(rows * record_bytes_ * eighths / 8 / segment_bytes_,
+                      rows * eighths_min / 8 / segment_records_);
 }
 
 void RowLog::reserve(std::size_t rows) {

@@ -61,7 +61,7 @@ std::size_t TieredRows::charged_bytes(std::size_t rows, std::size_t floats) cons
 std::size_t TieredRows::cache_bytes_with(std::size_t cells) const {
   const std::size_t bytes = cells_.bytes_with(cells);
   return bytes - std::min(bytes, charged_bytes(SIZE_MAX, floats())) +
-         (is_small(records_.size()) ? 0 : records_.store().marks_bytes());
+         (is_small() ? 0 : records_.store().marks_bytes());
 }
 
 void TieredRows::recount() {
@@ -328,7 +328,7 @@ void TieredRows::trim(std::size_t cells) {
 void TieredRows::add_to(DiskTier::Histogram& histogram) {
   settle();
   const std::size_t bytes = Cells::cell_bytes_for(floats());
-  const bool stays = is_small(records_.size());
+  const bool stays = is_small();
   for (const Use use : std::span(cells_.uses(), cells_.size()))
     histogram[use.score()] += stays && use.score() > 0 ? 0 : bytes;
 }
@@ -344,7 +344,7 @@ void TieredRows::evict(const DiskTier::Cutoff& cutoff) {
   auto ties = static_cast<std::size_t>(std::ceil(
       cutoff.share * static_cast<double>(std::ranges::count(uses, cutoff.score, score_of))));
   std::vector<RowLog::Row> leaving;
-  for (std::uint32_t cell = is_small(records_.size()) ? 0 : cells_.size(); cell-- > 0;) {
+  for (std::uint32_t cell = is_small() ? 0 : cells_.size(); cell-- > 0;) {
     const std::size_t score = score_of(uses[cell]);
     if (score == 0 || score > cutoff.score || (score == cutoff.score && ties == 0)) continue;
     ties -= score == cutoff.score ? 1 : 0;
@@ -367,28 +367,49 @@ void TieredRows::evict(const DiskTier::Cutoff& cutoff) {
 }
 
 void TieredRows::reserve(std::size_t more) {
-  if (is_small(records_.size() + more)) return;
+  if (is_small(records_.size() + more, floats())) return;
   const auto pin = records_.pin();
   log_.reserve(records_.size() + more);
 }
 
 void TieredRows::shrink(std::size_t more) {
   if (!log_.is_oversized(records_.size(), records_.size() + more)) return;
+  settle();
   const auto pin = records_.pin();
   on_disk([&] { log_.shrink(records_.size(), records_.size() + more); });
 }
 
-RowLog TieredRows::reserve_other(std::size_t floats) {
+RowLog TieredRows::reserve_other(std::size_t floats, std::size_t more) {
   RowLog other(tier_.logs(), records_, floats, traffic_);
-  if (records_.size() > 0) other.reserve(records_.size());
+  const std::size_t rows = records_.size() + more;
+  if (has_far_rows() || !is_small(rows, floats)) other.reserve(rows);
   return other;
 }
 
-// All rows go to a new log, in the order of their slots, and get their places when that is whole.
-// It has had no other rows, so its locations count from 0.
 void TieredRows::resize(std::size_t kept, std::span<const float> rest) {
   const std::size_t wider = kept + rest.size();
-  RowLog other = reserve_other(wider);
+  RowLog other = reserve_other(wider, 0);
+  const bool fits =
+      is_small(records_.size(), wider) || tier_.has_room(Cells::bytes_for(cells_.size(), wider));
+  fits && !has_far_rows() ? resize_cells(kept, rest) : resize_into(other, kept, rest);
+  log_ = std::move(other);
+  recount();
+}
+
+void TieredRows::resize_cells(std::size_t kept, std::span<const float> rest) {
+  Cells others(kept + rest.size());
+  others.reserve(cells_.size());
+  for (std::uint32_t cell = 0; cell < cells_.size(); ++cell) {
+    others.fill(others.add(), cells_.slots()[cell], cells_.uses()[cell]);
+    std::ranges::copy(rest, std::copy_n(cells_.row(cell), kept, others.row(cell)));
+  }
+  cells_ = std::move(others);
+}
+
+// The rows go in the order of their slots, and get their places when all are there. The log has had
+// no other rows, so its locations count from 0.
+void TieredRows::resize_into(RowLog& other, std::size_t kept, std::span<const float> rest) {
+  const std::size_t wider = kept + rest.size();
   const RowStore& store = records_.store();
   const std::size_t piece = window_rows() * floats() / (floats() + wider) + 1;
   std::vector<float> old_rows(piece * floats());
@@ -410,10 +431,8 @@ void TieredRows::resize(std::size_t kept, std::span<const float> rest) {
   for (std::uint32_t before = 0; before < store.slots(); ++before) {
     if (store.holds(before + 1)) Place::in_log(location++).give_to(records_, before + 1);
   }
-  log_ = std::move(other);
   cells_ = Cells(wider);
-  cells_follow_slots_ = store.slots() == 0;
-  recount();
+  cells_follow_slots_ = false;
 }
 
 }  // namespace gradsum::ps

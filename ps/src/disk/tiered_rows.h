@@ -68,8 +68,9 @@ class TieredRows final : public FarRows, DiskTier::Table {
 
   /// Has the disk set room aside for all rows and so many `more`. Throws Error if it is full.
   void reserve(std::size_t more);
-  /// Throws Error unless the disk has room for all rows again, with so many floats.
-  RowLog reserve_other(std::size_t floats);
+  /// Throws Error unless the disk has room for all rows again and so many `more`, with so many
+  /// floats.
+  RowLog reserve_other(std::size_t floats, std::size_t more);
   /// Gives the disk back what is far more than the rows and so many `more` need.
   void shrink(std::size_t more);
 
@@ -80,9 +81,13 @@ class TieredRows final : public FarRows, DiskTier::Table {
   void add_to(DiskTier::Histogram& histogram) override;
   void evict(const DiskTier::Cutoff& cutoff) override;
 
-  bool is_small(std::size_t rows) const {
-    return rows * Cells::cell_bytes_for(floats()) <= tier_.small_table_bytes();
+  bool is_small(std::size_t rows, std::size_t floats) const {
+    return rows * Cells::cell_bytes_for(floats) <= tier_.small_table_bytes();
   }
+  bool is_small() const { return is_small(records_.size(), floats()); }
+  /// The two ways of resize(), for rows that stay in memory and for the others.
+  void resize_cells(std::size_t kept, std::span<const float> rest);
+  void resize_into(RowLog& other, std::size_t kept, std::span<const float> rest);
   std::size_t cache_bytes_with(std::size_t cells) const;
   /// Runs `work`, counts its time as waiting, and notes its failure.
   template <class Work>

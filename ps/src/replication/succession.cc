@@ -48,6 +48,7 @@ void Replica::on_record(Record record) {
     follow(std::move(record.content));
     send(incoming, Ack{index_});
   } catch (const std::exception& error) {
+    if (role_ == Role::blank) log(fmt::format("cannot catch up: {}", error.what()));
     go_blank(fmt::format("it cannot follow the primary: {}", error.what()));
     close_link(incoming);
   }

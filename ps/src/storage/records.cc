@@ -8,14 +8,14 @@
 namespace gradsum::ps {
 
 // An array table starts with a hash index too, so that its memory follows its rows and not its
-// height. One that evicts keeps it, since its rows are spread ever more thinly. A lean
-// index stays until the array is the smaller.
+// height. One that evicts keeps it, since its rows are spread ever more thinly. A lean index stays
+// until it is nearly as large as the array, and never larger, so the charge never falls.
 Records::Records(const Options& options)
     : floats_(options.floats),
       expiry_(options.lifetime),
       store_(floats_ + (expiry_ ? 1 : 0)),
       array_entries_(static_cast<std::size_t>(options.height.value_or(0) / options.shards + 1)),
-      array_from_(options.height && !expiry_ ? array_entries_ * (options.lean ? 12 : 1) / 32 + 1
+      array_from_(options.height && !expiry_ ? array_entries_ * (options.lean ? 11 : 1) / 32 + 1
                                              : SIZE_MAX),
       shards_(options.shards),
       lean_(options.lean),

@@ -163,10 +163,12 @@ class RowStorage {
   /// Sets room aside for so many more rows, or for pushes of these distinct ids.
   virtual void reserve_disk(std::size_t /*rows*/) {}
   virtual void reserve_disk(std::span<const std::int64_t> /*ids*/) {}
-  /// Tries whether restart_state() would find room.
-  virtual void try_disk(const Optimizer& /*optimizer*/) {}
+  /// Tries whether restart_state() would find room, with so many `more` rows.
+  virtual void try_disk(const Optimizer& /*optimizer*/, std::size_t /*more*/) {}
   /// Grows its file for a load of so many rows, whose file will take its place.
-  virtual void try_disk(const Optimizer& /*optimizer*/, std::size_t /*rows*/) {}
+  virtual void reserve_disk_for_load(const Optimizer& /*optimizer*/, std::size_t /*rows*/) {}
+  /// Gives back what is far more than its rows and so many `more` need.
+  virtual void shrink_disk(std::size_t /*more*/) {}
 };
 
 /// Makes an empty storage, for a table that begins when `clock` steps have ended. The context

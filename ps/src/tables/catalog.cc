@@ -228,7 +228,9 @@ void Catalog::redefine(const Redefine& request) {
         target.title, options_.shard, context_.budget.bytes_max(), context_.budget.used(),
         to_string(request.optimizer), growth);
   }
-  if (request.trial) return request.init ? void() : table.try_disk(request.optimizer);
+  if (request.trial && !request.init)
+    table.try_disk(request.optimizer, reservations_.ids_of(request.table));
+  if (request.trial) return;
   if (request.init) {
     reset(request.table, options, request.optimizer_steps);
   } else {
@@ -255,6 +257,7 @@ void Catalog::erase(const Erase& request) {
   target.layout = make_recycled<char>();
   target.changes.note(request.ids.span());
   target.rows->erase(request.ids.span());
+  target.rows->shrink_disk(reservations_.ids_of(request.table));
 }
 
 void Catalog::put(std::uint32_t table, const RowBlock& block, std::string_view operation) {
@@ -467,6 +470,9 @@ void Catalog::apply(std::span<const Step* const> steps, int workers,
     if (!target.pushes.empty()) apply_pushes(target, workers, clock);
   }
   advance(clock.value_or(0));
+  for (std::uint32_t table = 0; tier_ && table < entries_.size(); ++table) {
+    if (entries_[table].rows) entries_[table].rows->shrink_disk(reservations_.ids_of(table));
+  }
 }
 
 void Catalog::apply_pushes(Entry& target, int workers, std::optional<std::uint64_t> clock) {

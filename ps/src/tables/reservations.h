@@ -19,6 +19,10 @@ class Reservations {
   using TableOf = std::function<const RowStorage&(std::uint32_t)>;
 
   bool empty() const { return tables_.empty(); }
+  /// How many ids are held for `table`, with repeats.
+  std::size_t ids_of(std::uint32_t table) const {
+    return tables_.contains(table) ? tables_.at(table).ids : 0;
+  }
   void add(int worker, const Reserve& request);
   /// Takes back the last one added for `table`.
   void undo(std::uint32_t table);
