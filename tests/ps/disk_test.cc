@@ -210,7 +210,8 @@ TEST(DiskTier, AReplicaCatchesUpFromOneThatSpills) {
 struct Counting : Single {
   static constexpr std::size_t width = 16;
 
-  Counting(const std::shared_ptr<MemoryDisk>& disk, std::optional<std::int64_t> lifetime = {})
+  explicit Counting(const std::shared_ptr<MemoryDisk>& disk,
+                    std::optional<std::int64_t> lifetime = {})
       : Single(TableOptions{.name = "t",
                             .dim = width,
                             .optimizer = Sgd{.lr = 1},
