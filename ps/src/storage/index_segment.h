@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/src/hash.h"
-#include "ps/src/storage/arena.h"
 
 namespace gradsum::ps {
 
@@ -19,7 +18,7 @@ inline std::uint64_t index_hash(std::int64_t id) {
 /// gives the hash of its id.
 template <class Entry>
 struct IndexSegment {
-  using Entries = std::vector<Entry, Allocator<Entry, arena::Blocks>>;
+  using Entries = typename Entry::Vector;
 
   /// No id's home is in the last entries, so a search can read that far past any home.
   static constexpr std::size_t spare_entries = 3;

@@ -4,6 +4,8 @@
 #include <memory>
 #include <span>
 
+#include <vector>
+#include "ps/src/storage/arena.h"
 #include "ps/src/storage/index_segment.h"
 #include "ps/src/storage/row_store.h"
 
@@ -70,6 +72,8 @@ class HashedIndex final : public RowIndex {
 };
 
 struct __attribute__((packed, aligned(4))) FullEntry {
+  using Vector = std::vector<FullEntry>;
+
   static FullEntry of(std::int64_t id, std::uint64_t /*hash*/, std::uint32_t slot) {
     return {id, slot};
   }
@@ -84,6 +88,8 @@ struct __attribute__((packed, aligned(4))) FullEntry {
 
 /// 5 bytes and not 12, for one more cache miss: it keeps a byte of the hash, and the store the id.
 struct __attribute__((packed)) LeanEntry {
+  using Vector = std::vector<LeanEntry, Allocator<LeanEntry, arena::Blocks>>;
+
   static LeanEntry of(std::int64_t /*id*/, std::uint64_t hash, std::uint32_t slot) {
     return {slot, static_cast<std::uint8_t>(hash >> 6)};
   }
