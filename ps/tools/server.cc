@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -15,6 +14,7 @@
 #include "ps/src/disk/spill_folder.h"
 #include "ps/src/standalone/folder_server.h"
 #include "ps/src/standalone/server.h"
+#include "ps/src/system/open_files.h"
 #include "ps/tools/metrics.h"
 
 namespace gradsum::ps {
@@ -124,7 +124,7 @@ int serve(Arguments arguments) {
       arguments.token_file ? read_token(*arguments.token_file) : choose_token({});
   if (arguments.read_token_file) {
     options.read_token = read_token(*arguments.read_token_file);
-    // There it is all that any token can do.
+    // With --serve every token can only read, so this one may be the only one.
     if (arguments.serve && options.credentials.token.empty()) {
       options.credentials.token = options.read_token;
     } else if (options.credentials.token.empty() ||
@@ -146,10 +146,7 @@ int serve(Arguments arguments) {
     options.spill =
         open_spill_folder(*arguments.spill, "--spill", options.memory_bytes_max, options.shards);
 
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  raise_open_files_limit();
   // A closed log, or one that has grown past the limit for a file, must not end the server.
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   // Before any thread starts, so that only sigwait sees them.

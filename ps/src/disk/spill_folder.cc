@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include <sys/resource.h>
 #include "core/src/fail.h"
 #include "ps/src/disk/batch_reader.h"
+#include "ps/src/system/open_files.h"
 #include "ps/src/system/secrets.h"
 #include "ps/src/system/unshared_descriptor.h"
 
@@ -142,10 +142,7 @@ std::shared_ptr<SpillDisk> open_spill_folder(const std::string& folder, const st
   }
   const std::filesystem::path path = std::filesystem::absolute(folder);
   // Each table has a file, and they must leave a descriptor for a save.
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
+  raise_open_files_limit();
   // For each shard's own thread, its fetches and its save.
   const std::size_t readers = 3 * static_cast<std::size_t>(shards);
   const std::size_t buffer_bytes = std::min<std::size_t>(memory_bytes_max / 32 / readers, 2 << 20);

@@ -133,8 +133,8 @@ void Replica::lead(int worker, Ask ask) {
   count_votes();
 }
 
-bool Replica::finish_pulls(bool wait) {
-  if (!has_pulls() || !shard().finish_pulls(wait, replies_)) return false;
+bool Replica::finish_pulls() {
+  if (!has_pulls() || !shard().finish_pulls(false, replies_)) return false;
   check_shard();
   send_replies();
   return true;

@@ -68,7 +68,7 @@ class Replica {
   void check_shard();
 
   /// See Shard. tick() does so too.
-  bool finish_pulls(bool wait = false);
+  bool finish_pulls();
   bool has_pulls() const { return role_ == Role::primary && machine_->shard().has_pulls(); }
   /// What is to be sent. The caller empties it.
   std::vector<Output>& outputs() { return outputs_; }

@@ -25,6 +25,7 @@ class Readers {
     std::optional<Moment> moment{};
     bool ended = false;
     std::function<Description()> describe{};
+    /// Whether the shard had failed before this read, so that no replica will take over.
     bool has_failed = false;
   };
 

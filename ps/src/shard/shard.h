@@ -46,7 +46,7 @@ class Shard {
   void finish_save() { archivist_.finish_save(); }
   void fail(const std::string& reason) { coordinator_.fail(reason); }
   const std::optional<std::string>& failure() const { return coordinator_.failure(); }
-  /// Whether a spill file has failed, which is then its failure() and no other copy's.
+  /// Fails the shard if a read or write of a spill file has failed, and returns whether one has.
   bool check_disk();
 
   const ShardOptions& options() const { return options_; }

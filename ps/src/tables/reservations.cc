@@ -66,7 +66,7 @@ std::size_t Reservations::growth(std::size_t room, const TableOf& table_of) {
   return total;
 }
 
-// As there, ids are looked up only if there is no room for all to be new.
+// As in growth(), ids are looked up only if there is no room for all to be new.
 void Reservations::hold_disk(std::uint32_t table, RowStorage& rows,
                              std::string_view operation) const try {
   try {
